@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "advice/finding.h"
+#include "job/resolve.h"
+#include "memory/usage.h"
+#include "train/run.h"
+
+namespace memplan {
+
+enum class Verdict : std::uint8_t { fits, tight, gpu_oom, host_oom, will_crash, unknown };
+
+struct RankUsage {
+  RankKind kind;
+  std::vector<CardUsage> cards;
+  HostUsage host;
+};
+
+struct Evidence {
+  bool measured = false;  // or else derived from the libraries' source
+  std::string note;
+};
+
+struct Estimate {
+  ResolvedJob resolved;
+  Verdict verdict = Verdict::unknown;
+  ParameterCounts parameters;
+  CardUsage gpu;  // the worst card of all
+  Bytes outside_allocator = 0;
+  Bytes gpu_margin = 0;  // the stated error: a job that fits by less is `tight`
+  HostUsage host;        // the worst rank's
+  Bytes node_peak = 0;
+  Bytes host_margin = 0;
+  std::vector<RankUsage> ranks;
+  std::vector<Finding> findings;  // in the order that the run would meet them
+  Evidence evidence;
+};
+
+struct EstimateOptions {
+  bool timeline = false;
+};
+
+Estimate estimate(ResolvedJob resolved, const EstimateOptions& options = {});
+
+}  // namespace memplan

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace memplan {
+
+// The parts of a run. `load` lasts until the Trainer is built, and `prepare` until its first step.
+enum class Phase : std::uint8_t { load, prepare, forward, backward, optimizer, evaluate, save };
+
+inline constexpr std::array<std::string_view, 7> phase_names = {"load",      "prepare",  "forward", "backward",
+                                                                "optimizer", "evaluate", "save"};
+constexpr std::string_view name_of(Phase phase) { return phase_names[static_cast<int>(phase)]; }
+
+}  // namespace memplan

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/dtype.h"
+#include "job/allocator_options.h"
+#include "job/architecture.h"
+#include "job/hardware.h"
+#include "job/parallelism.h"
+#include "job/site.h"
+#include "job/stack.h"
+
+namespace memplan {
+
+enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
+enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
+enum class Quantization : std::uint8_t { none, bnb4, bnb8, gptq, awq, fp8, mxfp4 };
+
+struct Weights {
+  DType dtype = DType::bfloat16;  // as from_pretrained loads them, with "auto" and the defaults resolved
+  Quantization quantization = Quantization::none;
+  bool prequantized = false;  // the checkpoint is stored quantized
+  bool double_quant = false;
+  DType compute_dtype = DType::float32;
+  DType storage_dtype = DType::uint8;
+  int bits = 4;                   // GPTQ, AWQ
+  std::int64_t group_size = 128;  // GPTQ, AWQ; FP8's block edge
+  std::vector<std::string> unquantized_modules;
+  bool low_cpu_mem_usage = false;
+  bool prepare_for_kbit = false;  // the script calls prepare_model_for_kbit_training; a TRL trainer may call it too
+  bool upcast_trained = false;    // the tool casts the trained parameters to fp32
+  bool upcast_norms = false;      // the tool casts the norms to fp32
+  // Without adapters, only the parameters that one of these patterns matches are trained. Empty: all.
+  std::vector<std::string> trained_patterns;
+};
+
+struct Lora {
+  std::int64_t rank = 8;
+  double dropout = 0;
+  bool all_linear = false;
+  std::vector<std::string> targets;  // module name suffixes; empty, and not all_linear: PEFT's default for the family
+  std::vector<std::string> target_parameters;
+  std::vector<std::string> modules_to_save;
+  bool dora = false;
+  bool autocast_adapter_dtype = true;
+  bool applied_by_script = false;  // get_peft_model ran before the trainer was built
+};
+
+enum class OptimizerKind : std::uint8_t { adamw, sgd, adafactor, lion, rmsprop, adagrad };
+enum class OptimizerImplementation : std::uint8_t { one_by_one, foreach, fused, bitsandbytes };
+
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::adamw;
+  OptimizerImplementation implementation = OptimizerImplementation::fused;
+  int state_bits = 32;  // 8 or 32, for bitsandbytes
+  bool paged = false;
+  bool clips_gradients = true;
+};
+
+enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };
+enum class Checkpointing : std::uint8_t { none, reentrant, non_reentrant };
+
+struct Batch {
+  std::int64_t rows = 1;  // per_device_train_batch_size
+  std::int64_t length = 1024;
+  std::int64_t accumulation = 1;
+  bool sync_each_batch = false;
+  bool padded = false;
+  bool flattened = false;  // padding-free or bin-packed: one row of several sequences, with position_ids and no mask
+};
+
+struct Training {
+  TrainerKind trainer = TrainerKind::transformers;
+  std::optional<DType> autocast;  // bf16 or fp16 mixed precision
+  bool tf32 = false;
+  Checkpointing checkpointing = Checkpointing::none;
+  Attention attention = Attention::sdpa;
+  Experts experts = Experts::library_default;
+  bool use_cache = false;  // the model builds a KV cache in training, unless it is checkpointed
+  bool liger = false;
+  bool chunked_loss = false;  // SFT's chunked_nll
+  bool label_smoothing = false;
+  bool activation_offloading = false;
+  bool precompute_reference = false;  // DPO, KTO
+};
+
+struct Evaluation {
+  std::int64_t rows = 8;      // per_device_eval_batch_size
+  bool keeps_logits = false;  // compute_metrics
+  std::int64_t dataset_rows = 0;
+  std::int64_t accumulation_steps = 0;  // 0: the kept logits never leave the card
+};
+
+struct Saving {
+  bool model_only = false;
+};
+
+// A fine-tuning run with every default and precedence resolved: all that the walk reads.
+struct Job {
+  std::string model_name;
+  Architecture architecture;
+  Stack stack;
+  Hardware hardware;
+  Site site;
+  AllocatorOptions allocator;
+  std::optional<Bytes> cublas_workspace;  // CUBLAS_WORKSPACE_CONFIG
+  Weights weights;
+  std::optional<Lora> lora;
+  Optimizer optimizer;
+  Batch batch;
+  Training training;
+  Parallelism parallelism;
+  std::optional<Evaluation> evaluation;
+  std::optional<Saving> saving;
+  std::optional<int> rank;  // report this one, and not the worst
+};
+
+}  // namespace memplan

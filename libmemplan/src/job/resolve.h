@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+#include "input/request.h"
+#include "job/catalog.h"
+#include "job/job.h"
+
+namespace memplan {
+
+// A setting that moved the answer and that the user did not give.
+struct Assumption {
+  std::string key;
+  Value value;
+  std::string why;
+};
+
+// A setting that the user gave, under memplan's name for it and as the user wrote it.
+struct Provenance {
+  std::string key;
+  Value value;
+  std::string spelling;
+  std::string source;  // a file, "command line", ...
+  int line = 0;
+};
+
+// Something wrong with the settings that does not stop an estimate: an unknown key, a version never seen.
+struct Notice {
+  std::string id;
+  std::string message;
+};
+
+struct ResolvedJob {
+  Job job;
+  std::vector<Assumption> assumed;
+  std::vector<Provenance> given;
+  std::vector<Notice> notices;
+};
+
+// Throws InputError, or Unsupported for a setting that changes memory and is not modelled.
+ResolvedJob resolve(const Request& request, const Catalog& catalog);
+
+}  // namespace memplan

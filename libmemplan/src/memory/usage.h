@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/category.h"
+#include "base/dtype.h"
+#include "base/phase.h"
+#include "base/shape.h"
+
+namespace memplan {
+
+using CategoryBytes = std::array<Bytes, category_names.size()>;
+
+struct TensorInfo {
+  std::string name;
+  Shape shape;
+  DType dtype{};
+  Category category{};
+  Bytes bytes = 0;
+};
+
+struct FailedAllocation {
+  TensorInfo tensor;
+  Phase phase{};
+  Bytes tried_to_allocate = 0;  // the segment's size, which is what PyTorch prints
+  std::size_t event = 0;
+};
+
+struct PhasePeak {
+  Phase phase{};
+  Bytes allocated = 0;
+  Bytes reserved = 0;
+};
+
+// One moment of the run, for drawing it.
+struct TimelinePoint {
+  std::size_t event = 0;
+  Phase phase{};
+  CategoryBytes allocated{};
+  Bytes reserved = 0;
+  Bytes host = 0;
+};
+
+// What one process does to one card, inside PyTorch's allocator.
+struct CardUsage {
+  int device = 0;
+  Bytes peak_allocated = 0;
+  Bytes peak_reserved = 0;
+  Bytes least_limit = 0;  // the least that the allocator must be allowed to reserve for the run to finish
+  Phase peak_phase{};
+  CategoryBytes at_peak{};
+  std::vector<TensorInfo> largest_tensors;  // alive at the peak
+  std::vector<PhasePeak> phases;
+  std::optional<FailedAllocation> failed_allocation;
+  std::vector<TimelinePoint> timeline;  // on request
+};
+
+// One process's private memory, the interpreter and libraries included.
+struct HostUsage {
+  Bytes peak = 0;
+  Bytes pinned = 0;
+  Phase peak_phase{};
+  std::array<Bytes, phase_names.size()> phase_peaks{};
+};
+
+}  // namespace memplan

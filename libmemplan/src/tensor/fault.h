@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/phase.h"
+
+namespace memplan {
+
+// An error that the real libraries raise, found by the walk where they would find it.
+enum class FaultKind : std::uint8_t {
+  fsdp1_mixed_dtypes,  // detail: "torch.bfloat16 and torch.float32"
+  fsdp1_integer_weights,
+  fsdp1_mixed_requires_grad,
+  fsdp2_mixed_dtypes,
+  wrap_class_missing,  // detail: the class
+  recomputed_metadata_differs,
+  unscale_fp16_gradients,
+  unscale_bf16_gradients,
+  bnb_optimizer_on_dtensor,
+  bnb_optimizer_on_host,
+  head_on_host,  // a fused loss reads the head's weight while FSDP2 keeps it offloaded
+  head_sharded,  // a fused loss reads the head's weight while it is still a DTensor
+  quantized_without_adapters,
+  no_lora_target,  // detail: the targets
+  nothing_requires_grad,
+};
+
+struct Fault {
+  FaultKind kind{};
+  Phase phase{};
+  std::size_t event = 0;  // how many events came before it
+  std::string where;      // a module path
+  std::string detail;
+};
+
+}  // namespace memplan
