@@ -15,7 +15,7 @@ struct Stack {
   Version bitsandbytes{0, 50, 1};
   Version liger_kernel{0, 8, 2};
   Version flash_attn{2, 8, 3};
-  Version deepspeed{0, 19, 0};
+  Version deepspeed{0, 20, 3};
 };
 
 }  // namespace memplan
