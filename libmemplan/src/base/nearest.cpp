@@ -1,0 +1,48 @@
+#include "base/nearest.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t longest_word = 200;  // keeps the quadratic distance quick on any input
+
+char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+bool same(char a, char b) { return lower(a) == lower(b); }
+
+bool holds(std::string_view text, std::string_view part) {
+  return part.size() >= 3 && std::search(text.begin(), text.end(), part.begin(), part.end(), same) != text.end();
+}
+
+}  // namespace
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> before(b.size() + 1);
+  std::vector<std::size_t> above(b.size() + 1);
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    before.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + (same(a[i - 1], b[j - 1]) ? 0 : 1)});
+      if (i > 1 && j > 1 && same(a[i - 1], b[j - 2]) && same(a[i - 2], b[j - 1])) {
+        row[j] = std::min(row[j], before[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+std::size_t unlikeness(std::string_view word, std::string_view candidate) {
+  if (word.size() > longest_word) return unrelated;
+  const std::size_t distance = edit_distance(word, candidate);
+  // A missing prefix or suffix ("Llama-3-8B") counts as a few slips, however long it is.
+  if (holds(candidate, word)) return std::min(distance * longest_word, 2 * longest_word + distance);
+  return 2 * distance <= std::max(word.size(), candidate.size()) ? distance * longest_word : unrelated;
+}
+
+}  // namespace memplan

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/value.h"
+
+namespace memplan {
+
+// Reads UTF-8 JSON as people write it: comments, trailing commas, and Python's True, False, None, NaN and Infinity.
+// An object's member has the line of its key. Throws InputError, as "source:line: what is wrong"; that includes a key
+// given twice with two values. A key repeated with one value adds a line to `warnings`.
+Value parse_json(std::string_view text, const std::string& source, std::vector<std::string>* warnings = nullptr);
+
+// One line of JSON, or with `indent` spaces a level. Bytes that are not UTF-8 become U+FFFD.
+std::string to_json(const Value& value, int indent = 0);
+
+}  // namespace memplan

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace memplan {
+
+// A text file's content as UTF-8 with "\n" line ends. Throws InputError if it is missing, too large or not text.
+std::string read_text(const std::filesystem::path& path);
+// The same for bytes already read: UTF-8 or UTF-16, with or without a byte-order mark.
+std::string decode_text(std::string bytes, const std::string& source);
+
+std::string lowercase(std::string_view text);
+std::string_view trim(std::string_view text);
+// The trimmed, non-empty pieces between any of the separators.
+std::vector<std::string> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& words, std::string_view separator);
+
+// For messages: a user's text in quotes, on one line and cut short if long.
+std::string quote(std::string_view text);
+// For messages: "source:line", or the source alone if the line is 0.
+std::string place(std::string_view source, int line);
+
+}  // namespace memplan
