@@ -1,0 +1,146 @@
+/* memplan: what a fine-tuning run will hold on each GPU and on the host, and whether it will run.
+ *
+ * - Text is NUL-terminated UTF-8, in and out. Paths are the system's bytes.
+ * - A call that can fail returns a status. Its last argument, which may be null, then receives an error for the caller
+ *   to free; on success it is set to null. On failure the other outputs are set to null.
+ * - What a call hands out through a pointer to a pointer is the caller's, and has a matching _free, which accepts null.
+ * - Any number of threads may use one object through const pointers. The library has no global state.
+ */
+#ifndef MEMPLAN_MEMPLAN_H
+#define MEMPLAN_MEMPLAN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define MEMPLAN_API __attribute__((visibility("default")))
+#else
+#define MEMPLAN_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's release, such as "1.0.0". */
+MEMPLAN_API const char* memplan_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum memplan_status {
+  MEMPLAN_OK = 0,
+  MEMPLAN_INVALID_ARGUMENT = 1, /* the call is wrong: a null pointer, bad UTF-8, an unknown command, option or format */
+  MEMPLAN_BAD_INPUT = 2,        /* the request is wrong: a missing file, broken JSON, a negative size */
+  MEMPLAN_UNSUPPORTED = 3,      /* the request asks for something that changes memory and is not modelled */
+  MEMPLAN_UNKNOWN_MODEL = 4,    /* a hub id with no profile and no cached copy: see memplan_error_model */
+  MEMPLAN_OUT_OF_MEMORY = 5,    /* this process, not the job, ran out */
+  MEMPLAN_INTERNAL_ERROR = 6    /* a fault in memplan */
+} memplan_status;
+
+typedef struct memplan_error memplan_error;
+
+/* "ok", "bad_input", "unknown_model" and so on. */
+MEMPLAN_API const char* memplan_status_name(memplan_status status);
+/* One line, naming the file, line and key where they are known. It lives as long as the error. A failed call gives a
+ * null error if there was no memory for one, and the message of a null error says so. */
+MEMPLAN_API const char* memplan_error_message(const memplan_error* error);
+/* The hub id behind MEMPLAN_UNKNOWN_MODEL, so that the caller can fetch its config.json; otherwise null. */
+MEMPLAN_API const char* memplan_error_model(const memplan_error* error);
+MEMPLAN_API void memplan_error_free(memplan_error* error);
+
+/* ---- Context: the models, cards and nodes that can be named ---- */
+
+typedef struct memplan_context memplan_context;
+
+/* Null options mean the defaults. Otherwise they are a JSON object:
+ *   "profiles":    folders of the caller's own profiles, searched first
+ *   "hub_cache":   the Hugging Face hub cache, or null for none
+ *   "environment": false to ignore MEMPLAN_PATH, HF_HOME and the like, which are read by this call alone */
+MEMPLAN_API memplan_status memplan_context_new(const char* options_json, memplan_context** context,
+                                               memplan_error** error);
+/* Searches this folder before those already given. No other thread may be using the context. */
+MEMPLAN_API memplan_status memplan_context_add_profiles(memplan_context* context, const char* folder,
+                                                        memplan_error** error);
+MEMPLAN_API void memplan_context_free(memplan_context* context);
+
+/* ---- Request: a job's settings, in layers. Later ones override earlier ones. A failed call adds nothing. ---- */
+
+typedef struct memplan_request memplan_request;
+
+MEMPLAN_API memplan_status memplan_request_new(memplan_request** request, memplan_error** error);
+MEMPLAN_API memplan_status memplan_request_copy(const memplan_request* request, memplan_request** copy,
+                                                memplan_error** error);
+/* A file of any known kind, recognised by its content. */
+MEMPLAN_API memplan_status memplan_request_add_file(memplan_request* request, const char* path, memplan_error** error);
+/* A JSON object of settings: nested objects merge, and null removes a key. `source`, which may be null, names it in
+ * messages and in the result. */
+MEMPLAN_API memplan_status memplan_request_add_json(memplan_request* request, const char* json, const char* source,
+                                                    memplan_error** error);
+/* One setting as typed on the command line, without its dashes. An unknown key is an error. */
+MEMPLAN_API memplan_status memplan_request_add_flag(memplan_request* request, const char* key, const char* value,
+                                                    memplan_error** error);
+/* A launch command, split into words. Nothing is executed. */
+MEMPLAN_API memplan_status memplan_request_add_command(memplan_request* request, const char* const* words, size_t count,
+                                                       memplan_error** error);
+MEMPLAN_API void memplan_request_free(memplan_request* request);
+
+/* ---- Asking. A result does not depend on the context or the request that gave it. ---- */
+
+typedef struct memplan_result memplan_result;
+
+MEMPLAN_API memplan_status memplan_estimate(const memplan_context* context, const memplan_request* request,
+                                            memplan_result** result, memplan_error** error);
+/* The same, for a request that is one JSON object. */
+MEMPLAN_API memplan_status memplan_estimate_json(const memplan_context* context, const char* request_json,
+                                                 memplan_result** result, memplan_error** error);
+/* Any command, by name. A null request is an empty one, and null options are the defaults.
+ *   "estimate"  {"timeline": true} adds memory over the run to the result's JSON
+ *   "list"      {"what": "models" | "gpus" | "nodes" | "settings"}
+ *   "schema"    {"what": "request" | "result"} */
+MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const char* command,
+                                       const memplan_request* request, const char* options_json,
+                                       memplan_result** result, memplan_error** error);
+/* One step of a worker: `size` bytes of JSON in, laid over `defaults` if that is not null, and one line of JSON out.
+ * The line is the result or {"error": {...}}, with the request's "id", so a bad request still gives MEMPLAN_OK. */
+MEMPLAN_API memplan_status memplan_answer(const memplan_context* context, const memplan_request* defaults,
+                                          const char* request_json, size_t size, char** answer, memplan_error** error);
+MEMPLAN_API void memplan_result_free(memplan_result* result);
+
+/* ---- Reading a result ---- */
+
+/* Every result has the formats "json" and "text". An estimate also has "timeline" (JSON), "html", "html-fragment",
+ * "slurm", "kubernetes" and "snapshot". `size` may be null, except that a snapshot is binary and needs it. */
+MEMPLAN_API memplan_status memplan_result_render(const memplan_result* result, const char* format, char** text,
+                                                 size_t* size, memplan_error** error);
+MEMPLAN_API void memplan_string_free(char* text);
+
+typedef enum memplan_verdict {
+  MEMPLAN_VERDICT_UNKNOWN = 0, /* no capacity was given; also for a result that is null or no estimate */
+  MEMPLAN_VERDICT_FITS = 1,
+  MEMPLAN_VERDICT_TIGHT = 2, /* fits, but inside the stated error */
+  MEMPLAN_VERDICT_GPU_OOM = 3,
+  MEMPLAN_VERDICT_HOST_OOM = 4,
+  MEMPLAN_VERDICT_WILL_CRASH = 5
+} memplan_verdict;
+
+MEMPLAN_API memplan_verdict memplan_result_verdict(const memplan_result* result);
+/* "fits", "gpu_oom" and so on, as in the JSON. */
+MEMPLAN_API const char* memplan_verdict_name(memplan_verdict verdict);
+
+/* Bytes, or counts of parameters, named as in the JSON. Each is -1 for a capacity that was not given, and for a result
+ * that is null or no estimate. */
+MEMPLAN_API int64_t memplan_result_gpu_peak_allocated(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_gpu_peak_reserved(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_gpu_required(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_gpu_capacity(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_host_rank_peak(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_host_node_peak(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_host_capacity(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_parameters_total(const memplan_result* result);
+MEMPLAN_API int64_t memplan_result_parameters_trainable(const memplan_result* result);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MEMPLAN_MEMPLAN_H */
