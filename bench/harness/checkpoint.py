@@ -1,0 +1,58 @@
+"""Checkpoints of zeros, so that a job loads as it really would and nothing has to be downloaded."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import struct
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from .rows import Json
+
+SHARD_BYTES = 5e9
+
+
+def zero_checkpoint(fields: Json, store: Path) -> Path:
+    """The folder of a bf16 safetensors checkpoint for this config, written on first use."""
+    text = json.dumps(fields)
+    folder = store / f"model-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    if not folder.exists():
+        staging = Path(tempfile.mkdtemp(dir=store))
+        (staging / "config.json").write_text(text)
+        config = transformers.AutoConfig.from_pretrained(staging)
+        write_sparse_shards(config, staging)
+        config.save_pretrained(staging)
+        with contextlib.suppress(OSError):  # another case wrote the same checkpoint first
+            staging.rename(folder)
+    return folder
+
+
+def write_sparse_shards(config: Any, folder: Path) -> None:
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    shards: list[Json] = [{}]
+    ends = [0]
+    for name, weight in model.named_parameters():
+        size = weight.numel() * 2
+        if ends[-1] and ends[-1] + size > SHARD_BYTES:
+            shards.append({})
+            ends.append(0)
+        shards[-1][name] = {"dtype": "BF16", "shape": list(weight.shape), "data_offsets": [ends[-1], ends[-1] + size]}
+        ends[-1] += size
+    weight_map: dict[str, str] = {}
+    for number, (shard, end) in enumerate(zip(shards, ends, strict=True)):
+        file_name = f"model-{number:05}.safetensors"
+        weight_map.update(dict.fromkeys(shard, file_name))
+        header = json.dumps({"__metadata__": {"format": "pt"}, **shard}).encode()
+        header += b" " * (-len(header) % 8)
+        with (folder / file_name).open("wb") as file:
+            file.write(struct.pack("<Q", len(header)) + header)
+            file.truncate(8 + len(header) + end)
+    index = {"metadata": {"total_size": sum(ends)}, "weight_map": weight_map}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))

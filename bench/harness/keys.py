@@ -1,0 +1,41 @@
+"""The request keys that the harness applies. It refuses any other, so that no row claims a setting it did not run."""
+
+from __future__ import annotations
+
+from .rows import Json
+
+ACCELERATE_KEYS = ("distributed_type", "num_processes", "num_machines", "fsdp_config", "parallelism_config")
+TRAINER_KEYS = (
+    "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps",
+    "gradient_checkpointing", "gradient_checkpointing_kwargs", "optim", "optim_args", "bf16", "fp16",
+    "use_liger_kernel", "max_grad_norm", "label_smoothing_factor", "accelerator_config", "eval_accumulation_steps",
+    "save_only_model", "deepspeed", "ddp_find_unused_parameters", "ddp_bucket_cap_mb",
+)  # fmt: skip
+TRL_KEYS = (
+    "max_length", "loss_type", "activation_offloading", "precompute_ref_log_probs", "padding_free", "packing",
+    "packing_strategy",
+)  # fmt: skip
+LOADING_KEYS = ("device_map", "experts_implementation")
+QUANTIZATION_KEYS = (
+    "load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type", "bnb_4bit_use_double_quant", "bnb_4bit_compute_dtype",
+    "bnb_4bit_quant_storage",
+)  # fmt: skip
+LORA_KEYS = (
+    "use_peft", "lora_r", "lora_dropout", "use_dora", "lora_target_modules", "lora_target_parameters",
+    "lora_modules_to_save",
+)  # fmt: skip
+SCRIPT_KEYS = (
+    "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
+    "trainable_modules", "compute_metrics", "eval_rows",
+)  # fmt: skip
+PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype")
+
+
+def check_keys(job: Json) -> None:
+    own = PLAIN_TRAINER_KEYS if job["trainer"] == "transformers" else TRL_KEYS
+    known = {*ACCELERATE_KEYS, *TRAINER_KEYS, *LOADING_KEYS, *QUANTIZATION_KEYS, *LORA_KEYS, *SCRIPT_KEYS, *own}
+    refused = sorted(set(job) - known)
+    if job.get("padded") and job["trainer"] != "transformers":
+        refused.append("padded")
+    if refused:
+        raise ValueError(f"the harness cannot apply {', '.join(refused)} with trainer {job['trainer']}")

@@ -1,0 +1,85 @@
+"""Starts a worker and samples its resident memory from outside."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from .rows import ROOT, Json
+
+SAMPLE_SLACK_SECONDS = 0.03
+
+
+class Sample(NamedTuple):
+    time: float
+    private: int
+    mapped: int
+
+
+def worker_environment(work: Path) -> dict[str, str]:
+    environment = dict(os.environ, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="4", PYTHONPYCACHEPREFIX=str(work / "pyc"))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(ROOT / "bench"), os.environ.get("PYTHONPATH"))))
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return environment
+
+
+class Worker:
+    def __init__(self, models: Path, traces: Path, work: Path, deepspeed: bool) -> None:
+        self.deepspeed = deepspeed
+        self.scratch = Path(tempfile.mkdtemp(dir=work))
+        self.samples: list[Sample] = []
+        self.case: Json = {}
+        self.started = 0.0
+        command = [sys.executable, "-m", "harness.worker", str(models), str(traces), str(self.scratch)]
+        command += ["deepspeed"] if deepspeed else []
+        with (self.scratch / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=worker_environment(work)
+            )
+
+    def log(self) -> str:
+        return (self.scratch / "log").read_text(errors="replace")
+
+    def can_start(self) -> bool:
+        """True too of a worker that died while importing: its case then fails, with the log to say why."""
+        return self.process.poll() is not None or "ready\n" in self.log()
+
+    def start(self, case: Json) -> None:
+        self.case, self.started = case, time.time()
+        if self.process.poll() is None and self.process.stdin:
+            self.process.stdin.write(json.dumps(case).encode() + b"\n")
+            self.process.stdin.close()
+
+    def sample(self) -> bool:
+        """Whether it is still running."""
+        if self.process.poll() is not None:
+            return False
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        rss = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines if line.startswith("Rss")}
+        if "RssAnon" in rss:
+            self.samples.append(Sample(time.time(), rss["RssAnon"] + rss["RssShmem"], rss["RssFile"]))
+        return True
+
+    def measured(self) -> Json:
+        path = self.scratch / "result"
+        measured: Json = json.loads(path.read_text()) if path.exists() else {"outcome": "killed", "phases": []}
+        begun = self.started
+        for phase in measured["phases"]:
+            ended = phase.pop("ended")
+            inside = [s for s in self.samples if begun - SAMPLE_SLACK_SECONDS <= s.time <= ended + SAMPLE_SLACK_SECONDS]
+            phase["host_private_peak"] = max((sample.private for sample in inside), default=None)
+            phase["host_mapped_peak"] = max((sample.mapped for sample in inside), default=None)
+            begun = ended
+        return measured
+
+    def discard(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.scratch, ignore_errors=True)

@@ -1,0 +1,99 @@
+"""Runs one rank of a distributed job, with PyTorch's fake process group standing in for the others."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import yaml
+
+from .keys import ACCELERATE_KEYS
+from .rows import Json
+
+
+def is_distributed(job: Json) -> bool:
+    return "deepspeed" in job or job.get("distributed_type", "NO") != "NO"
+
+
+def join_process_group(job: Json, rank: int, scratch: Path) -> None:
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    if "deepspeed" not in job:
+        os.environ.update(accelerate_environment(job, scratch))
+    world = job["num_processes"]
+    per_node = world // job.get("num_machines", 1)
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(world))
+    os.environ.update(LOCAL_RANK=str(rank % per_node), LOCAL_WORLD_SIZE=str(per_node))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
+    dist.init_process_group("fake", rank=rank, world_size=world, store=FakeStore())
+    replace(dist, "all_gather_into_tensor", torch.no_grad()(dist.all_gather_into_tensor))  # as under NCCL
+    hand_ddp_buckets_back()
+    if rank % per_node:
+        keep_barriers_on_this_card()
+    if "HYBRID" in str(job.get("fsdp_config", {}).get("fsdp_sharding_strategy")):
+        shard_within_nodes_of(per_node)
+
+
+def replace(owner: Any, name: str, function: Any) -> None:
+    setattr(owner, name, function)
+
+
+def accelerate_environment(job: Json, scratch: Path) -> dict[str, str]:
+    """The variables that `accelerate launch` would set."""
+    from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+    from accelerate.utils.launch import prepare_multi_gpu_env
+
+    launch = {key: job[key] for key in ACCELERATE_KEYS if key in job}
+    launch.update(compute_environment="LOCAL_MACHINE", num_machines=1, main_training_function="main")
+    launch["mixed_precision"] = "bf16" if job.get("bf16") else "fp16" if job.get("fp16") else "no"
+    (scratch / "launch.yaml").write_text(yaml.safe_dump(launch))
+    args = launch_command_parser().parse_args(["--config_file", str(scratch / "launch.yaml"), "train.py"])
+    return dict(prepare_multi_gpu_env(_validate_launch_command(args)[0]))
+
+
+def hand_ddp_buckets_back() -> None:
+    """DDP reduces each bucket in place; the fake group returns no tensor, so a hook returns the bucket."""
+    ddp_init = torch.nn.parallel.DistributedDataParallel.__init__
+
+    def hand_back(_state: Any, bucket: Any) -> Any:
+        done: Any = torch.futures.Future()
+        done.set_result(bucket.buffer())
+        return done
+
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        ddp_init(self, *args, **kwargs)
+        self.register_comm_hook(None, hand_back)
+
+    hand_back.__annotations__ = {}  # DDP rejects any but its own
+    replace(torch.nn.parallel.DistributedDataParallel, "__init__", init)
+
+
+def keep_barriers_on_this_card() -> None:
+    """accelerate names the local rank's card in a barrier, and there is only card 0."""
+    barrier = dist.barrier
+
+    def on_card_zero(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device_ids"):
+            kwargs["device_ids"] = [0]
+        return barrier(*args, **kwargs)
+
+    replace(dist, "barrier", on_card_zero)
+
+
+def shard_within_nodes_of(cards: int) -> None:
+    """FSDP1's hybrid strategies take a node's size from the cards that they see."""
+    from torch.distributed.fsdp import _init_utils
+
+    make_groups = _init_utils._init_intra_and_inter_node_groups
+    replace(_init_utils, "_init_intra_and_inter_node_groups", lambda group, _seen: make_groups(group, cards))
+
+
+def save_shards_alone() -> None:
+    """A sharded checkpoint gathers every rank's plan, which the fake group cannot; write this rank's shards only."""
+    from torch.distributed import checkpoint
+
+    replace(checkpoint, "save", functools.partial(checkpoint.save, no_dist=True))

@@ -1,0 +1,51 @@
+"""Files of cases and measured rows, and the model configs that they name. Needs no PyTorch."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+ROOT = Path(__file__).resolve().parents[2]
+PROFILES = ROOT / "models"
+STEPS = 3
+
+
+def read_rows(path: Path) -> list[Json]:
+    rows = []
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        if line.strip():
+            try:
+                rows.append(json.loads(line))
+            except json.JSONDecodeError as error:
+                raise SystemExit(f"{path}:{number}: {error.msg}") from error
+    return rows
+
+
+def as_lines(rows: Iterable[Json]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def config_fields(model: str, overrides: Json, models: Path) -> Json:
+    """The config of `model`, a hub id with `/` or `--`, with its top-level fields replaced by `overrides`."""
+    path = models / f"{model.replace('/', '--')}.json"
+    if path.is_file():
+        fields = json.loads(path.read_text())
+        return {**(fields["config"] if fields.get("kind") == "model" else fields), **overrides}
+    for other in sorted(models.glob("*.json")):
+        profile = json.loads(other.read_text())
+        if model.replace("--", "/") in profile.get("aliases", []):
+            return {**profile["config"], **overrides}
+    raise FileNotFoundError(f"no profile or config for {model} in {models}")
+
+
+def measured_config(case: Json, models: Path) -> Json:
+    """The config that a case is run with: an unquantized checkpoint, and the library's own model code."""
+    fields = config_fields(case["model"], case.get("model_overrides", {}), models)
+    return {key: value for key, value in fields.items() if key not in ("auto_map", "quantization_config")}
+
+
+def uses_deepspeed(case: Json) -> bool:
+    return "deepspeed" in case["job"]

@@ -1,0 +1,79 @@
+"""Runs one case in this process and measures it. This is the exact definition of a measured row."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .checkpoint import zero_checkpoint
+from .ranks import is_distributed, join_process_group, save_shards_alone
+from .recorder import Recorder
+from .rows import Json, measured_config, uses_deepspeed
+from .tracing import Tracer
+from .trainers import build_trainer, evaluation_rows
+
+
+def bytes_outside_allocator() -> int | None:
+    import pynvml
+
+    pynvml.nvmlInit()
+    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    used = next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
+    return int(used - torch.cuda.memory_reserved()) if used else None
+
+
+def set_up_allocator(case: Json) -> None:
+    if options := case["job"].get("pytorch_cuda_alloc_conf"):
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = options
+        torch._C._accelerator_setAllocatorSettings(options)
+    if "allocator_limit" in case:
+        torch.cuda.set_per_process_memory_fraction(case["allocator_limit"] / torch.cuda.mem_get_info()[1])
+
+
+def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> Any:
+    job, saves = case["job"], case.get("save_checkpoint", False)
+    if is_distributed(job):
+        join_process_group(job, case.get("rank", 0), scratch)
+    if saves and "fsdp_config" in job:
+        save_shards_alone()
+    trainer = build_trainer(job, checkpoint, scratch / "output", saves)
+    recorder.close("load")
+    recorder.watch(trainer)
+    trainer.train()
+    if "per_device_eval_batch_size" in job:
+        trainer.evaluate(evaluation_rows(trainer, job))
+        recorder.close("evaluate")
+    if case.get("gather_state_dict"):
+        trainer.accelerator.get_state_dict(trainer.deepspeed if uses_deepspeed(case) else trainer.model)
+        recorder.close("save")
+    return trainer
+
+
+def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
+    recorder = Recorder()
+    measured: Json = {"outcome": "ran", "phases": recorder.phases}
+    try:
+        set_up_allocator(case)
+        checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent)
+        if case.get("trace"):
+            recorder.tracer = Tracer()
+        trainer = run_job(case, checkpoint, scratch, recorder)
+        measured.update(wrapper=type(trainer.model_wrapped).__name__, batch=recorder.batch)
+        if uses_deepspeed(case) and trainer.deepspeed.skipped_steps:
+            measured.update(outcome="invalid", error="DeepSpeed met an overflow and skipped an optimizer step")
+        if recorder.tracer:
+            recorder.tracer.write(traces / f"{case['id']}.csv.gz")
+        measured["outside_allocator"] = bytes_outside_allocator()
+        measured["host_pinned_peak"] = torch.cuda.host_memory_stats().get("allocated_bytes.peak")
+    except Exception as error:  # however the job fails, that is its result
+        traceback.print_exc()
+        measured["outcome"] = "out_of_memory" if "out of memory" in str(error) else "crashed"
+        measured["error"] = f"{type(error).__name__}: {error}"[:600]
+    if torch.cuda.is_initialized():
+        measured["gpu"] = torch.cuda.get_device_name()
+        measured["allocator_retries"] = torch.cuda.memory_stats().get("num_alloc_retries", 0)
+    return measured

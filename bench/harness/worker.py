@@ -1,0 +1,34 @@
+"""The process that measure.py starts: it imports the libraries, says "ready", and runs the case on its input."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def main() -> None:
+    models, traces, scratch = map(Path, sys.argv[1:4])
+    if sys.argv[4:] == ["deepspeed"]:
+        importlib.import_module("deepspeed")
+    else:  # accelerate imports DeepSpeed wherever it finds it, which would add to the host's figures
+        modules: Any = sys.modules
+        modules["deepspeed"] = None
+
+    import transformers
+
+    from .run_case import run_case
+
+    _ = transformers.Trainer, transformers.AutoModelForCausalLM  # slow imports, done while waiting for a case
+    print("ready", flush=True)
+    measured = run_case(json.loads(sys.stdin.readline()), models, traces, scratch)
+    (scratch / "result").write_text(json.dumps(measured))
+    sys.stderr.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
