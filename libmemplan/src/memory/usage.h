@@ -64,6 +64,7 @@ struct CardUsage {
 struct HostUsage {
   Bytes peak = 0;
   Bytes pinned = 0;
+  Bytes managed = 0;  // the most CUDA managed memory at once; `peak` counts what the card has no room for
   Phase peak_phase{};
   std::array<Bytes, phase_names.size()> phase_peaks{};
 };

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "job/allocator_options.h"
+#include "memory/free_list.h"
+#include "memory/recording.h"
+
+namespace memplan {
+
+// The most that the allocator may reserve.
+struct Limit {
+  Bytes bytes = unlimited;
+  // Set by torch.cuda.set_per_process_memory_fraction, and not by the size of the card. PyTorch then tests it itself,
+  // against a whole segment even where it would map less, and garbage_collection_threshold takes effect.
+  bool is_fraction = false;
+};
+
+// Memory taken from the driver, or given back.
+struct SegmentChange {
+  Address address = 0;
+  Bytes bytes = 0;
+  Stream stream = 0;
+  bool taken = true;
+};
+
+// PyTorch's CUDA caching allocator for one card, after c10/cuda/CUDACachingAllocator.cpp; docs/allocator.md has the
+// rules. Segments are cut into blocks, each linked to its neighbours by index, so a copy is a saved state.
+class CachingAllocator {
+ public:
+  explicit CachingAllocator(const AllocatorOptions& options = {}, Limit limit = {});
+
+  // Returns no_block where PyTorch raises its out-of-memory error. The block keeps `owner` for `release`.
+  BlockId allocate(Bytes bytes, Stream stream, AllocationId owner = 0);
+  void free(BlockId id);
+  // Frees a block that other streams used. It serves nobody until `release`, or until the cache is emptied.
+  void free_later(BlockId id);
+  void release(BlockId id, AllocationId owner = 0);
+  void empty_cache();
+
+  Bytes allocated() const { return allocated_; }
+  Bytes reserved() const { return reserved_; }
+  Address address(BlockId id) const { return blocks_[id].address; }
+  Bytes size(BlockId id) const { return blocks_[id].size; }
+  // What PyTorch prints after "Tried to allocate" when a request of `bytes` fails.
+  Bytes tried_to_allocate(Bytes bytes) const { return segment_size(rounded(bytes)); }
+
+  Bytes limit() const { return limit_.bytes; }
+  // An elastic limit rises just enough for a request that would otherwise fail.
+  void set_limit(Bytes bytes, bool elastic);
+  // Whether all that it has done so far would have gone the same way under a fixed limit of `bytes`.
+  bool same_under(Bytes bytes) const;
+
+  // Addresses are the driver's choice. By default they descend, as cudaMalloc's tend to.
+  void place_next_segment(Address address) { placed_ = address; }
+  void log_segments_to(std::vector<SegmentChange>* log) { log_ = log; }
+  // Slow. Throws std::logic_error if the blocks, the lists and the totals disagree.
+  void check_invariants() const;
+
+ private:
+  static constexpr Bytes block_granule = 512;
+  static constexpr Bytes largest_small_request = MiB;
+  static constexpr Bytes small_segment_size = 2 * MiB;
+
+  enum class State : std::uint8_t { retired, free, allocated, waiting, unmapped };
+  using PoolId = std::uint16_t;  // twice the stream, plus one for the large pool
+
+  struct Block {
+    Address address = 0;
+    Bytes size = 0;
+    BlockId previous = no_block;
+    BlockId next = no_block;  // of a retired block: the next retired one
+    AllocationId owner = 0;
+    PoolId pool = 0;
+    State state = State::retired;
+  };
+
+  struct Pool {
+    FreeList free;
+    std::vector<BlockId> unmapped;  // in order of address
+  };
+
+  static bool is_large(PoolId pool) { return pool % 2 == 1; }
+  Bytes rounded(Bytes bytes) const;
+  Bytes segment_size(Bytes size) const;
+
+  // caching_allocator.cpp: blocks and the cache. A std::size_t is an index into a pool's free list.
+  std::optional<std::size_t> search(PoolId pool, Bytes size);
+  BlockId take(PoolId pool, std::size_t index, Bytes size);
+  BlockId new_block(const Block& block);
+  BlockId cut_front(BlockId id, Bytes size);
+  void absorb_next(BlockId id);
+  void retire(BlockId id);
+  void cache(BlockId id);
+  bool is(BlockId id, State state) const { return id != no_block && blocks_[id].state == state; }
+  FreeList::Entry entry_of(BlockId id) const;
+  std::size_t index_of(BlockId id) const;
+
+  // segments.cpp: dealings with the driver.
+  BlockId grow(PoolId pool, Bytes size);
+  Bytes demand(PoolId pool, Bytes size);
+  bool permits(Bytes total);
+  BlockId add_segment(PoolId pool, Bytes size);
+  bool is_whole_segment(BlockId id) const { return blocks_[id].previous == no_block && blocks_[id].next == no_block; }
+  void release_segment(PoolId pool, std::size_t index);
+  bool release_oversize(PoolId pool, Bytes size);
+  void collect_garbage();
+  void account(const Block& range, bool taken);
+
+  // expandable_segments.cpp
+  Bytes page_size(PoolId pool) const { return is_large(pool) ? options_.large_segment_size : small_segment_size; }
+  Bytes expandable_size(BlockId id) const;
+  BlockId find_room(PoolId pool, Bytes size);
+  Bytes missing_pages(PoolId pool, Bytes size);
+  BlockId map_pages(PoolId pool, Bytes size);
+  void unmap_pages(BlockId id);
+
+  AllocatorOptions options_;
+  bool rounds_by_divisions_ = false;
+  Limit limit_;
+  bool elastic_ = false;
+  Bytes most_permitted_ = 0;
+  Bytes least_refused_ = unlimited;
+
+  std::vector<Block> blocks_;
+  std::vector<Pool> pools_;
+  std::uint32_t large_searches_ = 0;  // the clock by which cached blocks age
+  BlockId retired_ = no_block;
+  Bytes allocated_ = 0;
+  Bytes reserved_ = 0;
+
+  Address lowest_segment_ = 0x7f00'0000'0000;
+  Address next_range_ = 0;  // expandable segments ascend
+  std::optional<Address> placed_;
+  std::vector<SegmentChange>* log_ = nullptr;
+};
+
+}  // namespace memplan

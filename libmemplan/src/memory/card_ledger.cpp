@@ -1,0 +1,134 @@
+#include "memory/card_ledger.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <utility>
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t largest_tensors_listed = 10;
+
+}  // namespace
+
+CardLedger::CardLedger(const Recording& recording, int device, const AllocatorOptions& options, Limit limit)
+    : recording_(recording), device_(device), options_(options), limit_(limit), replay_(recording, device) {
+  saved_.push_back({CachingAllocator(options_, {unlimited, limit_.is_fraction}), 0});
+}
+
+CardUsage CardLedger::usage() {
+  CardUsage usage = measure_peaks();
+  usage.failed_allocation = failure_under(limit_.bytes);
+  usage.least_limit = finishing_limit_from(round_up(usage.peak_allocated, 2 * MiB));
+  if (usage.least_limit > usage.peak_reserved && !failure_under(usage.peak_reserved)) {
+    usage.least_limit = usage.peak_reserved;
+  }
+  // Success is not monotonic in the limit, so the search and the replay under the real limit can disagree.
+  if (!usage.failed_allocation) {
+    usage.least_limit = std::min(usage.least_limit, limit_.bytes);
+  } else if (usage.least_limit <= limit_.bytes) {
+    usage.least_limit = finishing_limit_from(round_up(limit_.bytes + 1, 2 * MiB));
+  }
+  return usage;
+}
+
+CardUsage CardLedger::measure_peaks() {
+  saved_.resize(1);
+  CachingAllocator allocator = saved_.front().allocator;
+  CardUsage usage{.device = device_};
+  std::array<std::optional<PhasePeak>, phase_names.size()> phases;
+  PhasePeak* phase = &phases.front().emplace();
+  CategoryBytes by_category{};
+  std::optional<std::size_t> peak_event;
+
+  const std::vector<Event>& events = recording_.events;
+  for (std::size_t index = 0; index < events.size(); ++index) {
+    const Event event = events[index];
+    const Bytes before = allocator.allocated();
+    replay_.apply(event, allocator);
+    const Bytes allocated = allocator.allocated();
+    if (event.kind == EventKind::phase) {
+      std::optional<PhasePeak>& begun = phases[event.operand];
+      phase = begun ? &*begun : &begun.emplace(PhasePeak{static_cast<Phase>(event.operand)});
+      saved_.push_back({allocator, index});
+    } else if (allocated != before) {
+      by_category[static_cast<int>(recording_.allocations[event.operand].category)] += allocated - before;
+    }
+    phase->allocated = std::max(phase->allocated, allocated);
+    phase->reserved = std::max(phase->reserved, allocator.reserved());
+    if (allocated > usage.peak_allocated) {
+      usage.peak_allocated = allocated;
+      usage.peak_phase = phase->phase;
+      usage.at_peak = by_category;
+      peak_event = index;
+    }
+  }
+  saved_.push_back({std::move(allocator), events.size()});
+
+  for (const std::optional<PhasePeak>& peak : phases) {
+    if (!peak) continue;
+    usage.phases.push_back(*peak);
+    usage.peak_reserved = std::max(usage.peak_reserved, peak->reserved);
+  }
+  if (peak_event) usage.largest_tensors = largest_alive_after(*peak_event);
+  return usage;
+}
+
+std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const {
+  const std::vector<Allocation>& allocations = recording_.allocations;
+  std::vector<std::uint8_t> is_alive(allocations.size());
+  for (std::size_t index = 0; index <= event; ++index) {
+    const Event past = recording_.events[index];
+    if (CardReplay::names_allocation(past)) is_alive[past.operand] = past.kind == EventKind::allocate ? 1 : 0;
+  }
+  std::vector<std::pair<Bytes, AllocationId>> alive;  // sizes negated: the largest first, and of equals the oldest
+  for (AllocationId id = 0; id < allocations.size(); ++id) {
+    if (is_alive[id] != 0 && allocations[id].place == card(device_)) alive.emplace_back(-allocations[id].bytes, id);
+  }
+  const auto end = alive.begin() + static_cast<std::ptrdiff_t>(std::min(alive.size(), largest_tensors_listed));
+  std::partial_sort(alive.begin(), end, alive.end());
+  std::vector<TensorInfo> tensors;
+  for (auto tensor = alive.begin(); tensor != end; ++tensor) tensors.push_back(describe(recording_, tensor->second));
+  return tensors;
+}
+
+std::optional<FailedAllocation> CardLedger::failure_under(Bytes limit) {
+  replay_under(limit, false);
+  if (saved_.back().event == recording_.events.size()) return std::nullopt;
+  const SavedState failed = std::move(saved_.back());
+  saved_.pop_back();  // it is halfway through an event, so no replay can resume from it
+  const TensorInfo tensor = describe(recording_, recording_.events[failed.event].operand);
+  return FailedAllocation{tensor, phase_after(recording_, failed.event),
+                          failed.allocator.tried_to_allocate(tensor.bytes), failed.event};
+}
+
+// Each pass raises the limit wherever it would fail. A higher limit changes which segments are given back, so the
+// passes go on until one holds for its final limit from start to end.
+Bytes CardLedger::finishing_limit_from(Bytes limit) {
+  for (;;) {
+    replay_under(limit, true);
+    const CachingAllocator& finished = saved_.back().allocator;
+    limit = std::max(limit, finished.limit());
+    if (finished.same_under(limit)) return limit;
+  }
+}
+
+void CardLedger::replay_under(Bytes limit, bool elastic) {
+  while (saved_.size() > 1 && !saved_.back().allocator.same_under(limit)) saved_.pop_back();
+  const std::size_t first = saved_.back().event;
+  const std::vector<Event>& events = recording_.events;
+  if (first == events.size()) {
+    saved_.back().allocator.set_limit(limit, elastic);
+    return;
+  }
+  CachingAllocator allocator = saved_.back().allocator;
+  allocator.set_limit(limit, elastic);
+  std::size_t index = first;
+  for (; index < events.size() && replay_.apply(events[index], allocator); ++index) {
+    if (events[index].kind == EventKind::phase && index > first) saved_.push_back({allocator, index});
+  }
+  saved_.push_back({std::move(allocator), index});
+}
+
+}  // namespace memplan

@@ -1,0 +1,63 @@
+#include "memory/host_ledger.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "memory/replay.h"
+
+namespace memplan {
+
+HostLedger::HostLedger(const Recording& recording, const HostOverhead& overhead)
+    : recording_(recording), overhead_(overhead), pageable_(overhead.at_start) {}
+
+bool HostLedger::apply(Event event) {
+  if (!CardReplay::names_allocation(event)) {
+    if (event.kind == EventKind::phase) phase_ = static_cast<Phase>(event.operand);
+    if (event.kind == EventKind::milestone) pageable_ += std::exchange(overhead_.growth[event.operand], 0);
+    return true;
+  }
+  const Allocation& allocation = recording_.allocations[event.operand];
+  // After `free_later` a copy still uses the memory, until `release`.
+  if (is_card(allocation.place) || event.kind == EventKind::free_later) return false;
+  const bool takes = event.kind == EventKind::allocate;
+  const Bytes change = takes ? allocation.bytes : -allocation.bytes;
+  if (allocation.place == Place::host) pageable_ += change;
+  if (allocation.place == Place::managed) managed_ += change;
+  if (allocation.place == Place::pinned && takes) pinned_.allocate(allocation.bytes);
+  if (allocation.place == Place::pinned && !takes) pinned_.free(allocation.bytes);
+  return true;
+}
+
+Bytes HostLedger::bytes() const {
+  return pageable_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
+}
+
+HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {
+  HostLedger ledger(recording, overhead);
+  HostUsage usage{.peak = overhead.at_start, .phase_peaks = {overhead.at_start}};
+  for (const Event event : recording.events) {
+    if (!ledger.apply(event)) continue;
+    const Bytes bytes = ledger.bytes();
+    Bytes& phase_peak = usage.phase_peaks[static_cast<int>(ledger.phase())];
+    phase_peak = std::max(phase_peak, bytes);
+    usage.managed = std::max(usage.managed, ledger.managed());
+    if (bytes > usage.peak) {
+      usage.peak = bytes;
+      usage.peak_phase = ledger.phase();
+    }
+  }
+  usage.pinned = ledger.pinned();
+  return usage;
+}
+
+std::optional<std::size_t> first_event_over(const Recording& recording, const HostOverhead& overhead,
+                                            const PhaseBytes& allowed) {
+  HostLedger ledger(recording, overhead);
+  for (std::size_t index = 0; index < recording.events.size(); ++index) {
+    ledger.apply(recording.events[index]);
+    if (ledger.bytes() > allowed[static_cast<int>(ledger.phase())]) return index;
+  }
+  return std::nullopt;
+}
+
+}  // namespace memplan

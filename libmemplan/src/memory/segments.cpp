@@ -1,0 +1,129 @@
+// CachingAllocator: taking segments from the driver, and giving them back under a limit.
+#include <algorithm>
+
+#include "memory/caching_allocator.h"
+
+namespace memplan {
+
+void CachingAllocator::set_limit(Bytes bytes, bool elastic) {
+  limit_.bytes = bytes;
+  elastic_ = elastic;
+}
+
+bool CachingAllocator::same_under(Bytes bytes) const {
+  return most_permitted_ <= bytes && (least_refused_ == unlimited || bytes < least_refused_);
+}
+
+// Returns a cached block that holds `size`, made of new memory. Like PyTorch, it does not search the cache again.
+BlockId CachingAllocator::grow(PoolId pool, Bytes size) {
+  if (limit_.is_fraction && options_.garbage_collection_threshold > 0) collect_garbage();
+  if (!permits(demand(pool, size)) && !(release_oversize(pool, size) && permits(demand(pool, size)))) {
+    empty_cache();
+    const Bytes total = demand(pool, size);
+    if (elastic_) limit_.bytes = std::max(limit_.bytes, total);
+    if (!permits(total)) return no_block;
+  }
+  return options_.expandable_segments ? map_pages(pool, size) : add_segment(pool, size);
+}
+
+// The limit that it takes to grow by a block of `size`.
+Bytes CachingAllocator::demand(PoolId pool, Bytes size) {
+  return reserved_ +
+         (options_.expandable_segments && !limit_.is_fraction ? missing_pages(pool, size) : segment_size(size));
+}
+
+bool CachingAllocator::permits(Bytes total) {
+  if (total > limit_.bytes) {
+    least_refused_ = std::min(least_refused_, total);
+    return false;
+  }
+  most_permitted_ = std::max(most_permitted_, total);
+  return true;
+}
+
+BlockId CachingAllocator::add_segment(PoolId pool, Bytes size) {
+  const Bytes bytes = segment_size(size);
+  lowest_segment_ -= bytes;
+  const BlockId id = new_block({.address = placed_.value_or(lowest_segment_), .size = bytes, .pool = pool});
+  placed_.reset();
+  account(blocks_[id], true);
+  cache(id);
+  return id;
+}
+
+void CachingAllocator::release_segment(PoolId pool, std::size_t index) {
+  const BlockId id = pools_[pool].free[index].block;
+  pools_[pool].free.erase(index);
+  account(blocks_[id], false);
+  retire(id);
+}
+
+void CachingAllocator::account(const Block& range, bool taken) {
+  reserved_ += taken ? range.size : -range.size;
+  if (log_ != nullptr) log_->push_back({range.address, range.size, static_cast<Stream>(range.pool / 2), taken});
+}
+
+void CachingAllocator::empty_cache() {
+  for (BlockId id = 0; id < static_cast<BlockId>(blocks_.size()); ++id) {
+    if (is(id, State::waiting)) cache(id);
+  }
+  for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
+    const FreeList list = pools_[pool].free;  // a copy, because the loop changes it
+    for (std::size_t index = list.best_fit(small_segment_size); index < list.size(); ++index) {
+      const BlockId id = list[index].block;
+      if (options_.expandable_segments) {
+        unmap_pages(id);
+      } else if (is_whole_segment(id)) {
+        release_segment(static_cast<PoolId>(pool), index_of(id));
+      }
+    }
+  }
+}
+
+// Gives back just enough of the blocks that max_split_size_mb kept whole. Returns whether there were enough.
+bool CachingAllocator::release_oversize(PoolId pool, Bytes size) {
+  if (options_.max_split_size == unlimited || options_.expandable_segments) return false;
+  const FreeList& list = pools_[pool].free;
+  const Bytes wanted = std::max(size, options_.max_split_size);
+  std::size_t index = std::min(list.best_fit(wanted) + 1, list.size());
+  Bytes released = 0;
+  while (released < wanted && index-- > 0 && list[index].size >= options_.max_split_size) {
+    if (!is_whole_segment(list[index].block)) continue;
+    released += list[index].size;
+    release_segment(pool, index);
+  }
+  return released >= wanted;
+}
+
+// Gives back the wholly free large segments of at least the mean age, until reserved is under the threshold.
+void CachingAllocator::collect_garbage() {
+  // The threshold follows the limit, so no other limit is sure to give the same run.
+  most_permitted_ = std::max(most_permitted_, limit_.bytes);
+  if (limit_.bytes == unlimited) return;
+  least_refused_ = std::min(least_refused_, limit_.bytes + 1);
+
+  const auto for_each_idle_segment = [this](const auto& visit) {
+    for (std::size_t pool = 1; pool < pools_.size(); pool += 2) {
+      const FreeList& list = pools_[pool].free;
+      for (std::size_t index = list.size(); index-- > 0;) {
+        if (!is_whole_segment(list[index].block)) continue;
+        visit(static_cast<PoolId>(pool), index, std::int64_t{large_searches_ - list[index].entered});
+      }
+    }
+  };
+  const auto threshold = static_cast<Bytes>(options_.garbage_collection_threshold * static_cast<double>(limit_.bytes));
+  while (reserved_ > threshold && !options_.expandable_segments) {
+    std::int64_t total_age = 0;
+    std::int64_t count = 0;
+    for_each_idle_segment([&](PoolId, std::size_t, std::int64_t age) {
+      total_age += age;
+      ++count;
+    });
+    if (count == 0) return;
+    for_each_idle_segment([&](PoolId pool, std::size_t index, std::int64_t age) {
+      if (age * count >= total_age) release_segment(pool, index);
+    });
+  }
+}
+
+}  // namespace memplan

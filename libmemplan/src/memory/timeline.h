@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "job/allocator_options.h"
+#include "memory/host_ledger.h"
+#include "memory/recording.h"
+#include "memory/usage.h"
+
+namespace memplan {
+
+// One card and the host over the run, with room to spare, in a few hundred points. Every phase keeps its first and
+// last point and its peaks of allocated, reserved and host memory.
+std::vector<TimelinePoint> timeline(const Recording& recording, int device, const AllocatorOptions& options,
+                                    const HostOverhead& overhead);
+
+}  // namespace memplan
