@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "advice/evidence.h"
 #include "advice/finding.h"
 #include "job/resolve.h"
 #include "memory/usage.h"
@@ -19,11 +20,6 @@ struct RankUsage {
   RankKind kind;
   std::vector<CardUsage> cards;
   HostUsage host;
-};
-
-struct Evidence {
-  bool measured = false;  // or else derived from the libraries' source
-  std::string note;
 };
 
 struct Estimate {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "advice/estimate.h"
+#include "job/resolve.h"
+#include "train/run.h"
+
+namespace memplan {
+
+struct RankWalk {
+  RankKind kind;  // a count of 0: the rank that the job asks about, when another stands for its kind
+  Walk walk;
+};
+
+// Turns the walks of a job's ranks into sizes, findings and a verdict.
+Estimate assess(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options = {});
+
+}  // namespace memplan

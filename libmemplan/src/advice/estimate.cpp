@@ -1,0 +1,22 @@
+#include "advice/estimate.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "advice/assess.h"
+
+namespace memplan {
+
+Estimate estimate(ResolvedJob resolved, const EstimateOptions& options) {
+  const Job& job = resolved.job;
+  std::vector<RankKind> kinds = rank_kinds(job);
+  if (job.rank && std::ranges::find(kinds, *job.rank, &RankKind::rank) == kinds.end()) {
+    kinds.push_back({.rank = *job.rank, .count = 0, .on_first_node = 0});
+  }
+  std::vector<RankWalk> walks;
+  walks.reserve(kinds.size());
+  for (const RankKind& kind : kinds) walks.push_back({kind, walk_run(job, kind.rank)});
+  return assess(std::move(resolved), walks, options);
+}
+
+}  // namespace memplan

@@ -1,0 +1,77 @@
+#include "advice/evidence.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "job/behaviour/measured.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::array<std::string_view, 18> measured_families = {
+    "llama",   "mistral", "qwen2", "qwen3",    "gemma",  "gemma2",  "gemma3_text", "phi3",    "olmo2",
+    "granite", "gpt2",    "opt",   "gpt_neox", "falcon", "mixtral", "qwen3_moe",   "gpt_oss", "deepseek_v2"};
+
+bool is_measured(const Optimizer& optimizer) {
+  const OptimizerKind kind = optimizer.kind;
+  return !optimizer.paged &&
+         (kind == OptimizerKind::adamw || kind == OptimizerKind::sgd || kind == OptimizerKind::adafactor);
+}
+
+bool is_measured(const AllocatorOptions& options) {
+  AllocatorOptions measured;
+  measured.expandable_segments = options.expandable_segments;
+  return options == measured;
+}
+
+bool is_hybrid(const Fsdp& fsdp) {
+  return fsdp.sharding == FsdpSharding::hybrid_shard || fsdp.sharding == FsdpSharding::hybrid_shard_zero2;
+}
+
+// What the job has that no measured run has, as a list in words.
+std::string unmeasured_traits(const Job& job) {
+  const Training& training = job.training;
+  const Parallelism& parallelism = job.parallelism;
+  const auto traits = std::to_array<std::pair<bool, std::string_view>>({
+      {job.hardware.card.compute_capability != 90 || job.hardware.card.rocm, "this generation of card"},
+      {!is_measured_stack(job.stack), "these library versions"},
+      {std::ranges::find(measured_families, job.architecture.model_type) == measured_families.end(),
+       "this model family"},
+      {training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention"},
+      {training.trainer != TrainerKind::transformers && training.trainer != TrainerKind::sft &&
+           training.trainer != TrainerKind::dpo,
+       "this trainer"},
+      {job.weights.prequantized, "a quantized checkpoint"},
+      {!job.weights.trained_patterns.empty(), "frozen layers"},
+      {job.lora && !job.lora->modules_to_save.empty(), "modules_to_save"},
+      {!is_measured(job.optimizer), "this optimizer"},
+      {job.batch.flattened, "padding-free batches"},
+      {training.label_smoothing, "label smoothing"},
+      {training.activation_offloading, "activation offloading"},
+      {training.precompute_reference, "precomputed reference log-probabilities"},
+      {job.evaluation && job.evaluation->keeps_logits, "compute_metrics"},
+      {parallelism.strategy == Strategy::deepspeed, "DeepSpeed"},
+      {parallelism.strategy == Strategy::fsdp && is_hybrid(parallelism.fsdp), "hybrid sharding"},
+      {parallelism.strategy == Strategy::single && parallelism.visible_gpus > 1, "several cards in one process"},
+      {!is_measured(job.allocator), "these allocator options"},
+  });
+  std::string list;
+  for (const auto& [applies, name] : traits) {
+    if (applies) list.append(list.empty() ? "" : ", ").append(name);
+  }
+  return list;
+}
+
+}  // namespace
+
+Evidence evidence_for(const Job& job) {
+  const std::string traits = unmeasured_traits(job);
+  if (!traits.empty()) return {false, "Derived from the libraries' source; not measured: " + traits + "."};
+  std::string note = "Runs of this kind were measured on Hopper cards with these library versions.";
+  if (job.parallelism.processes > 1) note += " One rank ran, with the others simulated, so NCCL's share is estimated.";
+  return {true, note};
+}
+
+}  // namespace memplan

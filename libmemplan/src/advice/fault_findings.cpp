@@ -1,0 +1,135 @@
+#include "advice/fault_findings.h"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace memplan {
+namespace {
+
+using Fix = Value::Object;
+
+// In the texts, {0} is the fault's module and {1} its detail.
+struct Wording {
+  std::string_view id;
+  std::string_view message;
+  std::string_view symptom;
+  Fix fix;
+};
+
+Fix in_fsdp_config(const char* key, Value value) { return {{"fsdp_config", Fix{{key, std::move(value)}}}}; }
+
+// Gives every tensor of an FSDP1 unit the model's dtype.
+Fix uniform_dtype(const Job& job) {
+  const Weights& weights = job.weights;
+  Fix fix;
+  if (weights.quantization == Quantization::bnb8) fix = {{"load_in_8bit", false}, {"load_in_4bit", true}};
+  if (weights.quantization == Quantization::bnb8 ||
+      (weights.quantization == Quantization::bnb4 && weights.storage_dtype != weights.dtype)) {
+    fix.emplace_back("bnb_4bit_quant_storage", name_of(weights.dtype));
+  }
+  if (weights.prepare_for_kbit) fix.emplace_back("prepare_model_for_kbit_training", false);
+  // A TRL trainer that is handed a finished PeftModel upcasts nothing.
+  if (job.lora && weights.quantization != Quantization::none && job.training.trainer != TrainerKind::transformers) {
+    fix.emplace_back("peft_in_script", true);
+  }
+  if (fix.empty() && job.lora) fix.emplace_back("autocast_adapter_dtype", false);
+  return fix;
+}
+
+Fix fp32_trained_parameters(const Job& job) {
+  if (job.lora && !job.lora->autocast_adapter_dtype) return {{"autocast_adapter_dtype", true}};
+  return {{"dtype", "float32"}};
+}
+
+Fix without_bf16_gradients(const Job& job) {
+  if (job.hardware.card.compute_capability < 80 && !job.lora) return {{"dtype", "float32"}};
+  return {{"fp16", false}, {"bf16", true}};
+}
+
+Fix plain_loss(const Job& job) {
+  if (job.training.liger) return {{"use_liger_kernel", false}};
+  return {{"loss_type", "nll"}};
+}
+
+Wording wording_of(FaultKind kind, const Job& job) {
+  switch (kind) {
+    case FaultKind::fsdp1_mixed_dtypes:
+      return {"fsdp1-mixed-dtypes", "FSDP1 flattens {0} into one tensor, but it holds both {1}.",
+              "ValueError: Must flatten tensors with uniform dtype but got {1}", uniform_dtype(job)};
+    case FaultKind::fsdp1_integer_weights:
+      return {"fsdp1-integer-weights", "FSDP1 cannot shard quantized weights that are stored as integers, as in {0}.",
+              "ValueError: Cannot flatten integer dtype tensors", uniform_dtype(job)};
+    case FaultKind::fsdp1_mixed_requires_grad:
+      return {"fsdp1-mixed-requires-grad",
+              "FSDP1 flattens {0} into one tensor, but it holds both frozen and trained parameters.",
+              "ValueError: Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`",
+              in_fsdp_config("fsdp_use_orig_params", true)};
+    case FaultKind::fsdp2_mixed_dtypes:
+      return {"fsdp2-mixed-dtypes", "FSDP2 gathers {0} as one unit, but its parameters differ in dtype.",
+              "AssertionError: FSDP expects uniform original parameter dtype", Fix{{"autocast_adapter_dtype", false}}};
+    case FaultKind::wrap_class_missing:
+      return {"wrap-class-missing", "FSDP is told to wrap {1}, which is no module class of this model.",
+              "Could not find the transformer layer class {1} in the model.",
+              in_fsdp_config("fsdp_transformer_layer_cls_to_wrap", job.architecture.layer_class)};
+    case FaultKind::recomputed_metadata_differs:
+      return {"fsdp1-checkpoint-adapters",
+              "FSDP1's own activation checkpointing recomputes the adapters' inputs in another dtype than it saved.",
+              "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than during "
+              "the forward pass.",
+              Fix{{"fsdp_config", Fix{{"fsdp_activation_checkpointing", false}}}, {"gradient_checkpointing", true}}};
+    case FaultKind::unscale_fp16_gradients:
+      return {"fp16-unscale", "fp16 mixed precision needs the trained parameters in float32, and they are float16.",
+              "ValueError: Attempting to unscale FP16 gradients.", fp32_trained_parameters(job)};
+    case FaultKind::unscale_bf16_gradients:
+      return {"fp16-with-bf16-weights",
+              "fp16 mixed precision needs the trained parameters in float32, and they are bfloat16.",
+              "\"_amp_foreach_non_finite_check_and_unscale_cuda\" not implemented for 'BFloat16'",
+              without_bf16_gradients(job)};
+    case FaultKind::bnb_optimizer_on_dtensor:
+      return {"bnb-optimizer-fsdp2", "bitsandbytes' optimizers cannot step the DTensors that FSDP2 shards into.",
+              "NotImplementedError: Operator bitsandbytes.optimizer_update_32bit.default does not have a sharding "
+              "strategy registered.",
+              Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::bnb_optimizer_on_host:
+      return {"bnb-optimizer-offload", "This bitsandbytes cannot step parameters that are offloaded to the CPU.",
+              job.optimizer.state_bits == 8 ? "Expected a cuda device, but got: cpu"
+                                            : "All input tensors need to be on the same GPU",
+              Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::head_on_host:
+      return {job.training.liger ? "liger-fsdp2-offload" : "chunked-loss-fsdp2-offload",
+              "The loss reads the head's weight without calling the head, so FSDP2 still has it on the host.",
+              "RuntimeError: Expected all tensors to be on the same device", plain_loss(job)};
+    case FaultKind::head_sharded:
+      return {"liger-fsdp2-untied",
+              "The fused loss reads the head's weight without calling the head, so FSDP2 has not gathered it.",
+              "got mixed torch.Tensor and DTensor", plain_loss(job)};
+    case FaultKind::quantized_without_adapters:
+      return {"quantized-without-adapters", "Quantized weights cannot be trained, and the model has no adapters.",
+              "ValueError: You cannot perform fine-tuning on purely quantized models.", Fix{{"use_peft", true}}};
+    case FaultKind::no_lora_target:
+      return {"lora-target-missing", "No module of this model matches the LoRA targets {1}.",
+              "Target modules {1} not found in the base model.", Fix{{"lora_target_modules", "all-linear"}}};
+    case FaultKind::nothing_requires_grad:
+      return {"nothing-requires-grad", "No gradient reaches a trained parameter, so the loss has no backward pass.",
+              "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
+              job.training.checkpointing == Checkpointing::reentrant
+                  ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
+                  : Fix{}};
+  }
+  throw std::logic_error("a fault of no known kind");
+}
+
+}  // namespace
+
+Finding finding_for(const Fault& fault, const Job& job) {
+  Wording wording = wording_of(fault.kind, job);
+  const std::string where = fault.where.empty() ? "the model's root" : fault.where;
+  return {std::string(wording.id), Severity::error, fmt::format(fmt::runtime(wording.message), where, fault.detail),
+          fmt::format(fmt::runtime(wording.symptom), where, fault.detail), std::move(wording.fix)};
+}
+
+}  // namespace memplan

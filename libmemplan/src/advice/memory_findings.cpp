@@ -1,0 +1,59 @@
+#include "advice/memory_findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "advice/overheads.h"
+
+namespace memplan {
+namespace {
+
+double in_units(Bytes bytes, Bytes unit) { return static_cast<double>(bytes) / static_cast<double>(unit); }
+
+}  // namespace
+
+std::string torch_size_text(Bytes bytes) {
+  if (bytes <= KiB) return fmt::format("{} bytes", bytes);
+  if (bytes <= MiB) return fmt::format("{:.2f} KiB", in_units(bytes, KiB));
+  if (bytes <= GiB) return fmt::format("{:.2f} MiB", in_units(bytes, MiB));
+  return fmt::format("{:.2f} GiB", in_units(bytes, GiB));
+}
+
+Finding gpu_out_of_memory(const Job& job, int rank, const CardUsage& card, const FailedAllocation& failed) {
+  const Hardware& hardware = job.hardware;
+  const std::string shortfall =
+      hardware.allocator_limit
+          ? fmt::format("The allocator needs {} and may reserve {}.", torch_size_text(card.least_limit),
+                        torch_size_text(*hardware.allocator_limit))
+          : fmt::format("The run needs {} and the card has {}.",
+                        torch_size_text(card.least_limit + outside_allocator(job)),
+                        torch_size_text(hardware.gpu_memory.value_or(0)));
+  const std::string whose =
+      job.parallelism.processes > 1 ? fmt::format("Rank {}'s card", rank) : fmt::format("Card {}", card.device);
+  return {"gpu-oom", Severity::error,
+          fmt::format("{} runs out of memory in the {} phase, at {} ({}). {}", whose, name_of(failed.phase),
+                      failed.tensor.name, torch_size_text(failed.tensor.bytes), shortfall),
+          fmt::format("{} out of memory. Tried to allocate {}", hardware.card.rocm ? "HIP" : "CUDA",
+                      torch_size_text(failed.tried_to_allocate))};
+}
+
+Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes capacity) {
+  const int processes = job.parallelism.processes_per_node();
+  return {"host-oom", Severity::error,
+          fmt::format("The host runs out of memory in the {} phase, and the kernel kills the run with no traceback. "
+                      "{} {} and the node has {}.",
+                      name_of(phase), processes > 1 ? fmt::format("Its {} ranks need", processes) : "The process needs",
+                      torch_size_text(node_peak), torch_size_text(capacity)),
+          "Killed; Signal 9 (SIGKILL) received; exitcode: -9"};
+}
+
+Finding managed_memory_note(Bytes managed, Bytes room_on_card) {
+  const Bytes paged_out = std::max(managed - room_on_card, Bytes{0});
+  return {"paged-optimizer-state", Severity::note,
+          fmt::format("The paged optimizer keeps {} in managed memory, outside the allocator. It stays on the card "
+                      "while there is room, so the card's need leaves it out; {} is counted on the host.",
+                      torch_size_text(managed), paged_out > 0 ? torch_size_text(paged_out) : "none of it")};
+}
+
+}  // namespace memplan

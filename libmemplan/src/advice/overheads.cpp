@@ -1,0 +1,74 @@
+// Each constant is the difference between measured runs that differ in that one cause, on an H200 with torch 2.11.
+#include "advice/overheads.h"
+
+namespace memplan {
+namespace {
+
+// On the card.
+constexpr Bytes cuda_context = 758 * MiB;
+constexpr Bytes fsdp_streams = 70 * MiB;
+constexpr Bytes int8_kernels = 64 * MiB;
+constexpr Bytes nccl = 563 * MiB;  // a communicator of one rank; larger ones are not measured
+
+// On the host. CUDA loads a kernel's module at its first launch, so most of it comes with the first step.
+constexpr Bytes interpreter = 574 * MiB;  // with torch, transformers and peft imported
+constexpr Bytes trl_imports = 10 * MiB;
+constexpr Bytes quantizing_kernels = 50 * MiB;  // loaded early: any other job loads them in its first forward
+constexpr Bytes forward_kernels = 446 * MiB;
+constexpr Bytes backward_kernels = 35 * MiB;
+constexpr Bytes optimizer_kernels = 105 * MiB;
+constexpr Bytes adapters = 30 * MiB;
+constexpr Bytes attention_mask_kernels = 48 * MiB;
+constexpr Bytes dtensor = 30 * MiB;
+constexpr Bytes trl_metric_kernels = 20 * MiB;
+constexpr Bytes preference_loss_kernels = 140 * MiB;
+constexpr Bytes chunked_loss_forward_kernels = 75 * MiB;
+constexpr Bytes chunked_loss_backward_kernels = 105 * MiB;
+constexpr Bytes kernels_that_liger_replaces = 120 * MiB;
+
+// The margins cover the worst error that the accuracy bars allow in the walk, and a typical one in the figures above.
+constexpr Bytes gpu_margin_percent = 3;
+constexpr Bytes gpu_margin_outside = 256 * MiB;
+constexpr Bytes host_margin_percent = 10;
+
+constexpr Bytes when(bool cause, Bytes bytes) { return cause ? bytes : 0; }
+
+bool uses_nccl(const Parallelism& parallelism) {
+  const bool data_parallel = parallelism.visible_gpus > 1 && parallelism.device_map == DeviceMap::none &&
+                             parallelism.launcher == Launcher::none;
+  return parallelism.strategy != Strategy::single || data_parallel;
+}
+
+Bytes first_forward_growth(const Job& job) {
+  const TrainerKind trainer = job.training.trainer;
+  const bool trl = trainer != TrainerKind::transformers;
+  const bool preference = trl && trainer != TrainerKind::sft && trainer != TrainerKind::reward;
+  const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
+  return forward_kernels + when(job.lora.has_value(), adapters) + when(job.batch.padded, attention_mask_kernels) +
+         when(fsdp2, dtensor) + when(trl, trl_metric_kernels) + when(preference, preference_loss_kernels) +
+         when(job.training.chunked_loss, chunked_loss_forward_kernels) -
+         when(job.training.liger, kernels_that_liger_replaces);
+}
+
+}  // namespace
+
+Bytes outside_allocator(const Job& job) {
+  return job.site.cuda_context.value_or(cuda_context) + when(job.parallelism.strategy == Strategy::fsdp, fsdp_streams) +
+         when(job.weights.quantization == Quantization::bnb8, int8_kernels) +
+         when(uses_nccl(job.parallelism), job.site.nccl.value_or(nccl));
+}
+
+HostOverhead host_overhead(const Job& job) {
+  const Bytes loaded_early = when(job.weights.quantization != Quantization::none, quantizing_kernels);
+  return {
+      .at_start = job.site.interpreter.value_or(interpreter) +
+                  when(job.training.trainer != TrainerKind::transformers, trl_imports),
+      .growth = {loaded_early, first_forward_growth(job) - loaded_early,
+                 backward_kernels + when(job.training.chunked_loss, chunked_loss_backward_kernels), optimizer_kernels}};
+}
+
+Bytes gpu_margin(Bytes least_limit) { return least_limit / 100 * gpu_margin_percent + gpu_margin_outside; }
+
+Bytes host_margin(Bytes node_peak) { return node_peak / 100 * host_margin_percent; }
+
+}  // namespace memplan

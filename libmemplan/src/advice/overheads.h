@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "job/job.h"
+#include "memory/host_ledger.h"
+
+namespace memplan {
+
+// What lies outside PyTorch's allocators: the only figures in memplan that are fitted to measurements.
+
+// On each card that the process uses: the CUDA context, the kernels loaded into it, and NCCL.
+Bytes outside_allocator(const Job& job);
+
+// On the host: the interpreter and the libraries, which grow as each kernel is first used.
+HostOverhead host_overhead(const Job& job);
+
+// The stated errors. A job that fits by less is `tight`.
+Bytes gpu_margin(Bytes least_limit);
+Bytes host_margin(Bytes node_peak);
+
+}  // namespace memplan
