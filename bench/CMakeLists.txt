@@ -1,0 +1,2 @@
+add_executable(memplan_events dump_events.cpp)
+target_link_libraries(memplan_events PRIVATE memplan_core)

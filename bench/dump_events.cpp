@@ -1,0 +1,98 @@
+// memplan_events: reads a request as JSON on standard input, and prints the walk's events as CSV, under the names of
+// PyTorch's memory trace. With --host it prints the host's tensors instead of the first card's.
+#include <fmt/core.h>
+
+#include <array>
+#include <exception>
+#include <iostream>
+#include <iterator>
+#include <string>
+#include <string_view>
+
+#include "input/json.h"
+#include "job/resolve.h"
+#include "memory/host_ledger.h"
+#include "memory/replay.h"
+#include "train/run.h"
+
+namespace memplan {
+namespace {
+
+// The name, shape and dtype columns.
+std::string tensor_columns(const Recording& recording, AllocationId id) {
+  const TensorInfo tensor = describe(recording, id);
+  std::string shape;
+  for (const std::int64_t size : tensor.shape) shape += fmt::format("{}{}", shape.empty() ? "" : "x", size);
+  return fmt::format("\"{}\",{},{}", tensor.name, shape, name_of(tensor.dtype));
+}
+
+void print_card(const Recording& recording, const AllocatorOptions& options) {
+  fmt::print("phase,action,bytes,stream,name,shape,dtype,address,allocated,reserved\n");
+  std::size_t next = 0;
+  Bytes allocated = 0;
+  Bytes reserved = 0;
+  // A phase in which the card does nothing still gets its row.
+  const auto print_phases_until = [&](std::size_t end) {
+    for (; next < end; ++next) {
+      const Event event = recording.events[next];
+      if (event.kind != EventKind::phase) continue;
+      fmt::print("{},phase,0,0,,,,0,{},{}\n", phase_names[event.operand], allocated, reserved);
+    }
+  };
+  trace_card(recording, 0, options, [&](const TraceEntry& entry) {
+    print_phases_until(entry.event);
+    allocated = entry.allocated;
+    reserved = entry.reserved;
+    fmt::print("{},{},{},{},{},{:x},{},{}\n", name_of(entry.phase), name_of(entry.action), entry.bytes, entry.stream,
+               entry.allocation ? tensor_columns(recording, *entry.allocation) : ",,", entry.address, allocated,
+               reserved);
+  });
+  print_phases_until(recording.events.size());
+}
+
+void print_host(const Recording& recording) {
+  constexpr std::array<std::string_view, 6> places = {"host", "pinned", "managed", "untouched", "mapped", "meta"};
+  constexpr std::array<std::string_view, 4> actions = {"alloc", "free", "free_later", "release"};
+  fmt::print("phase,action,bytes,place,name,shape,dtype,held\n");
+  HostLedger ledger(recording, {});
+  for (const Event event : recording.events) {
+    ledger.apply(event);
+    if (!CardReplay::names_allocation(event)) continue;
+    const Allocation& allocation = recording.allocations[event.operand];
+    if (is_card(allocation.place)) continue;
+    fmt::print("{},{},{},{},{},{}\n", name_of(ledger.phase()), actions[static_cast<int>(event.kind)], allocation.bytes,
+               places[-1 - static_cast<int>(allocation.place)], tensor_columns(recording, event.operand),
+               ledger.bytes());
+  }
+}
+
+void dump_events(bool host) {
+  const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+  Request request;
+  request.add_settings(parse_json(text, "standard input"), "standard input");
+  const Job job = resolve(request, Catalog(CatalogOptions::from_environment())).job;
+  const Walk walk = walk_run(job, job.rank.value_or(0));
+  if (host) {
+    print_host(walk.recording);
+  } else {
+    print_card(walk.recording, job.allocator);
+  }
+}
+
+}  // namespace
+}  // namespace memplan
+
+int main(int argc, char** argv) {
+  const bool host = argc == 2 && std::string_view(argv[1]) == "--host";
+  if (argc > 1 && !host) {
+    std::cerr << "usage: memplan_events [--host] < request.json\n";
+    return 2;
+  }
+  try {
+    memplan::dump_events(host);
+  } catch (const std::exception& error) {
+    std::cerr << "memplan_events: " << error.what() << '\n';
+    return 2;
+  }
+  return 0;
+}
