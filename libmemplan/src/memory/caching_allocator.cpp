@@ -117,25 +117,22 @@ void CachingAllocator::cache(BlockId id) {
   }
 }
 
-BlockId CachingAllocator::new_block(const Block& block) {
+BlockId CachingAllocator::new_block() {
   if (retired_ == no_block) {
-    blocks_.push_back(block);
+    blocks_.emplace_back();
     return static_cast<BlockId>(blocks_.size() - 1);
   }
   const BlockId id = retired_;
   retired_ = blocks_[id].next;
-  blocks_[id] = block;
   return id;
 }
 
 // Makes a block of the first `size` bytes; `id` keeps the rest.
 BlockId CachingAllocator::cut_front(BlockId id, Bytes size) {
-  Block front = blocks_[id];
-  front.size = size;
-  front.next = id;
-  const BlockId front_id = new_block(front);
-  if (front.previous != no_block) blocks_[front.previous].next = front_id;
+  const BlockId front_id = new_block();
   Block& rest = blocks_[id];
+  blocks_[front_id] = {rest.address, size, rest.previous, id, 0, rest.pool, rest.state};
+  if (rest.previous != no_block) blocks_[rest.previous].next = front_id;
   rest.previous = front_id;
   rest.address += size;
   rest.size -= size;

@@ -53,6 +53,8 @@ class CachingAllocator {
   void set_limit(Bytes bytes, bool elastic);
   // Whether all that it has done so far would have gone the same way under a fixed limit of `bytes`.
   bool same_under(Bytes bytes) const;
+  // The lowest higher limit under which something would have gone otherwise.
+  Bytes least_refused() const { return least_refused_; }
 
   // Addresses are the driver's choice. By default they descend, as cudaMalloc's tend to.
   void place_next_segment(Address address) { placed_ = address; }
@@ -90,7 +92,7 @@ class CachingAllocator {
   // caching_allocator.cpp: blocks and the cache. A std::size_t is an index into a pool's free list.
   std::optional<std::size_t> search(PoolId pool, Bytes size);
   BlockId take(PoolId pool, std::size_t index, Bytes size);
-  BlockId new_block(const Block& block);
+  BlockId new_block();
   BlockId cut_front(BlockId id, Bytes size);
   void absorb_next(BlockId id);
   void retire(BlockId id);

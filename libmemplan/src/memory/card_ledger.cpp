@@ -9,6 +9,9 @@ namespace memplan {
 namespace {
 
 constexpr std::size_t largest_tensors_listed = 10;
+// In replayed events. A longer recording may spend as many as it has.
+constexpr std::size_t least_search_budget = 30'000;
+constexpr std::size_t events_to_copy_a_state = 200;
 
 }  // namespace
 
@@ -103,9 +106,17 @@ std::optional<FailedAllocation> CardLedger::failure_under(Bytes limit) {
                           failed.allocator.tried_to_allocate(tensor.bytes), failed.event};
 }
 
-// Each pass raises the limit wherever it would fail. A higher limit changes which segments are given back, so the
-// passes go on until one holds for its final limit from start to end.
+// A failed replay fails alike under every limit below the least that it was refused, so stepping from one such limit
+// to the next finds the very least that finishes. That can take long, so it gets a budget. After it, each pass raises
+// the limit wherever it would fail, until one holds for its final limit from start to end; this can overshoot.
 Bytes CardLedger::finishing_limit_from(Bytes limit) {
+  const std::size_t events = recording_.events.size();
+  for (std::size_t replayed = 0; replayed < std::max(events, least_search_budget);) {
+    replayed += replay_under(limit, false) + events_to_copy_a_state;
+    if (saved_.back().event == events) return limit;
+    limit = round_up(saved_.back().allocator.least_refused(), MiB);
+    saved_.pop_back();
+  }
   for (;;) {
     replay_under(limit, true);
     const CachingAllocator& finished = saved_.back().allocator;
@@ -114,13 +125,13 @@ Bytes CardLedger::finishing_limit_from(Bytes limit) {
   }
 }
 
-void CardLedger::replay_under(Bytes limit, bool elastic) {
+std::size_t CardLedger::replay_under(Bytes limit, bool elastic) {
   while (saved_.size() > 1 && !saved_.back().allocator.same_under(limit)) saved_.pop_back();
   const std::size_t first = saved_.back().event;
   const std::vector<Event>& events = recording_.events;
   if (first == events.size()) {
     saved_.back().allocator.set_limit(limit, elastic);
-    return;
+    return 0;
   }
   CachingAllocator allocator = saved_.back().allocator;
   allocator.set_limit(limit, elastic);
@@ -129,6 +140,7 @@ void CardLedger::replay_under(Bytes limit, bool elastic) {
     if (events[index].kind == EventKind::phase && index > first) saved_.push_back({allocator, index});
   }
   saved_.push_back({std::move(allocator), index});
+  return index - first;
 }
 
 }  // namespace memplan

@@ -32,8 +32,8 @@ class CardLedger {
   CardUsage measure_peaks();
   std::vector<TensorInfo> largest_alive_after(std::size_t event) const;
   Bytes finishing_limit_from(Bytes limit);
-  // Leaves the state at which the replay finished or failed as the last saved one.
-  void replay_under(Bytes limit, bool elastic);
+  // Leaves the state at which the replay finished or failed as the last saved one. Returns the events replayed.
+  std::size_t replay_under(Bytes limit, bool elastic);
 
   const Recording& recording_;
   int device_;

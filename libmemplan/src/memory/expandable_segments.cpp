@@ -32,7 +32,9 @@ BlockId CachingAllocator::find_room(PoolId pool, Bytes size) {
                     .pool = pool,
                     .state = State::unmapped};
   next_range_ = range.address + range.size;
-  return pools_[pool].unmapped.emplace_back(new_block(range));
+  const BlockId id = new_block();
+  blocks_[id] = range;
+  return pools_[pool].unmapped.emplace_back(id);
 }
 
 Bytes CachingAllocator::missing_pages(PoolId pool, Bytes size) {

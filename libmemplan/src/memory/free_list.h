@@ -35,13 +35,20 @@ class FreeList {
     return partition_point([bytes](const Entry& entry) { return entry.size < bytes; });
   }
 
-  // Where a block stands, or would stand.
+  // The index of a listed block.
   std::size_t position(Bytes bytes, Address address) const {
-    return partition_point([=](const Entry& entry) { return entry.size < bytes + (entry.address < address ? 1 : 0); });
+    return partition_point([=](const Entry& entry) { return entry < Entry{bytes, address}; });
   }
 
-  void insert(const Entry& entry) { entries_.insert(at(position(entry.size, entry.address)), entry); }
-  void erase(std::size_t index) { entries_.erase(at(index)); }
+  void insert(const Entry& entry) {
+    entries_.emplace_back();
+    replace_with_smaller(size() - 1, entry);
+  }
+
+  void erase(std::size_t index) {
+    for (; index + 1 < size(); ++index) entries_[index] = entries_[index + 1];
+    entries_.pop_back();
+  }
 
   void replace_with_smaller(std::size_t index, const Entry& entry) {
     for (; index > 0 && entry < entries_[index - 1]; --index) entries_[index] = entries_[index - 1];
@@ -54,18 +61,21 @@ class FreeList {
   }
 
  private:
-  std::vector<Entry>::iterator at(std::size_t index) { return entries_.begin() + static_cast<std::ptrdiff_t>(index); }
-
-  // Unlike std::partition_point, this compiles to conditional moves.
+  // Most lists hold a dozen blocks, and there a scan takes half the time of a binary search.
   template <class Before>
   std::size_t partition_point(Before before) const {
-    if (entries_.empty()) return 0;
-    const Entry* const entries = entries_.data();
-    std::size_t first = 0;
-    for (std::size_t count = size(); count > 1; count -= count / 2) {
-      first += before(entries[first + count / 2]) ? count / 2 : 0;
+    const Entry* first = entries_.data();
+    const Entry* last = first + size();
+    while (last - first > 16) {
+      const Entry* middle = first + (last - first) / 2;
+      if (before(*middle)) {
+        first = middle + 1;
+      } else {
+        last = middle;
+      }
     }
-    return first + (before(entries[first]) ? 1 : 0);
+    while (first != last && before(*first)) ++first;
+    return static_cast<std::size_t>(first - entries_.data());
   }
 
   std::vector<Entry> entries_;

@@ -44,7 +44,8 @@ bool CachingAllocator::permits(Bytes total) {
 BlockId CachingAllocator::add_segment(PoolId pool, Bytes size) {
   const Bytes bytes = segment_size(size);
   lowest_segment_ -= bytes;
-  const BlockId id = new_block({.address = placed_.value_or(lowest_segment_), .size = bytes, .pool = pool});
+  const BlockId id = new_block();
+  blocks_[id] = {.address = placed_.value_or(lowest_segment_), .size = bytes, .pool = pool};
   placed_.reset();
   account(blocks_[id], true);
   cache(id);
