@@ -20,8 +20,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
-ROOT = Path(__file__).resolve().parent.parent
+from harness.rows import PROFILES, ROOT, Json, measured_config
+
 MIB = 2**20
 MEASURED_VERSIONS = {
     "torch": "2.11.0",
@@ -128,10 +128,7 @@ def recorded_stages(row: Json, traces: Path) -> list[Stage]:
 
 
 def request_of(row: Json, models: Path) -> Json:
-    profile = json.loads((models / f"{row['model']}.json").read_text())
-    config = {**(profile["config"] if profile.get("kind") == "model" else profile), **row.get("model_overrides", {})}
-    config.pop("quantization_config", None)
-    request = {"padded": False, **row["job"], "model": config, "versions": MEASURED_VERSIONS}
+    request = {"padded": False, **row["job"], "model": measured_config(row, models), "versions": MEASURED_VERSIONS}
     request["rank"] = row.get("rank", 0)
     request["gpu"] = "H200" if "H200" in row["measured"].get("gpu", "") else "H100-80GB"
     request["save_strategy"] = "steps" if row.get("gather_state_dict") else "no"
@@ -234,7 +231,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("id", help="a measured row; one without a trace gets the table of peaks alone")
     parser.add_argument("--cases", type=Path, help="the rows; by default, every .jsonl file under tests/data")
     parser.add_argument("--traces", type=Path, default=ROOT / "tests/data/traces")
-    parser.add_argument("--models", type=Path, default=ROOT / "models", help="profiles or configs, as OWNER--NAME.json")
+    parser.add_argument("--models", type=Path, default=PROFILES, help="profiles or configs, as OWNER--NAME.json")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/memplan_events")
     parser.add_argument("--step", type=int, help="only this optimizer step, from 1; 0 is load and prepare")
     parser.add_argument("--phase", help="only this phase")
@@ -269,5 +266,7 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        sys.stderr.close()
     except OSError as error:
         sys.exit(str(error))

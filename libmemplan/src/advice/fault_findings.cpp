@@ -73,7 +73,9 @@ Wording wording_of(FaultKind kind, const Job& job) {
               "AssertionError: FSDP expects uniform original parameter dtype", Fix{{"autocast_adapter_dtype", false}}};
     case FaultKind::wrap_class_missing:
       return {"wrap-class-missing", "FSDP is told to wrap {1}, which is no module class of this model.",
-              "Could not find the transformer layer class {1} in the model.",
+              job.lora && job.parallelism.fsdp.version == 1
+                  ? "Could not find the transformer layer class to wrap in the model."
+                  : "Could not find the transformer layer class {1} in the model.",
               in_fsdp_config("fsdp_transformer_layer_cls_to_wrap", job.architecture.layer_class)};
     case FaultKind::recomputed_metadata_differs:
       return {"fsdp1-checkpoint-adapters",
