@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(memplan VERSION 1.0.0 LANGUAGES C CXX)
+project(memplan VERSION 1.0.0 LANGUAGES C CXX
+        DESCRIPTION "Tells what a fine-tuning run will hold on each GPU and on the host")
 
 option(MEMPLAN_TESTS "Build the tests and the developer tools" OFF)
+set(MEMPLAN_SANITIZE "" CACHE STRING "Sanitizers to build everything with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,12 +16,22 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(MEMPLAN_SANITIZE)
+  add_compile_options(-fsanitize=${MEMPLAN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MEMPLAN_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+include(cmake/unity.cmake)
 
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(Threads REQUIRED)
 
 add_subdirectory(libmemplan)
+add_subdirectory(bindings/cli)
+include(cmake/install.cmake)
 if(MEMPLAN_TESTS)
   enable_testing()
   add_subdirectory(tests)

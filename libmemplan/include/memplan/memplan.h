@@ -84,6 +84,16 @@ MEMPLAN_API memplan_status memplan_request_add_command(memplan_request* request,
                                                        memplan_error** error);
 MEMPLAN_API void memplan_request_free(memplan_request* request);
 
+/* For a caller that parses a command line: what follows a setting's flag. */
+typedef enum memplan_flag_kind {
+  MEMPLAN_FLAG_UNKNOWN = 0, /* no setting has this name */
+  MEMPLAN_FLAG_SWITCH = 1,  /* true or false; alone, it means true */
+  MEMPLAN_FLAG_VALUE = 2,
+  MEMPLAN_FLAG_LIST = 3 /* one word or more, to be joined with commas */
+} memplan_flag_kind;
+
+MEMPLAN_API memplan_flag_kind memplan_flag_kind_of(const char* key);
+
 /* ---- Asking. A result does not depend on the context or the request that gave it. ---- */
 
 typedef struct memplan_result memplan_result;
@@ -108,8 +118,9 @@ MEMPLAN_API void memplan_result_free(memplan_result* result);
 
 /* ---- Reading a result ---- */
 
-/* Every result has the formats "json" and "text". An estimate also has "timeline" (JSON), "html", "html-fragment",
- * "slurm", "kubernetes" and "snapshot". `size` may be null, except that a snapshot is binary and needs it. */
+/* Every result has the formats "json" and "text". An estimate also has "details", "timeline" (JSON), "html",
+ * "html-fragment", "slurm", "kubernetes" and "snapshot". `size` may be null, except that a snapshot is binary and needs
+ * it. */
 MEMPLAN_API memplan_status memplan_result_render(const memplan_result* result, const char* format, char** text,
                                                  size_t* size, memplan_error** error);
 MEMPLAN_API void memplan_string_free(char* text);

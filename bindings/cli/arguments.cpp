@@ -1,0 +1,127 @@
+#include "arguments.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+namespace cli {
+namespace {
+
+bool is_flag(std::string_view word) { return word.starts_with("--"); }
+
+bool looks_like_file(const std::string& word) {
+  std::error_code ignored;
+  const auto status = std::filesystem::status(word, ignored);
+  return word.ends_with(".yaml") || word.ends_with(".yml") || word.ends_with(".json") ||
+         (std::filesystem::exists(status) && !std::filesystem::is_directory(status));
+}
+
+struct Flag {
+  std::string key;
+  std::string value;
+};
+
+// Reads the flag at `next` with its values, as Hugging Face's parser would: `--bf16`, `--bf16 false`, `--lora_r 8`,
+// `--lora_target_modules q_proj v_proj`. A file may follow any of them.
+Flag read_flag(const std::vector<std::string>& words, std::size_t& next) {
+  const std::string word = words[next++].substr(2);
+  if (const auto equals = word.find('='); equals != std::string::npos) {
+    return {word.substr(0, equals), word.substr(equals + 1)};
+  }
+  const auto value_follows = [&] { return next < words.size() && !is_flag(words[next]); };
+  const memplan_flag_kind kind = memplan_flag_kind_of(word.c_str());
+  if (kind == MEMPLAN_FLAG_SWITCH || kind == MEMPLAN_FLAG_UNKNOWN) {
+    return {word, value_follows() && !looks_like_file(words[next]) ? words[next++] : "true"};
+  }
+  if (!value_follows()) throw Failure("--" + word + " needs a value");
+  Flag flag{word, words[next++]};
+  while (kind == MEMPLAN_FLAG_LIST && value_follows() && !looks_like_file(words[next]))
+    flag.value += ',' + words[next++];
+  return flag;
+}
+
+}  // namespace
+
+Arguments::Arguments(std::vector<std::string> words) : words_(std::move(words)) {
+  const auto dashes = std::find(words_.begin(), words_.end(), "--");
+  if (dashes == words_.end()) return;
+  launch_command_.emplace(dashes + 1, words_.end());
+  words_.erase(dashes, words_.end());
+}
+
+bool Arguments::take_switch(std::string_view name) { return std::erase(words_, name) > 0; }
+
+std::vector<std::string> Arguments::take_options(std::string_view name) {
+  const std::string prefix = std::string(name) + '=';
+  std::vector<std::string> values;
+  for (auto word = words_.begin(); word != words_.end();) {
+    if (word->starts_with(prefix)) {
+      values.push_back(word->substr(prefix.size()));
+      word = words_.erase(word);
+    } else if (*word == name) {
+      if (word + 1 == words_.end() || is_flag(word[1])) throw Failure(*word + " needs a value");
+      values.push_back(word[1]);
+      word = words_.erase(word, word + 2);
+    } else {
+      ++word;
+    }
+  }
+  return values;
+}
+
+std::optional<std::string> Arguments::take_option(std::string_view name) {
+  const std::vector<std::string> values = take_options(name);
+  return values.empty() ? std::nullopt : std::optional(values.back());
+}
+
+std::string Arguments::take_operand(std::string_view what) {
+  if (words_.empty() || is_flag(words_.front())) throw Failure("expected " + std::string(what));
+  std::string operand = std::move(words_.front());
+  words_.erase(words_.begin());
+  return operand;
+}
+
+std::string Arguments::take_format() {
+  const std::optional<std::string> format = take_option("--format");
+  if (!take_switch("--json")) return format.value_or("text");
+  if (format && format != "json") throw Failure("--json and --format " + *format + " contradict each other");
+  return "json";
+}
+
+Owned<memplan_context> Arguments::take_context() {
+  auto context = create<memplan_context>(memplan_context_new, nullptr);
+  for (const std::string& folder : take_options("--profiles")) {
+    call(memplan_context_add_profiles, context.get(), folder.c_str());
+  }
+  return context;
+}
+
+Owned<memplan_request> Arguments::take_request() {
+  auto request = create<memplan_request>(memplan_request_new);
+  const std::vector<std::string> words = std::exchange(words_, {});
+  std::vector<Flag> flags;
+  for (std::size_t next = 0; next < words.size();) {
+    if (is_flag(words[next])) {
+      flags.push_back(read_flag(words, next));
+    } else if (words[next].starts_with('-')) {
+      throw Failure("unknown option '" + words[next] + "'; options begin with two dashes");
+    } else {
+      call(memplan_request_add_file, request.get(), words[next++].c_str());
+    }
+  }
+  if (const auto command = std::exchange(launch_command_, std::nullopt)) {
+    if (command->empty()) throw Failure("expected a launch command after --");
+    std::vector<const char*> pointers;
+    for (const std::string& word : *command) pointers.push_back(word.c_str());
+    call(memplan_request_add_command, request.get(), pointers.data(), pointers.size());
+  }
+  for (const Flag& flag : flags) call(memplan_request_add_flag, request.get(), flag.key.c_str(), flag.value.c_str());
+  return request;
+}
+
+void Arguments::expect_no_more() const {
+  if (!words_.empty()) throw Failure("unexpected '" + words_.front() + "'");
+  if (launch_command_) throw Failure("this command takes no launch command");
+}
+
+}  // namespace cli

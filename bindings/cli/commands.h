@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "arguments.h"
+
+// A command is one file that defines a Command, declared here and listed in main.cpp.
+namespace cli {
+
+inline constexpr int exit_ok = 0;
+inline constexpr int exit_will_fail = 1;
+inline constexpr int exit_bad_input = 2;
+inline constexpr int exit_own_fault = 3;
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  std::string_view help;
+  int (*run)(Arguments&);
+  bool takes_job = false;  // its help goes on to say how a job is given
+};
+
+extern const Command estimate_command;
+extern const Command check_command;
+extern const Command batch_command;
+extern const Command list_command;
+extern const Command schema_command;
+
+// Both throw if the bytes do not all arrive.
+void print(std::string_view text);
+void write_file(const std::string& path, std::string_view bytes);
+// One line on standard error.
+void complain(std::string_view message);
+
+}  // namespace cli

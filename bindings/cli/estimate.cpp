@@ -1,0 +1,74 @@
+#include "commands.h"
+
+namespace cli {
+namespace {
+
+enum class Capacity : bool { optional, required };
+
+// Files are written first, so that a failure leaves nothing on standard output.
+memplan_verdict estimate_and_report(Arguments& arguments, Capacity capacity) {
+  const std::string format = arguments.take_format();
+  const auto html = arguments.take_option("--html");
+  const auto snapshot = arguments.take_option("--snapshot");
+  const char* options = arguments.take_switch("--timeline") ? R"({"timeline": true})" : nullptr;
+  const auto context = arguments.take_context();
+  const auto request = arguments.take_request();
+
+  const auto result = create<memplan_result>(memplan_run, context.get(), "estimate", request.get(), options);
+  const memplan_verdict verdict = memplan_result_verdict(result.get());
+  if (capacity == Capacity::required && verdict == MEMPLAN_VERDICT_UNKNOWN) {
+    throw Failure("check needs a capacity: give --gpu, --node or --gpu_memory");
+  }
+  const std::string report = render(*result, format);
+  if (html) write_file(*html, render(*result, "html"));
+  if (snapshot) write_file(*snapshot, render(*result, "snapshot"));
+  print(report);
+  return verdict;
+}
+
+int run_estimate(Arguments& arguments) {
+  estimate_and_report(arguments, Capacity::optional);
+  return exit_ok;
+}
+
+int run_check(Arguments& arguments) {
+  const bool strict = arguments.take_switch("--strict");
+  switch (estimate_and_report(arguments, Capacity::required)) {
+    case MEMPLAN_VERDICT_FITS: return exit_ok;
+    case MEMPLAN_VERDICT_TIGHT: return strict ? exit_will_fail : exit_ok;
+    default: return exit_will_fail;
+  }
+}
+
+}  // namespace
+
+const Command estimate_command{"estimate", "what each GPU and the host will hold, and whether the job will run",
+                               R"(usage: memplan estimate [FILE...] [--KEY VALUE...] [OPTION...] [-- LAUNCH COMMAND]
+
+Prints the verdict, need against capacity, the peak of each phase and what it is made of, the
+findings, and what was assumed. Exits 0 with any answer, and 2 on bad input.
+
+options:
+  --json             the result as data (`memplan schema result` describes it)
+  --timeline         with --json: add memory over the run
+  --format FORMAT    text, json, details (adds the largest tensors, and where each value came from),
+                     slurm or kubernetes (the resources to ask for)
+  --html FILE        also write a page that draws memory over the run
+  --snapshot FILE    also write the predicted events for https://pytorch.org/memory_viz
+)",
+                               run_estimate, true};
+
+const Command check_command{"check", "the same as a gate: the exit status says whether to launch",
+                            R"(usage: memplan check [FILE...] [--KEY VALUE...] [OPTION...] [-- LAUNCH COMMAND]
+
+Prints what `memplan estimate` prints, and takes its options. The exit status is
+  0  the job fits, or is tight (it fits, but within the estimate's error)
+  1  the job will fail
+  2  the input is bad, or no capacity is known
+
+options:
+  --strict           a tight job exits 1 too
+)",
+                            run_check, true};
+
+}  // namespace cli

@@ -1,0 +1,13 @@
+# Writes OUTPUT, the C++ file that holds the text of every profile under ROOT. Run with cmake -P.
+set(code "#include \"job/builtin_profiles.h\"\n\nnamespace memplan {\n")
+foreach(folder models hardware/gpus hardware/nodes)
+  get_filename_component(kind ${folder} NAME)
+  file(GLOB files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.json")
+  string(APPEND code "\nstd::span<const ProfileText> builtin_${kind}() {\n  static constexpr ProfileText texts[] = {\n")
+  foreach(file IN LISTS files)
+    file(READ "${ROOT}/${file}" json)
+    string(APPEND code "{\"${file}\", R\"json(${json})json\"},\n")
+  endforeach()
+  string(APPEND code "  };\n  return texts;\n}\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${code}\n}  // namespace memplan\n")

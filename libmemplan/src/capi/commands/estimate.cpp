@@ -1,0 +1,67 @@
+#include "advice/estimate.h"
+
+#include <utility>
+
+#include "capi/command.h"
+#include "input/json.h"
+#include "input/text.h"
+#include "report/html.h"
+#include "report/result.h"
+#include "report/schedulers.h"
+#include "report/screen.h"
+#include "report/snapshot.h"
+
+namespace memplan::capi {
+namespace {
+
+struct EstimateFormat {
+  std::string_view name;
+  std::string (*write)(const Estimate&);
+  bool needs_timeline = false;
+};
+
+std::string timeline_json(const Estimate& estimate) { return to_json(report::timeline_value(estimate)) + '\n'; }
+
+constexpr EstimateFormat estimate_formats[] = {
+    {"details", report::detailed_text},         {"slurm", report::slurm_request},
+    {"kubernetes", report::kubernetes_request}, {"timeline", timeline_json, true},
+    {"html", report::html_page, true},          {"html-fragment", report::html_fragment, true},
+    {"snapshot", report::snapshot_pickle},
+};
+
+class EstimateAnswer final : public Answer {
+ public:
+  explicit EstimateAnswer(Estimate estimate) : estimate_(std::move(estimate)) {}
+
+  Value json() const override { return report::result_value(estimate_); }
+  std::string text() const override { return report::estimate_text(estimate_); }
+  const Estimate* estimate() const override { return &estimate_; }
+
+  std::string render(std::string_view format) const override {
+    if (format == "text" || format == "json") return Answer::render(format);
+    std::string names = "text, json";
+    for (const EstimateFormat& known : estimate_formats) {
+      if (known.name == format) {
+        // Most estimates are never drawn, so the run is walked again for those that are.
+        const bool walk_again = known.needs_timeline && estimate_.gpu.timeline.empty();
+        return walk_again ? known.write(memplan::estimate(estimate_.resolved, {.timeline = true}))
+                          : known.write(estimate_);
+      }
+      names.append(", ").append(known.name);
+    }
+    throw InvalidArgument("unknown format " + quote(format) + "; an estimate has " + names);
+  }
+
+ private:
+  Estimate estimate_;
+};
+
+}  // namespace
+
+std::unique_ptr<Answer> estimate_command(const Call& call) {
+  call.options.allow({"timeline"});
+  const EstimateOptions options{.timeline = call.options.get("timeline", false)};
+  return std::make_unique<EstimateAnswer>(estimate(resolve(call.request, call.catalog), options));
+}
+
+}  // namespace memplan::capi

@@ -1,0 +1,66 @@
+#include <utility>
+#include <vector>
+
+#include "capi/boundary.h"
+
+using namespace memplan;
+using namespace memplan::capi;
+
+namespace {
+
+// Changes a copy, so that a failure half-way leaves the request as it was.
+template <class Change>
+memplan_status change_request(memplan_request* request, memplan_error** error, Change change) {
+  return guard(error, [&] {
+    Request changed = argument(request, "request").request;
+    change(changed);
+    request->request = std::move(changed);
+  });
+}
+
+}  // namespace
+
+memplan_status memplan_request_new(memplan_request** request, memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(request, "request");
+    created = new memplan_request;
+  });
+}
+
+memplan_status memplan_request_copy(const memplan_request* request, memplan_request** copy, memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(copy, "copy");
+    created = new memplan_request(argument(request, "request"));
+  });
+}
+
+memplan_status memplan_request_add_file(memplan_request* request, const char* path, memplan_error** error) {
+  return change_request(request, error, [&](Request& changed) { changed.add_file(&argument(path, "path")); });
+}
+
+memplan_status memplan_request_add_json(memplan_request* request, const char* json, const char* source,
+                                        memplan_error** error) {
+  return change_request(request, error, [&](Request& changed) {
+    const std::string name = source != nullptr ? text_argument(source, "source") : "request";
+    changed.add_settings(parse_settings(text_argument(json, "json"), name), name);
+  });
+}
+
+memplan_status memplan_request_add_flag(memplan_request* request, const char* key, const char* value,
+                                        memplan_error** error) {
+  return change_request(request, error, [&](Request& changed) {
+    changed.add_flag(text_argument(key, "key"), text_argument(value, "value"));
+  });
+}
+
+memplan_status memplan_request_add_command(memplan_request* request, const char* const* words, size_t count,
+                                           memplan_error** error) {
+  return change_request(request, error, [&](Request& changed) {
+    argument(words, "words");
+    std::vector<std::string> command;
+    for (size_t i = 0; i < count; ++i) command.emplace_back(text_argument(words[i], "words"));
+    changed.add_command(command);
+  });
+}
+
+void memplan_request_free(memplan_request* request) { delete request; }

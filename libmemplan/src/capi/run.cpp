@@ -1,0 +1,86 @@
+#include <optional>
+#include <utility>
+
+#include "base/errors.h"
+#include "capi/boundary.h"
+#include "input/json.h"
+#include "input/text.h"
+
+using namespace memplan;
+using namespace memplan::capi;
+
+namespace {
+
+std::unique_ptr<Answer> estimate_settings(const memplan_context& context, Request request, const Value& settings) {
+  request.add_settings(settings, "request");
+  return estimate_command({context.catalog, request, Options()});
+}
+
+Value error_answer(const memplan_error& error) {
+  Value answer;
+  answer["error"]["message"] = error.message;
+  answer["error"]["status"] = memplan_status_name(error.status);
+  if (error.status == MEMPLAN_UNKNOWN_MODEL) answer["error"]["model"] = error.model;
+  return answer;
+}
+
+Value answer_line(const memplan_context& context, const Request& defaults, std::string_view line) {
+  std::optional<Value> id;
+  Value answer;
+  try {
+    const std::string text = decode_text(std::string(line), "request");
+    if (trim(text).empty()) throw InputError("request: the line is empty");
+    Value settings = parse_settings(text, "request");
+    if (const Value* given = settings.find("id")) id = *given;
+    std::erase_if(*settings.get<Value::Object>(), [](const Value::Member& member) { return member.first == "id"; });
+    answer = estimate_settings(context, defaults, settings)->json();
+  } catch (...) {
+    answer = error_answer(current_error());
+  }
+  auto& members = *answer.get<Value::Object>();
+  if (id) members.emplace(members.begin(), "id", std::move(*id));
+  return answer;
+}
+
+}  // namespace
+
+memplan_status memplan_estimate(const memplan_context* context, const memplan_request* request, memplan_result** result,
+                                memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(result, "result");
+    created = new memplan_result{
+        estimate_command({argument(context, "context").catalog, argument(request, "request").request, Options()})};
+  });
+}
+
+memplan_status memplan_estimate_json(const memplan_context* context, const char* request_json, memplan_result** result,
+                                     memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(result, "result");
+    const memplan_context& known = argument(context, "context");
+    const Value settings = parse_settings(text_argument(request_json, "request_json"), "request");
+    created = new memplan_result{estimate_settings(known, {}, settings)};
+  });
+}
+
+memplan_status memplan_run(const memplan_context* context, const char* command, const memplan_request* request,
+                           const char* options_json, memplan_result** result, memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(result, "result");
+    const Request empty;
+    const Options options(optional_text_argument(options_json, "options_json"));
+    const Call call{argument(context, "context").catalog, request != nullptr ? request->request : empty, options};
+    created = new memplan_result{run_command(text_argument(command, "command"), call)};
+  });
+}
+
+memplan_status memplan_answer(const memplan_context* context, const memplan_request* defaults, const char* request_json,
+                              size_t size, char** answer, memplan_error** error) {
+  return guard(error, [&] {
+    auto& line = output(answer, "answer");
+    const Request empty;
+    line =
+        owned_string(to_json(answer_line(argument(context, "context"), defaults != nullptr ? defaults->request : empty,
+                                         {&argument(request_json, "request_json"), size})));
+  });
+}

@@ -1,0 +1,194 @@
+#include "report/figures.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "input/json.h"
+#include "input/text.h"
+
+namespace memplan::report {
+namespace {
+
+std::string_view during(Phase phase) {
+  constexpr std::array<std::string_view, phase_names.size()> words = {
+      "while loading",         "before the first step", "in the forward pass", "in the backward pass",
+      "in the optimizer step", "while evaluating",      "while saving"};
+  return words[static_cast<std::size_t>(phase)];
+}
+
+std::string count_text(std::int64_t count) {
+  const auto value = static_cast<double>(count);
+  if (value >= 1e9) return fmt::format("{:.1f}B", value / 1e9);
+  return value >= 1e6 ? fmt::format("{:.0f}M", value / 1e6) : std::to_string(count);
+}
+
+// Two sizes with enough digits to tell them apart.
+std::string need_against(Bytes need, Bytes capacity) {
+  const int digits = gib(need) == gib(capacity) ? 3 : 1;
+  return fmt::format("{:.{}f} of {:.{}f} GiB", static_cast<double>(need) / GiB, digits,
+                     static_cast<double>(capacity) / GiB, digits);
+}
+
+std::string card_word(const Estimate& estimate) {
+  const std::string& name = estimate.resolved.job.hardware.card.name;
+  return fmt::format("{} {}", gpus_per_node(estimate) > 1 ? "each" : "the", name.empty() ? "GPU" : name);
+}
+
+std::string gpu_need(const Estimate& estimate) {
+  const auto capacity = gpu_capacity(estimate);
+  const Bytes need = gpu_required(estimate);
+  return fmt::format("{} on {}", capacity ? need_against(need, *capacity) : gib(need) + " GiB", card_word(estimate));
+}
+
+std::string host_need(const Estimate& estimate) {
+  const auto capacity = estimate.resolved.job.hardware.host_memory;
+  return (capacity ? need_against(estimate.node_peak, *capacity) : gib(estimate.node_peak) + " GiB") + " on the host";
+}
+
+std::string gpu_oom_sentence(const Estimate& estimate) {
+  const auto& failed = estimate.gpu.failed_allocation;
+  return fmt::format("Does not fit: the GPU runs out of memory {}; the job needs {}.",
+                     during(failed ? failed->phase : estimate.gpu.peak_phase), gpu_need(estimate));
+}
+
+std::string crash_sentence(const Estimate& estimate) {
+  const auto is_error = [](const Finding& finding) { return finding.severity == Severity::error; };
+  const auto first = std::find_if(estimate.findings.begin(), estimate.findings.end(), is_error);
+  if (first == estimate.findings.end()) return "Will crash.";
+  return fmt::format("Will crash, whatever the memory: see {} below.", first->id);
+}
+
+std::string method_text(const Job& job) {
+  const bool quantized = job.weights.quantization != Quantization::none;
+  if (!job.lora) return fmt::format("{} fine-tuning", job.weights.trained_patterns.empty() ? "full" : "partial");
+  return fmt::format("{}{} r={}", quantized ? "Q" : "", job.lora->dora ? "DoRA" : "LoRA", job.lora->rank);
+}
+
+std::string placement_text(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
+  const Parallelism& parallelism = job.parallelism;
+  std::string text = fmt::format("{} x {}", gpus_per_node(estimate) * parallelism.machines,
+                                 job.hardware.card.name.empty() ? "GPU" : job.hardware.card.name);
+  if (parallelism.machines > 1) text += fmt::format(" in {} nodes", parallelism.machines);
+  switch (parallelism.strategy) {
+    case Strategy::single: return text;
+    case Strategy::ddp: return "DDP on " + text;
+    case Strategy::fsdp: return fmt::format("FSDP{} on {}", parallelism.fsdp.version, text);
+    case Strategy::deepspeed: return fmt::format("ZeRO-{} on {}", parallelism.zero.stage, text);
+  }
+  return text;
+}
+
+void flatten_settings(const Value& settings, const std::string& prefix, std::vector<std::string>& pairs) {
+  const auto* members = settings.get<Value::Object>();
+  if (members == nullptr) return;
+  for (const auto& [key, value] : *members) {
+    if (value.get<Value::Object>() != nullptr) {
+      flatten_settings(value, prefix + key + '.', pairs);
+    } else {
+      pairs.push_back(prefix + key + '=' + value_text(value));
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Bytes> gpu_capacity(const Estimate& estimate) {
+  const Hardware& hardware = estimate.resolved.job.hardware;
+  if (hardware.allocator_limit) return *hardware.allocator_limit + estimate.outside_allocator;
+  return hardware.gpu_memory;
+}
+
+int gpus_per_node(const Estimate& estimate) {
+  std::size_t cards = 1;
+  for (const RankUsage& rank : estimate.ranks) cards = std::max(cards, rank.cards.size());
+  return std::max(static_cast<int>(cards), estimate.resolved.job.parallelism.processes_per_node());
+}
+
+std::vector<Category> categories_by_size(const CategoryBytes& bytes) {
+  std::vector<Category> categories;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (bytes[i] > 0) categories.push_back(static_cast<Category>(i));
+  }
+  std::sort(categories.begin(), categories.end(), [&](Category a, Category b) {
+    return std::pair(bytes[static_cast<std::size_t>(a)], b) > std::pair(bytes[static_cast<std::size_t>(b)], a);
+  });
+  return categories;
+}
+
+std::vector<LibraryVersion> library_versions(const Job& job) {
+  const auto text = [](Version version) {
+    return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
+  };
+  const Stack& stack = job.stack;
+  const Quantization quantization = job.weights.quantization;
+  const bool bitsandbytes = quantization == Quantization::bnb4 || quantization == Quantization::bnb8 ||
+                            job.optimizer.implementation == OptimizerImplementation::bitsandbytes;
+  return {{"torch", text(stack.torch)},
+          {"transformers", text(stack.transformers)},
+          {"accelerate", text(stack.accelerate)},
+          {"peft", text(stack.peft), job.lora.has_value()},
+          {"trl", text(stack.trl), job.training.trainer != TrainerKind::transformers},
+          {"bitsandbytes", text(stack.bitsandbytes), bitsandbytes},
+          {"liger_kernel", text(stack.liger_kernel), job.training.liger},
+          {"flash_attn", text(stack.flash_attn), job.training.attention == Attention::flash2},
+          {"deepspeed", text(stack.deepspeed), job.parallelism.strategy == Strategy::deepspeed}};
+}
+
+std::string gib(Bytes bytes) { return fmt::format("{:.1f}", static_cast<double>(bytes) / GiB); }
+
+std::string size_text(Bytes bytes) {
+  if (bytes >= GiB) return fmt::format("{:.2f} GiB", static_cast<double>(bytes) / GiB);
+  if (bytes >= MiB) return fmt::format("{:.0f} MiB", static_cast<double>(bytes) / MiB);
+  return fmt::format("{} bytes", bytes);
+}
+
+std::string shape_text(const TensorInfo& tensor) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : tensor.shape) sizes.push_back(std::to_string(size));
+  return fmt::format("{}[{}]", name_of(tensor.dtype), join(sizes, ", "));
+}
+
+std::string value_text(const Value& value) {
+  const auto* text = value.get<std::string>();
+  return text != nullptr && !text->empty() ? *text : to_json(value);
+}
+
+std::string settings_text(const Value& settings) {
+  std::vector<std::string> pairs;
+  flatten_settings(settings, "", pairs);
+  return join(pairs, ", ");
+}
+
+std::string verdict_sentence(const Estimate& estimate) {
+  const std::string needs = fmt::format("the job needs {} and {}", gpu_need(estimate), host_need(estimate));
+  switch (estimate.verdict) {
+    case Verdict::fits: return fmt::format("Fits: {}.", needs);
+    case Verdict::tight: return fmt::format("Tight: {}, which is within the estimate's error.", needs);
+    case Verdict::gpu_oom: return gpu_oom_sentence(estimate);
+    case Verdict::host_oom:
+      return fmt::format("Does not fit: the host runs out of memory, at its worst {}; the job needs {}.",
+                         during(estimate.host.peak_phase), host_need(estimate));
+    case Verdict::will_crash: return crash_sentence(estimate);
+    case Verdict::unknown: break;
+  }
+  return fmt::format("No verdict without a gpu, node or gpu_memory: {}.", needs);
+}
+
+std::string job_summary(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
+  return fmt::format("{} ({} parameters, {} trained), {}, {} x {} tokens, {}", job.model_name,
+                     count_text(estimate.parameters.total), count_text(estimate.parameters.trainable), method_text(job),
+                     job.batch.rows, job.batch.length, placement_text(estimate));
+}
+
+std::string stack_summary(const Job& job) {
+  std::vector<std::string> libraries;
+  for (const LibraryVersion& library : library_versions(job)) {
+    if (library.used) libraries.push_back(fmt::format("{} {}", library.name, library.version));
+  }
+  return join(libraries, ", ");
+}
+
+}  // namespace memplan::report

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "advice/estimate.h"
+
+// What every format says about an estimate, so that they all say the same.
+namespace memplan::report {
+
+inline constexpr std::array<std::string_view, 6> verdict_words = {"fits",     "tight",      "gpu_oom",
+                                                                  "host_oom", "will_crash", "unknown"};
+inline constexpr std::array<std::string_view, 3> severity_words = {"note", "warning", "error"};
+
+inline std::string_view word_for(Verdict verdict) { return verdict_words[static_cast<std::size_t>(verdict)]; }
+inline std::string_view word_for(Severity severity) { return severity_words[static_cast<std::size_t>(severity)]; }
+
+inline Bytes gpu_required(const Estimate& estimate) { return estimate.gpu.least_limit + estimate.outside_allocator; }
+// Under an allocator_limit, the card on which that limit would leave just room for what lies outside the allocator.
+std::optional<Bytes> gpu_capacity(const Estimate& estimate);
+int gpus_per_node(const Estimate& estimate);
+
+// The categories that hold anything, largest first.
+std::vector<Category> categories_by_size(const CategoryBytes& bytes);
+
+struct LibraryVersion {
+  std::string_view name;
+  std::string version;
+  bool used = true;  // by this job
+};
+std::vector<LibraryVersion> library_versions(const Job& job);
+
+std::string gib(Bytes bytes);                      // "14.1", with no unit
+std::string size_text(Bytes bytes);                // "14.1 GiB", or "20 MiB" where GiB would say too little
+std::string shape_text(const TensorInfo& tensor);  // "float32[1, 8192, 128256]"
+// A value as it would be typed after a flag.
+std::string value_text(const Value& value);
+// "key=value, nested.key=value".
+std::string settings_text(const Value& settings);
+
+std::string verdict_sentence(const Estimate& estimate);
+// The model, the method and the cards, in a line.
+std::string job_summary(const Estimate& estimate);
+std::string stack_summary(const Job& job);
+
+}  // namespace memplan::report

@@ -1,0 +1,128 @@
+#include "report/html.h"
+
+#include <fmt/core.h>
+
+#include "report/charts.h"
+#include "report/figures.h"
+#include "report/terminal.h"
+
+namespace memplan::report {
+namespace {
+
+// Every rule is under one class, so that a notebook keeps its own look.
+constexpr std::string_view html_style = R"(
+.memplan{font:14px/1.45 system-ui,sans-serif;color:#1f2933;background:#fff;max-width:900px;padding:16px 20px;
+  overflow-wrap:anywhere}
+.memplan p{margin:6px 0}
+.memplan h2{font-size:15px;font-weight:600;margin:22px 0 6px}
+.memplan .verdict{font-size:17px;font-weight:600;padding:10px 14px;border-left:5px solid #9aa3ad;background:#f3f5f7}
+.memplan .fits{border-color:#2f8f56;background:#eaf6ee}
+.memplan .finding{margin:8px 0;padding:2px 12px;border-left:3px solid #9aa3ad}
+.memplan .tight,.memplan .finding.warning{border-color:#d9a400;background:#fdf7e2}
+.memplan .gpu_oom,.memplan .host_oom,.memplan .will_crash,.memplan .finding.error{border-color:#c62f3e;background:#fcedee}
+.memplan .quiet{color:#5c6773}
+.memplan code{font:12.5px ui-monospace,monospace;color:inherit;background:none}
+.memplan svg{display:block;width:100%;height:auto;margin-top:12px}
+.memplan text{font-size:12px;fill:#5c6773}
+.memplan text.strong{font-weight:600;fill:#1f2933}
+.memplan text.limit{font-weight:600;fill:#c62f3e;stroke:#fff;stroke-width:3px;paint-order:stroke}
+.memplan line.grid{stroke:#e6e9ed}
+.memplan line.limit{stroke:#c62f3e;stroke-width:1.5px;stroke-dasharray:6 3}
+.memplan .legend{display:flex;flex-wrap:wrap;gap:2px 16px;margin:8px 0 0 6.2%;font-size:12.5px}
+.memplan .legend i{display:inline-block;width:11px;height:11px;margin-right:5px;vertical-align:-1px}
+.memplan table{border-collapse:collapse;margin:6px 0;font-size:13px;color:inherit}
+.memplan td,.memplan th{padding:3px 18px 3px 0;text-align:left;vertical-align:top;border-bottom:1px solid #e6e9ed;
+  background:#fff;overflow-wrap:break-word}
+.memplan .figures td+td,.memplan .figures th+th{text-align:right;font-variant-numeric:tabular-nums}
+.memplan summary{cursor:pointer;font-weight:600;margin-top:10px}
+)";
+
+std::string escaped(std::string_view text) {
+  std::string html;
+  for (const char c : printable(text)) {
+    switch (c) {
+      case '&': html += "&amp;"; break;
+      case '<': html += "&lt;"; break;
+      case '>': html += "&gt;"; break;
+      case '"': html += "&quot;"; break;
+      case '\'': html += "&#39;"; break;
+      default: html += c;
+    }
+  }
+  return html;
+}
+
+// A table that opens on a click. The first row is its header.
+std::string folded_table(std::string_view title, std::string_view style, const std::vector<Row>& rows) {
+  if (rows.size() < 2) return "";
+  std::string html;
+  for (const Row& row : rows) {
+    html += "<tr>";
+    for (const std::string& cell : row)
+      html += fmt::format("<{0}>{1}</{0}>", &row == rows.data() ? "th" : "td", escaped(cell));
+    html += "</tr>\n";
+  }
+  return fmt::format("<details><summary>{}</summary><table class=\"{}\">{}</table></details>\n", title, style, html);
+}
+
+std::string findings_html(const Estimate& estimate) {
+  std::string html = estimate.findings.empty() ? "" : "<h2>Findings</h2>\n";
+  for (const Finding& finding : estimate.findings) {
+    html += fmt::format(R"(<div class="finding {0}"><p><b>{0}:</b> {1} <span class="quiet">[{2}]</span></p>)",
+                        word_for(finding.severity), escaped(finding.message), escaped(finding.id));
+    if (!finding.symptom.empty()) html += fmt::format("<p>Shows as <code>{}</code></p>", escaped(finding.symptom));
+    if (const std::string fix = settings_text(finding.fix); !fix.empty()) {
+      html += fmt::format("<p>Fix: <code>{}</code></p>", escaped(fix));
+    }
+    html += "</div>\n";
+  }
+  return html;
+}
+
+std::string tables_html(const Estimate& estimate) {
+  std::vector<Row> phases = {{"phase", "allocated, GiB", "reserved, GiB", "host, GiB"}};
+  for (const PhasePeak& peak : estimate.gpu.phases) {
+    phases.push_back({std::string(name_of(peak.phase)), gib(peak.allocated), gib(peak.reserved),
+                      gib(estimate.host.phase_peaks[static_cast<std::size_t>(peak.phase)])});
+  }
+  std::vector<Row> tensors = {{"tensor", "shape", "size"}};
+  for (const TensorInfo& tensor : estimate.gpu.largest_tensors) {
+    tensors.push_back({tensor.name, shape_text(tensor), size_text(tensor.bytes)});
+  }
+  std::vector<Row> assumed = {{"setting", "value", "why"}};
+  for (const Assumption& one : estimate.resolved.assumed) assumed.push_back({one.key, value_text(one.value), one.why});
+  return folded_table("The peak of each phase", "figures", phases) +
+         folded_table("The largest tensors at the peak", "figures", tensors) +
+         folded_table("What was assumed", "words", assumed);
+}
+
+}  // namespace
+
+std::string html_fragment(const Estimate& estimate) {
+  std::string html =
+      fmt::format("<div class=\"memplan tex2jax_ignore mathjax_ignore\"><style>{}</style>\n", html_style);
+  html += fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
+                      escaped(verdict_sentence(estimate)), escaped(job_summary(estimate)));
+  html += capacity_chart(estimate) + chart_legend(estimate) + '\n' + timeline_chart(estimate) + '\n';
+  html += findings_html(estimate) + tables_html(estimate);
+  return html + fmt::format("<p class=\"quiet\">For {}. Evidence: {}. {}</p>\n</div>\n",
+                            escaped(stack_summary(estimate.resolved.job)),
+                            estimate.evidence.measured ? "measured" : "derived", escaped(estimate.evidence.note));
+}
+
+std::string html_page(const Estimate& estimate) {
+  return fmt::format(R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>memplan: {}</title>
+</head>
+<body style="max-width:940px;margin:0 auto">
+{}</body>
+</html>
+)",
+                     escaped(estimate.resolved.job.model_name), html_fragment(estimate));
+}
+
+}  // namespace memplan::report

@@ -1,0 +1,62 @@
+#include "report/listing.h"
+
+#include <fmt/core.h>
+
+#include "report/figures.h"
+#include "report/terminal.h"
+
+namespace memplan::report {
+namespace {
+
+Value names_value(const std::vector<std::string>& names) { return Value::Array(names.begin(), names.end()); }
+
+}  // namespace
+
+Listing list_models(const Catalog& catalog) {
+  Value::Array items;
+  std::vector<Row> rows = {{"model", "type"}};
+  for (const ModelProfile& model : catalog.models()) {
+    const Value* type = model.config.find("model_type");
+    items.emplace_back(
+        Value::Object{{"name", model.name}, {"aliases", names_value(model.aliases)}, {"config", model.config}});
+    rows.push_back({model.name, type != nullptr ? value_text(*type) : ""});
+    for (const std::string& alias : model.aliases) rows.push_back({"  " + alias});
+  }
+  return {items, table(rows, "<<")};
+}
+
+Listing list_gpus(const Catalog& catalog) {
+  Value::Array items;
+  std::vector<Row> rows = {{"gpu", "GiB in PyTorch", "compute capability"}};
+  for (const CardProfile& gpu : catalog.cards()) {
+    const Card& card = gpu.card;
+    const std::string capability = fmt::format("{}.{}", card.compute_capability / 10, card.compute_capability % 10);
+    items.emplace_back(Value::Object{{"name", card.name},
+                                     {"aliases", names_value(gpu.aliases)},
+                                     {"memory", gpu.memory},
+                                     {"compute_capability", capability},
+                                     {"multiprocessors", card.multiprocessors},
+                                     {"rocm", card.rocm},
+                                     {"source", gpu.source}});
+    rows.push_back(
+        {card.name, fmt::format("{:.2f}", static_cast<double>(gpu.memory) / GiB), card.rocm ? "ROCm" : capability});
+  }
+  return {items, table(rows, "<>>")};
+}
+
+Listing list_nodes(const Catalog& catalog) {
+  Value::Array items;
+  std::vector<Row> rows = {{"node", "gpus", "host GiB"}};
+  for (const NodeProfile& node : catalog.nodes()) {
+    items.emplace_back(Value::Object{{"name", node.name},
+                                     {"aliases", names_value(node.aliases)},
+                                     {"gpu", node.gpu},
+                                     {"gpus", node.gpus},
+                                     {"host_memory", node.host_memory},
+                                     {"source", node.source}});
+    rows.push_back({node.name, fmt::format("{} x {}", node.gpus, node.gpu), gib(node.host_memory)});
+  }
+  return {items, table(rows, "<<>")};
+}
+
+}  // namespace memplan::report

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "base/value.h"
+#include "job/catalog.h"
+
+namespace memplan::report {
+
+// One list, as an array of objects and as a table.
+struct Listing {
+  Value items;
+  std::string text;
+};
+
+Listing list_models(const Catalog& catalog);
+Listing list_gpus(const Catalog& catalog);
+Listing list_nodes(const Catalog& catalog);
+Listing list_settings(const Catalog& catalog);
+
+}  // namespace memplan::report

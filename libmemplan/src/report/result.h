@@ -1,0 +1,16 @@
+#pragma once
+
+#include "advice/estimate.h"
+#include "base/value.h"
+
+namespace memplan::report {
+
+inline constexpr int result_schema_version = 1;
+
+// The result that report/schema.cpp describes. It has a timeline if the estimate was asked for one.
+Value result_value(const Estimate& estimate);
+Value timeline_value(const Estimate& estimate);
+Value finding_value(const Finding& finding);
+Value tensor_value(const TensorInfo& tensor);
+
+}  // namespace memplan::report

@@ -1,0 +1,148 @@
+#include <utility>
+
+#include "report/figures.h"
+#include "report/result.h"
+#include "report/schema.h"
+
+// Objects are left open: a later release may add keys without changing `schema`.
+namespace memplan::report {
+namespace {
+
+Value described(Value schema, std::string_view description) {
+  if (!description.empty()) schema["description"] = description;
+  return schema;
+}
+
+Value anything() { return Value::Object{}; }
+Value a_string(std::string_view about = {}) { return described(Value::Object{{"type", "string"}}, about); }
+Value a_count(std::string_view about = {}) {
+  return described(Value::Object{{"type", "integer"}, {"minimum", 0}}, about);
+}
+Value a_list(Value item, std::string_view about = {}) {
+  return described(Value::Object{{"type", "array"}, {"items", std::move(item)}}, about);
+}
+Value defined_as(const std::string& name) { return Value::Object{{"$ref", "#/$defs/" + name}}; }
+
+template <class Words>
+Value one_of_words(const Words& words) {
+  return Value::Object{{"enum", Value::Array(words.begin(), words.end())}};
+}
+
+Value or_null(Value schema) {
+  schema["type"] = Value::Array{schema["type"], "null"};
+  return schema;
+}
+
+// An object that always has these keys.
+Value a_record(const Value::Object& properties) {
+  Value::Array keys;
+  for (const auto& [key, schema] : properties) keys.emplace_back(key);
+  return Value::Object{{"type", "object"}, {"required", keys}, {"properties", properties}};
+}
+
+Value::Object tensor_properties(std::string_view about_bytes) {
+  return {{"name", a_string()},
+          {"shape", a_list(a_count())},
+          {"dtype", a_string()},
+          {"category", one_of_words(category_names)},
+          {"bytes", a_count(about_bytes)}};
+}
+
+Value gpu_schema() {
+  Value::Object failed = tensor_properties("What PyTorch prints after 'Tried to allocate'.");
+  failed.emplace_back("tensor_bytes", a_count());
+  failed.emplace_back("phase", defined_as("phase"));
+  return a_record({
+      {"name", or_null(a_string())},
+      {"peak_allocated", a_count("torch.cuda.max_memory_allocated() on a card with room to spare.")},
+      {"peak_reserved", a_count("torch.cuda.max_memory_reserved() on a card with room to spare.")},
+      {"outside_allocator", a_count("The CUDA context, NCCL and the like.")},
+      {"required", a_count("The smallest card on which the run finishes.")},
+      {"margin", a_count("The stated error: a job that fits by less is tight.")},
+      {"capacity", or_null(a_count("Under allocator_limit, that limit plus outside_allocator."))},
+      {"peak_phase", defined_as("phase")},
+      {"at_peak", described(defined_as("categories"), "Sums to peak_allocated.")},
+      {"largest_tensors", a_list(a_record(tensor_properties({})), "Alive at the peak.")},
+      {"failed_allocation", or_null(a_record(failed))},
+  });
+}
+
+Value host_schema() {
+  return a_record({
+      {"rank_peak", a_count("One process's private memory, anonymous and pinned.")},
+      {"pinned", a_count()},
+      {"node_peak", a_count("All the processes of a node together.")},
+      {"margin", a_count("The stated error of node_peak.")},
+      {"capacity", or_null(a_count())},
+      {"peak_phase", defined_as("phase")},
+  });
+}
+
+Value ranks_schema() {
+  const Value device = a_record(
+      {{"device", a_count()}, {"peak_allocated", a_count()}, {"peak_reserved", a_count()}, {"required", a_count()}});
+  return a_list(
+      a_record({{"rank", a_count()}, {"count", a_count()}, {"host_peak", a_count()}, {"devices", a_list(device)}}),
+      "One row for each kind of rank: count of them are alike, and rank is the first.");
+}
+
+Value finding_schema() {
+  return a_record({{"id", a_string()},
+                   {"severity", one_of_words(severity_words)},
+                   {"message", a_string()},
+                   {"symptom", a_string("The error text that the run would print.")},
+                   {"fix", described(Value::Object{{"type", "object"}}, "Request keys that cure it.")}});
+}
+
+Value::Object result_properties() {
+  const Value phase = a_record({{"phase", defined_as("phase")},
+                                {"peak_allocated", a_count()},
+                                {"peak_reserved", a_count()},
+                                {"host_peak", a_count()}});
+  const Value given = a_record({{"key", a_string()},
+                                {"value", anything()},
+                                {"spelling", a_string()},
+                                {"source", a_string()},
+                                {"line", or_null(a_count())}});
+  return {
+      {"schema", Value::Object{{"const", result_schema_version}}},
+      {"verdict", one_of_words(verdict_words)},
+      {"summary", a_string("The verdict as a sentence, for people.")},
+      {"model", a_string()},
+      {"parameters", a_record({{"total", a_count("The base model's: tied weights once, as if unquantized.")},
+                               {"trainable", a_count()}})},
+      {"gpu", described(gpu_schema(), "The worst card.")},
+      {"host", described(host_schema(), "The worst rank and node.")},
+      {"phases", a_list(phase)},
+      {"ranks", ranks_schema()},
+      {"findings", a_list(finding_schema(), "In the order that the run would meet them.")},
+      {"assumed", a_list(a_record({{"key", a_string()}, {"value", anything()}, {"why", a_string()}}),
+                         "Settings that moved the answer and were not given.")},
+      {"given", a_list(given, "Where each given setting came from.")},
+      {"versions", described(Value::Object{{"type", "object"}, {"additionalProperties", a_string()}},
+                             "The libraries that the answer is for.")},
+      {"evidence", a_record({{"level", one_of_words(std::array{"measured", "derived"})}, {"note", a_string()}})},
+  };
+}
+
+}  // namespace
+
+Value result_schema() {
+  Value schema = a_record(result_properties());
+  auto& members = *schema.get<Value::Object>();
+  members.insert(members.begin(),
+                 {{"$schema", schema_dialect}, {"title", "memplan result"}, {"description", "Sizes are bytes."}});
+  schema["properties"]["id"] = described(anything(), "From batch: the request's id.");
+  schema["properties"]["timeline"] = a_list(a_record({{"event", a_count()},
+                                                      {"phase", defined_as("phase")},
+                                                      {"allocated", defined_as("categories")},
+                                                      {"reserved", a_count()},
+                                                      {"host", a_count()}}),
+                                            "On request: the worst card and its process, over the run.");
+  Value::Object categories;
+  for (const std::string_view name : category_names) categories.emplace_back(name, a_count());
+  schema["$defs"] = Value::Object{{"phase", one_of_words(phase_names)}, {"categories", a_record(categories)}};
+  return schema;
+}
+
+}  // namespace memplan::report

@@ -1,0 +1,40 @@
+#include "report/schedulers.h"
+
+#include <fmt/core.h>
+
+#include "report/figures.h"
+#include "report/terminal.h"
+
+namespace memplan::report {
+namespace {
+
+// Slurm's G and Kubernetes' Gi are both 2^30 bytes.
+std::int64_t host_gib_to_request(const Estimate& estimate) {
+  return ceil_div(estimate.node_peak + estimate.host_margin, GiB);
+}
+
+std::string request_comments(const Estimate& estimate) {
+  return fmt::format("# {}\n# Each GPU must offer PyTorch {} GiB, margin included.\n",
+                     printable(verdict_sentence(estimate)),
+                     gib(round_up(gpu_required(estimate) + estimate.gpu_margin, GiB / 10)));
+}
+
+}  // namespace
+
+std::string slurm_request(const Estimate& estimate) {
+  return fmt::format(
+      "{}#SBATCH --nodes={}\n#SBATCH --ntasks-per-node=1\n#SBATCH --gpus-per-node={}\n#SBATCH --mem={}G\n",
+      request_comments(estimate), estimate.resolved.job.parallelism.machines, gpus_per_node(estimate),
+      host_gib_to_request(estimate));
+}
+
+std::string kubernetes_request(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
+  // A GPU's request must equal its limit.
+  const std::string amounts = fmt::format("    memory: {}Gi\n    {}.com/gpu: {}\n", host_gib_to_request(estimate),
+                                          job.hardware.card.rocm ? "amd" : "nvidia", gpus_per_node(estimate));
+  return fmt::format("{0}# Pods: {1}, each with these resources.\nresources:\n  requests:\n{2}  limits:\n{2}",
+                     request_comments(estimate), job.parallelism.machines, amounts);
+}
+
+}  // namespace memplan::report

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "advice/estimate.h"
+
+// The resources to ask a scheduler for. Comments carry the verdict and the least size of card.
+namespace memplan::report {
+
+// #SBATCH lines, for a script that starts one launcher on each node.
+std::string slurm_request(const Estimate& estimate);
+// A container's `resources`, for one pod on each node.
+std::string kubernetes_request(const Estimate& estimate);
+
+}  // namespace memplan::report

@@ -1,0 +1,115 @@
+#include "report/screen.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "input/text.h"
+#include "report/figures.h"
+#include "report/terminal.h"
+
+namespace memplan::report {
+namespace {
+
+std::string needs_table(const Estimate& estimate) {
+  const auto known = [](std::optional<Bytes> capacity) { return capacity ? gib(*capacity) : "?"; };
+  const HostUsage& host = estimate.host;
+  const std::string pinned = host.pinned > 0 ? fmt::format(", {} of it pinned", gib(host.pinned)) : "";
+  return table(
+      {{"GiB", "needs", "has"},
+       {"each GPU", gib(gpu_required(estimate)), known(gpu_capacity(estimate)),
+        fmt::format(" {} in tensors, {} lost to fragmentation, {} outside PyTorch", gib(estimate.gpu.peak_allocated),
+                    gib(std::max<Bytes>(estimate.gpu.least_limit - estimate.gpu.peak_allocated, 0)),
+                    gib(estimate.outside_allocator))},
+       {"each host", gib(estimate.node_peak), known(estimate.resolved.job.hardware.host_memory),
+        fmt::format(" {} in the largest process{}", gib(host.peak), pinned)}},
+      "<>><");
+}
+
+// The peak of each phase, and beside it what the highest of them is made of.
+std::string peaks_table(const Estimate& estimate) {
+  const CardUsage& gpu = estimate.gpu;
+  std::vector<Category> parts = categories_by_size(gpu.at_peak);
+  std::erase_if(parts, [&](Category part) {
+    const Bytes bytes = gpu.at_peak[static_cast<std::size_t>(part)];
+    return bytes < GiB / 20 && bytes < gpu.peak_allocated / 100;
+  });
+  std::vector<Row> rows(1 + std::max(gpu.phases.size(), parts.size()), Row(8));
+  rows[0] = {"phase", "allocated", "reserved", "host", "   ", fmt::format("at the peak ({})", name_of(gpu.peak_phase))};
+  for (std::size_t i = 0; i < gpu.phases.size(); ++i) {
+    const PhasePeak& peak = gpu.phases[i];
+    const Bytes host = estimate.host.phase_peaks[static_cast<std::size_t>(peak.phase)];
+    rows[i + 1] = {
+        std::string(name_of(peak.phase)), gib(peak.allocated), gib(peak.reserved), gib(host), "", "", "", ""};
+  }
+  constexpr double bar_width = 24;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const Bytes bytes = gpu.at_peak[static_cast<std::size_t>(parts[i])];
+    const double share = static_cast<double>(bytes) / static_cast<double>(std::max(gpu.peak_allocated, bytes));
+    rows[i + 1][5] = name_of(parts[i]);
+    rows[i + 1][6] = gib(bytes);
+    rows[i + 1][7] = std::string(static_cast<std::size_t>(share * bar_width), '#');
+  }
+  return table(rows, "<>>><<><");
+}
+
+// Shown only where ranks or cards differ.
+std::string ranks_table(const Estimate& estimate) {
+  std::vector<Row> rows = {{"ranks", "card", "allocated", "needs", "host"}};
+  for (const RankUsage& rank : estimate.ranks) {
+    const std::string alike = rank.kind.count > 1 ? fmt::format(" and {} alike", rank.kind.count - 1) : "";
+    for (const CardUsage& card : rank.cards) {
+      rows.push_back({std::to_string(rank.kind.rank) + alike,
+                      rank.cards.size() > 1 ? std::to_string(card.device) : "own", gib(card.peak_allocated),
+                      gib(card.least_limit + estimate.outside_allocator), gib(rank.host.peak)});
+    }
+  }
+  return rows.size() > 2 ? '\n' + table(rows, "<>>>>") : "";
+}
+
+std::string assumptions_text(const Estimate& estimate) {
+  std::vector<std::string> pairs;
+  for (const Assumption& assumed : estimate.resolved.assumed) {
+    if (!assumed.key.starts_with("versions")) pairs.push_back(assumed.key + '=' + value_text(assumed.value));
+  }
+  const Evidence& evidence = estimate.evidence;
+  const std::string level = evidence.measured ? "measured" : "derived";
+  return (pairs.empty() ? "" : paragraph("Assumed:  ", join(pairs, ", "))) +
+         paragraph("Stack:    ", stack_summary(estimate.resolved.job)) +
+         paragraph("Evidence: ", evidence.note.empty() ? level : level + ". " + evidence.note);
+}
+
+}  // namespace
+
+std::string finding_text(const Finding& finding) {
+  std::string text = paragraph(fmt::format("{:<10}", std::string(word_for(finding.severity)) + ':'),
+                               fmt::format("{} [{}]", finding.message, finding.id));
+  if (!finding.symptom.empty()) text += paragraph("  shows:  ", finding.symptom);
+  if (const std::string fix = settings_text(finding.fix); !fix.empty()) text += paragraph("  fix:    ", fix);
+  return text;
+}
+
+std::string estimate_text(const Estimate& estimate) {
+  std::string text = paragraph("", verdict_sentence(estimate)) + paragraph("", job_summary(estimate));
+  text += '\n' + needs_table(estimate) + '\n' + peaks_table(estimate) + ranks_table(estimate) + '\n';
+  for (const Finding& finding : estimate.findings) text += finding_text(finding);
+  if (!estimate.findings.empty()) text += '\n';
+  return text + assumptions_text(estimate);
+}
+
+std::string detailed_text(const Estimate& estimate) {
+  std::vector<Row> tensors = {{"largest tensors at the peak"}};
+  for (const TensorInfo& tensor : estimate.gpu.largest_tensors) {
+    tensors.push_back({tensor.name, size_text(tensor.bytes), shape_text(tensor)});
+  }
+  std::vector<Row> assumed = {{"assumed", "value", "why"}};
+  for (const Assumption& one : estimate.resolved.assumed) assumed.push_back({one.key, value_text(one.value), one.why});
+  std::vector<Row> given = {{"given", "from", "value"}};
+  for (const Provenance& one : estimate.resolved.given) {
+    given.push_back({one.spelling, place(one.source, one.line), value_text(one.value)});
+  }
+  return fmt::format("{}\n{}\n{}\n{}", estimate_text(estimate), table(tensors, "<><"), table(assumed, "<<<"),
+                     table(given, "<<<"));
+}
+
+}  // namespace memplan::report
