@@ -12,7 +12,7 @@ from .rows import Json
 from .tracing import Tracer
 
 
-class Recorder(transformers.TrainerCallback):
+class Recorder(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         self.phases: list[Json] = []
         self.batch: dict[str, list[int]] = {}

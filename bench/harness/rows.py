@@ -20,7 +20,7 @@ def read_rows(path: Path) -> list[Json]:
             try:
                 rows.append(json.loads(line))
             except json.JSONDecodeError as error:
-                raise SystemExit(f"{path}:{number}: {error.msg}") from error
+                raise ValueError(f"{path}:{number}: {error.msg}") from error
     return rows
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.metadata
 import os
 import traceback
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 import torch
 
 from .checkpoint import zero_checkpoint
+from .predictions import STACK
 from .ranks import is_distributed, join_process_group, save_shards_alone
 from .recorder import Recorder
 from .rows import Json, measured_config, uses_deepspeed
@@ -24,6 +27,14 @@ def bytes_outside_allocator() -> int | None:
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
     used = next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
     return int(used - torch.cuda.memory_reserved()) if used else None
+
+
+def installed_versions(case: Json) -> dict[str, str]:
+    versions = {}
+    for name in [*STACK, "deepspeed"] if uses_deepspeed(case) else STACK:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name).partition("+")[0]
+    return versions
 
 
 def set_up_allocator(case: Json) -> None:
@@ -76,4 +87,5 @@ def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     if torch.cuda.is_initialized():
         measured["gpu"] = torch.cuda.get_device_name()
         measured["allocator_retries"] = torch.cuda.memory_stats().get("num_alloc_retries", 0)
+    measured["versions"] = installed_versions(case)
     return measured

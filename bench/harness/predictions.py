@@ -1,0 +1,116 @@
+"""Turns rows into requests, asks memplan, and keeps its answers in a file. Needs no PyTorch."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .rows import PROFILES, Json, as_lines, config_fields, measured_config, read_rows, uses_deepspeed
+
+STACK = {
+    "torch": "2.11.0", "transformers": "5.17.0", "accelerate": "1.15.0", "peft": "0.21.0", "trl": "1.9.0",
+    "bitsandbytes": "0.50.1", "liger_kernel": "0.8.2",
+}  # fmt: skip
+DEEPSPEED_VERSION = "0.20.3"
+RECORD_FORMAT = 1
+CASE_KEYS = ("model", "model_overrides", "job", "rank", "allocator_limit", "gather_state_dict", "save_checkpoint")
+
+
+def dig(result: Json, *keys: str) -> Any:
+    value: Any = result
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
+    """The request that describes a row. `gpu` stands in where the row does not say what it ran on."""
+    if "request" in row:
+        model = row["request"]["model"]
+        return {**row["request"], "model": config_fields(model, {}, models) if isinstance(model, str) else model}
+    versions = {**STACK, "deepspeed": DEEPSPEED_VERSION} if uses_deepspeed(row) else STACK
+    request = {"padded": False, **row["job"], "model": measured_config(row, models), "rank": row.get("rank", 0)}
+    request.update(versions=dig(row, "measured", "versions") or versions, gpu=dig(row, "measured", "gpu") or gpu)
+    request["save_strategy"] = "steps" if row.get("gather_state_dict") or row.get("save_checkpoint") else "no"
+    if row.get("gather_state_dict"):
+        request["save_only_model"] = True
+    if "per_device_eval_batch_size" in request:
+        request["eval_strategy"] = "epoch"
+    if "allocator_limit" in row:
+        request["allocator_limit"] = row["allocator_limit"]
+    return request
+
+
+@dataclass(frozen=True)
+class Memplan:
+    command: str
+    models: Path
+    gpu: str
+
+    def request(self, row: Json) -> Json:
+        return request_of(row, self.models, self.gpu)
+
+    def batch(self, requests: list[Json]) -> list[Json]:
+        if not requests:
+            return []
+        command = [self.command, "batch"]
+        answer = subprocess.run(command, input=as_lines(requests), capture_output=True, text=True, check=False)
+        results = [json.loads(line) for line in answer.stdout.splitlines()]
+        if len(results) != len(requests):
+            raise ValueError(f"{len(requests)} requests gave {len(results)} results: {answer.stderr[-300:]}")
+        return results
+
+    def explain(self, row: Json) -> list[Json]:
+        """The causes that memplan gives for a row's log."""
+        with tempfile.TemporaryDirectory() as folder:
+            log, request = Path(folder, "error.log"), Path(folder, "request.json")
+            log.write_text(row["log"] + "\n")
+            request.write_text(json.dumps(self.request(row)))
+            command = [self.command, "explain", str(log), str(request), "--json"]
+            answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        return list(json.loads(answer.stdout)["causes"]) if answer.returncode == 0 else []
+
+
+def predict(rows: list[Json], memplan: Memplan) -> list[Json]:
+    """A result for each row. One with a limit also gets `verdict_on_card`: that for a card of just that size."""
+    requests = [memplan.request(row) for row in rows]
+    results = memplan.batch(requests)
+    limited = [index for index, row in enumerate(rows) if "allocator_limit" in row]
+    for index in limited:
+        outside = dig(results[index], "gpu", "outside_allocator") or 0
+        requests[index]["gpu_memory"] = requests[index].pop("allocator_limit") + outside
+    for index, on_card in zip(limited, memplan.batch([requests[index] for index in limited]), strict=True):
+        results[index]["verdict_on_card"] = on_card.get("verdict")
+    return results
+
+
+def fingerprint(row: Json) -> str:
+    case = {key: row[key] for key in CASE_KEYS if key in row}
+    return hashlib.sha256(json.dumps(case, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def record_predictions(path: Path, cases: list[Json], memplan: Memplan) -> None:
+    if known := [case["id"] for case in cases if "measured" in case or "expect" in case]:
+        raise ValueError(f"{known[0]} has its outcome already: a prediction comes first")
+    records = [
+        {"format": RECORD_FORMAT, "id": case["id"], "case": fingerprint(case), "result": result}
+        for case, result in zip(cases, predict(cases, memplan), strict=True)
+    ]
+    with path.open("x") as file:
+        file.write(as_lines(records))
+
+
+def read_predictions(path: Path, rows: list[Json]) -> list[Json]:
+    records = {record["id"]: record for record in read_rows(path)}
+    for row in rows:
+        record = records.get(row["id"], {})
+        if record.get("format") != RECORD_FORMAT:
+            raise ValueError(f"{path} has no prediction of format {RECORD_FORMAT} for {row['id']}")
+        if record["case"] != fingerprint(row):
+            raise ValueError(f"{row['id']} has changed since its prediction was recorded in {path}")
+    return [records[row["id"]]["result"] for row in rows]
