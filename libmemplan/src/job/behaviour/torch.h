@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "job/hardware.h"
+#include "job/stack.h"
+
+namespace memplan {
+
+inline Bytes cublas_workspace_bytes(const Stack& stack, const Card& card) {
+  if (card.rocm) return 128 * MiB;
+  const int major = card.compute_capability / 10;
+  const bool large = major == 9 || (major > 9 && stack.torch >= Version{2, 12});
+  return large ? 32 * MiB : 8 * MiB + 128 * KiB;
+}
+
+inline Bytes cublaslt_workspace_bytes(const Card& card) { return card.rocm ? 76 * MiB : 1 * MiB; }
+
+}  // namespace memplan
