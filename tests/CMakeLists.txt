@@ -1,4 +1,12 @@
-find_package(Catch2 2 REQUIRED)
+add_subdirectory(capi)
+
+find_package(Catch2 2 QUIET)
+if(NOT Catch2_FOUND)
+  # Homebrew has only Catch2 3.
+  include(FetchContent)
+  FetchContent_Declare(Catch2 GIT_REPOSITORY https://github.com/catchorg/Catch2.git GIT_TAG v2.13.10 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(Catch2)
+endif()
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(memplan_tests ${unit_sources})
 target_include_directories(memplan_tests PRIVATE unit)

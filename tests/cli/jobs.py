@@ -1,0 +1,13 @@
+"""Small jobs for the tests of the command."""
+
+TINY_MODEL = {
+    "model_type": "llama",
+    "vocab_size": 1000,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
+TINY = {"model": TINY_MODEL, "gpu": "A40", "max_length": 64}
+SMALL = ["--model", "Qwen/Qwen2.5-0.5B", "--dtype", "bfloat16", "--max_length", "512"]
+EXAMPLE = ["examples/accelerate_fsdp.yaml", "examples/sft_qlora.yaml"]
