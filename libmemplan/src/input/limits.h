@@ -21,6 +21,8 @@ inline constexpr std::int64_t cards_per_process = 64;
 inline constexpr std::int64_t tokens = std::int64_t{1} << 24;  // in one batch: rows times length
 inline constexpr std::int64_t steps = 1'000'000'000;           // of accumulation, and rows of evaluation
 inline constexpr std::int64_t lora_rank = std::int64_t{1} << 16;
-inline constexpr std::int64_t bytes = std::int64_t{1} << 56;  // a capacity, or the largest tensor of a job
+inline constexpr std::int64_t bucket = std::int64_t{1} << 44;    // elements in one of DeepSpeed's buffers
+inline constexpr std::int64_t elements = std::int64_t{1} << 54;  // of one kind, in all layers or all ranks of a node
+inline constexpr std::int64_t bytes = std::int64_t{1} << 56;     // a capacity
 
 }  // namespace memplan::limits

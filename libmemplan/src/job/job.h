@@ -86,6 +86,8 @@ struct Training {
   bool label_smoothing = false;
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
+  bool dropout_disabled = false;      // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
+  bool router_loss = false;           // the trainer asks a mixture of experts for its routers' logits and their loss
 };
 
 struct Evaluation {

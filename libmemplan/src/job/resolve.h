@@ -6,6 +6,7 @@
 #include "base/value.h"
 #include "input/request.h"
 #include "job/catalog.h"
+#include "job/conflicts.h"
 #include "job/job.h"
 
 namespace memplan {
@@ -26,17 +27,12 @@ struct Provenance {
   int line = 0;
 };
 
-// Something wrong with the settings that does not stop an estimate: an unknown key, a version never seen.
-struct Notice {
-  std::string id;
-  std::string message;
-};
-
 struct ResolvedJob {
   Job job;
   std::vector<Assumption> assumed;
   std::vector<Provenance> given;
   std::vector<Notice> notices;
+  Conflicts conflicts;
 };
 
 // Throws InputError, or Unsupported for a setting that changes memory and is not modelled.

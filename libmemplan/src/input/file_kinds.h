@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/value.h"
+#include "input/layer.h"
+
+namespace memplan {
+
+class Request;
+
+// A new kind of file is a row in one of the two tables of file_kinds.cpp: a test of its content, and a reader that
+// adds layers. A tool with spellings of its own translates them, and adds its defaults as a layer with `implied_by`.
+
+// Reads a file that is neither JSON nor YAML; false if the text is of no such kind.
+bool read_text_file(const std::string& text, const std::filesystem::path& path, Request& request);
+// Reads a parsed JSON or YAML file. `origin` holds its source and folder.
+void read_document(const Value& document, const LayerOptions& origin, Request& request);
+
+// The keys of TrainingArguments, or of a TRL config, which then tell the trainer.
+void read_recipe(const Value& recipe, const LayerOptions& origin, Request& request);
+
+// A requirements.txt, or what `pip freeze` or `pip list` prints.
+bool is_requirements(const std::string& text, const std::filesystem::path& path);
+void read_requirements(const std::string& text, const std::filesystem::path& path, Request& request);
+
+}  // namespace memplan

@@ -1,0 +1,226 @@
+#include "input/layer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/errors.h"
+#include "input/document.h"
+#include "input/json.h"
+#include "input/setting_table.h"
+#include "input/text.h"
+
+namespace memplan {
+namespace {
+
+bool is(const Setting* setting, Key key) { return setting == &key.setting(); }
+
+bool names(const Value& settings, Key key, std::string_view choice) {
+  const Value* value = settings.find(key.name());
+  const auto* text = value != nullptr ? value->get<std::string>() : nullptr;
+  return text != nullptr && same_ignoring_case(trim(*text), choice);
+}
+
+// An object written as text: JSON, or "a=1,b=2". Null if it is neither.
+Value object_in(const std::string& text, const std::string& where) {
+  if (trim(text).starts_with('{')) return parse_tree(text, where, nullptr);
+  if (text.find('=') == std::string::npos || text.size() > limits::yaml_bytes) return {};
+  Value::Object pairs;
+  for (const std::string& piece : split(text, ", ")) {
+    if (const std::size_t equals = piece.find('='); equals != std::string::npos) {
+      pairs.emplace_back(piece.substr(0, equals), piece.substr(equals + 1));
+    } else if (!pairs.empty()) {
+      *pairs.back().second.get<std::string>() += "," + piece;  // a comma inside a value
+    }
+  }
+  return pairs;
+}
+
+class Flattener {
+ public:
+  Flattener(const Value& settings, const LayerOptions& options) : options_(options), source_(options.source) {
+    const Value* fsdp = settings.find("fsdp");
+    sets_fsdp_ = fsdp != nullptr && !is_off(*fsdp);
+    launches_fsdp_ = names(settings, "distributed_type", "FSDP");
+    layer_.entries.reserve(std::min<std::size_t>(settings.get<Value::Object>()->size() + 8, 64));
+    add_members("", settings);
+  }
+
+  Layer take() { return std::move(layer_); }
+
+ private:
+  void add_members(const std::string& prefix, const Value& object) {
+    for (const auto& [name, value] : *object.get<Value::Object>()) {
+      if (++keys_ > limits::settings) {
+        throw InputError(
+            fmt::format("{}: more than the limit of {} keys", place(source_, value.line()), limits::settings));
+      }
+      add(prefix + name, value);
+    }
+  }
+
+  void add(std::string path, const Value& value) {
+    const KeyMeaning meaning = meaning_of(path);
+    if (meaning.other != nullptr && meaning.other->effect == Effect::harmless) return;
+    Entry entry{meaning.setting, meaning.other, std::move(path), {}, source_, value.line()};
+    entry.reader = reader_of(entry.spelling);
+    entry.implied_by = options_.implied_by;
+    if (meaning.holds_keys || (entry.setting != nullptr && entry.setting->type == Type::file)) {
+      add_object(std::move(entry), value);
+    } else if (entry.setting != nullptr) {
+      add_setting(std::move(entry), value);
+    } else if (entry.other == nullptr && options_.unknown_is_error) {
+      throw InputError(
+          fmt::format("{}: unknown setting {}{}", source_, quote(entry.spelling), suggest_key(entry.spelling)));
+    } else {
+      entry.value = value;
+      keep(std::move(entry));
+    }
+  }
+
+  void add_setting(Entry entry, const Value& value) {
+    // accelerate writes -1 for "every card".
+    if (is(entry.setting, "num_processes") && value == Value(-1)) return;
+    try {
+      entry.value = coerce(*entry.setting, value);
+    } catch (const InputError& error) {
+      throw InputError(entry.where() + ": " + error.what());
+    }
+    if (auto* name = entry.value.get<std::string>(); name != nullptr && is(entry.setting, "model")) {
+      *name = locate(std::string(trim(*name)), options_.folder).string();
+    }
+    keep(std::move(entry));
+  }
+
+  void add_object(Entry entry, const Value& value) {
+    if (value.get<Value::Object>() != nullptr) {
+      enter(entry, value);
+      return;
+    }
+    if (is_off(value)) {
+      keep(std::move(entry));
+      return;
+    }
+    const auto* text = value.get<std::string>();
+    const bool may_be_path = text != nullptr && entry.setting != nullptr && !trim(*text).starts_with('{');
+    if (may_be_path) {
+      add_named_file(std::move(entry), *text);
+      return;
+    }
+    const Value object = text != nullptr ? object_in(*text, entry.where()) : Value{};
+    if (object.get<Value::Object>() == nullptr) {
+      throw InputError(fmt::format("{}: expected an object of keys, not {}", entry.where(), quote(to_json(value))));
+    }
+    enter(entry, object);
+  }
+
+  // A file that is missing is kept by its name: a later layer may yet stand in for it.
+  void add_named_file(Entry entry, const std::string& name) {
+    const std::filesystem::path path = locate(name, options_.folder);
+    std::error_code error;
+    if (!std::filesystem::exists(path, error)) {
+      entry.value = name;
+      keep(std::move(entry));
+      return;
+    }
+    if (source_ != options_.source) throw InputError(entry.where() + ": a file that is named cannot name another");
+    std::vector<std::string> repeats;
+    const Value tree = parse_tree(read_text(path), path.string(), &repeats);
+    if (tree.get<Value::Object>() == nullptr) throw InputError(path.string() + ": expected an object of keys");
+    for (std::string& repeat : repeats) layer_.notices.push_back({"duplicate-key", std::move(repeat)});
+    source_ = path.string();
+    enter(entry, tree);
+    source_ = options_.source;
+  }
+
+  void enter(const Entry& entry, const Value& object) {
+    if (is_off(object)) return;
+    if (entry.setting != nullptr) {
+      Entry present = entry;
+      present.value = true;
+      keep(std::move(present));
+    } else if (entry.spelling == "peft_config" || entry.spelling == "lora_config") {
+      imply(entry, "use_peft", true, "");
+      imply(entry, "lora_r", 8, "LoraConfig's default");
+      imply(entry, "lora_dropout", 0.0, "LoraConfig's default");
+    } else if (entry.spelling.ends_with("quantization_config") && !is_off(member_or_null(object, "load_in_4bit"))) {
+      imply(entry, "bnb_4bit_compute_dtype", "float32", "BitsAndBytesConfig's default");
+      imply(entry, "bnb_4bit_quant_storage", "uint8", "BitsAndBytesConfig's default");
+    }
+    // A file's keys stand under the setting's own name, whichever key named the file.
+    const Reader outer = std::exchange(inherited_, is(entry.setting, "deepspeed") ? entry.reader : inherited_);
+    add_members((entry.setting != nullptr ? std::string(entry.setting->name) : entry.spelling) + '.', object);
+    inherited_ = outer;
+  }
+
+  static const Value& member_or_null(const Value& object, std::string_view key) {
+    static const Value null;
+    const Value* found = object.find(key);
+    return found != nullptr ? *found : null;
+  }
+
+  void imply(const Entry& cause, Key key, Value value, std::string why) {
+    keep({&key.setting(), nullptr, cause.spelling, std::move(value), cause.source, cause.line, cause.reader,
+          std::move(why)});
+  }
+
+  Reader reader_of(std::string_view path) const {
+    if (path.starts_with("env.FSDP_")) return Reader::environment;
+    if (path.starts_with("deepspeed_config")) return Reader::launcher;
+    if (inherited_ != Reader::any) return inherited_;
+    if (!path.starts_with("fsdp_")) return Reader::any;
+    if (options_.reader != Reader::any && !launches_fsdp_) return options_.reader;
+    // Beside both, the keys in accelerate's spelling are accelerate's.
+    if (launches_fsdp_ && (!sets_fsdp_ || path.starts_with("fsdp_config.fsdp_"))) return Reader::launcher;
+    return sets_fsdp_ ? Reader::arguments : Reader::any;
+  }
+
+  void keep(Entry entry) {
+    if (entry.value.is_null() && !options_.null_removes) return;
+    const auto twin = std::find_if(layer_.entries.begin(), layer_.entries.end(), [&](const Entry& other) {
+      return entry.setting != nullptr && other.setting == entry.setting && other.reader == entry.reader &&
+             other.implied_by == entry.implied_by && !other.value.is_null() && !entry.value.is_null();
+    });
+    if (twin == layer_.entries.end()) {
+      layer_.entries.push_back(std::move(entry));
+    } else if (twin->value != entry.value) {
+      settle(*twin, std::move(entry));
+    }
+  }
+
+  // Two spellings of one setting disagree. memplan's own name wins, or else the later.
+  void settle(Entry& kept, Entry later) {
+    // A config object lists its old keys too, switched off.
+    const bool one_is_unset = !options_.null_removes && is_off(kept.value) != is_off(later.value);
+    if (one_is_unset ? is_off(kept.value) : kept.spelling != kept.setting->name) std::swap(kept, later);
+    if (one_is_unset && later.spelling != later.setting->name) return;
+    layer_.notices.push_back(
+        {"conflicting-keys", fmt::format("{} conflicts with {}; the value of {} is used", later.where(),
+                                         quote(kept.spelling), quote(kept.spelling))});
+  }
+
+  const LayerOptions& options_;
+  std::string source_;  // of the keys being read: the layer's own, or a file that it names
+  Reader inherited_ = Reader::any;
+  bool sets_fsdp_ = false;
+  bool launches_fsdp_ = false;
+  std::size_t keys_ = 0;
+  Layer layer_;
+};
+
+}  // namespace
+
+std::string Entry::where() const {
+  const std::string key = quote(spelling);
+  return place(source, line) + ": " + key.substr(1, key.size() - 2);
+}
+
+Layer read_layer(const Value& settings, const LayerOptions& options) {
+  if (settings.get<Value::Object>() == nullptr) {
+    throw InputError(place(options.source, settings.line()) + ": expected an object of settings");
+  }
+  return Flattener(settings, options).take();
+}
+
+}  // namespace memplan

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+#include "input/setting.h"
+
+namespace memplan {
+
+// Who reads a value. FSDP and DeepSpeed can be set up in several places, which the real tools weigh differently.
+enum class Reader : std::uint8_t {
+  any,          // a flag or a change: it is meant for whoever is in charge
+  environment,  // a variable in `env`
+  launcher,     // accelerate's config file
+  arguments,    // TrainingArguments
+};
+
+// One key as the user gave it. It is a setting, one of the other known keys, or unknown.
+struct Entry {
+  const Setting* setting = nullptr;
+  const OtherKeys* other = nullptr;
+  std::string spelling;  // its dotted path, as written
+  Value value;           // in the setting's type; null removes the key
+  std::string source;
+  int line = 0;
+  Reader reader = Reader::any;
+  std::string implied_by;  // not empty: the user did not give it, and it yields to any value that was given
+
+  // "file:line: key", to begin a message with.
+  std::string where() const;
+};
+
+// Something wrong with the settings that does not stop an estimate: an unknown key, a version never seen.
+struct Notice {
+  std::string id;
+  std::string message;
+};
+
+struct LayerOptions {
+  std::string source;
+  std::filesystem::path folder;  // where to look for a file that is named, if the working directory lacks it
+  Reader reader = Reader::any;   // `any`: told from the keys
+  bool null_removes = true;      // else null means "not set", as in a tool's own file
+  bool unknown_is_error = false;
+  std::string implied_by;  // the values are a tool's defaults or a guess, for this reason
+};
+
+// One object of settings, flattened and checked. Harmless keys are left out.
+struct Layer {
+  std::vector<Entry> entries;
+  std::vector<Notice> notices;
+};
+
+// Throws InputError for a bad value.
+Layer read_layer(const Value& settings, const LayerOptions& options);
+
+}  // namespace memplan

@@ -1,0 +1,162 @@
+#include <array>
+
+#include "input/setting.h"
+
+namespace memplan {
+namespace {
+
+// clang-format off
+constexpr std::array table = std::to_array<OtherKeys>({
+    {Effect::refused, "torch.compile",
+     "torch_compile torch_compile_backend torch_compile_mode torchdynamo dynamo_backend dynamo_config.dynamo_backend "
+     "env.ACCELERATE_DYNAMO_BACKEND deepspeed.compile.enabled deepspeed.compile.deepcompile"},
+    {Effect::refused, "training without CUDA", "use_cpu no_cuda use_mps_device use_ipex tpu_num_cores fsdp_config.xla"},
+    {Effect::refused, "tensor parallelism",
+     "parallelism_config.tp_size tp_size tp_plan tensor_parallel_size deepspeed.tensor_parallel.autotp_size", "1"},
+    {Effect::refused, "context parallelism",
+     "parallelism_config.cp_size parallelism_config.sp_size context_parallel_size sequence_parallel_size "
+     "deepspeed.sequence_parallel_size", "1"},
+    {Effect::refused, "pipeline parallelism",
+     "parallelism_config.pp_size pipeline_parallel_size deepspeed.pipeline mp_parameters", "1"},
+    {Effect::refused, "expert parallelism",
+     "parallelism_config.ep_size deepspeed_config.deepspeed_moe_layer_cls_names distributed_config", "1"},
+    {Effect::refused, "Megatron-LM", "megatron_lm_config peft_config.megatron_config"},
+    {Effect::refused, "training on generated text (GRPO, PPO)",
+     "num_generations use_vllm num_ppo_epochs reward_model_path reward_funcs reward_model_name_or_path"},
+    {Effect::refused, "generation during evaluation", "predict_with_generate generate_during_eval"},
+    {Effect::refused, "image input", "image_folder image_column image_max_pixels max_pixels image_size video_max_pixels"},
+    {Effect::refused, "Unsloth", "use_unsloth"},
+    {Effect::refused, "freezing layers by a Spectrum file (list them in `trainable_modules`)", "spectrum_config_path"},
+    {Effect::refused, "the older switch for Adafactor (use `optim`)", "adafactor"},
+    {Effect::refused, "Apex mixed precision", "half_precision_backend fp16_backend deepspeed.amp.enabled", "auto cuda_amp"},
+    {Effect::refused, "FairScale", "sharded_ddp"},
+    {Effect::refused, "deterministic algorithms", "full_determinism"},
+    {Effect::refused, "DDP's static graph", "ddp_static_graph"},
+    {Effect::refused, "splitting a batch among the ranks", "split_batches accelerator_config.split_batches"},
+    {Effect::refused, "checkpointing only some layers", "gradient_checkpointing_kwargs.every_n_layers", "1"},
+    {Effect::refused, "offloading checkpoints",
+     "gradient_checkpointing_kwargs.offload fsdp_config.activation_checkpointing_offload"},
+    {Effect::refused, "a choice among Liger's kernels", "liger_kernel_config use_liger_loss"},
+    {Effect::refused, "keeping more than logits in evaluation", "include_inputs_for_metrics output_hidden_states output_attentions"},
+    {Effect::refused, "this variant of the preference loss",
+     "use_weighting rpo_alpha use_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
+    {Effect::refused, "an encoder-decoder model", "is_encoder_decoder"},
+    {Effect::refused, "a limit on what a device map may place", "max_memory offload_folder llm_int8_enable_fp32_cpu_offload"},
+    {Effect::refused, "8-bit weights kept in fp16", "llm_int8_has_fp16_weight"},
+    {Effect::refused, "quantizing while loading, other than by bitsandbytes", "quant_method", "bitsandbytes bits_and_bytes"},
+    {Effect::refused, "an adapter other than LoRA", "peft_config.peft_type", "lora"},
+    {Effect::refused, "training biases beside adapters", "peft_config.bias peft_config.lora_bias lora_bias"},
+    {Effect::refused, "adapters that differ from layer to layer",
+     "peft_config.layers_to_transform peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
+    {Effect::refused, "this way to initialize adapters", "peft_config.init_lora_weights", "true gaussian"},
+    {Effect::refused, "this variant of LoRA",
+     "peft_config.trainable_token_indices peft_config.loftq_config peft_config.eva_config peft_config.corda_config "
+     "peft_config.lora_ga_config peft_config.velora_config peft_config.alora_invocation_tokens peft_config.use_qalora "
+     "peft_config.monteclora_config peft_config.use_bdlora peft_config.arrow_config peft_config.kasa_config "
+     "peft_config.ensure_weight_tying"},
+    {Effect::refused, "modules that FSDP leaves out", "fsdp_config.ignored_modules env.FSDP_IGNORED_MODULES"},
+    {Effect::refused, "FSDP's own mixed precision policy", "fsdp_config.mixed_precision_policy"},
+    {Effect::refused, "ZeRO++ or MiCS",
+     "deepspeed.zero_optimization.zero_quantized_weights deepspeed.zero_optimization.zero_quantized_gradients "
+     "deepspeed.zero_optimization.zero_quantized_nontrainable_weights deepspeed.zero_optimization.zero_hpz_partition_size "
+     "deepspeed.zero_optimization.mics_shard_size", "1 -1"},
+    {Effect::refused, "partial or asynchronous offload",
+     "deepspeed.zero_optimization.offload_optimizer.ratio deepspeed.zero_optimization.zenflow "
+     "deepspeed.zero_optimization.offload_optimizer.super_offload", "1 1.0"},
+    {Effect::refused, "DeepSpeed's other dtypes",
+     "deepspeed.communication_data_type deepspeed.data_types.grad_accum_dtype deepspeed.torch_autocast.enabled "
+     "deepspeed.fp16.fp16_master_weights_and_grads deepspeed.bf16.bf16_master_weights_and_grads "
+     "deepspeed.bf16.bf16_optimizer_states"},
+    {Effect::refused, "running without PyTorch's caching allocator", "env.PYTORCH_NO_CUDA_MEMORY_CACHING"},
+
+    {Effect::noted, "each data loader's worker is a further process on the host, which is not counted", "dataloader_num_workers"},
+    {Effect::noted, "NEFTune's noise, which is freed before the first layer, is not counted", "neftune_noise_alpha"},
+    {Effect::noted, "emptying the cache may leave less reserved than is shown", "torch_empty_cache_steps"},
+    {Effect::noted, "the estimate is for the batch size given, which Trainer lowers if it runs out of memory", "auto_find_batch_size"},
+    {Effect::noted, "reading a checkpoint to resume from is not counted", "resume_from_checkpoint"},
+    {Effect::noted, "the reference model is taken to be loaded, and run, as the trained one is",
+     "ref_model_init_kwargs precompute_ref_batch_size"},
+    {Effect::noted, "kept logits are counted as if they were joined and held until evaluation ends",
+     "batch_eval_metrics preprocess_logits_for_metrics"},
+
+    {Effect::harmless, "Schedule and optimizer constants",
+     "learning_rate num_train_epochs max_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps warmup_ratio weight_decay "
+     "adam_beta1 adam_beta2 adam_epsilon optim_target_modules average_tokens_across_devices seed data_seed fp16_opt_level "
+     "gradient_checkpointing_kwargs.preserve_rng_state gradient_checkpointing_kwargs.determinism_check"},
+    {Effect::harmless, "Logging, checkpoints and the Hub",
+     "output_dir overwrite_output_dir do_train do_predict logging_dir logging_strategy logging_steps logging_first_step "
+     "logging_nan_inf_filter log_on_each_node log_level log_level_replica disable_tqdm report_to run_name project "
+     "trackio_space_id trackio_bucket_id trackio_static_space_id include_num_input_tokens_seen include_tokens_per_second "
+     "skip_memory_metrics debug tpu_metrics_debug eval_steps eval_delay eval_do_concat_batches eval_use_gather_object "
+     "include_for_metrics bf16_full_eval fp16_full_eval jit_mode_eval save_steps save_total_limit save_on_each_node "
+     "save_safetensors enable_jit_checkpoint metric_for_best_model greater_is_better ignore_data_skip "
+     "restore_callback_states_from_checkpoint push_to_hub push_to_hub_model_id push_to_hub_organization "
+     "push_to_hub_token hub_token hub_private_repo hub_model_id hub_model_revision hub_strategy hub_always_push "
+     "hub_revision wandb_project wandb_entity wandb_run_group ray_scope past_index use_legacy_prediction_loop "
+     "generation_max_length generation_num_beams generation_config _n_gpu"},
+    {Effect::harmless, "Data",
+     "dataset_name dataset_config dataset_config_name dataset_id_or_path dataset_path dataset_train_split dataset_test_split "
+     "dataset_streaming dataset_mixer dataset_mixture dataset_splits dataset_configs dataset_text_field dataset_kwargs "
+     "dataset_num_proc dataset_batch_size datasets streaming test_split_size splits text_column data_path eval_data_path "
+     "train_file validation_file validation_split_percentage max_train_samples overwrite_cache lazy_preprocess "
+     "preprocessing_num_workers truncation_side truncation_mode shuffle_dataset eval_packing num_of_sequences "
+     "chars_per_token completion_only_loss assistant_only_loss chat_template chat_template_path chat_template_format "
+     "auto_insert_empty_system_msg add_special_tokens append_concat_token eos_token pad_token padding_value "
+     "label_pad_token_id tools max_prompt_length max_completion_length max_target_length remove_unused_columns "
+     "label_names group_by_length train_sampling_strategy length_column_name sortish_sampler dataloader_drop_last "
+     "dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_in_order "
+     "dataloader_multiprocessing_context dispatch_batches accelerator_config.dispatch_batches "
+     "accelerator_config.even_batches accelerator_config.use_seedable_sampler accelerator_config.non_blocking "
+     "accelerator_config.use_configured_state accelerator_config.gradient_accumulation_kwargs.adjust_scheduler "
+     "accelerator_config.gradient_accumulation_kwargs.sync_with_dataloader"},
+    {Effect::harmless, "Where the model comes from",
+     "model_revision revision base_model_revision model_code_revision trust_remote_code cache_dir token use_auth_token "
+     "local_files_only use_safetensors tokenizer_name tokenizer_name_or_path use_fast_tokenizer num_labels"},
+    {Effect::harmless, "Constants of the losses",
+     "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau sync_ref_model "
+     "ref_model_mixup_alpha ref_model_sync_steps model_adapter_name base_model_attribute_name desirable_weight "
+     "undesirable_weight cpo_alpha simpo_gamma alpha center_rewards_coefficient vllm_gpu_memory_utilization"},
+    {Effect::harmless, "Constants of LoRA and quantization",
+     "lora_alpha use_rslora bnb_4bit_quant_type llm_int8_threshold peft_config.lora_alpha peft_config.alpha_pattern "
+     "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.layers_pattern peft_config.megatron_core "
+     "peft_config.qalora_group_size peft_config.runtime_config peft_config.auto_mapping peft_config.peft_version "
+     "peft_config.base_model_name_or_path peft_config.revision peft_config.inference_mode"},
+    {Effect::harmless, "Launching",
+     "compute_environment machine_rank main_process_ip main_process_port main_training_function rdzv_backend same_network "
+     "enable_cpu_affinity downcast_bf16 command_file commands tpu_name tpu_zone tpu_env tpu_vm tpu_use_cluster "
+     "tpu_use_sudo mpirun_config ipex_config fp8_config dynamo_config.* local_rank ddp_backend xpu_backend ddp_timeout "
+     "ddp_broadcast_buffers ignore_bias_buffers fsdp_config.xla_fsdp_v2 fsdp_config.xla_fsdp_grad_ckpt "
+     "fsdp_config.xla_fsdp_settings parallelism_config.* env.* site.* versions.python versions.cuda versions.datasets "
+     "versions.tokenizers versions.memplan"},
+    {Effect::harmless, "DeepSpeed",
+     "deepspeed.fp16.* deepspeed.bf16.* deepspeed.optimizer.params.* deepspeed.scheduler deepspeed.train_batch_size "
+     "deepspeed.steps_per_print deepspeed.wall_clock_breakdown deepspeed.memory_breakdown deepspeed.dump_state "
+     "deepspeed.prescale_gradients deepspeed.gradient_predivide_factor deepspeed.zero_allow_untested_optimizer "
+     "deepspeed.zero_force_ds_cpu_optimizer deepspeed.activation_checkpointing deepspeed.flops_profiler "
+     "deepspeed.tensorboard deepspeed.wandb deepspeed.csv_monitor deepspeed.comms_logger deepspeed.checkpoint "
+     "deepspeed.aio deepspeed.zero_optimization.allgather_partitions deepspeed.zero_optimization.round_robin_gradients "
+     "deepspeed.zero_optimization.ignore_unused_parameters deepspeed.zero_optimization.offload_optimizer.* "
+     "deepspeed.zero_optimization.offload_param.* deepspeed_config.deepspeed_multinode_launcher "
+     "deepspeed_config.deepspeed_hostfile deepspeed_config.deepspeed_exclusion_filter "
+     "deepspeed_config.deepspeed_inclusion_filter deepspeed_config.offload_optimizer_nvme_path "
+     "deepspeed_config.offload_param_nvme_path"},
+});
+// clang-format on
+
+// The longer of two that start alike comes first.
+constexpr std::array prefixes = std::to_array<KeyPrefix>({
+    {"model_init_kwargs.", ""},
+    {"quantization_config.", ""},
+    {"lora_config.", "peft_config."},
+    {"fsdp_config.fsdp_", "fsdp_config."},
+    {"fsdp_", "fsdp_config."},
+    {"parallelism_config.parallelism_config_", "parallelism_config."},
+    {"parallelism_config_", "parallelism_config."},
+});
+
+}  // namespace
+
+std::span<const OtherKeys> other_keys() { return table; }
+std::span<const KeyPrefix> key_prefixes() { return prefixes; }
+
+}  // namespace memplan

@@ -1,0 +1,152 @@
+#include "input/request.h"
+
+#include <algorithm>
+
+#include "input/document.h"
+#include "input/file_kinds.h"
+#include "input/settings.h"
+#include "input/text.h"
+
+namespace memplan {
+namespace {
+
+Value& at_path(Value& root, std::string_view path) {
+  Value* value = &root;
+  for_each_word(path, '.', [&](std::string_view name) { value = &(*value)[name]; });
+  return *value;
+}
+
+// The name under which a merged request gives an entry to the same reader.
+std::string merged_name(const Entry& entry, const Settings& settings) {
+  if (entry.setting == nullptr || entry.reader == Reader::environment) return entry.spelling;
+  std::string name(entry.setting->name);
+  constexpr std::string_view group = "fsdp_config.";
+  if (name.starts_with(group) && entry.reader == Reader::launcher && !settings.words("fsdp").empty()) {
+    name.insert(group.size(), "fsdp_");
+  }
+  return name;
+}
+
+bool is_overruled(const Entry& entry, const Settings& settings) {
+  if (entry.setting == nullptr) return entry.other == nullptr;
+  if (entry.setting->name.starts_with("deepspeed") && !settings.uses_deepspeed()) return true;
+  if (!entry.setting->name.starts_with("fsdp_config.")) return settings.find(Key(*entry.setting)) != &entry;
+  if (entry.reader == Reader::arguments && settings.words("fsdp").empty()) {
+    return entry.setting != &Key("fsdp_config.activation_checkpointing").setting();
+  }
+  return settings.find(Key(*entry.setting), entry.reader) != &entry;
+}
+
+// TrainingArguments takes the strategy, offload and wrapping as words of `fsdp`. False if `change` is none of them.
+bool change_fsdp_words(const Entry& change, std::vector<std::string>& words) {
+  const auto* text = change.value.get<std::string>();
+  if (change.setting == &Key("fsdp_config.offload_params").setting()) {
+    std::erase(words, "offload");
+    if (!is_off(change.value)) words.emplace_back("offload");
+  } else if (change.setting == &Key("fsdp_config.auto_wrap_policy").setting()) {
+    std::erase(words, "auto_wrap");
+    if (text != nullptr && *text != "NO_WRAP") words.emplace_back("auto_wrap");
+  } else if (change.setting == &Key("fsdp_config.sharding_strategy").setting()) {
+    std::erase_if(words, [](const std::string& word) { return word != "offload" && word != "auto_wrap"; });
+    words.insert(words.begin(), text != nullptr ? lowercase(*text) : "full_shard");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Request::add_file(const std::filesystem::path& path) {
+  const std::string text = read_text(path);
+  if (!read_text_file(text, path, *this)) {
+    std::vector<std::string> repeats;
+    add_document(parse_tree(text, path.string(), &repeats), path.string(), path.parent_path());
+    for (std::string& repeat : repeats) add_notice({"duplicate-key", std::move(repeat)});
+  }
+}
+
+void Request::add_document(const Value& document, const std::string& source, const std::filesystem::path& folder) {
+  read_document(document, {source, folder}, *this);
+}
+
+void Request::add_settings(const Value& settings, const std::string& source) {
+  if (settings.find("output_dir") != nullptr) {
+    read_recipe(settings, {source}, *this);
+  } else {
+    add_layer(settings, {source});
+  }
+}
+
+void Request::add_flag(const std::string& key, const std::string& text) {
+  std::string name = key.substr(std::min(key.find_first_not_of('-'), key.size()));
+  std::replace(name.begin(), name.end(), '-', '_');
+  const Setting* setting = meaning_of(name).setting;
+  Value value = text;
+  if (text == "null") {
+    value = {};
+  } else if (text.empty() && setting != nullptr && setting->type == Type::boolean) {
+    value = true;
+  } else if (text.starts_with('{') && setting != nullptr && setting->type == Type::any) {
+    value = parse_tree(text, "command line: " + name);
+  }
+  add_layer(Value::Object{{name, std::move(value)}}, {.source = "command line", .unknown_is_error = true});
+}
+
+void Request::add_layer(const Value& settings, const LayerOptions& options) {
+  layers_.push_back(std::make_shared<const Layer>(read_layer(settings, options)));
+}
+
+void Request::add_notice(Notice notice) {
+  layers_.push_back(std::make_shared<const Layer>(Layer{{}, {std::move(notice)}}));
+}
+
+Value Request::merged() const {
+  const Settings settings(*this);
+  Value result = Value::Object{};
+  for (const Entry* entry : settings.entries()) {
+    // That a file or object was given shows in its keys.
+    const bool is_marker =
+        entry->setting != nullptr && entry->setting->type == Type::file && entry->value == Value(true);
+    if (is_overruled(*entry, settings)) continue;
+    if (!is_marker) {
+      at_path(result, merged_name(*entry, settings)) = entry->value;
+    } else if (entry->setting == &Key("deepspeed").setting() && !settings.has("deepspeed.zero_optimization.stage")) {
+      at_path(result, "deepspeed.zero_optimization.stage") = 0;
+    }
+  }
+  return result;
+}
+
+Value Request::respelled(const Value& changes) const {
+  const Settings settings(*this);
+  std::vector<std::string> fsdp = settings.words("fsdp");
+  Value result = Value::Object{};
+  for (const Entry& change : read_layer(changes, {"changes"}).entries) {
+    const bool is_object = change.setting != nullptr && change.setting->type == Type::file && !change.value.is_null();
+    if (is_object || !change.implied_by.empty()) continue;
+    if (change.setting == nullptr || change.reader == Reader::environment) {
+      at_path(result, change.spelling) = change.value;
+      continue;
+    }
+    const bool in_words = !fsdp.empty() && changes.find("fsdp") == nullptr && change_fsdp_words(change, fsdp);
+    if (in_words) result["fsdp"] = join(fsdp, " ");
+    const bool is_fsdp_key = change.setting->name.starts_with("fsdp_config.");
+    const Reader reader = !is_fsdp_key ? Reader::any : fsdp.empty() ? Reader::launcher : Reader::arguments;
+    const Key key(*change.setting);
+    const Entry* given = is_fsdp_key ? settings.find(key, reader) : settings.find(key);
+    if (in_words && given == nullptr && change.value == Value(false) && settings.find(key) != nullptr) {
+      given = settings.find(key);  // the launcher's offload holds unless it is turned off there
+    }
+    if (given != nullptr && given->implied_by.empty() && !meaning_of(given->spelling).holds_keys) {
+      at_path(result, given->spelling) = change.value;
+    } else if (!in_words) {
+      std::string name(key.name());
+      if (reader == Reader::launcher) name.insert(name.find('.') + 1, "fsdp_");
+      at_path(result, name) = change.value;
+    }
+  }
+  return result;
+}
+
+}  // namespace memplan

@@ -1,0 +1,70 @@
+#include "input/settings.h"
+
+namespace memplan {
+namespace {
+
+bool is_within(std::string_view path, std::string_view group) {
+  return path.starts_with(group) && (path.size() == group.size() || path[group.size()] == '.');
+}
+
+bool removes(const Entry& null, const Entry& entry) {
+  if (is_within(entry.spelling, null.spelling)) return true;
+  if (entry.setting == nullptr) return false;
+  if ((null.reader == Reader::environment) != (entry.reader == Reader::environment)) return false;
+  return is_within(entry.setting->name, null.setting != nullptr ? null.setting->name : null.spelling);
+}
+
+}  // namespace
+
+Settings::Settings(const Request& request) {
+  entries_.reserve(64);
+  for (const auto& layer : request.layers()) {
+    for (const Entry& entry : layer->entries) {
+      if (entry.value.is_null()) {
+        std::erase_if(entries_, [&](const Entry* earlier) { return removes(entry, *earlier); });
+      } else if (entry.setting == nullptr) {
+        std::erase_if(entries_, [&](const Entry* earlier) { return earlier->spelling == entry.spelling; });
+      }
+    }
+    for (const Entry& entry : layer->entries) {
+      if (!entry.value.is_null()) entries_.push_back(&entry);
+    }
+  }
+  for (const Entry* entry : entries_) {
+    if (entry->setting == nullptr) continue;
+    const Entry*& slot = in_force_[Key(*entry->setting).index()];
+    if (slot == nullptr || entry->implied_by.empty() || !slot->implied_by.empty()) slot = entry;
+  }
+}
+
+const Entry* Settings::find(Key key, Reader reader) const {
+  for (auto entry = entries_.rbegin(); has(key) && entry != entries_.rend(); ++entry) {
+    if ((*entry)->setting == &key.setting() && ((*entry)->reader == reader || (*entry)->reader == Reader::any)) {
+      return *entry;
+    }
+  }
+  return nullptr;
+}
+
+std::string_view Settings::text(Key key) const {
+  const auto* content = value(key).get<std::string>();
+  return content != nullptr ? std::string_view(*content) : std::string_view();
+}
+
+std::vector<std::string> Settings::words(Key key) const { return words_in(value(key)); }
+
+bool Settings::uses_deepspeed() const {
+  return text("distributed_type") == "DEEPSPEED" || find("deepspeed", Reader::arguments) != nullptr;
+}
+
+std::vector<std::string> words_in(const Value& list) {
+  std::vector<std::string> words;
+  if (const auto* array = list.get<Value::Array>()) {
+    for (const Value& item : *array) {
+      if (const auto* word = item.get<std::string>()) words.push_back(*word);
+    }
+  }
+  return words;
+}
+
+}  // namespace memplan

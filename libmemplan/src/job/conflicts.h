@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+
+namespace memplan {
+
+// Which tool raises the error, and so how it is worded.
+enum class RaisedBy : std::uint8_t { nobody, launcher, training_arguments };
+
+// A value in a DeepSpeed config that is neither "auto" nor what TrainingArguments has.
+struct DeepSpeedMismatch {
+  std::string deepspeed_key;  // "deepspeed.bf16.enabled"
+  Value deepspeed_value;
+  std::string trainer_key;  // "bf16"
+  Value trainer_value;
+};
+
+// Settings on which the real tools stop, in the job's versions. The Job is the nearest one that runs; each comment
+// says what it has instead. Faults that show in the Job itself (tf32 on an old card) are not repeated here.
+struct Conflicts {
+  bool fp16_and_bf16 = false;                   // bf16
+  bool load_in_4bit_and_8bit = false;           // 4-bit
+  bool sdpa_unsupported = false;                // eager
+  bool chunked_loss_with_liger = false;         // Liger's loss
+  bool chunked_loss_with_head_adapter = false;  // the model's loss
+  bool chunked_loss_too_new = false;            // this TRL has no such loss; the model's
+  bool peft_model_and_config = false;           // the script's adapters
+  bool device_map_distributed = false;          // each rank's own card
+  bool quantized_on_first_card = false;         // each rank's own card
+  bool device_map_with_zero3 = false;           // no map, and no low_cpu_mem_usage
+  bool too_few_cards = false;                   // more ranks on a node than it has cards; as asked
+  bool fsdp_without_launcher = false;           // torchrun, on every visible card
+  bool fsdp2_too_new = false;                   // this torch has no FSDP2; FSDP1
+  bool fsdp2_strategy_name = false;             // for reshard_after_forward, or hybrid in `fsdp`; its meaning
+  bool fsdp1_boolean_reshard = false;           // full sharding
+  bool fsdp2_local_state_dict = false;          // a sharded one
+  bool double_checkpointing = false;            // gradient_checkpointing alone
+  RaisedBy ram_efficient_without_sync = RaisedBy::nobody;  // sync_module_states on
+  bool save_only_model_with_best_model = false;            // save_only_model
+  bool save_only_model_with_sharded_state = false;         // as asked
+  std::vector<DeepSpeedMismatch> deepspeed_mismatches;     // DeepSpeed's values
+
+  // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and
+  // TrainingArguments turned it off again.
+  bool ram_efficient_overwritten = false;
+  // FSDP was set up by `fsdp` in TrainingArguments, and not by accelerate's config: a fix goes there.
+  bool fsdp_from_arguments = false;
+};
+
+}  // namespace memplan

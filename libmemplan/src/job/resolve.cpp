@@ -1,0 +1,112 @@
+#include "job/resolve.h"
+
+#include <fmt/core.h>
+
+#include "base/errors.h"
+#include "input/text.h"
+#include "job/resolve/resolver.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t most_unknown_keys = 20;  // that get a notice each
+
+void review_other_keys(Resolver& resolver) {
+  std::size_t unknown = 0;
+  for (const Entry* entry : resolver.settings.entries()) {
+    if (entry->setting != nullptr) continue;
+    if (entry->other == nullptr) {
+      if (meaning_of(entry->spelling).holds_keys || ++unknown > most_unknown_keys) continue;
+      resolver.notice("unknown-key", fmt::format("{}: not a known setting, so it reaches nothing{}", entry->where(),
+                                                 suggest_key(entry->spelling)));
+    } else if (is_off(entry->value, entry->other->also_off)) {
+      continue;
+    } else if (entry->other->effect == Effect::refused) {
+      throw Unsupported(fmt::format("{}: {} is not modelled", entry->where(), entry->other->what));
+    } else {
+      resolver.notice("not-counted", fmt::format("{}: {}", entry->where(), entry->other->what));
+    }
+  }
+  if (unknown > most_unknown_keys) {
+    resolver.notice("unknown-key", fmt::format("{} more keys are not known settings", unknown - most_unknown_keys));
+  }
+}
+
+void check_named_files(const Resolver& resolver) {
+  for (const Key key : {Key("deepspeed"), Key("fsdp_config"), Key("accelerator_config"), Key("site")}) {
+    const std::optional<std::string> missing = resolver.settings.given<std::string>(key);
+    const bool unused = key.name() == "deepspeed" && !resolver.settings.uses_deepspeed();
+    if (missing && !unused && !is_off(*missing)) resolver.reject(key, "there is no file " + quote(*missing));
+  }
+}
+
+void list_given(const Settings& settings, ResolvedJob& result) {
+  result.given.reserve(settings.entries().size());
+  for (const Entry* entry : settings.entries()) {
+    if (entry->setting == nullptr || entry->setting->type == Type::file) continue;
+    const Key key(*entry->setting);
+    if (settings.find(key) != entry) continue;
+    const Value& value = key.name() == "model" ? Value(result.job.model_name) : entry->value;
+    if (entry->implied_by.empty()) {
+      result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});
+    } else {
+      result.assumed.push_back({std::string(key.name()), value, entry->implied_by});
+    }
+  }
+}
+
+}  // namespace
+
+void Resolver::assume_default(Key key, std::string_view why) {
+  if (!settings.has(key)) assume(key.name(), default_of(key.setting()), std::string(why));
+}
+
+void Resolver::notice(std::string id, std::string message) {
+  result_.notices.push_back({std::move(id), std::move(message)});
+}
+
+void Resolver::reaches_nothing(const Entry* entry, std::string_view why) {
+  if (entry == nullptr || !entry->implied_by.empty()) return;
+  notice("setting-reaches-nothing", fmt::format("{}: reaches nothing, since {}", entry->where(), why));
+}
+
+std::string Resolver::where(Key key) const {
+  return settings.has(key) ? settings.find(key)->where() : std::string(key.name());
+}
+
+void Resolver::reject(Key key, std::string_view why) const { throw InputError(fmt::format("{}: {}", where(key), why)); }
+
+void Resolver::refuse(Key key, std::string_view what) const {
+  throw Unsupported(fmt::format("{}: {} is not modelled", where(key), what));
+}
+
+ResolvedJob resolve(const Request& request, const Catalog& catalog) {
+  const Settings settings(request);
+  ResolvedJob result;
+  result.assumed.reserve(16);
+  for (const auto& layer : request.layers()) {
+    result.notices.insert(result.notices.end(), layer->notices.begin(), layer->notices.end());
+  }
+  Resolver resolver(settings, result);
+  review_other_keys(resolver);
+  check_named_files(resolver);
+  resolve_stack(resolver);
+  const Value stored_quantization = resolve_model(resolver, catalog);
+  const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
+  resolve_trainer(resolver);
+  resolve_weights(resolver, stored_quantization);
+  resolve_lora(resolver);
+  resolve_batch(resolver);
+  resolve_training(resolver);
+  resolve_optimizer(resolver);
+  resolve_launch(resolver, cards_in_node);
+  if (result.job.parallelism.strategy == Strategy::fsdp) resolve_fsdp(resolver);
+  if (result.job.parallelism.strategy == Strategy::deepspeed) resolve_zero(resolver);
+  resolve_device_map(resolver);
+  resolve_evaluation_and_saving(resolver);
+  check_job_size(resolver);
+  list_given(settings, result);
+  return result;
+}
+
+}  // namespace memplan

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "input/settings.h"
+#include "job/resolve.h"
+
+namespace memplan {
+
+// What the steps of resolve() share: the settings, the job so far, and the ways to speak to the user.
+class Resolver {
+ public:
+  Resolver(const Settings& settings, ResolvedJob& result)
+      : settings(settings), job(result.job), stack(result.job.stack), conflicts(result.conflicts), result_(result) {}
+
+  const Settings& settings;
+  Job& job;
+  const Stack& stack;
+  Conflicts& conflicts;
+
+  bool uses_trl() const { return job.training.trainer != TrainerKind::transformers; }
+
+  // Returns `value`, and lists it as assumed.
+  template <class T>
+  T assume(std::string_view key, T value, std::string why) {
+    result_.assumed.push_back({std::string(key), Value(value), std::move(why)});
+    return value;
+  }
+  // The value given; or else the fallback, or the declared default, which is then listed as assumed.
+  template <class T>
+  T given_or(Key key, T fallback, std::string_view why) {
+    const std::optional<T> given = settings.given<T>(key);
+    return given ? *given : assume(key.name(), fallback, std::string(why));
+  }
+  void assume_default(Key key, std::string_view why);
+
+  void notice(std::string id, std::string message);
+  // A value that was given and that nothing reads. Nothing is said if `entry` is null.
+  void reaches_nothing(const Entry* entry, std::string_view why);
+
+  // These name the place where `key` was given.
+  std::string where(Key key) const;
+  [[noreturn]] void reject(Key key, std::string_view why) const;
+  [[noreturn]] void refuse(Key key, std::string_view what) const;
+
+ private:
+  ResolvedJob& result_;
+};
+
+template <class T>
+std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<std::string_view, T>> meanings) {
+  for (const auto& [name, meaning] : meanings) {
+    if (name == word) return meaning;
+  }
+  return std::nullopt;
+}
+
+// The steps, in their order. Each reads what those before it have resolved.
+void resolve_stack(Resolver& resolver);
+// Returns the checkpoint's own quantization_config, or null.
+Value resolve_model(Resolver& resolver, const Catalog& catalog);
+// Returns how many cards a node has, if that is known.
+std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
+void resolve_trainer(Resolver& resolver);
+void resolve_weights(Resolver& resolver, const Value& stored_quantization);
+void resolve_lora(Resolver& resolver);
+void resolve_batch(Resolver& resolver);
+void resolve_training(Resolver& resolver);
+void resolve_optimizer(Resolver& resolver);
+void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
+void resolve_fsdp(Resolver& resolver);
+void resolve_zero(Resolver& resolver);
+void resolve_device_map(Resolver& resolver);
+void resolve_evaluation_and_saving(Resolver& resolver);
+void check_job_size(const Resolver& resolver);
+
+}  // namespace memplan

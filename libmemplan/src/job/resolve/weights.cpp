@@ -1,0 +1,202 @@
+// How the model is loaded: its dtype, its quantization and its adapters.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "input/json.h"
+#include "input/text.h"
+#include "job/behaviour/defaults.h"
+#include "job/resolve/resolver.h"
+
+namespace memplan {
+namespace {
+
+DType dtype_named(std::string_view name) {
+  for (const DType dtype : {DType::bfloat16, DType::float16, DType::uint8, DType::int8}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return DType::float32;
+}
+
+bool is_bitsandbytes(Quantization method) { return method == Quantization::bnb4 || method == Quantization::bnb8; }
+
+DType loaded_dtype(Resolver& resolver) {
+  const Job& job = resolver.job;
+  const DType stored = job.architecture.checkpoint_dtype.value_or(DType::float32);
+  if (resolver.settings.has("dtype")) {
+    const std::string_view name = resolver.settings.text("dtype");
+    return name == "auto" ? stored : dtype_named(name);
+  }
+  const auto assumed = [&](DType dtype, const char* why) {
+    resolver.assume("dtype", name_of(dtype), why);
+    return dtype;
+  };
+  const bool trl_loads =
+      resolver.uses_trl() && !resolver.settings.flag("peft_in_script") && !job.weights.prepare_for_kbit;
+  if (trl_loads && trl_loads_float32(job.stack)) {
+    return assumed(DType::float32, "no dtype was given, and TRL then loads float32 whatever the checkpoint holds");
+  }
+  if (loads_checkpoint_dtype_by_default(job.stack) || (trl_loads && trl_loads_checkpoint_dtype(job.stack))) {
+    return assumed(stored, "no dtype was given, so the checkpoint's is loaded");
+  }
+  const Quantization method = job.weights.quantization;
+  if (is_bitsandbytes(method) || method == Quantization::gptq || method == Quantization::awq) {
+    return assumed(DType::float16, "no dtype was given, and this transformers then loads a quantized model in float16");
+  }
+  if (method == Quantization::mxfp4)
+    return assumed(DType::bfloat16, "no dtype was given, and MXFP4 then takes bfloat16");
+  return assumed(DType::float32, "no dtype was given, and this transformers then loads float32");
+}
+
+void read_bitsandbytes(const Settings& settings, Weights& weights) {
+  weights.quantization = settings.flag("load_in_4bit") ? Quantization::bnb4 : Quantization::bnb8;
+  weights.unquantized_modules = settings.words("llm_int8_skip_modules");
+  if (weights.quantization != Quantization::bnb4) return;
+  weights.double_quant = settings.flag("bnb_4bit_use_double_quant");
+  if (settings.has("bnb_4bit_compute_dtype"))
+    weights.compute_dtype = dtype_named(settings.text("bnb_4bit_compute_dtype"));
+  if (settings.has("bnb_4bit_quant_storage"))
+    weights.storage_dtype = dtype_named(settings.text("bnb_4bit_quant_storage"));
+}
+
+// A compute dtype that is left out tells that TRL, and not the script, builds the BitsAndBytesConfig.
+void assume_4bit_dtypes(Resolver& resolver) {
+  Weights& weights = resolver.job.weights;
+  const bool by_trl = resolver.uses_trl() && !resolver.settings.has("bnb_4bit_compute_dtype");
+  if (!resolver.settings.has("bnb_4bit_compute_dtype")) {
+    if (by_trl) weights.compute_dtype = weights.dtype;
+    resolver.assume("bnb_4bit_compute_dtype", name_of(weights.compute_dtype),
+                    by_trl ? "TRL takes the model's dtype" : "BitsAndBytesConfig's default");
+  }
+  if (!resolver.settings.has("bnb_4bit_quant_storage")) {
+    const bool copied = by_trl && resolver.settings.has("dtype") && trl_stores_4bit_in_model_dtype(resolver.stack);
+    if (copied) weights.storage_dtype = weights.dtype;
+    resolver.assume("bnb_4bit_quant_storage", name_of(weights.storage_dtype),
+                    copied ? "this TRL takes the model's dtype" : "BitsAndBytesConfig's default");
+  }
+  resolver.assume_default("bnb_4bit_use_double_quant", "BitsAndBytesConfig's default");
+}
+
+std::int64_t stored_integer(const Resolver& resolver, const Value* value, std::string_view key, std::int64_t fallback,
+                            std::int64_t most) {
+  if (value == nullptr || value->is_null()) return fallback;
+  const auto* integer = value->get<std::int64_t>();
+  const bool whole_rows = key == "group_size" && *value == Value(-1);
+  if (integer == nullptr || (*integer < 1 && !whole_rows) || *integer > most) {
+    resolver.reject("model", fmt::format("quantization_config.{} cannot be {}", key, quote(to_json(*value))));
+  }
+  return *integer;
+}
+
+void read_stored_quantization(Resolver& resolver, const Value& stored) {
+  Weights& weights = resolver.job.weights;
+  weights.prequantized = true;
+  const Value* named = stored.find("quant_method");
+  const std::string method =
+      named != nullptr && named->get<std::string>() != nullptr ? lowercase(*named->get<std::string>()) : "bitsandbytes";
+  if (method == "bitsandbytes") {
+    Request request;
+    request.add_layer(stored, {"the model's quantization_config"});
+    const Settings settings(request);
+    if (!settings.flag("load_in_4bit") && !settings.flag("load_in_8bit")) {
+      resolver.reject("model", "its quantization_config names no method, and neither 4 nor 8 bits");
+    }
+    read_bitsandbytes(settings, weights);
+    return;
+  }
+  const auto known = look_up<Quantization>(method, {{"gptq", Quantization::gptq},
+                                                    {"awq", Quantization::awq},
+                                                    {"fp8", Quantization::fp8},
+                                                    {"mxfp4", Quantization::mxfp4}});
+  if (!known) resolver.refuse("model", "a checkpoint quantized by " + quote(method));
+  weights.quantization = *known;
+  if (const Value* skipped = stored.find("modules_to_not_convert")) weights.unquantized_modules = words_in(*skipped);
+  if (*known == Quantization::fp8) {
+    const Value* block = stored.find("weight_block_size");
+    const auto* edges = block != nullptr ? block->get<Value::Array>() : nullptr;
+    weights.bits = 8;
+    weights.group_size = stored_integer(resolver, edges != nullptr && !edges->empty() ? edges->data() : block,
+                                        "weight_block_size", 128, limits::width);
+  } else if (*known != Quantization::mxfp4) {
+    weights.bits = static_cast<int>(stored_integer(resolver, stored.find("bits"), "bits", 4, 8));
+    weights.group_size = stored_integer(resolver, stored.find("group_size"), "group_size", 128, limits::width);
+  }
+}
+
+void read_targets(Resolver& resolver, Lora& lora) {
+  lora.targets = resolver.settings.words("lora_target_modules");
+  lora.target_parameters = resolver.settings.words("lora_target_parameters");
+  for (const std::string& target : lora.targets) {
+    if (target.find_first_of("*|()[]\\^$+?") != std::string::npos) {
+      resolver.refuse("lora_target_modules", "a regular expression, in place of module names,");
+    }
+  }
+  lora.all_linear = std::erase_if(lora.targets, [](const std::string& target) {
+                      return same_ignoring_case(target, "all-linear");
+                    }) > 0;
+  if (lora.all_linear) lora.targets.clear();
+  if (!lora.all_linear && lora.targets.empty() && lora.target_parameters.empty()) {
+    resolver.assume("lora_target_modules", Value{},
+                    "PEFT's default for the family, which is usually q_proj and v_proj");
+  }
+}
+
+}  // namespace
+
+void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
+  const Settings& settings = resolver.settings;
+  Weights& weights = resolver.job.weights;
+  weights.prepare_for_kbit = settings.flag("prepare_model_for_kbit_training");
+  weights.upcast_trained = settings.flag("upcast_trainable");
+  weights.upcast_norms = settings.flag("upcast_layernorm");
+  weights.trained_patterns = settings.words("trainable_modules");
+  const bool asked = settings.flag("load_in_4bit") || settings.flag("load_in_8bit");
+  resolver.conflicts.load_in_4bit_and_8bit = settings.flag("load_in_4bit") && settings.flag("load_in_8bit");
+  if (!is_off(stored_quantization)) {
+    read_stored_quantization(resolver, stored_quantization);
+    const Key key = settings.flag("load_in_4bit") ? Key("load_in_4bit") : Key("load_in_8bit");
+    if (asked && !is_bitsandbytes(weights.quantization))
+      resolver.refuse(key, "quantizing a checkpoint that is already quantized");
+  } else if (asked) {
+    read_bitsandbytes(settings, weights);
+  }
+  weights.dtype = loaded_dtype(resolver);
+  if (weights.quantization == Quantization::bnb4 && !weights.prequantized) assume_4bit_dtypes(resolver);
+  weights.low_cpu_mem_usage = settings.flag("low_cpu_mem_usage") || weights.quantization != Quantization::none;
+}
+
+void resolve_lora(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  if (!settings.given<bool>("use_peft").value_or(settings.flag("peft_in_script"))) {
+    const Entry* stray = settings.has("lora_r") ? settings.find("lora_r") : settings.find("lora_target_modules");
+    if (!settings.has("use_peft")) resolver.reaches_nothing(stray, "`use_peft` is not set: every weight is trained");
+    return;
+  }
+  if (!resolver.job.weights.trained_patterns.empty()) {
+    resolver.reaches_nothing(settings.find("trainable_modules"), "PEFT freezes all but its adapters");
+    resolver.job.weights.trained_patterns.clear();
+  }
+  const std::string task = lowercase(settings.text("lora_task_type"));
+  if (!task.ends_with("causal_lm") &&
+      !(task.ends_with("seq_cls") && resolver.job.training.trainer == TrainerKind::reward)) {
+    resolver.refuse("lora_task_type", "the task " + quote(settings.text("lora_task_type")));
+  }
+  Lora& lora = resolver.job.lora.emplace();
+  lora.rank = settings.integer("lora_r");
+  resolver.assume_default("lora_r", "TRL's default");
+  if (!resolver.job.training.dropout_disabled) {
+    lora.dropout = settings.number("lora_dropout");
+    resolver.assume_default("lora_dropout", "TRL's default");
+  }
+  read_targets(resolver, lora);
+  lora.modules_to_save = settings.words("lora_modules_to_save");
+  lora.dora = settings.flag("use_dora");
+  lora.autocast_adapter_dtype = settings.flag("autocast_adapter_dtype");
+  lora.applied_by_script = settings.flag("peft_in_script") || !resolver.uses_trl();
+  resolver.conflicts.peft_model_and_config = resolver.uses_trl() && lora.applied_by_script &&
+                                             settings.flag("passes_peft_config") &&
+                                             trl_rejects_peft_model_and_config(resolver.stack);
+}
+
+}  // namespace memplan
