@@ -34,6 +34,7 @@ add_subdirectory(bindings/cli)
 include(cmake/install.cmake)
 if(MEMPLAN_TESTS)
   enable_testing()
+  set(CMAKE_UNITY_BUILD OFF)  # test files are free to reuse names
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
