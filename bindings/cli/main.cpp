@@ -45,6 +45,8 @@ std::string overview() {
 std::string help_for(const Command& command) {
   std::string text(command.help);
   if (!command.takes_job) return text;
+  if (&command != &estimate_command)
+    return text.append(job_help).append("\n`memplan list settings` gives every KEY.\n");
   const auto context = create<memplan_context>(memplan_context_new, R"({"environment": false})");
   const auto settings = create<memplan_result>(memplan_run, context.get(), "list", nullptr, R"({"what": "settings"})");
   return text.append(job_help) + '\n' + render(*settings, "text");

@@ -86,7 +86,7 @@ MEMPLAN_API void memplan_request_free(memplan_request* request);
 
 /* For a caller that parses a command line: what follows a setting's flag. */
 typedef enum memplan_flag_kind {
-  MEMPLAN_FLAG_UNKNOWN = 0, /* no setting has this name */
+  MEMPLAN_FLAG_UNKNOWN = 0, /* no setting that bears on memory has this name */
   MEMPLAN_FLAG_SWITCH = 1,  /* true or false; alone, it means true */
   MEMPLAN_FLAG_VALUE = 2,
   MEMPLAN_FLAG_LIST = 3 /* one word or more, to be joined with commas */

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "capi/boundary.h"
+#include "input/setting.h"
 
 using namespace memplan;
 using namespace memplan::capi;
@@ -64,3 +66,15 @@ memplan_status memplan_request_add_command(memplan_request* request, const char*
 }
 
 void memplan_request_free(memplan_request* request) { delete request; }
+
+memplan_flag_kind memplan_flag_kind_of(const char* key) {
+  const Setting* setting = nullptr;
+  guard(nullptr, [&] {
+    std::string name = text_argument(key, "key");
+    std::replace(name.begin(), name.end(), '-', '_');
+    setting = meaning_of(name).setting;
+  });
+  if (setting == nullptr) return MEMPLAN_FLAG_UNKNOWN;
+  if (setting->type == Type::boolean) return MEMPLAN_FLAG_SWITCH;
+  return setting->type == Type::list ? MEMPLAN_FLAG_LIST : MEMPLAN_FLAG_VALUE;
+}
