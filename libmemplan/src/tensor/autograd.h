@@ -7,7 +7,8 @@
 
 #include "tensor/node.h"
 
-// How an op is written. It states what it allocates and what it saves, in PyTorch's order, and the engine does the rest:
+// How an op is written. It states what it allocates and what it saves, in PyTorch's order, and the engine does the
+// rest:
 //
 //   Tensor silu(const Tensor& x) {
 //     Op op(x);

@@ -40,7 +40,9 @@ Tensor pointwise(const Tensor& a, const Tensor& b, DType dtype, const char* what
   return empty_beside(a, shape, dtype, what);
 }
 
-Tensor pointwise(const Tensor& a, const Tensor& b, const char* what) { return pointwise(a, b, result_type(a, b), what); }
+Tensor pointwise(const Tensor& a, const Tensor& b, const char* what) {
+  return pointwise(a, b, result_type(a, b), what);
+}
 
 Tensor to(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;

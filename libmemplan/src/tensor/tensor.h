@@ -109,7 +109,7 @@ struct TensorImpl {
   bool is_view = false;  // in PyTorch it would keep its base alive, and so is never added to in place
   int references = 1;
   int output_index = 0;
-  int autocast_slot = 0;  // where to look in Process::autocast_cache
+  int autocast_slot = 0;        // where to look in Process::autocast_cache
   Node* grad_fn = nullptr;      // counted
   Node* accumulator = nullptr;  // not counted: the node owns the leaf
   Tensor grad;

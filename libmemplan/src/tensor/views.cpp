@@ -74,7 +74,8 @@ Tensor reshape(const Tensor& x, Shape shape) {
     if (shape[axis] == -1) shape[axis] = x.numel() / -shape.numel();
   }
   Op op(x);
-  return op.finish(reshaped(x, shape), [](Backward& pass) { pass.give(0, reshaped(pass.grad(), pass.input_shape(0))); });
+  return op.finish(reshaped(x, shape),
+                   [](Backward& pass) { pass.give(0, reshaped(pass.grad(), pass.input_shape(0))); });
 }
 
 Tensor unsqueeze(const Tensor& x, int axis) { return reshape(x, x.shape().inserted(axis, 1)); }

@@ -1,0 +1,97 @@
+#include "job/config_reader.h"
+
+#include <fmt/format.h>
+
+#include "base/errors.h"
+
+namespace memplan {
+
+ConfigReader::ConfigReader(const Value& config) : config_(config) {
+  if (config.get<Value::Object>() == nullptr) throw InputError("a model's config must be an object");
+}
+
+const Value* ConfigReader::find(std::string_view key) const {
+  const Value* value = config_.find(key);
+  return value != nullptr && !value->is_null() ? value : nullptr;
+}
+
+bool ConfigReader::is_null(std::string_view key) const { return config_.find(key) != nullptr && find(key) == nullptr; }
+
+std::string ConfigReader::locate(std::string_view key) const {
+  const Value* value = config_.find(key);
+  if (value == nullptr || value->line() == 0) return fmt::format("the model's {}", key);
+  return fmt::format("line {}: the model's {}", value->line(), key);
+}
+
+void ConfigReader::reject(std::string_view key, std::string_view problem) const {
+  throw InputError(fmt::format("{} {}", locate(key), problem));
+}
+
+void ConfigReader::refuse(std::string_view key) const {
+  throw Unsupported(fmt::format("{} has a value that is not modelled", locate(key)));
+}
+
+std::int64_t ConfigReader::integer(std::string_view key, std::int64_t fallback, std::int64_t least,
+                                   std::int64_t most) const {
+  const Value* value = find(key);
+  if (value == nullptr) return fallback;
+  const auto* number = value->get<std::int64_t>();
+  if (number == nullptr || *number < least || *number > most) {
+    reject(key, fmt::format("must be a whole number from {} to {}", least, most));
+  }
+  return *number;
+}
+
+std::int64_t ConfigReader::size(std::string_view key, std::int64_t fallback, std::int64_t most) const {
+  return integer(key, fallback, 1, most);
+}
+
+std::int64_t ConfigReader::count(std::string_view key, std::int64_t fallback) const {
+  return integer(key, fallback, 0, 1 << 20);
+}
+
+double ConfigReader::fraction(std::string_view key, double fallback) const {
+  const Value* value = find(key);
+  if (value == nullptr) return fallback;
+  double number = -1;
+  if (const auto* whole = value->get<std::int64_t>()) number = static_cast<double>(*whole);
+  if (const auto* real = value->get<double>()) number = *real;
+  if (!(number >= 0 && number <= 1)) reject(key, "must be a number from 0 to 1");
+  return number;
+}
+
+bool ConfigReader::flag(std::string_view key, bool fallback) const {
+  const Value* value = find(key);
+  if (value == nullptr) return fallback;
+  if (value->get<bool>() == nullptr) reject(key, "must be true or false");
+  return *value->get<bool>();
+}
+
+std::string ConfigReader::text(std::string_view key, std::string_view fallback) const {
+  const Value* value = find(key);
+  if (value == nullptr) return std::string(fallback);
+  if (value->get<std::string>() == nullptr) reject(key, "must be text");
+  return *value->get<std::string>();
+}
+
+std::vector<std::string> ConfigReader::texts(std::string_view key) const {
+  std::vector<std::string> result;
+  const Value* value = find(key);
+  if (value == nullptr) return result;
+  if (value->get<Value::Array>() == nullptr) reject(key, "must be a list of text");
+  for (const Value& item : *value->get<Value::Array>()) {
+    if (item.get<std::string>() == nullptr) reject(key, "must be a list of text");
+    result.push_back(*item.get<std::string>());
+  }
+  return result;
+}
+
+std::optional<DType> ConfigReader::dtype() const {
+  const std::string name = text("dtype", text("torch_dtype", ""));
+  for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+}  // namespace memplan

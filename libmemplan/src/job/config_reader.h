@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/value.h"
+
+namespace memplan {
+
+// Typed, bounded access to a model's config. A key that is missing or null gives the fallback.
+class ConfigReader {
+ public:
+  explicit ConfigReader(const Value& config);
+
+  bool is_null(std::string_view key) const;                                                 // present, and null
+  std::int64_t size(std::string_view key, std::int64_t fallback, std::int64_t most) const;  // at least 1
+  std::int64_t count(std::string_view key, std::int64_t fallback) const;                    // at least 0
+  double fraction(std::string_view key, double fallback) const;
+  bool flag(std::string_view key, bool fallback) const;
+  std::string text(std::string_view key, std::string_view fallback) const;
+  std::vector<std::string> texts(std::string_view key) const;
+  std::optional<DType> dtype() const;
+
+  [[noreturn]] void reject(std::string_view key, std::string_view problem) const;
+  [[noreturn]] void refuse(std::string_view key) const;
+
+ private:
+  const Value* find(std::string_view key) const;
+  std::int64_t integer(std::string_view key, std::int64_t fallback, std::int64_t least, std::int64_t most) const;
+  std::string locate(std::string_view key) const;
+
+  const Value& config_;
+};
+
+}  // namespace memplan

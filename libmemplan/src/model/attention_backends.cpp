@@ -1,0 +1,39 @@
+#include "model/attention_backends.h"
+
+#include "base/errors.h"
+#include "model/eager_attention.h"
+#include "tensor/ops.h"
+#include "tensor/sdpa.h"
+
+namespace memplan {
+namespace {
+
+Tensor sdpa_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+                      const AttentionOptions& options) {
+  const bool kernel_shares_heads = !inputs.mask && key.size(-1) == value.size(-1) && key.size(-1) <= 256;
+  const Tensor keys = kernel_shares_heads ? key : repeat_kv(key, query.size(1));
+  const Tensor values = kernel_shares_heads ? value : repeat_kv(value, query.size(1));
+  const Tensor output = scaled_dot_product_attention(query, keys, values, inputs.mask, options.dropout);
+  return contiguous(transpose(output, 1, 2));
+}
+
+}  // namespace
+
+Tensor repeat_kv(const Tensor& x, std::int64_t heads) {
+  if (heads == x.size(1)) return x;
+  const Tensor grouped = unsqueeze(x, 2);
+  return reshape(expand(grouped, grouped.shape().with(2, heads / x.size(1))), x.shape().with(1, heads));
+}
+
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+              const AttentionOptions& options) {
+  Process& process = query.process();
+  const auto category = categorized(process, Category::attention);
+  switch (process.job().training.attention) {
+    case Attention::eager: return eager_attention(query, key, value, inputs, options);
+    case Attention::sdpa: return sdpa_attention(query, key, value, inputs, options);
+    default: throw Unsupported("attn_implementation: FlashAttention is not modelled");
+  }
+}
+
+}  // namespace memplan

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace memplan {
+
+// What the collator hands to the model. Any but `ids` may be `None`.
+struct TokenBatch {
+  Tensor ids;
+  Tensor labels;
+  Tensor attention_mask;
+  Tensor position_ids;  // given if a row holds several sequences
+  bool padded = false;  // the attention mask holds a zero
+};
+
+}  // namespace memplan

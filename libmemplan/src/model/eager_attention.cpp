@@ -1,0 +1,20 @@
+#include "model/eager_attention.h"
+
+#include "tensor/ops.h"
+
+namespace memplan {
+
+Tensor eager_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+                       const AttentionOptions& options) {
+  const Tensor keys = repeat_kv(key, query.size(1));
+  const Tensor values = repeat_kv(value, query.size(1));
+  Tensor weights = matmul(query, transpose(keys, 2, 3), "scores");
+  weights = scale(weights, "scores");
+  if (inputs.mask) weights = add(weights, inputs.mask, "scores");
+  weights = to(softmax(weights, DType::float32), query.dtype());
+  weights = dropout(weights, options.dropout);
+  if (inputs.attention_weights != nullptr) *inputs.attention_weights = weights;
+  return contiguous(transpose(matmul(weights, values, "output"), 1, 2));
+}
+
+}  // namespace memplan

@@ -1,0 +1,33 @@
+#include "model/linear.h"
+
+#include "tensor/ops.h"
+
+namespace memplan {
+
+Linear::Linear(Module& parent, std::string name, std::int64_t in, std::int64_t out, bool bias)
+    : Module(parent, std::move(name), "Linear", ModuleKind::linear) {
+  add_parameter("weight", {out, in});
+  if (bias) add_parameter("bias", {out});
+}
+
+Tensor Linear::base_forward(const Tensor& x) {
+  if (weight().quantized) return weight().quantized->linear(x, weight(), bias());
+  return linear(x, weight().value, bias(), output_name);
+}
+
+Tensor Linear::forward(const Inputs& inputs) {
+  return adapter ? adapter->forward(*this, inputs.hidden) : base_forward(inputs.hidden);
+}
+
+Embedding::Embedding(Module& parent, std::string name, std::int64_t count, std::int64_t width)
+    : Module(parent, std::move(name), "Embedding", ModuleKind::embedding) {
+  add_parameter("weight", {count, width});
+}
+
+Tensor Embedding::forward(const Inputs& inputs) {
+  Tensor output = embedding(weight().value, inputs.hidden);
+  if (output_requires_grad) output.set_requires_grad(true);
+  return output;
+}
+
+}  // namespace memplan

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "model/module.h"
+
+namespace memplan {
+
+class Linear;
+
+// Takes over a linear layer's forward pass: LoRA.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+  virtual Tensor forward(Linear& layer, const Tensor& x) = 0;
+};
+
+class Linear : public Module {
+ public:
+  Linear(Module& parent, std::string name, std::int64_t in, std::int64_t out, bool bias = false);
+
+  Parameter& weight() const { return *own_parameters[0]; }
+  Tensor bias() const { return own_parameters.size() > 1 ? parameter(1) : Tensor(); }
+  std::int64_t in_features() const { return weight().shape[1]; }
+  std::int64_t out_features() const { return weight().shape[0]; }
+  // The layer without its adapter.
+  Tensor base_forward(const Tensor& x);
+
+  std::unique_ptr<Adapter> adapter;
+  const char* output_name = "output";
+
+ protected:
+  Tensor forward(const Inputs& inputs) override;
+};
+
+class Embedding : public Module {
+ public:
+  Embedding(Module& parent, std::string name, std::int64_t count, std::int64_t width);
+
+  Parameter& weight() const { return *own_parameters[0]; }
+
+  bool output_requires_grad = false;  // `enable_input_require_grads`
+
+ protected:
+  Tensor forward(const Inputs& inputs) override;
+};
+
+}  // namespace memplan

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace memplan {
+
+// The model's own loss: transformers' ForCausalLMLoss.
+Tensor causal_lm_loss(const Tensor& logits, const Tensor& labels);
+
+}  // namespace memplan

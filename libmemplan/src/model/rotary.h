@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "model/module.h"
+
+namespace memplan {
+
+// Sets `cos` and `sin` of `inputs`, in the dtype of its hidden states, for `rows` rows of positions.
+void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width);
+
+// `x` is [batch, heads, tokens, head size].
+Tensor apply_rotary(const Tensor& x, const Inputs& inputs);
+
+}  // namespace memplan

@@ -1,0 +1,81 @@
+#include "train/parallel/distribution.h"
+
+#include <array>
+
+#include "tensor/autograd.h"
+#include "tensor/ops.h"
+#include "train/weights/loading.h"
+
+namespace memplan {
+namespace {
+
+// Under mixed precision, accelerate returns every 16-bit output as fp32.
+void widen(Outputs& outputs, const CausalLm& model) {
+  const Scoped label(model.process().label, {model.head().scope(), Category::logits});
+  for (Tensor* output : {&outputs.loss, &outputs.logits, &outputs.hidden}) {
+    if (*output && is_half(output->dtype())) *output = to(*output, DType::float32);
+  }
+  if (outputs.logits) outputs.logits.relabel(Category::logits, "logits");
+}
+
+}  // namespace
+
+void Distribution::place() { move_to(model_, Place::card0); }
+
+Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
+  Wrapper* wrapper = model_.outer != nullptr ? model_.outer : model_.inner;
+  Inputs inputs{batch.ids};
+  if (wrapper != nullptr) wrapper->enter(inputs);
+  Outputs outputs;
+  {
+    const Autocast mode(process(), autocast());
+    outputs = body(model_, batch);
+  }
+  if (autocast()) widen(outputs, model_);
+  if (wrapper != nullptr) {
+    std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
+    wrapper->leave(results);
+    outputs = {results[0], results[1], results[2], std::move(outputs.cache)};
+  }
+  return outputs;
+}
+
+void Distribution::backward(const Tensor& loss) { run_backward(loss); }
+
+std::vector<Trained> Distribution::trained() {
+  std::vector<Trained> tensors;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (parameter->value.grad()) tensors.push_back(as_trained(*parameter));
+  }
+  return tensors;
+}
+
+void Distribution::zero_grad() {
+  for (const Parameter* parameter : model_.parameters()) parameter->value.grad() = {};
+}
+
+void Distribution::step() {
+  const std::vector<Trained> tensors = trained();
+  if (job().training.autocast == DType::float16) {
+    for (const Trained& tensor : tensors) {
+      const std::string& where = process().path_of(tensor.scope);
+      if (tensor.dtype == DType::float16 && !unscales_fp16()) process().raise(FaultKind::unscale_fp16_gradients, where);
+      if (tensor.dtype == DType::bfloat16) process().raise(FaultKind::unscale_bf16_gradients, where);
+    }
+  }
+  optimizer_.step(tensors);
+  zero_grad();
+}
+
+// safetensors copies all that it writes to the host first.
+void Distribution::save(const Saving& /*saving*/) {
+  if (process().rank() != 0) return;
+  std::vector<Tensor> copies;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (job().lora && !parameter->trained) continue;
+    const Scoped label(process().label, parameter->label());
+    copies.push_back(to(detach(parameter->value), Place::host));
+  }
+}
+
+}  // namespace memplan

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "model/causal_lm.h"
+#include "train/optim/optimizer.h"
+
+namespace memplan {
+
+// How one model is laid over the cards and driven: what `accelerator.prepare` returns. This class is one card's way,
+// and each strategy overrides what it does differently.
+class Distribution {
+ public:
+  explicit Distribution(CausalLm& model) : model_(model), optimizer_(model.process(), job().optimizer) {}
+  Distribution(const Distribution&) = delete;
+  Distribution& operator=(const Distribution&) = delete;
+  virtual ~Distribution() = default;
+
+  CausalLm& model() const { return model_; }
+
+  // In Trainer's constructor.
+  virtual void place();
+  // At the start of training.
+  virtual void prepare() {}
+  // In place of both, for a model that is only evaluated: DPO's reference.
+  virtual void prepare_reference() { place(); }
+
+  // `model(**batch)`: runs `body` as the model's forward pass, within all that wraps it.
+  using Forward = std::function<Outputs(CausalLm&, const TokenBatch&)>;
+  virtual Outputs call(const TokenBatch& batch, const Forward& body);
+  // A weight as code outside its module gets it: a fused loss reading the head.
+  virtual Tensor borrow(Parameter& parameter) { return parameter.value; }
+
+  // Off under `no_sync`.
+  bool syncs_gradients = true;
+  virtual void backward(const Tensor& loss);
+  // Clips, updates and drops the gradients.
+  virtual void step();
+  // A checkpoint.
+  virtual void save(const Saving& saving);
+
+ protected:
+  Process& process() const { return model_.process(); }
+  const Job& job() const { return process().job(); }
+  OptimizerState& optimizer() { return optimizer_; }
+
+  virtual std::optional<DType> autocast() const { return job().training.autocast; }
+  virtual std::vector<Trained> trained();
+  virtual void zero_grad();
+  virtual bool unscales_fp16() const { return false; }
+
+ private:
+  CausalLm& model_;
+  OptimizerState optimizer_;
+};
+
+std::unique_ptr<Distribution> distribute(CausalLm& model);
+
+}  // namespace memplan

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "model/module.h"
+#include "train/optim/optimizer.h"
+
+namespace memplan {
+
+// FSDP1's FlatParamHandle: the parameters of one unit as one vector, of which this rank keeps a shard.
+class FlatParameter {
+ public:
+  // Its streams.
+  static constexpr Stream pre_unshard_stream = 1;
+  static constexpr Stream unshard_stream = 2;
+  static constexpr Stream post_backward_stream = 3;
+
+  // Flattens and shards parameters that lie on the card. `mixed` is the policy's dtype for compute and reduction.
+  FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed);
+
+  bool requires_grad() const { return requires_grad_; }
+  bool is_sharded() const { return ranks_ > 1; }
+  bool in_use() const { return in_use_; }
+  const Tensor& shard() const { return shard_; }
+  std::int64_t numel() const { return numel_; }
+  const std::vector<Parameter*>& parameters() const { return parameters_; }
+  Label label(Category category) const { return {module_.scope(), category}; }
+
+  void upcast();
+  // At the first forward pass. `after_gradient` runs when autograd has the whole gradient.
+  void lazy_init(Hook after_gradient);
+
+  void stage_shard();
+  // With `fresh_views`, the modules' parameters become views of the gathered vector, which autograd sees.
+  void gather(bool fresh_views);
+  void reshard(bool free_gathered);
+
+  bool has_gradient() const { return static_cast<bool>(gathered_.grad()); }
+  void reduce_gradient();
+  void finish_backward();
+  void add_trained(std::vector<Trained>& tensors) const;
+  void zero_grad();
+
+ private:
+  void check_uniform() const;
+  void use_views(const Tensor& flat);
+  bool casts() const { return compute_dtype_ != shard_.dtype(); }
+
+  Module& module_;
+  Process& process_;
+  const Fsdp& fsdp_;
+  std::vector<Parameter*> parameters_;
+  std::vector<Shape> shapes_;
+  std::vector<std::int64_t> sizes_;
+  std::int64_t numel_ = 0;
+  int ranks_;
+  bool requires_grad_ = false;
+  std::optional<DType> mixed_;
+  DType compute_dtype_{};
+  bool in_use_ = false;
+
+  Tensor shard_;
+  Tensor pageable_shard_;  // outlives its pinned copy's making, until the first use
+  Tensor staged_;          // the shard on the card, in the compute dtype
+  Tensor gathered_;        // a leaf, whose storage comes and goes
+  Tensor sharded_grad_;
+  Tensor host_grad_;
+};
+
+}  // namespace memplan

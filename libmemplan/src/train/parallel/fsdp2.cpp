@@ -1,0 +1,263 @@
+// fully_shard, as accelerate applies it (accelerate/utils/fsdp_utils.py; torch/distributed/fsdp/_fully_shard/).
+#include "train/parallel/fsdp2.h"
+
+#include <algorithm>
+#include <deque>
+#include <unordered_map>
+
+#include "tensor/autograd.h"
+#include "tensor/ops.h"
+#include "train/parallel/shard_group.h"
+#include "train/parallel/wrap_policy.h"
+
+namespace memplan {
+namespace {
+
+class Fsdp2 : public Distribution {
+ public:
+  explicit Fsdp2(CausalLm& model) : Distribution(model), settings_(job().parallelism.fsdp) {}
+
+  void place() override {}
+
+  void prepare() override {
+    const bool quantized = job().weights.quantization == Quantization::bnb4;
+    const std::vector<Parameter*> parameters = model().parameters();
+    for (Parameter* parameter : parameters) {
+      if (job().training.autocast && !quantized && parameter->trained) {
+        parameter->move(result_place(parameter->value.place()), DType::float32);
+      }
+      // Integer storage cannot be sharded, and is left whole on every card.
+      parameter->sharded = !is_floating(parameter->value.dtype());
+    }
+    // accelerate holds the state dict, and so every whole weight, until it is done.
+    std::vector<Tensor> state_dict;
+    const bool broadcasts = settings_.ram_efficient_loading && !quantized;
+    for (Parameter* parameter : parameters) {
+      state_dict.push_back(detach(parameter->value));
+      if (broadcasts) parameter->move(Place::meta, parameter->value.dtype());
+    }
+    make_units();
+    if (broadcasts) broadcast_state_dict();
+  }
+
+  void prepare_reference() override { prepare(); }
+
+  Tensor borrow(Parameter& parameter) override {
+    if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
+    if (settings_.offload) process().raise(FaultKind::head_on_host, parameter.owner->path());
+    return gather_whole(member_of(parameter));
+  }
+
+  void backward(const Tensor& loss) override {
+    run_backward(loss);
+    for (Unit& unit : units_) {
+      if (unit.state != State::after_backward) unit.post_backward();
+      unit.state = State::idle;
+      unit.began_backward = false;
+      unit.group.drop_gather();
+      unit.post_forward_indices.clear();
+    }
+    post_forward_order_.clear();
+    reduce_scatter_input_ = {};
+  }
+
+  // One parameter at a time is gathered, and rank 0 keeps it on the host.
+  void save(const Saving& /*saving*/) override {
+    if (settings_.state_dict_type != StateDictType::full) return;
+    const auto grad_mode = no_grad(process());
+    std::vector<Tensor> copies;
+    for (ShardedParameter* member : members_) {
+      const Tensor whole = gather_whole(*member);
+      if (process().rank() == 0) copies.push_back(to(whole, Place::host));
+    }
+  }
+
+ protected:
+  // accelerate leaves the casts to the mixed-precision policy.
+  std::optional<DType> autocast() const override { return std::nullopt; }
+
+  std::vector<Trained> trained() override {
+    std::vector<Trained> tensors;
+    for (const ShardedParameter* member : members_) {
+      if (!member->grad) continue;
+      const Trained whole = as_trained(*member->parameter);
+      const Tensor& shard = member->shard;
+      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays, true});
+    }
+    return tensors;
+  }
+
+  void zero_grad() override {
+    for (ShardedParameter* member : members_) member->grad = {};
+  }
+
+ private:
+  enum class State : std::uint8_t { idle, forward, before_backward, after_backward };
+
+  // A unit may span several modules, and then lasts from the first's call to the last's return.
+  struct Unit : Wrapper {
+    Unit(Fsdp2& owner, Module& module, const std::vector<Parameter*>& parameters, int module_count, bool reshards)
+        : fsdp(owner), group(module, parameters), modules(module_count), reshards_after_forward(reshards) {}
+
+    void enter(Inputs& inputs) override {
+      if (modules_running > 0) return;
+      modules_running = modules;
+      if (began_backward) {  // a checkpoint is recomputing
+        modules_running = 0;
+        group.start_gather();
+        group.finish_gather();
+        return;
+      }
+      state = State::forward;
+      for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) fsdp.cast(*input);
+      group.start_gather();
+      if (!group.is_unsharded() && !group.members().empty()) {
+        fsdp.gather_buffer_ = {};
+        fsdp.gather_buffer_ = group.finish_gather();
+      }
+      inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
+    }
+
+    void leave(std::span<Tensor> outputs) override {
+      if (began_backward || --modules_running > 0) return;
+      if (!fsdp.process().in_backward && !group.members().empty()) {
+        if (reshards_after_forward) group.reshard();
+        post_forward_indices.push_back(fsdp.post_forward_order_.size());
+        fsdp.post_forward_order_.push_back(this);
+      }
+      state = State::idle;
+      if (this == &fsdp.units_.back()) fsdp.gather_buffer_ = {};
+      for (Tensor& output : outputs) {
+        if (output && output.requires_grad() && fsdp.process().grad_enabled) {
+          output.before_backward(Hook::of<&Unit::pre_backward>(this));
+        }
+        fsdp.cast(output);
+      }
+    }
+
+    void pre_backward() {
+      began_backward = true;
+      if (std::exchange(state, State::before_backward) == State::before_backward) return;
+      group.start_gather();
+      group.finish_gather();
+      if (post_forward_indices.empty()) return;
+      const std::size_t index = post_forward_indices.back();
+      post_forward_indices.pop_back();
+      if (index > 0) fsdp.post_forward_order_[index - 1]->group.start_gather();
+    }
+
+    void post_backward() {
+      state = State::after_backward;
+      group.reshard();
+      if (!fsdp.syncs_gradients || !group.has_gradients()) return;
+      fsdp.reduce_scatter_input_ = {};
+      fsdp.reduce_scatter_input_ = group.reduce_gradients();
+    }
+
+    Fsdp2& fsdp;
+    ShardGroup group;
+    int modules;
+    int modules_running = 0;
+    bool reshards_after_forward;
+    bool began_backward = false;
+    State state = State::idle;
+    std::vector<std::size_t> post_forward_indices;
+  };
+
+  void cast(Tensor& tensor) const {
+    const std::optional<DType> dtype = job().training.autocast;
+    if (dtype && tensor && is_floating(tensor.dtype())) tensor = to(tensor, *dtype);
+  }
+
+  void shard(std::vector<Module*> modules, bool reshards) {
+    std::erase_if(modules, [](const Module* module) { return module->inner != nullptr; });
+    if (modules.empty()) return;
+    std::vector<Parameter*> parameters;
+    for (Module* module : modules) {
+      for (Parameter* parameter : unclaimed_parameters(*module)) {
+        if (std::exchange(parameter->sharded, true)) continue;
+        if (parameter->value.place() != Place::meta) parameter->move(Place::card0, parameter->value.dtype());
+        parameters.push_back(parameter);
+      }
+    }
+    Unit& unit = units_.emplace_back(*this, *modules.back(), parameters, static_cast<int>(modules.size()), reshards);
+    unit.group.check_dtypes();
+    for (Module* module : modules) module->inner = &unit;
+  }
+
+  void make_units() {
+    const bool reshards =
+        settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
+    for (Module* module : modules_to_wrap(model())) {
+      if (settings_.activation_checkpointing) module->checkpointing = Checkpointing::non_reentrant;
+      shard({module}, reshards);
+    }
+    CausalLm& root = model();
+    if (&root.embedding().weight() == &root.head().weight()) {
+      shard({&root.final_norm(), &root.embedding(), &root.head()}, false);
+    } else {
+      shard({&root.embedding()}, reshards);
+      shard({&root.final_norm(), &root.head()}, false);
+    }
+    shard({&root}, false);
+
+    for (Unit& unit : units_) {
+      for (ShardedParameter& member : unit.group.members()) by_parameter_.emplace(member.parameter, &member);
+    }
+    for (const Parameter* parameter : root.parameters()) {
+      if (by_parameter_.contains(parameter)) members_.push_back(&member_of(*parameter));
+    }
+  }
+
+  ShardedParameter& member_of(const Parameter& parameter) { return *by_parameter_.at(&parameter); }
+
+  // Each entry of rank 0's state dict, a tied one twice, visits every card whole and leaves a shard there.
+  void broadcast_state_dict() {
+    std::vector<Tensor> received;
+    Tensor whole;
+    for (const Module* module : model().modules()) {
+      for (const auto& parameter : module->own_parameters) {
+        ShardedParameter& member = member_of(*parameter);
+        const Scoped label(process().label, parameter->label());
+        if (process().rank() == 0) whole = {};
+        whole = empty(process(), member.shape, member.shard.dtype(), Place::card0, parameter->name);
+        member.shard = empty_like(member.shard, member.shard.dtype(), Place::card0, "shard");
+        if (settings_.offload) member.shard = to(member.shard, Place::host);
+        received.push_back(member.shard);
+      }
+    }
+    if (!settings_.offload) return;
+    for (ShardedParameter* member : members_) {
+      const Scoped label(process().label, member->parameter->label());
+      member->shard = empty_like(member->shard, member->shard.dtype(), Place::pinned, "shard");
+    }
+  }
+
+  // `DTensor.full_tensor()`: in the shard's own dtype, with a gradient that goes straight to the shard.
+  Tensor gather_whole(ShardedParameter& member) {
+    const Scoped label(process().label, {member.parameter->owner->scope(), Category::communication});
+    const Tensor source = detach(member.shard).as_parameter(member.parameter->trained);
+    Op op(source);
+    return op.finish(
+        empty(process(), member.shape, source.dtype(), Place::card0, "gathered"), [&member](Backward& pass) {
+          const auto category = categorized(pass.process(), Category::gradients);
+          const Tensor part = empty_beside(pass.grad(), member.shard.shape(), member.shard.dtype(), "grad");
+          if (!member.grad) member.grad = part;
+        });
+  }
+
+  const Fsdp& settings_;
+  std::deque<Unit> units_;  // the root is the last
+  std::unordered_map<const Parameter*, ShardedParameter*> by_parameter_;
+  std::vector<ShardedParameter*> members_;  // in the model's order
+  std::vector<Unit*> post_forward_order_;
+  // The last of each is kept until the next, so that communication can overlap computation.
+  Tensor gather_buffer_;
+  Tensor reduce_scatter_input_;
+};
+
+}  // namespace
+
+std::unique_ptr<Distribution> make_fsdp2(CausalLm& model) { return std::make_unique<Fsdp2>(model); }
+
+}  // namespace memplan

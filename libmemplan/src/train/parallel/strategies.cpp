@@ -1,0 +1,21 @@
+#include "base/errors.h"
+#include "train/parallel/ddp.h"
+#include "train/parallel/distribution.h"
+#include "train/parallel/fsdp1.h"
+#include "train/parallel/fsdp2.h"
+
+namespace memplan {
+
+std::unique_ptr<Distribution> distribute(CausalLm& model) {
+  const Parallelism& parallelism = model.process().job().parallelism;
+  switch (parallelism.strategy) {
+    case Strategy::ddp: return make_ddp(model);
+    case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(model) : make_fsdp2(model);
+    case Strategy::deepspeed: throw Unsupported("deepspeed is not modelled");
+    case Strategy::single: break;
+  }
+  if (parallelism.visible_gpus > 1) throw Unsupported("visible_gpus: one process on several cards is not modelled");
+  return std::make_unique<Distribution>(model);
+}
+
+}  // namespace memplan

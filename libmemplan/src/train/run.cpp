@@ -1,0 +1,104 @@
+#include "train/run.h"
+
+#include <algorithm>
+
+#include "train/parallel/distribution.h"
+#include "train/trainers/trainer.h"
+#include "train/weights/loading.h"
+#include "train/weights/preparation.h"
+
+namespace memplan {
+namespace {
+
+// The first step makes the optimizer's state, the second is the first to start with it, and the third shows what the
+// second's leftovers do to the allocator. So too for an accumulation: a first batch, a middle one, and the last.
+constexpr int steps = 3;
+constexpr std::int64_t most_batches = 3;
+
+std::int64_t count_values(CausalLm& model, bool only_trained) {
+  std::int64_t count = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    if (!only_trained || parameter->trained) count += parameter->shape.numel();
+  }
+  return count;
+}
+
+// Trainer fetches all the batches of a step onto the card before it runs the first.
+struct StepBatches {
+  std::vector<TokenBatch> walked;
+  Tensor others;
+};
+
+StepBatches fetch_batches(Process& process, Trainer& trainer) {
+  const Batch& settings = process.job().batch;
+  StepBatches batches;
+  for (std::int64_t i = 0; i < std::min(settings.accumulation, most_batches); ++i) {
+    batches.walked.push_back(trainer.collate(settings.rows));
+  }
+  const std::int64_t fields = 3 * (settings.accumulation - std::ssize(batches.walked));
+  batches.others = empty(process, {fields, batches.walked[0].ids.numel()}, DType::int64, Place::card0, "batches");
+  return batches;
+}
+
+void train(Process& process, Trainer& trainer, Distribution& model) {
+  StepBatches batches;
+  for (int step = 0; step < steps; ++step) {
+    process.begin(Phase::forward);
+    batches = fetch_batches(process, trainer);
+    for (const TokenBatch& batch : batches.walked) {
+      if (process.phase() != Phase::forward) process.begin(Phase::forward);
+      process.begin_batch(step);
+      model.syncs_gradients = &batch == &batches.walked.back() || process.job().batch.sync_each_batch;
+      Tensor loss = trainer.compute_loss(batch).loss;
+      process.reach(Milestone::first_forward);
+      process.begin(Phase::backward);
+      model.backward(loss);
+      loss = {};
+      process.reach(Milestone::first_backward);
+      process.synchronize();  // Trainer checks the loss for NaN
+    }
+    process.begin(Phase::optimizer);
+    process.reach(Milestone::first_optimizer_step);
+    model.step();
+  }
+}
+
+}  // namespace
+
+std::vector<RankKind> rank_kinds(const Job& job) {
+  const Parallelism& parallelism = job.parallelism;
+  const int all = parallelism.processes;
+  const int per_node = parallelism.processes_per_node();
+  const bool loads_for_node = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.ram_efficient_loading;
+  if (all == 1 || (!loads_for_node && !job.saving)) return {{0, all, per_node}};
+  std::vector<RankKind> kinds = {{0, 1, 1}};
+  const int other_leaders = loads_for_node || per_node == 1 ? parallelism.machines - 1 : 0;
+  if (per_node > 1) kinds.push_back({1, all - 1 - other_leaders, per_node - 1});
+  if (other_leaders > 0) kinds.push_back({per_node, other_leaders, 0});
+  return kinds;
+}
+
+Walk walk_run(const Job& job, int rank) {
+  Process process(job, rank);
+  Walk walk;
+  process.begin(Phase::load);
+  const std::unique_ptr<CausalLm> model = load_model(process);
+  walk.parameters.total = count_values(*model, false);
+  prepare_for_training(*model);
+  walk.parameters.trainable = count_values(*model, true);
+  const std::unique_ptr<Distribution> distributed = distribute(*model);
+  const std::unique_ptr<Trainer> trainer = make_trainer(*distributed);
+
+  process.begin(Phase::prepare);
+  distributed->prepare();
+  train(process, *trainer, *distributed);
+  if (job.saving) {
+    process.begin(Phase::save);
+    distributed->save(*job.saving);
+  }
+  walk.recording = process.take_recording();
+  walk.faults = process.take_faults();
+  return walk;
+}
+
+}  // namespace memplan

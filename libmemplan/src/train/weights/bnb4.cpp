@@ -1,0 +1,88 @@
+#include "train/weights/bnb4.h"
+
+#include "tensor/autograd.h"
+#include "tensor/ops.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t weights_per_scale = 64;
+constexpr std::int64_t scales_per_nested_scale = 256;
+
+class FourBit : public Quantized {
+ public:
+  explicit FourBit(Parameter& weight) : shape_(weight.shape), dtype_(weight.value.dtype()) {
+    const Tensor& dense = weight.value;
+    const Weights& settings = dense.process().job().weights;
+    scales_ = empty_beside(dense, {ceil_div(shape_.numel(), weights_per_scale)}, DType::float32, "absmax");
+    const std::int64_t packed_size = (shape_.numel() + 1) / (2 * size_of(settings.storage_dtype));
+    const Tensor packed = empty_beside(dense, {packed_size, 1}, settings.storage_dtype, "weight");
+    code_ = empty_beside(dense, {16}, DType::float32, "code");
+    if (settings.double_quant) {
+      offset_ = empty_beside(dense, {}, DType::float32, "offset");
+      const Tensor centred = empty_like(scales_, "absmax");
+      nested_scales_ =
+          empty_beside(dense, {ceil_div(scales_.numel(), scales_per_nested_scale)}, DType::float32, "nested_absmax");
+      Tensor small = empty_like(scales_, DType::uint8, "absmax");
+      nested_code_ = empty_beside(dense, {256}, DType::float32, "nested_code");
+      scales_ = std::move(small);
+    }
+    weight.assign(packed);
+  }
+
+  // For a few hundred tokens or fewer, a fused kernel may skip the dense copy. The backward pass makes it all the same.
+  Tensor linear(const Tensor& x, const Parameter& /*weight*/, const Tensor& bias) override {
+    const DType compute = x.process().job().weights.compute_dtype;
+    const Tensor input = to(x, compute);
+    Op op(input);
+    Tensor product;
+    {
+      const auto grad_mode = no_grad(x.process());
+      const Tensor scales = widened_scales();
+      const Tensor offset_scales = scales ? empty_like(scales, "absmax") : Tensor();
+      const Tensor dense = dequantized(compute);
+      product = detach(memplan::linear(input, dense, bias ? to(bias, compute) : bias));
+    }
+    product = op.finish(std::move(product), [this](Backward& pass) {
+      Tensor dense = dequantized_for_backward();
+      dense = to(dense, pass.grad().dtype());
+      pass.give(0, matmul(pass.grad(), dense, "grad"));
+    });
+    return to(product, x.dtype());
+  }
+
+ private:
+  Tensor widened_scales() const {
+    const auto category = categorized(scales_.process(), Category::workspace);
+    return nested_scales_ ? empty_like(scales_, DType::float32, "absmax") : Tensor();
+  }
+
+  Tensor dequantized(DType dtype) const {
+    const auto category = categorized(scales_.process(), Category::workspace);
+    return empty_beside(scales_, shape_, dtype, "dequantized_weight");
+  }
+
+  Tensor dequantized_for_backward() const {
+    const Tensor scales = widened_scales();
+    return dequantized(dtype_);
+  }
+
+  Shape shape_;
+  DType dtype_;
+  Tensor scales_;
+  Tensor code_;
+  Tensor offset_;
+  Tensor nested_scales_;
+  Tensor nested_code_;
+};
+
+}  // namespace
+
+void quantize_4bit(Parameter& weight) {
+  weight.category = Category::quantized_weights;
+  weight.trained = false;
+  const Scoped label(weight.owner->process().label, weight.label());
+  weight.quantized = std::make_shared<FourBit>(weight);
+}
+
+}  // namespace memplan

@@ -1,0 +1,139 @@
+#include "train/weights/lora.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "tensor/ops.h"
+
+namespace memplan {
+namespace {
+
+// PEFT builds an adapter in fp32 on the host, gives it the base layer's place and dtype, and may widen it afterwards.
+Linear& add_factor(Linear& layer, const char* name, std::int64_t in, std::int64_t out) {
+  auto& factor = layer.add_child<Linear>(name, in, out);
+  factor.category = layer.category;
+  Parameter& weight = factor.weight();
+  weight.category = Category::adapters;
+  const Tensor& base = layer.weight().value;
+  const Scoped label(layer.process().label, weight.label());
+  const DType dtype = is_floating(base.dtype()) ? base.dtype() : DType::float32;
+  const Place place = base.place() == Place::meta ? Place::host : result_place(base.place());
+  weight.assign(empty(layer.process(), weight.shape, dtype, place, "weight"));
+  return factor;
+}
+
+class LoraAdapter : public Adapter {
+ public:
+  LoraAdapter(Linear& layer, const Lora& lora)
+      : down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
+        up_(add_factor(layer, "lora_B", lora.rank, layer.out_features())),
+        dropout_(lora.dropout) {}
+
+  Tensor forward(Linear& layer, const Tensor& x) override {
+    Tensor result = layer.base_forward(x);
+    if (!enabled) return result;
+    const DType dtype = result.dtype();
+    if (!layer.weight().quantized) {
+      const Tensor input = to(x, down_.weight().value.dtype());
+      result = add(result, update(input), "output");
+      return to(result, dtype);
+    }
+    // Beside a quantized layer, PEFT leaves the casts to autocast if that is on.
+    result = clone(result);
+    const bool converts = !x.process().autocast;
+    const Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
+    Tensor change = update(input);
+    if (converts) change = to(change, dtype);
+    return add(result, change, "output");
+  }
+
+  bool enabled = true;
+
+ private:
+  Tensor update(const Tensor& x) {
+    Tensor low_rank = down_(dropout(x, dropout_));
+    low_rank = up_(low_rank);
+    return scale(low_rank);
+  }
+
+  Linear& down_;
+  Linear& up_;
+  double dropout_;
+};
+
+bool is_named(const Module& module, const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return module.path_ends_with(name); });
+}
+
+// The module trains a copy of itself, and the original stays beside it, frozen.
+void train_copy(Module& module) {
+  auto& original = module.parent()->add_child<Module>(module.name() + ".original_module", "ModulesToSaveWrapper");
+  original.own_parameters = module.own_parameters;
+  for (auto& parameter : module.own_parameters) {
+    if (parameter->owner == &module) parameter->owner = &original;
+    parameter = std::make_shared<Parameter>(*parameter);
+    parameter->owner = &module;
+    parameter->trained = true;
+    const Scoped label(module.process().label, parameter->label());
+    parameter->assign(empty_like(parameter->value, parameter->name));
+  }
+}
+
+}  // namespace
+
+void apply_lora(CausalLm& model, const Lora& lora) {
+  if (lora.dora) throw Unsupported("use_dora is not modelled");
+  if (!lora.target_parameters.empty()) throw Unsupported("lora_target_parameters is not modelled");
+  for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
+  const std::vector<std::string> targets =
+      lora.targets.empty() ? std::vector<std::string>{"q_proj", "v_proj"} : lora.targets;
+  bool matched = false;
+  for (Module* module : model.modules()) {
+    if (is_named(*module, lora.modules_to_save)) {
+      for (Module* part : module->modules()) {
+        if (!part->own_parameters.empty()) train_copy(*part);
+      }
+      continue;
+    }
+    const bool wanted =
+        lora.all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
+    if (!wanted) continue;
+    if (module->kind() != ModuleKind::linear) {
+      throw Unsupported("lora_target_modules: an adapter on " + module->path() +
+                        ", which is no linear layer, is not modelled");
+    }
+    auto& layer = static_cast<Linear&>(*module);
+    layer.adapter = std::make_unique<LoraAdapter>(layer, lora);
+    matched = true;
+  }
+  if (!matched) {
+    std::string names;
+    for (const std::string& target : targets) names += (names.empty() ? "" : ", ") + target;
+    model.process().raise(FaultKind::no_lora_target, {}, names);
+  }
+  if (!lora.autocast_adapter_dtype) return;
+  for (Parameter* parameter : model.parameters()) {
+    if (parameter->category == Category::adapters) parameter->move(parameter->value.place(), DType::float32);
+  }
+}
+
+void enable_adapters(Module& model, bool enabled) {
+  for (Module* module : model.modules()) {
+    if (module->kind() != ModuleKind::linear) continue;
+    if (auto* adapter = dynamic_cast<LoraAdapter*>(static_cast<Linear*>(module)->adapter.get())) {
+      adapter->enabled = enabled;
+    }
+  }
+}
+
+void prepare_for_kbit_training(CausalLm& model) {
+  for (Parameter* parameter : model.parameters()) {
+    parameter->set_trained(false);
+    if (!parameter->quantized && is_half(parameter->value.dtype())) {
+      parameter->move(result_place(parameter->value.place()), DType::float32);
+    }
+  }
+  model.process().empty_cache();
+}
+
+}  // namespace memplan
