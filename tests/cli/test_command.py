@@ -15,7 +15,7 @@ def given(result):
 
 def test_main_job_fits_one_screen(memplan):
     lines = memplan.output("estimate", *EXAMPLE, "--node", "g5.12xlarge").splitlines()
-    assert lines[0].startswith("Does not fit: the GPU runs out of memory while loading")
+    assert re.fullmatch(r"Does not fit: .* A10G has 22.1 GiB .* runs out while loading\.", lines[0])
     assert len(lines) <= 45
     assert max(map(len, lines)) <= 100
 

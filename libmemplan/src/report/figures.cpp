@@ -23,16 +23,22 @@ std::string count_text(std::int64_t count) {
   return value >= 1e6 ? fmt::format("{:.0f}M", value / 1e6) : std::to_string(count);
 }
 
-// Two sizes with enough digits to tell them apart.
+// With enough digits to tell it from `other`.
+std::string gib_beside(Bytes bytes, Bytes other) {
+  return fmt::format("{:.{}f}", static_cast<double>(bytes) / GiB, gib(bytes) == gib(other) ? 3 : 1);
+}
+
 std::string need_against(Bytes need, Bytes capacity) {
-  const int digits = gib(need) == gib(capacity) ? 3 : 1;
-  return fmt::format("{:.{}f} of {:.{}f} GiB", static_cast<double>(need) / GiB, digits,
-                     static_cast<double>(capacity) / GiB, digits);
+  return fmt::format("{} of {} GiB", gib_beside(need, capacity), gib_beside(capacity, need));
+}
+
+std::string shortfall(Bytes need, Bytes capacity) {
+  return fmt::format("has {} GiB but needs {}", gib_beside(capacity, need), gib_beside(need, capacity));
 }
 
 std::string card_word(const Estimate& estimate) {
   const std::string& name = estimate.resolved.job.hardware.card.name;
-  return fmt::format("{} {}", gpus_per_node(estimate) > 1 ? "each" : "the", name.empty() ? "GPU" : name);
+  return fmt::format("{} {}", gpus_per_node(estimate) > 1 ? "the fullest" : "the", name.empty() ? "GPU" : name);
 }
 
 std::string gpu_need(const Estimate& estimate) {
@@ -48,15 +54,16 @@ std::string host_need(const Estimate& estimate) {
 
 std::string gpu_oom_sentence(const Estimate& estimate) {
   const auto& failed = estimate.gpu.failed_allocation;
-  return fmt::format("Does not fit: the GPU runs out of memory {}; the job needs {}.",
-                     during(failed ? failed->phase : estimate.gpu.peak_phase), gpu_need(estimate));
+  return fmt::format("Does not fit: {} {}, and runs out {}.", card_word(estimate),
+                     shortfall(gpu_required(estimate), gpu_capacity(estimate).value_or(0)),
+                     during(failed ? failed->phase : estimate.gpu.peak_phase));
 }
 
 std::string crash_sentence(const Estimate& estimate) {
   const auto is_error = [](const Finding& finding) { return finding.severity == Severity::error; };
   const auto first = std::find_if(estimate.findings.begin(), estimate.findings.end(), is_error);
   if (first == estimate.findings.end()) return "Will crash.";
-  return fmt::format("Will crash, whatever the memory: see {} below.", first->id);
+  return fmt::format("Will crash: see the finding {}.", first->id);
 }
 
 std::string method_text(const Job& job) {
@@ -165,22 +172,40 @@ std::string verdict_sentence(const Estimate& estimate) {
   const std::string needs = fmt::format("the job needs {} and {}", gpu_need(estimate), host_need(estimate));
   switch (estimate.verdict) {
     case Verdict::fits: return fmt::format("Fits: {}.", needs);
-    case Verdict::tight: return fmt::format("Tight: {}, which is within the estimate's error.", needs);
+    case Verdict::tight: return fmt::format("Tight: {}, within the estimate's error.", needs);
     case Verdict::gpu_oom: return gpu_oom_sentence(estimate);
     case Verdict::host_oom:
-      return fmt::format("Does not fit: the host runs out of memory, at its worst {}; the job needs {}.",
-                         during(estimate.host.peak_phase), host_need(estimate));
+      return fmt::format("Does not fit: the host {} {}.",
+                         shortfall(estimate.node_peak, estimate.resolved.job.hardware.host_memory.value_or(0)),
+                         during(estimate.host.peak_phase));
     case Verdict::will_crash: return crash_sentence(estimate);
     case Verdict::unknown: break;
   }
   return fmt::format("No verdict without a gpu, node or gpu_memory: {}.", needs);
 }
 
+std::string model_summary(const Estimate& estimate) {
+  return fmt::format("{}, {} parameters, {} trained", estimate.resolved.job.model_name,
+                     count_text(estimate.parameters.total), count_text(estimate.parameters.trainable));
+}
+
 std::string job_summary(const Estimate& estimate) {
   const Job& job = estimate.resolved.job;
-  return fmt::format("{} ({} parameters, {} trained), {}, {} x {} tokens, {}", job.model_name,
-                     count_text(estimate.parameters.total), count_text(estimate.parameters.trainable), method_text(job),
-                     job.batch.rows, job.batch.length, placement_text(estimate));
+  return fmt::format("{}, batches of {} x {} tokens, {}", method_text(job), job.batch.rows, job.batch.length,
+                     placement_text(estimate));
+}
+
+std::vector<Row> assumption_rows(const Estimate& estimate) {
+  std::vector<Row> rows;
+  for (const Assumption& one : estimate.resolved.assumed) {
+    rows.push_back({one.key, one.key == "versions" ? "see the stack" : value_text(one.value), one.why});
+  }
+  return rows;
+}
+
+std::string evidence_summary(const Evidence& evidence) {
+  if (!evidence.note.empty()) return evidence.note;
+  return evidence.measured ? "Measured." : "Derived from the libraries' source.";
 }
 
 std::string stack_summary(const Job& job) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "advice/estimate.h"
+#include "report/terminal.h"
 
 // What every format says about an estimate, so that they all say the same.
 namespace memplan::report {
@@ -41,8 +42,12 @@ std::string value_text(const Value& value);
 std::string settings_text(const Value& settings);
 
 std::string verdict_sentence(const Estimate& estimate);
-// The model, the method and the cards, in a line.
+std::string model_summary(const Estimate& estimate);
+// The method, the batch and the cards.
 std::string job_summary(const Estimate& estimate);
 std::string stack_summary(const Job& job);
+std::string evidence_summary(const Evidence& evidence);
+// Key, value and reason.
+std::vector<Row> assumption_rows(const Estimate& estimate);
 
 }  // namespace memplan::report

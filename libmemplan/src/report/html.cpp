@@ -89,8 +89,8 @@ std::string tables_html(const Estimate& estimate) {
   for (const TensorInfo& tensor : estimate.gpu.largest_tensors) {
     tensors.push_back({tensor.name, shape_text(tensor), size_text(tensor.bytes)});
   }
-  std::vector<Row> assumed = {{"setting", "value", "why"}};
-  for (const Assumption& one : estimate.resolved.assumed) assumed.push_back({one.key, value_text(one.value), one.why});
+  std::vector<Row> assumed = assumption_rows(estimate);
+  assumed.insert(assumed.begin(), {"setting", "value", "why"});
   return folded_table("The peak of each phase", "figures", phases) +
          folded_table("The largest tensors at the peak", "figures", tensors) +
          folded_table("What was assumed", "words", assumed);
@@ -101,13 +101,14 @@ std::string tables_html(const Estimate& estimate) {
 std::string html_fragment(const Estimate& estimate) {
   std::string html =
       fmt::format("<div class=\"memplan tex2jax_ignore mathjax_ignore\"><style>{}</style>\n", html_style);
-  html += fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
-                      escaped(verdict_sentence(estimate)), escaped(job_summary(estimate)));
+  html +=
+      fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
+                  escaped(verdict_sentence(estimate)), escaped(model_summary(estimate) + "; " + job_summary(estimate)));
   html += capacity_chart(estimate) + chart_legend(estimate) + '\n' + timeline_chart(estimate) + '\n';
   html += findings_html(estimate) + tables_html(estimate);
-  return html + fmt::format("<p class=\"quiet\">For {}. Evidence: {}. {}</p>\n</div>\n",
+  return html + fmt::format("<p class=\"quiet\">For {}. {}</p>\n</div>\n",
                             escaped(stack_summary(estimate.resolved.job)),
-                            estimate.evidence.measured ? "measured" : "derived", escaped(estimate.evidence.note));
+                            escaped(evidence_summary(estimate.evidence)));
 }
 
 std::string html_page(const Estimate& estimate) {

@@ -72,11 +72,9 @@ std::string assumptions_text(const Estimate& estimate) {
   for (const Assumption& assumed : estimate.resolved.assumed) {
     if (!assumed.key.starts_with("versions")) pairs.push_back(assumed.key + '=' + value_text(assumed.value));
   }
-  const Evidence& evidence = estimate.evidence;
-  const std::string level = evidence.measured ? "measured" : "derived";
   return (pairs.empty() ? "" : paragraph("Assumed:  ", join(pairs, ", "))) +
          paragraph("Stack:    ", stack_summary(estimate.resolved.job)) +
-         paragraph("Evidence: ", evidence.note.empty() ? level : level + ". " + evidence.note);
+         paragraph("Evidence: ", evidence_summary(estimate.evidence));
 }
 
 }  // namespace
@@ -90,7 +88,8 @@ std::string finding_text(const Finding& finding) {
 }
 
 std::string estimate_text(const Estimate& estimate) {
-  std::string text = paragraph("", verdict_sentence(estimate)) + paragraph("", job_summary(estimate));
+  std::string text = printable(verdict_sentence(estimate)) + "\n\n" + paragraph("Model:    ", model_summary(estimate)) +
+                     paragraph("Job:      ", job_summary(estimate));
   text += '\n' + needs_table(estimate) + '\n' + peaks_table(estimate) + ranks_table(estimate) + '\n';
   for (const Finding& finding : estimate.findings) text += finding_text(finding);
   if (!estimate.findings.empty()) text += '\n';
@@ -102,8 +101,8 @@ std::string detailed_text(const Estimate& estimate) {
   for (const TensorInfo& tensor : estimate.gpu.largest_tensors) {
     tensors.push_back({tensor.name, size_text(tensor.bytes), shape_text(tensor)});
   }
-  std::vector<Row> assumed = {{"assumed", "value", "why"}};
-  for (const Assumption& one : estimate.resolved.assumed) assumed.push_back({one.key, value_text(one.value), one.why});
+  std::vector<Row> assumed = assumption_rows(estimate);
+  assumed.insert(assumed.begin(), {"assumed", "value", "why"});
   std::vector<Row> given = {{"given", "from", "value"}};
   for (const Provenance& one : estimate.resolved.given) {
     given.push_back({one.spelling, place(one.source, one.line), value_text(one.value)});
