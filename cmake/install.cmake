@@ -4,7 +4,7 @@ install(TARGETS memplan_cli RUNTIME COMPONENT command)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memplan)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
-install(TARGETS memplan EXPORT memplan-shared INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS memplan_shared EXPORT memplan-shared INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS memplan_core EXPORT memplan-static INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT memplan-shared NAMESPACE memplan:: DESTINATION ${package_dir})
 install(EXPORT memplan-static NAMESPACE memplan:: DESTINATION ${package_dir})

@@ -30,16 +30,17 @@ set_source_files_properties(src/capi/boundary.cpp PROPERTIES COMPILE_DEFINITIONS
 memplan_unity_by_folder(memplan_core ${sources})
 
 # The shared library, from the same objects.
-add_library(memplan SHARED $<TARGET_OBJECTS:memplan_core>)
-add_library(memplan::memplan ALIAS memplan)
-add_dependencies(memplan memplan_core)
-set_target_properties(memplan PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                         LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_include_directories(memplan INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(memplan PRIVATE fmt::fmt ${yaml} Threads::Threads)
+add_library(memplan_shared SHARED $<TARGET_OBJECTS:memplan_core>)
+add_library(memplan::memplan ALIAS memplan_shared)
+add_dependencies(memplan_shared memplan_core)
+set_target_properties(memplan_shared PROPERTIES OUTPUT_NAME memplan EXPORT_NAME memplan
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                      LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(memplan_shared INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(memplan_shared PRIVATE fmt::fmt ${yaml} Threads::Threads)
 # Hidden visibility alone would still export the standard library's templates.
 if(APPLE)
-  target_link_options(memplan PRIVATE LINKER:-exported_symbol,_memplan_*)
+  target_link_options(memplan_shared PRIVATE LINKER:-exported_symbol,_memplan_*)
 else()
-  target_link_options(memplan PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(memplan_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()

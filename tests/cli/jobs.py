@@ -7,7 +7,8 @@ TINY_MODEL = {
     "intermediate_size": 256,
     "num_hidden_layers": 2,
     "num_attention_heads": 2,
+    "torch_dtype": "bfloat16",
 }
-TINY = {"model": TINY_MODEL, "gpu": "A40", "max_length": 64}
-SMALL = ["--model", "Qwen/Qwen2.5-0.5B", "--dtype", "bfloat16", "--max_length", "512"]
+TINY = {"model": TINY_MODEL, "gpu": "A40", "max_length": 64, "attn_implementation": "eager"}
+SMALL = ["--model", "Qwen/Qwen2.5-0.5B", "--dtype", "bfloat16", "--max_length", "512", "--attn_implementation", "eager"]
 EXAMPLE = ["examples/accelerate_fsdp.yaml", "examples/sft_qlora.yaml"]

@@ -46,7 +46,7 @@ def test_survives_bad_lines(memplan):
 
 
 def test_flags_are_defaults(memplan):
-    lines = f"{json.dumps({'model': TINY['model']})}\n{json.dumps(TINY)}\n"
+    lines = f"{json.dumps({key: TINY[key] for key in TINY.keys() - {'gpu'}})}\n{json.dumps(TINY)}\n"
     answers = memplan.output("batch", "--gpu", "L4", input=lines).splitlines()
     assert [json.loads(answer)["gpu"]["name"] for answer in answers] == ["L4", "A40"]
 

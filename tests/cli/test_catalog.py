@@ -56,7 +56,7 @@ def test_cards_by_any_usual_spelling(memplan):
 
 def test_every_node_gives_its_card_and_memory(memplan):
     nodes = listed(memplan, "nodes")
-    results = memplan.batch({"model": TINY_MODEL, "node": node["name"].upper(), "visible_gpus": 1} for node in nodes)
+    results = memplan.batch(TINY | {"gpu": None, "node": node["name"].upper(), "visible_gpus": 1} for node in nodes)
     assert [(r["gpu"]["name"], r["host"]["capacity"]) for r in results] == [(n["gpu"], n["host_memory"]) for n in nodes]
 
 
@@ -115,7 +115,10 @@ def test_own_profiles_come_first(memplan, tmp_path):
     write(tmp_path / "site/box.json", node)
     write(tmp_path / "site/model.json", {"format": 1, "kind": "model", "name": "lab/tiny", "config": TINY_MODEL})
     write(tmp_path / "mine/a40.json", card(name="A40", memory_gib=5))
-    job, env = ["--model", "lab/tiny", "--node", "box"], {"MEMPLAN_PATH": tmp_path / "site"}
+    job, env = (
+        ["--model", "lab/tiny", "--node", "box", "--attn_implementation", "eager"],
+        {"MEMPLAN_PATH": tmp_path / "site"},
+    )
     assert memplan.estimate(*job, env=env)["gpu"]["capacity"] == 10 * 2**30
     assert memplan.estimate(*job, "--profiles", tmp_path / "mine", env=env)["gpu"]["capacity"] == 5 * 2**30
     assert [gpu["name"] for gpu in listed(memplan, "gpus", env=env)].count("A40") == 1

@@ -94,7 +94,18 @@ def test_users_text_stays_text(memplan, tmp_path):
     (tmp_path / name).write_text(json.dumps(TINY_MODEL))
     card = {"format": 1, "kind": "gpu", "name": name, "aliases": ["odd"], "memory_gib": 9, "multiprocessors": 9}
     (tmp_path / "card.json").write_text(json.dumps(card | {"compute_capability": "8.0"}))
-    job = ["estimate", "--model", tmp_path / name, "--profiles", tmp_path, "--gpu", "odd", "--html", tmp_path / "page"]
+    job = [
+        "estimate",
+        *SMALL,
+        "--model",
+        tmp_path / name,
+        "--profiles",
+        tmp_path,
+        "--gpu",
+        "odd",
+        "--html",
+        tmp_path / "page",
+    ]
     for kind in ["text", "details", "slurm", "kubernetes"]:
         assert r"<script>\x1b[2J\x0areboot\u202e" in memplan.output(*job, "--format", kind)
     page = Page((tmp_path / "page").read_text())

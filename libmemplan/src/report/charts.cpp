@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::array<std::string_view, category_names.size()> category_colours = {
     "#3f6ea8", "#84aedb", "#8f6bb3", "#e8893a", "#4f9d69", "#efc94c", "#5fbcb8", "#d9606e", "#a1795b", "#e3a6c8"};
-constexpr std::string_view cached_colour = "#dfe3e8";
+constexpr std::string_view cached_colour = "#e7eaee";
 constexpr std::string_view outside_colour = "#9aa3ad";
 constexpr std::string_view host_colour = "#7d8fb3";
 
@@ -76,7 +76,7 @@ std::string stacked_bar(double top, std::string_view label, const std::vector<Sl
   for (const Slice& slice : slices) need += slice.bytes;
   const Scale x{in_gib(std::max({need, capacity.value_or(0), MiB})), plot_left, plot_right};
   std::string svg = svg_text(plot_left - 10, top + 18, "end", "strong", label);
-  if (capacity) svg += svg_box(x(0), top, x(in_gib(*capacity)) - x(0), height, "#f3f5f7", "free");
+  if (capacity) svg += svg_box(x(0), top, x(in_gib(*capacity)) - x(0), height, "#f7f8fa", "free");
   Bytes before = 0;
   for (const Slice& slice : slices) {
     svg += svg_box(x(in_gib(before)), top, x(in_gib(slice.bytes)) - x(0), height, slice.colour,
@@ -111,12 +111,42 @@ std::string capacity_line(const Scale& y, std::optional<Bytes> capacity) {
          svg_text(plot_right - 4, level - 5, "end", "limit", fmt::format("capacity {} GiB", gib(*capacity)));
 }
 
+// The timeline's points [first, last), which are of one phase, and the pixels that they are spread over.
+struct Band {
+  std::size_t first, last;
+  double left, width;
+};
+
+// A band grows with its count of events from a least width, so that loading is never a sliver.
+std::vector<Band> lay_out_bands(const std::vector<TimelinePoint>& points) {
+  std::vector<Band> bands;
+  const auto events = static_cast<double>(points.back().event + 1);
+  double total = 0;
+  for (std::size_t first = 0, last = 0; first < points.size(); first = last) {
+    const Phase phase = points[first].phase;
+    while (last < points.size() && points[last].phase == phase) ++last;
+    const bool repeats = phase == Phase::forward || phase == Phase::backward || phase == Phase::optimizer;
+    const double weight =
+        static_cast<double>(points[last - 1].event - points[first].event) / events + (repeats ? 0.06 : 0.12);
+    bands.push_back({first, last, total, weight});
+    total += weight;
+  }
+  const Scale x{total, plot_left, plot_right};
+  for (Band& band : bands) band = {band.first, band.last, x(band.left), x(band.width) - x(0)};
+  return bands;
+}
+
 class TimelinePlot {
  public:
   explicit TimelinePlot(const Estimate& estimate)
-      : estimate_(estimate),
-        points_(estimate.gpu.timeline),
-        x_{static_cast<double>(points_.back().event + 1), plot_left, plot_right} {}
+      : estimate_(estimate), points_(estimate.gpu.timeline), bands_(lay_out_bands(points_)) {
+    for (const Band& band : bands_) {
+      const std::size_t start = points_[band.first].event;
+      const Scale x{static_cast<double>(points_[band.last - 1].event - start + 1), band.left, band.left + band.width};
+      for (std::size_t i = band.first; i < band.last; ++i)
+        xs_.push_back(x(static_cast<double>(points_[i].event - start)));
+    }
+  }
 
   std::string draw() const {
     return svg_element(host_bottom + 10, "Memory over the run", phase_bands() + card_panel() + host_panel());
@@ -124,10 +154,6 @@ class TimelinePlot {
 
  private:
   static constexpr double card_top = 44, card_bottom = 330, host_top = 372, host_bottom = 462;
-
-  double x_of(std::size_t point) const {
-    return point < points_.size() ? x_(static_cast<double>(points_[point].event)) : plot_right;
-  }
 
   // From the axis up to `level`. Areas are painted from the highest down, so each covers the lower part of the last.
   template <class Level>
@@ -137,27 +163,26 @@ class TimelinePlot {
       const Bytes bytes = level(points_[i]);
       const bool flat =
           i > 0 && i + 1 < points_.size() && level(points_[i - 1]) == bytes && level(points_[i + 1]) == bytes;
-      if (!flat) path += fmt::format("L{:.1f} {:.1f}", x_of(i), y(in_gib(bytes)));
+      if (!flat) path += fmt::format("L{:.1f} {:.1f}", xs_[i], y(in_gib(bytes)));
     }
     return fmt::format(R"(<path d="{}H{}V{}Z" fill="{}"><title>{}</title></path>)", path, plot_right, y(0), colour,
                        name);
   }
 
   std::string phase_bands() const {
+    constexpr std::array<std::string_view, phase_names.size()> short_names = {"load", "prep", "fwd", "bwd",
+                                                                              "opt",  "eval", "save"};
+    constexpr double letter_width = 7;
     std::string svg;
-    for (std::size_t first = 0, last = 0; first < points_.size(); first = last) {
-      while (last < points_.size() && points_[last].phase == points_[first].phase) ++last;
-      const double left = first == 0 ? plot_left : x_of(first);
-      const double width = x_of(last) - left;
-      const std::string_view name = name_of(points_[first].phase);
-      svg += svg_box(left, card_top - 20, std::max(width - 1, 0.5), 18, "#eef1f5", name) +
-             svg_line(left, card_top, left, card_bottom, "grid") + svg_line(left, host_top, left, host_bottom, "grid");
-      constexpr double letter_width = 6.4;
-      const auto letters = static_cast<std::size_t>(std::max(width - 2, 0.0) / letter_width);
-      if (letters >= 3) {
-        svg +=
-            svg_text(left + width / 2, card_top - 7, "middle", "", letters >= name.size() ? name : name.substr(0, 3));
-      }
+    for (const Band& band : bands_) {
+      const Phase phase = points_[band.first].phase;
+      svg += svg_box(band.left, card_top - 20, band.width - 1, 18, "#eef1f5", name_of(phase)) +
+             svg_line(band.left, card_top, band.left, card_bottom, "grid") +
+             svg_line(band.left, host_top, band.left, host_bottom, "grid");
+      const auto letters = static_cast<std::size_t>(band.width / letter_width);
+      const std::string_view label =
+          name_of(phase).size() <= letters ? name_of(phase) : short_names[static_cast<std::size_t>(phase)];
+      if (label.size() <= letters) svg += svg_text(band.left + band.width / 2, card_top - 7, "middle", "", label);
     }
     return svg;
   }
@@ -165,9 +190,15 @@ class TimelinePlot {
   std::string card_panel() const {
     const Bytes outside = estimate_.outside_allocator;
     const auto capacity = gpu_capacity(estimate_);
-    const Scale y{extent_for(estimate_.gpu.peak_reserved + outside, capacity, 3), card_bottom, card_top};
+    // The allocator gives its cache back before it fails, so the cache is not drawn above the capacity.
+    const auto with_cache = [&](Bytes reserved) {
+      return std::min(outside + reserved, capacity.value_or(outside + reserved));
+    };
+    const Bytes highest = std::max(gpu_required(estimate_), with_cache(estimate_.gpu.peak_reserved));
+    const Scale y{extent_for(highest, capacity, 3), card_bottom, card_top};
     std::string svg = svg_text(plot_left, card_top - 29, "start", "strong", "One GPU, GiB") + gridlines(y, 7);
-    svg += area(y, "reserved but free", cached_colour, [&](const TimelinePoint& at) { return outside + at.reserved; });
+    svg +=
+        area(y, "reserved but free", cached_colour, [&](const TimelinePoint& at) { return with_cache(at.reserved); });
     for (std::size_t top = category_names.size(); top-- > 0;) {
       const auto holds_any = [&](const TimelinePoint& at) { return at.allocated[top] > 0; };
       if (std::none_of(points_.begin(), points_.end(), holds_any)) continue;
@@ -194,7 +225,8 @@ class TimelinePlot {
 
   const Estimate& estimate_;
   const std::vector<TimelinePoint>& points_;
-  Scale x_;
+  std::vector<Band> bands_;
+  std::vector<double> xs_;
 };
 
 }  // namespace

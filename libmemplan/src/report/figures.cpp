@@ -36,9 +36,22 @@ std::string shortfall(Bytes need, Bytes capacity) {
   return fmt::format("has {} GiB but needs {}", gib_beside(capacity, need), gib_beside(need, capacity));
 }
 
+bool cards_differ(const Estimate& estimate) {
+  for (const RankUsage& rank : estimate.ranks) {
+    for (const CardUsage& card : rank.cards) {
+      if (gib(card.least_limit) != gib(estimate.gpu.least_limit)) return true;
+    }
+  }
+  return false;
+}
+
 std::string card_word(const Estimate& estimate) {
   const std::string& name = estimate.resolved.job.hardware.card.name;
-  return fmt::format("{} {}", gpus_per_node(estimate) > 1 ? "the fullest" : "the", name.empty() ? "GPU" : name);
+  return fmt::format("{} {}",
+                     gpus_per_node(estimate) == 1 ? "the"
+                     : cards_differ(estimate)     ? "the fullest"
+                                                  : "each",
+                     name.empty() ? "GPU" : name);
 }
 
 std::string gpu_need(const Estimate& estimate) {

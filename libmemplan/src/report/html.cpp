@@ -15,7 +15,7 @@ constexpr std::string_view html_style = R"(
   overflow-wrap:anywhere}
 .memplan p{margin:6px 0}
 .memplan h2{font-size:15px;font-weight:600;margin:22px 0 6px}
-.memplan .verdict{font-size:17px;font-weight:600;padding:10px 14px;border-left:5px solid #9aa3ad;background:#f3f5f7}
+.memplan .verdict{font-size:16px;font-weight:600;padding:10px 14px;border-left:5px solid #9aa3ad;background:#f3f5f7}
 .memplan .fits{border-color:#2f8f56;background:#eaf6ee}
 .memplan .finding{margin:8px 0;padding:2px 12px;border-left:3px solid #9aa3ad}
 .memplan .tight,.memplan .finding.warning{border-color:#d9a400;background:#fdf7e2}
@@ -101,9 +101,9 @@ std::string tables_html(const Estimate& estimate) {
 std::string html_fragment(const Estimate& estimate) {
   std::string html =
       fmt::format("<div class=\"memplan tex2jax_ignore mathjax_ignore\"><style>{}</style>\n", html_style);
-  html +=
-      fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
-                  escaped(verdict_sentence(estimate)), escaped(model_summary(estimate) + "; " + job_summary(estimate)));
+  html += fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
+                      escaped(verdict_sentence(estimate)),
+                      escaped(model_summary(estimate)) + "<br>" + escaped(job_summary(estimate)));
   html += capacity_chart(estimate) + chart_legend(estimate) + '\n' + timeline_chart(estimate) + '\n';
   html += findings_html(estimate) + tables_html(estimate);
   return html + fmt::format("<p class=\"quiet\">For {}. {}</p>\n</div>\n",

@@ -55,16 +55,18 @@ std::string peaks_table(const Estimate& estimate) {
 
 // Shown only where ranks or cards differ.
 std::string ranks_table(const Estimate& estimate) {
-  std::vector<Row> rows = {{"ranks", "card", "allocated", "needs", "host"}};
+  std::vector<Row> rows = {{"", "allocated", "needs", "host"}};
+  bool differ = false;
   for (const RankUsage& rank : estimate.ranks) {
-    const std::string alike = rank.kind.count > 1 ? fmt::format(" and {} alike", rank.kind.count - 1) : "";
+    const std::string alike = rank.kind.count > 1 ? fmt::format(" and {} more", rank.kind.count - 1) : "";
     for (const CardUsage& card : rank.cards) {
-      rows.push_back({std::to_string(rank.kind.rank) + alike,
-                      rank.cards.size() > 1 ? std::to_string(card.device) : "own", gib(card.peak_allocated),
+      const std::string which = rank.cards.size() > 1 ? fmt::format(", card {}", card.device) : "";
+      rows.push_back({fmt::format("rank {}{}{}", rank.kind.rank, alike, which), gib(card.peak_allocated),
                       gib(card.least_limit + estimate.outside_allocator), gib(rank.host.peak)});
+      differ = differ || !std::equal(rows[1].begin() + 1, rows[1].end(), rows.back().begin() + 1);
     }
   }
-  return rows.size() > 2 ? '\n' + table(rows, "<>>>>") : "";
+  return differ ? '\n' + table(rows, "<>>>") : "";
 }
 
 std::string assumptions_text(const Estimate& estimate) {

@@ -49,7 +49,8 @@ class SnapshotWriter {
     // The visualizer colours by category, and fails unless "unknown" is among them.
     const bool is_tensor = entry.action <= TraceAction::free_completed && entry.allocation;
     out_.member("category", is_tensor ? name_of(recording_.allocations[*entry.allocation].category) : "unknown");
-    write_frames(&entry);
+    const bool is_free = entry.action == TraceAction::free_requested || entry.action == TraceAction::free_completed;
+    write_frames(is_free ? nullptr : &entry);
     out_.end_dict();
     out_.append();
     track(entry);
