@@ -1,5 +1,6 @@
 #include "tensor/checkpoint.h"
 
+#include <stdexcept>
 #include <vector>
 
 #include "tensor/autocast.h"
@@ -54,6 +55,7 @@ class Frame : public Stash {
 
   Tensor take(int ticket) override {
     if (!recomputed_) recompute();
+    if (!entries_[ticket].tensor) throw std::logic_error("a checkpoint saved less when it was recomputed");
     return std::move(entries_[ticket].tensor);
   }
 

@@ -111,6 +111,7 @@ void FlatParameter::gather(bool fresh_views) {
 // The split runs on the unshard stream, and so its backward, which joins the gradients, does too.
 void FlatParameter::use_views(const Tensor& flat) {
   const auto category = categorized(process_, Category::gradients);
+  const Scoped grad_mode(process_.grad_enabled, true);
   const std::vector<Tensor> parts = split(flat, 0, sizes_);
   for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i]->value = reshape(parts[i], shapes_[i]);
 }
