@@ -12,6 +12,7 @@ import argparse
 import csv
 import difflib
 import gzip
+import itertools
 import json
 import subprocess
 import sys
@@ -159,8 +160,14 @@ def shown_events(stage: Stage, args: argparse.Namespace) -> list[Event]:
     return [e for e in stage.events if e.size >= args.min_bytes and (args.streams or e.action != "R")]
 
 
+def with_frees_sorted(events: list[Event]) -> list[Event]:
+    """The order within a run of frees changes nothing in the allocator."""
+    runs = itertools.groupby(events, key=lambda event: event.action)
+    return [e for action, run in runs for e in (sorted(run, key=lambda e: e.size) if action == "F" else run)]
+
+
 def hunks(recorded: Stage, predicted: Stage, args: argparse.Namespace) -> list[list[str]]:
-    old, new = shown_events(recorded, args), shown_events(predicted, args)
+    old, new = (with_frees_sorted(shown_events(stage, args)) for stage in (recorded, predicted))
     keys = [[(e.action, e.size, args.streams and e.stream) for e in events] for events in (old, new)]
     ranges = differences(*keys)
 

@@ -9,7 +9,7 @@ namespace memplan {
 Trained as_trained(const Parameter& parameter) {
   const Tensor& value = parameter.value;
   const bool decays = parameter.owner->kind() != ModuleKind::norm && std::string_view(parameter.name) != "bias";
-  return {value.shape(), value.dtype(), result_place(value.place()), parameter.owner->scope(), decays};
+  return {value.shape(), value.dtype(), result_place(value.place()), parameter.owner->scope(), decays, parameter.owner->kind() == ModuleKind::embedding};
 }
 
 Tensor OptimizerState::like(const Trained& tensor, const char* what) {
@@ -28,7 +28,7 @@ void OptimizerState::add_state(const Trained& tensor) {
     return;
   }
   if (tensor.distributed) process_.raise(FaultKind::bnb_optimizer_on_dtensor);
-  const bool narrow = settings_.state_bits == 8 && tensor.shape.numel() >= 4096;
+  const bool narrow = settings_.state_bits == 8 && tensor.shape.numel() >= 4096 && !tensor.is_embedding;
   for (const char* what : {"exp_avg", "exp_avg_sq"}) keep(tensor.shape, narrow ? DType::uint8 : DType::float32, what);
   if (!narrow) return;
   for (int i = 0; i < 2; ++i) keep({ceil_div(tensor.shape.numel(), 256)}, DType::float32, "absmax");

@@ -14,6 +14,7 @@ struct Trained {
   Place place;
   ScopeId scope;
   bool decays = true;        // Trainer puts biases and norms in a group of their own
+  bool is_embedding = false;  // Trainer keeps an 8-bit optimizer's state of these in 32 bits
   bool distributed = false;  // a DTensor
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <limits>
 
+#include "tensor/views.h"
 #include "train/parallel/buckets.h"
 
 namespace memplan {
@@ -36,7 +37,12 @@ class DataParallelRanks : public Distribution {
       ready_order_.clear();
       settled_ = true;
     }
-    return Distribution::call(batch, body);
+    Outputs outputs = Distribution::call(batch, body);
+    if (job().parallelism.ddp.find_unused_parameters && outputs.logits) {
+      const Scoped label(process().label, {model().head().scope(), Category::logits});
+      outputs.logits = clone(outputs.logits);  // so that it can tell which outputs were used
+    }
+    return outputs;
   }
 
  private:

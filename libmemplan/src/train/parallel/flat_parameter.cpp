@@ -31,7 +31,9 @@ FlatParameter::FlatParameter(Module& module, std::vector<Parameter*> parameters,
   const Scoped as_weights(process_.label, label(packed ? Category::quantized_weights : largest.category));
   shard_ = empty(process_, {numel_}, dtype, Place::card0, "flat_parameter");
   if (is_sharded()) shard_ = empty_beside(shard_, {ceil_div(numel_, ranks_)}, dtype, "shard");
+  if (!is_sharded()) replaced_shard_ = shard_;
   if (fsdp_.offload) shard_ = to(shard_, Place::host);
+  if (fsdp_.use_orig_params) replaced_shard_ = shard_;
   const Tensor nowhere = empty(process_, {numel_}, dtype, Place::meta, "");
   for (std::size_t i = parameters_.size(); i-- > 0;) parameters_[i]->value = alias(nowhere, shapes_[i]);
 }
@@ -75,8 +77,7 @@ void FlatParameter::lazy_init(Hook after_gradient) {
   if (!is_sharded() && !casts() && !fsdp_.offload) {
     gathered_ = detach(shard_);
   } else {
-    const bool own_buffer = is_sharded() || casts();
-    const Scoped unrecorded(process_.abandoned, !own_buffer);
+    const Scoped unrecorded(process_.abandoned, !is_sharded());
     gathered_ = empty(process_, {shard_.numel() * ranks_}, compute_dtype_, Place::card0, "gathered");
     gathered_.release_storage();
     if (is_sharded() && casts()) empty_like(gathered_, shard_.dtype(), "gathered_fp32");
@@ -104,6 +105,7 @@ void FlatParameter::gather(bool fresh_views) {
   gathered_.restore_storage("gathered");
   in_use_ = true;
   if (fresh_views) use_views(gathered_);
+  replaced_shard_ = {};
   if (staged_) staged_.record_stream(unshard_stream);
   staged_ = {};
 }
@@ -158,7 +160,7 @@ void FlatParameter::add_trained(std::vector<Trained>& tensors) const {
     const std::int64_t part = std::min(start + sizes_[i], shard_.numel()) - std::max<std::int64_t>(start, 0);
     if (part <= 0 || !parameters_[i]->trained) continue;
     const Trained original = as_trained(*parameters_[i]);
-    tensors.push_back({{part}, whole.dtype, whole.place, original.scope, original.decays});
+    tensors.push_back({{part}, whole.dtype, whole.place, original.scope, original.decays, original.is_embedding});
   }
 }
 

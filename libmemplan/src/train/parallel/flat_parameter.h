@@ -61,6 +61,7 @@ class FlatParameter {
   bool in_use_ = false;
 
   Tensor shard_;
+  Tensor replaced_shard_;  // the modules' first views keep it, until the first use
   Tensor pageable_shard_;  // outlives its pinned copy's making, until the first use
   Tensor staged_;          // the shard on the card, in the compute dtype
   Tensor gathered_;        // a leaf, whose storage comes and goes

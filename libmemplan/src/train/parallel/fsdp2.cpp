@@ -54,6 +54,7 @@ class Fsdp2 : public Distribution {
       if (unit.state != State::after_backward) unit.post_backward();
       unit.state = State::idle;
       unit.began_backward = false;
+      unit.modules_running = 0;
       unit.group.drop_gather();
       unit.post_forward_indices.clear();
     }
@@ -82,7 +83,7 @@ class Fsdp2 : public Distribution {
       if (!member->grad) continue;
       const Trained whole = as_trained(*member->parameter);
       const Tensor& shard = member->shard;
-      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays, true});
+      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays, whole.is_embedding, true});
     }
     return tensors;
   }
@@ -111,10 +112,7 @@ class Fsdp2 : public Distribution {
       state = State::forward;
       for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) fsdp.cast(*input);
       group.start_gather();
-      if (!group.is_unsharded() && !group.members().empty()) {
-        fsdp.gather_buffer_ = {};
-        fsdp.gather_buffer_ = group.finish_gather();
-      }
+      if (Tensor buffer = group.finish_gather()) fsdp.gather_buffer_ = std::move(buffer);
       inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
     }
 
@@ -193,12 +191,16 @@ class Fsdp2 : public Distribution {
       shard({module}, reshards);
     }
     CausalLm& root = model();
+    // accelerate looks for the final norm two levels down, and PEFT's wrapper is one more.
+    std::vector<Module*> tail;
+    if (!job().lora && root.final_norm().parent()->parent() == &root) tail.push_back(&root.final_norm());
     if (&root.embedding().weight() == &root.head().weight()) {
-      shard({&root.final_norm(), &root.embedding(), &root.head()}, false);
+      tail.push_back(&root.embedding());
     } else {
       shard({&root.embedding()}, reshards);
-      shard({&root.final_norm(), &root.head()}, false);
     }
+    tail.push_back(&root.head());
+    shard(tail, false);
     shard({&root}, false);
 
     for (Unit& unit : units_) {
@@ -221,7 +223,9 @@ class Fsdp2 : public Distribution {
         const Scoped label(process().label, parameter->label());
         if (process().rank() == 0) whole = {};
         whole = empty(process(), member.shape, member.shard.dtype(), Place::card0, parameter->name);
-        member.shard = empty_like(member.shard, member.shard.dtype(), Place::card0, "shard");
+        const bool uneven = member.shape[0] % settings_.shard_size != 0;
+        const Tensor padded_chunk = uneven ? empty_like(member.shard, whole.dtype(), Place::card0, "padded") : Tensor();
+        member.shard = empty_like(member.shard, whole.dtype(), Place::card0, "shard");
         if (settings_.offload) member.shard = to(member.shard, Place::host);
         received.push_back(member.shard);
       }

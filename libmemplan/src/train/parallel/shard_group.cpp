@@ -104,6 +104,7 @@ Tensor ShardGroup::reduce_gradients() {
   const ShardedParameter& first = *reduced.front();
   Tensor input =
       empty(process_, {numel * fsdp_.shard_size}, compute_dtype(first), Place::card0, "reduce_scatter_input");
+  const Tensor last = reduced.back()->parameter->value.grad();  // a loop variable holds it to the end
   for (const ShardedParameter* member : reduced) member->parameter->value.grad() = {};
 
   const Scoped stream(process_.stream, reduce_scatter_stream);
