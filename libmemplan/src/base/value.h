@@ -29,6 +29,12 @@ class Value {
   Value(Array value) : data_(std::move(value)) {}
   Value(Object value) : data_(std::move(value)) {}
 
+  // libstdc++ 12's variant crashes if its copy constructor runs out of memory; its assignment is sound.
+  Value(const Value& other) { *this = other; }
+  Value(Value&&) noexcept = default;
+  Value& operator=(const Value&) = default;
+  Value& operator=(Value&&) noexcept = default;
+
   bool is_null() const { return data_.index() == 0; }
   // The content if it is a T (bool, std::int64_t, double, std::string, Array or Object), or else null.
   template <class T>

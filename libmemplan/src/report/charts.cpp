@@ -172,7 +172,7 @@ class TimelinePlot {
   std::string phase_bands() const {
     constexpr std::array<std::string_view, phase_names.size()> short_names = {"load", "prep", "fwd", "bwd",
                                                                               "opt",  "eval", "save"};
-    constexpr double letter_width = 7;
+    constexpr double letter_width = 7.8;
     std::string svg;
     for (const Band& band : bands_) {
       const Phase phase = points_[band.first].phase;
