@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "input/document.h"
 #include "input/file_kinds.h"
 #include "input/settings.h"
@@ -87,6 +88,8 @@ void Request::add_flag(const std::string& key, const std::string& text) {
     value = {};
   } else if (text.empty() && setting != nullptr && setting->type == Type::boolean) {
     value = true;
+  } else if (text.empty() && setting != nullptr) {
+    throw InputError("command line: " + name + " needs a value");
   } else if (text.starts_with('{') && setting != nullptr && setting->type == Type::any) {
     value = parse_tree(text, "command line: " + name);
   }

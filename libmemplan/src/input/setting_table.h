@@ -21,7 +21,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"gpu_memory", Type::size, "", "Capacity of one card. By default that of `gpu` or `node`.", "", "", 1},
     {"host_memory", Type::size, "", "Memory of one node. By default that of `node`.", "", "", 1},
     {"allocator_limit", Type::size, "", "What the allocator may reserve, in place of the card's capacity.", "", "", 1},
-    {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too.", "",
+    {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. Those from `grpo` on are refused.", "",
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
      "reward=rewardtrainer grpo=grpotrainer ppo=ppotrainer rloo online_dpo gkd"},
     {"rank", Type::integer, "", "Report this rank, and not the worst.", "", "", 0, limits::ranks},
@@ -47,10 +47,11 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "torch_dtype", "bfloat16=bf16 float16=fp16=half float32=fp32=float auto"},
     {"bf16", Type::boolean, "", "bf16 mixed precision. On by default from trl 0.19."},
     {"fp16", Type::boolean, "false", "fp16 mixed precision."},
-    {"mixed_precision", Type::choice, "no", "The launcher's mixed precision; `bf16` and `fp16` override it.",
+    {"mixed_precision", Type::choice, "no", "The launcher's mixed precision; `bf16` and `fp16` override it. `fp8` is refused.",
      "env.ACCELERATE_MIXED_PRECISION", "no=false=off bf16=bfloat16 fp16=float16 fp8"},
     {"tf32", Type::boolean, "false", "TF32 matrix products, which need Ampere or later."},
-    {"attn_implementation", Type::choice, "", "By default `sdpa` where the model and versions have it, else `eager`.",
+    {"attn_implementation", Type::choice, "", 
+     "By default `sdpa` where the model and versions have it, else `eager`. The last two are refused.",
      "_attn_implementation",
      "eager sdpa flash_attention_2=fa2=kernels-community/flash-attn=kernels-community/flash-attn2 "
      "flash_attention_3=fa3=kernels-community/flash-attn3=kernels-community/vllm-flash-attn3 flash_attention_4 "
@@ -71,7 +72,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"router_aux_loss_coef", Type::number, "0.001", "Above 0, TRL adds the routers' balancing loss."},
     {"disable_dropout", Type::boolean, "true", "The preference and reward trainers turn dropout off."},
     {"precompute_ref_log_probs", Type::boolean, "false", "DPO and KTO run the reference before training."},
-    {"optim", Type::choice, "", "The optimizer. By default AdamW, in the form that the versions choose.", "",
+    {"optim", Type::choice, "", "By default AdamW, in the form that the versions choose. Those from `adamw_apex_fused` on are refused.", "",
      "adamw_torch=adamw adamw_torch_fused adamw_hf adafactor sgd adagrad rmsprop adamw_bnb_8bit=adamw_8bit "
      "paged_adamw_8bit paged_adamw_32bit lion_8bit lion_32bit paged_lion_8bit paged_lion_32bit rmsprop_bnb_8bit "
      "rmsprop_bnb_32bit=rmsprop_bnb adamw_apex_fused adamw_torch_xla adamw_torch_npu_fused adamw_anyprecision "
@@ -129,7 +130,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
 
     {"launcher", Type::choice, "", "By default `accelerate` with a `distributed_type`, `torchrun` with several processes.",
      "", "none=python=false=no accelerate torchrun deepspeed"},
-    {"distributed_type", Type::choice, "", "As in accelerate's config file.", "",
+    {"distributed_type", Type::choice, "", "As in accelerate's config file. Those from `MEGATRON_LM` on are refused.", "",
      "NO=false=off MULTI_GPU=ddp FSDP DEEPSPEED MEGATRON_LM MULTI_CPU MULTI_NPU MULTI_MLU MULTI_MUSA MULTI_SDAA "
      "MULTI_XPU MULTI_HPU MULTI_NEURON XLA=tpu"},
     {"num_processes", Type::integer, "", "Ranks on all nodes. By default one, or a launched job takes every card known.",
@@ -182,11 +183,11 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"deepspeed", Type::file, "", "A DeepSpeed config, which turns DeepSpeed on.", "deepspeed_config.deepspeed_config_file deepspeed_config_file"},
     {"deepspeed.zero_optimization.stage", Type::integer, "", "The ZeRO stage. By default 0; 2 from accelerate's keys.",
      "deepspeed_config.zero_stage zero_stage", "auto", 0, 3},
-    {"deepspeed.zero_optimization.offload_optimizer.device", Type::choice, "none", "Where the optimizer lives.",
+    {"deepspeed.zero_optimization.offload_optimizer.device", Type::choice, "none", "Where the optimizer lives; `nvme` is refused.",
      "deepspeed_config.offload_optimizer_device offload_optimizer_device deepspeed.zero_optimization.cpu_offload",
      "none=false=auto cpu=true nvme"},
     {"deepspeed.zero_optimization.offload_optimizer.pin_memory", Type::boolean, "false", "Its host memory is pinned."},
-    {"deepspeed.zero_optimization.offload_param.device", Type::choice, "none", "Where stage 3's weights live.",
+    {"deepspeed.zero_optimization.offload_param.device", Type::choice, "none", "Where stage 3's weights live; `nvme` is refused.",
      "deepspeed_config.offload_param_device offload_param_device deepspeed.zero_optimization.cpu_offload_params",
      "none=false=auto cpu=true nvme"},
     {"deepspeed.zero_optimization.offload_param.pin_memory", Type::boolean, "false", "Their host memory is pinned."},
@@ -251,14 +252,34 @@ class Key {
   consteval Key(const char* name) {
     while (declared_settings.at(index_).name != std::string_view(name)) ++index_;
   }
-  explicit Key(const Setting& setting) : index_(&setting - declared_settings.data()) {}
+  constexpr explicit Key(const Setting& setting) : index_(&setting - declared_settings.data()) {}
 
-  std::size_t index() const { return index_; }
-  const Setting& setting() const { return declared_settings[index_]; }
-  std::string_view name() const { return setting().name; }
+  constexpr std::size_t index() const { return index_; }
+  constexpr const Setting& setting() const { return declared_settings[index_]; }
+  constexpr std::string_view name() const { return setting().name; }
 
  private:
   std::size_t index_ = 0;
 };
+
+// A heading for help and docs. Its settings run from `first` to the next group's.
+struct SettingGroup {
+  Key first;
+  std::string_view title;
+};
+
+inline constexpr std::array setting_groups = std::to_array<SettingGroup>({
+    {"model", "The model, the machine and the trainer"},
+    {"per_device_train_batch_size", "The batch"},
+    {"dtype", "The step"},
+    {"load_in_4bit", "Quantization"},
+    {"use_peft", "LoRA"},
+    {"eval_strategy", "Evaluating and saving"},
+    {"launcher", "Launching"},
+    {"fsdp", "FSDP"},
+    {"deepspeed", "DeepSpeed"},
+    {"versions.torch", "Versions"},
+    {"pytorch_cuda_alloc_conf", "The environment and the site"},
+});
 
 }  // namespace memplan

@@ -54,7 +54,7 @@ inline bool ram_efficient_loading_needs_variable(const Stack& stack) { return st
 
 // accelerate.
 inline bool launcher_has_ram_efficient_loading(const Stack& stack) { return stack.accelerate >= Version{0, 24}; }
-inline bool launcher_uses_orig_params_by_default(const Stack& stack) { return stack.accelerate >= Version{0, 26}; }
+inline bool launcher_uses_orig_params_by_default(const Stack& stack) { return stack.accelerate >= Version{0, 25}; }
 inline bool plugin_limits_all_gathers_by_default(const Stack& stack) { return stack.accelerate >= Version{0, 26}; }
 inline bool launcher_reads_backward_prefetch_policy(const Stack& stack) { return stack.accelerate < Version{1, 0}; }
 inline bool accelerate_has_fsdp2(const Stack& stack) { return stack.accelerate >= Version{1, 6}; }

@@ -48,6 +48,7 @@ class FsdpResolver {
         words_(settings_.words("fsdp")),
         by_launcher_(settings_.text("distributed_type") == "FSDP"),
         by_arguments_(!words_.empty()),
+        by_plugin_(by_arguments_ && arguments_build_fsdp_plugin(stack_)),
         by_config_alone_(by_arguments_ && fsdp_config_holds_everything(stack_)) {}
 
   void resolve() {
@@ -86,8 +87,7 @@ class FsdpResolver {
   }
 
   void resolve_version() {
-    const bool own_default = by_arguments_ && arguments_build_fsdp_plugin(stack_);
-    const Entry* given = own_default ? argument("fsdp_config.version") : passed_on("fsdp_config.version", false);
+    const Entry* given = by_plugin_ ? argument("fsdp_config.version") : passed_on("fsdp_config.version", false);
     fsdp_.version = static_cast<int>(integer_of(given, by_config_alone_ ? 2 : 1));
     if (given == nullptr)
       resolver_.assume("fsdp_config.version", fsdp_.version,
@@ -113,14 +113,14 @@ class FsdpResolver {
 
   FsdpSharding first_version_sharding() {
     const Entry* strategy = passed_on("fsdp_config.sharding_strategy", false);
-    const Entry* reshard = passed_on("fsdp_config.reshard_after_forward", by_config_alone_);
+    const Entry* reshard = passed_on("fsdp_config.reshard_after_forward", by_plugin_);
     const std::optional<FsdpSharding> in_words = sharding_in_words();
     const std::optional<FsdpSharding> in_reshard = sharding_named(text_of(reshard));
     conflicts_.fsdp1_boolean_reshard =
-        by_config_alone_ && reshard != nullptr && reshard->reader == Reader::arguments && !in_reshard;
+        by_plugin_ && reshard != nullptr && reshard->reader == Reader::arguments && !in_reshard;
     const bool changed = strategy != nullptr && strategy->reader == Reader::any;
     if (!changed && in_reshard && reshard->reader == Reader::any) return *in_reshard;
-    if (!changed && in_words && !by_config_alone_) return *in_words;
+    if (!changed && in_words && !by_plugin_) return *in_words;
     // The plugin prefers `sharding_strategy`, and gives it a default before it looks at `reshard_after_forward`.
     const FsdpSharding sharding = sharding_named(text_of(strategy)).value_or(FsdpSharding::full_shard);
     const std::string_view why =
@@ -137,17 +137,17 @@ class FsdpResolver {
 
   FsdpSharding second_version_sharding() {
     const Key key = "fsdp_config.reshard_after_forward";
-    const Entry* reshard = by_config_alone_ ? argument(key) : passed_on(key, arguments_build_fsdp_plugin(stack_));
+    const Entry* reshard = by_plugin_ ? argument(key) : passed_on(key, false);
     if (const Entry* change = settings_.find("fsdp_config.sharding_strategy", Reader::any)) {
       return *sharding_named(text_of(change));
     }
-    const std::optional<FsdpSharding> in_words = by_config_alone_ ? sharding_in_words() : std::nullopt;
+    const std::optional<FsdpSharding> in_words = by_plugin_ ? sharding_in_words() : std::nullopt;
     const std::optional<FsdpSharding> in_reshard = sharding_named(text_of(reshard));
     const bool first_version_word = in_words && (is_hybrid(*in_words) || *in_words == FsdpSharding::no_shard);
-    conflicts_.fsdp2_strategy_name = in_reshard || first_version_word;
+    conflicts_.fsdp2_strategy_name = in_reshard || (first_version_word && by_config_alone_);
     if (conflicts_.fsdp2_strategy_name) return in_reshard ? *in_reshard : *in_words;
     if (reshard != nullptr) return is_on(reshard) ? FsdpSharding::full_shard : FsdpSharding::shard_grad_op;
-    if (in_words) return *in_words;
+    if (in_words) return first_version_word ? FsdpSharding::full_shard : *in_words;
     const Entry* strategy = launched("fsdp_config.sharding_strategy");
     if (text_of(strategy) != "FULL_SHARD")
       resolver_.reaches_nothing(strategy, "FSDP2 reads `reshard_after_forward` instead");
@@ -254,7 +254,7 @@ class FsdpResolver {
     }
 
     const bool syncs =
-        flag_of(overwritten(sync), by_arguments_ ? arguments_sync_module_states_by_default(stack_) : by_launcher_);
+        flag_of(overwritten(sync), by_arguments_ ? arguments_sync_module_states_by_default(stack_) : launcher_sets);
     if (launcher_sets && at_launch && !flag_of(launched(sync), true)) {
       conflicts_.ram_efficient_without_sync = RaisedBy::launcher;
     } else if (arguments_set && !by_config_alone_ && variable && !syncs) {
@@ -287,8 +287,7 @@ class FsdpResolver {
 
   void resolve_state_dict() {
     const Key key = "fsdp_config.state_dict_type";
-    std::string_view type =
-        text_of(by_config_alone_ ? argument(key) : passed_on(key, arguments_build_fsdp_plugin(stack_)));
+    std::string_view type = text_of(by_config_alone_ ? argument(key) : passed_on(key, false));
     if (type.empty()) {
       type = fsdp_.version == 2 && !by_config_alone_ ? "SHARDED_STATE_DICT" : "FULL_STATE_DICT";
       if (settings_.text("save_strategy") != "no") resolver_.assume(key.name(), type, "the default of these versions");
@@ -308,6 +307,7 @@ class FsdpResolver {
   const std::vector<std::string> words_;  // of `fsdp`
   const bool by_launcher_;
   const bool by_arguments_;
+  const bool by_plugin_;        // TrainingArguments hands accelerate a plugin, and no longer sets its variables
   const bool by_config_alone_;  // TrainingArguments builds the whole plugin from its `fsdp_config`
 };
 
