@@ -120,6 +120,9 @@ TEST_CASE("FSDP from accelerate") {
 
 TEST_CASE("FSDP from TrainingArguments") {
   CHECK(fsdp_of(by_arguments).version == 2);
+  CHECK(fsdp_of(by_arguments + "versions: {transformers: 5.9.0}").version == 1);
+  CHECK(fsdp_of(by_arguments + "versions: {transformers: 5.0.0}, fsdp_config: {version: 2}").sharding ==
+        FsdpSharding::shard_grad_op);
   const Fsdp old = fsdp_of(mid_2024 + "fsdp: shard_grad_op offload, num_processes: 2");
   CHECK(
       (old.version == 1 && old.sharding == FsdpSharding::shard_grad_op && old.offload && old.wrap == WrapPolicy::none));

@@ -63,6 +63,12 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "partial or asynchronous offload",
      "deepspeed.zero_optimization.offload_optimizer.ratio deepspeed.zero_optimization.zenflow "
      "deepspeed.zero_optimization.offload_optimizer.super_offload", "1 1.0"},
+    {Effect::refused, "this option of ZeRO",
+     "deepspeed.zero_optimization.reflow deepspeed.zero_optimization.legacy_stage1 deepspeed.zero_optimization.leaf_module "
+     "deepspeed.zero_optimization.retain_gpu_grad_partition_until_step deepspeed.zero_optimization.parameter_alignment "
+     "deepspeed.zero_optimization.stage3_module_granularity_threshold deepspeed.zero_optimization.stage3_allgather_sequential "
+     "deepspeed.zero_optimization.stage3_model_persistence_threshold deepspeed.zero_optimization.cpu_offload_use_pin_memory "
+     "deepspeed.zero_optimization.stage3_use_all_reduce_for_fetch_params"},
     {Effect::refused, "DeepSpeed's other dtypes",
      "deepspeed.communication_data_type deepspeed.data_types.grad_accum_dtype deepspeed.torch_autocast.enabled "
      "deepspeed.fp16.fp16_master_weights_and_grads deepspeed.bf16.bf16_master_weights_and_grads "
@@ -135,6 +141,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "deepspeed.zero_force_ds_cpu_optimizer deepspeed.activation_checkpointing deepspeed.flops_profiler "
      "deepspeed.tensorboard deepspeed.wandb deepspeed.csv_monitor deepspeed.comms_logger deepspeed.checkpoint "
      "deepspeed.aio deepspeed.zero_optimization.allgather_partitions deepspeed.zero_optimization.round_robin_gradients "
+     "deepspeed.zero_optimization.elastic_checkpoint deepspeed.zero_optimization.load_from_fp32_weights "
      "deepspeed.zero_optimization.ignore_unused_parameters deepspeed.zero_optimization.offload_optimizer.* "
      "deepspeed.zero_optimization.offload_param.* deepspeed_config.deepspeed_multinode_launcher "
      "deepspeed_config.deepspeed_hostfile deepspeed_config.deepspeed_exclusion_filter "

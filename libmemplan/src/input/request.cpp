@@ -29,7 +29,7 @@ std::string merged_name(const Entry& entry, const Settings& settings) {
 }
 
 bool is_overruled(const Entry& entry, const Settings& settings) {
-  if (entry.setting == nullptr) return entry.other == nullptr;
+  if (entry.setting == nullptr) return entry.other == nullptr || is_off(entry.value, entry.other->also_off);
   if (entry.setting->name.starts_with("deepspeed") && !settings.uses_deepspeed()) return true;
   if (!entry.setting->name.starts_with("fsdp_config.")) return settings.find(Key(*entry.setting)) != &entry;
   if (entry.reader == Reader::arguments && settings.words("fsdp").empty()) {

@@ -47,8 +47,11 @@ inline bool arguments_use_orig_params_by_default(const Stack& stack) { return st
 inline bool arguments_overwrite_ram_efficient(const Stack& stack) { return stack.transformers >= Version{4, 41}; }
 // They used to set accelerate's environment variables, ACCELERATE_USE_FSDP among them.
 inline bool arguments_build_fsdp_plugin(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+// The strategy in `fsdp` is passed as `reshard_after_forward`, which FSDP2 reads and FSDP1 does not. Before, it was
+// the other way round, and FSDP2 did not reshard by default.
+inline bool arguments_pass_strategy_as_reshard(const Stack& stack) { return stack.transformers >= Version{5, 4}; }
 // `fsdp` is only a switch, `fsdp_config` holds everything, and FSDP2 with wrapping by layer is the default.
-inline bool fsdp_config_holds_everything(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
+inline bool fsdp_config_holds_everything(const Stack& stack) { return stack.transformers >= Version{5, 10}; }
 inline bool has_ram_efficient_loading(const Stack& stack) { return stack.transformers >= Version{4, 32}; }
 inline bool ram_efficient_loading_needs_variable(const Stack& stack) { return stack.transformers >= Version{4, 35}; }
 
@@ -60,6 +63,9 @@ inline bool launcher_reads_backward_prefetch_policy(const Stack& stack) { return
 inline bool accelerate_has_fsdp2(const Stack& stack) { return stack.accelerate >= Version{1, 6}; }
 inline bool torch_has_fsdp2(const Stack& stack) { return stack.torch >= Version{2, 6}; }
 inline bool rejects_device_map_when_distributed(const Stack& stack) { return stack.accelerate >= Version{0, 22}; }
+
+// DeepSpeed.
+inline bool deepspeed_pins_by_default(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
 
 // trl.
 inline bool trl_bf16_by_default(const Stack& stack) { return stack.trl >= Version{0, 19}; }

@@ -120,7 +120,7 @@ class FsdpResolver {
         by_plugin_ && reshard != nullptr && reshard->reader == Reader::arguments && !in_reshard;
     const bool changed = strategy != nullptr && strategy->reader == Reader::any;
     if (!changed && in_reshard && reshard->reader == Reader::any) return *in_reshard;
-    if (!changed && in_words && !by_plugin_) return *in_words;
+    if (!changed && in_words && !arguments_pass_strategy_as_reshard(stack_)) return *in_words;
     // The plugin prefers `sharding_strategy`, and gives it a default before it looks at `reshard_after_forward`.
     const FsdpSharding sharding = sharding_named(text_of(strategy)).value_or(FsdpSharding::full_shard);
     const std::string_view why =
@@ -147,6 +147,10 @@ class FsdpResolver {
     conflicts_.fsdp2_strategy_name = in_reshard || (first_version_word && by_config_alone_);
     if (conflicts_.fsdp2_strategy_name) return in_reshard ? *in_reshard : *in_words;
     if (reshard != nullptr) return is_on(reshard) ? FsdpSharding::full_shard : FsdpSharding::shard_grad_op;
+    if (by_plugin_ && !arguments_pass_strategy_as_reshard(stack_)) {
+      resolver_.assume(key.name(), false, "TrainingArguments' default in this version");
+      return FsdpSharding::shard_grad_op;
+    }
     if (in_words) return first_version_word ? FsdpSharding::full_shard : *in_words;
     const Entry* strategy = launched("fsdp_config.sharding_strategy");
     if (text_of(strategy) != "FULL_SHARD")

@@ -26,9 +26,9 @@ constexpr std::array config_limits = std::to_array<ConfigLimit>({
 });
 
 // Before the config is read, since reading it builds a list of its layers.
-void check_config(const Value& config, const std::string& source) {
+void check_config(const Value& config, const std::string& source, double& experts) {
   for (const auto& [name, value] : *config.get<Value::Object>()) {
-    if (value.get<Value::Object>() != nullptr && name.ends_with("_config")) check_config(value, source);
+    if (value.get<Value::Object>() != nullptr && name.ends_with("_config")) check_config(value, source, experts);
     const auto* integer = value.get<std::int64_t>();
     const auto* real = value.get<double>();
     const auto* text = value.get<std::string>();
@@ -36,6 +36,7 @@ void check_config(const Value& config, const std::string& source) {
                           : real != nullptr  ? *real
                           : text != nullptr  ? parse_number(*text).value_or(0)
                                              : 0;
+    if (name.ends_with("_experts")) experts = std::max(experts, number);
     for (const ConfigLimit& limit : config_limits) {
       if (number <= static_cast<double>(limit.most)) continue;
       for_each_word(limit.keys, ' ', [&, &key = name, line = value.line()](std::string_view limited) {
@@ -46,11 +47,11 @@ void check_config(const Value& config, const std::string& source) {
   }
 }
 
-Value read_model(Job& job, const Value& config, const std::string& source) {
+Value read_model(Resolver& resolver, const Value& config, const std::string& source) {
   if (config.get<Value::Object>() == nullptr) throw InputError(source + ": expected a model's config, as an object");
-  check_config(config, source);
+  check_config(config, source, resolver.experts);
   try {
-    job.architecture = read_architecture(config);
+    resolver.job.architecture = read_architecture(config);
   } catch (const Unsupported& error) {
     throw Unsupported(fmt::format("{}: {}", place(source, 0), error.what()));
   } catch (const InputError& error) {
@@ -71,10 +72,10 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
   if (const auto* name = entry->value.get<std::string>()) {
     const ModelConfig model = catalog.model(*name);
     job.model_name = model.name;
-    return read_model(job, model.config, model.source);
+    return read_model(resolver, model.config, model.source);
   }
   if (entry->value.get<Value::Object>() == nullptr) resolver.reject("model", "expected a hub id, a path or a config");
-  Value quantization = read_model(job, entry->value, entry->source);
+  Value quantization = read_model(resolver, entry->value, entry->source);
   const Value* name = entry->value.find("_name_or_path");
   const bool named = name != nullptr && name->get<std::string>() != nullptr && !name->get<std::string>()->empty();
   job.model_name = named ? *name->get<std::string>() : job.architecture.model_type;
@@ -101,11 +102,15 @@ void check_job_size(const Resolver& resolver) {
   const double tokens = rows * length * job.parallelism.visible_gpus;
   const double width =
       std::max({real(model.hidden_size), real(model.intermediate_size), real(model.heads) * real(model.head_dim)});
-  const double weights = (model.layers * width + real(model.vocab_size)) * real(model.hidden_size);
+  const double weights = (model.layers * width * resolver.experts + real(model.vocab_size)) * real(model.hidden_size);
   check("model", "the weights of a node's ranks", weights * job.parallelism.processes_per_node());
   check("max_length", "the attention scores",
         model.layers * real(model.heads) * tokens * (job.batch.flattened ? rows * length : length));
-  check("max_length", "the activations", model.layers * width * tokens);
+  check("max_length", "the activations", model.layers * width * resolver.experts * tokens);
+  if (job.training.experts == Experts::batched_mm) {
+    check("max_length", "the experts' weights gathered for each token",
+          model.layers * width * real(model.hidden_size) * tokens);
+  }
   if (job.evaluation) {
     check("eval_rows", "the kept logits", real(job.evaluation->dataset_rows) * length * real(model.vocab_size));
   }

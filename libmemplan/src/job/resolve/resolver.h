@@ -21,6 +21,7 @@ class Resolver {
   Job& job;
   const Stack& stack;
   Conflicts& conflicts;
+  double experts = 1;  // the most that the model's config names, for the limits
 
   bool uses_trl() const { return job.training.trainer != TrainerKind::transformers; }
 

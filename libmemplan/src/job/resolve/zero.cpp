@@ -71,10 +71,11 @@ void resolve_zero(Resolver& resolver) {
                                       from_accelerate ? "accelerate's default" : "DeepSpeed's default"));
   zero.offload_optimizer = offloads(resolver, "deepspeed.zero_optimization.offload_optimizer.device") && zero.stage > 0;
   zero.offload_parameters = offloads(resolver, "deepspeed.zero_optimization.offload_param.device") && zero.stage == 3;
-  zero.pin_optimizer =
-      zero.offload_optimizer && settings.flag("deepspeed.zero_optimization.offload_optimizer.pin_memory");
-  zero.pin_parameters =
-      zero.offload_parameters && settings.flag("deepspeed.zero_optimization.offload_param.pin_memory");
+  const auto pins = [&](Key key) {
+    return resolver.given_or(key, deepspeed_pins_by_default(job.stack), "DeepSpeed's default");
+  };
+  zero.pin_optimizer = zero.offload_optimizer && pins("deepspeed.zero_optimization.offload_optimizer.pin_memory");
+  zero.pin_parameters = zero.offload_parameters && pins("deepspeed.zero_optimization.offload_param.pin_memory");
   zero.overlap_comm = settings.given<bool>("deepspeed.zero_optimization.overlap_comm").value_or(zero.stage == 3);
   zero.contiguous_gradients = settings.flag("deepspeed.zero_optimization.contiguous_gradients");
   zero.reduce_scatter = settings.flag("deepspeed.zero_optimization.reduce_scatter");
