@@ -9,7 +9,12 @@ namespace memplan {
 Trained as_trained(const Parameter& parameter) {
   const Tensor& value = parameter.value;
   const bool decays = parameter.owner->kind() != ModuleKind::norm && std::string_view(parameter.name) != "bias";
-  return {value.shape(), value.dtype(), result_place(value.place()), parameter.owner->scope(), decays, parameter.owner->kind() == ModuleKind::embedding};
+  return {value.shape(),
+          value.dtype(),
+          result_place(value.place()),
+          parameter.owner->scope(),
+          decays,
+          parameter.owner->kind() == ModuleKind::embedding};
 }
 
 Tensor OptimizerState::like(const Trained& tensor, const char* what) {
@@ -17,21 +22,29 @@ Tensor OptimizerState::like(const Trained& tensor, const char* what) {
   return empty(process_, tensor.shape, tensor.dtype, tensor.place, what);
 }
 
+std::vector<DType> OptimizerState::moments_of(const Trained& tensor) const {
+  if (settings_.kind == OptimizerKind::sgd) return {};
+  DType dtype = tensor.dtype;
+  if (settings_.implementation == OptimizerImplementation::bitsandbytes) {
+    const bool narrow = settings_.state_bits == 8 && tensor.shape.numel() >= 4096 && !tensor.is_embedding;
+    dtype = narrow ? DType::uint8 : DType::float32;
+  }
+  return {dtype, dtype};
+}
+
 void OptimizerState::add_state(const Trained& tensor) {
   const auto keep = [&](const Shape& shape, DType dtype, const char* what) {
     state_.push_back(like({shape, dtype, tensor.place, tensor.scope}, what));
   };
-  if (settings_.implementation != OptimizerImplementation::bitsandbytes) {
-    if (settings_.implementation == OptimizerImplementation::fused) keep({}, DType::float32, "step");
-    keep(tensor.shape, tensor.dtype, "exp_avg");
-    keep(tensor.shape, tensor.dtype, "exp_avg_sq");
-    return;
+  if (settings_.implementation == OptimizerImplementation::fused) keep({}, DType::float32, "step");
+  if (settings_.implementation == OptimizerImplementation::bitsandbytes && tensor.distributed) {
+    process_.raise(FaultKind::bnb_optimizer_on_dtensor);
   }
-  if (tensor.distributed) process_.raise(FaultKind::bnb_optimizer_on_dtensor);
-  const bool narrow = settings_.state_bits == 8 && tensor.shape.numel() >= 4096 && !tensor.is_embedding;
-  for (const char* what : {"exp_avg", "exp_avg_sq"}) keep(tensor.shape, narrow ? DType::uint8 : DType::float32, what);
-  if (!narrow) return;
-  for (int i = 0; i < 2; ++i) keep({ceil_div(tensor.shape.numel(), 256)}, DType::float32, "absmax");
+  const std::vector<DType> moments = moments_of(tensor);
+  for (const DType dtype : moments) keep(tensor.shape, dtype, "moment");
+  for (const DType dtype : moments) {
+    if (dtype == DType::uint8) keep({ceil_div(tensor.shape.numel(), 256)}, DType::float32, "absmax");
+  }
 }
 
 void OptimizerState::step_group(const std::vector<const Trained*>& group) {

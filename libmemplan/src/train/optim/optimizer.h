@@ -13,9 +13,9 @@ struct Trained {
   DType dtype;
   Place place;
   ScopeId scope;
-  bool decays = true;        // Trainer puts biases and norms in a group of their own
+  bool decays = true;         // Trainer puts biases and norms in a group of their own
   bool is_embedding = false;  // Trainer keeps an 8-bit optimizer's state of these in 32 bits
-  bool distributed = false;  // a DTensor
+  bool distributed = false;   // a DTensor
 };
 
 Trained as_trained(const Parameter& parameter);
@@ -27,6 +27,8 @@ class OptimizerState {
 
   void step(std::span<const Trained> tensors);
   const std::vector<Tensor>& tensors() const { return state_; }
+  // The dtypes of the buffers, each as large as the tensor, that it keeps for one.
+  std::vector<DType> moments_of(const Trained& tensor) const;
 
  private:
   void step_group(const std::vector<const Trained*>& group);

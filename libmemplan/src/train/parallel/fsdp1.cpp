@@ -7,6 +7,7 @@
 #include "tensor/ops.h"
 #include "train/parallel/buckets.h"
 #include "train/parallel/flat_parameter.h"
+#include "train/parallel/fsdp_saving.h"
 #include "train/parallel/wrap_policy.h"
 
 namespace memplan {
@@ -54,16 +55,12 @@ class Fsdp1 : public Distribution {
     for (Unit* unit : flat_units_) unit->finish_backward();
   }
 
-  // Each unit is gathered in its stored dtype, and rank 0 keeps a copy of it on the host.
-  void save(const Saving& /*saving*/) override {
-    if (settings_.state_dict_type != StateDictType::full) return;
-    std::vector<Tensor> copies;
-    for (const Unit* unit : flat_units_) {
-      const Scoped label(process().label, unit->flat->label(Category::communication));
-      const Tensor whole =
-          empty(process(), {unit->flat->numel()}, unit->flat->shard().dtype(), Place::card0, "gathered");
-      if (process().rank() == 0) copies.push_back(to(whole, Place::host));
-    }
+  void save(const Saving& saving) override {
+    const auto flat_of = [](const Module& module) -> const FlatParameter* {
+      const auto* unit = static_cast<const Unit*>(module.outer);
+      return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
+    };
+    save_fsdp1(model(), flat_of, optimizer(), saving);
   }
 
  protected:

@@ -7,6 +7,7 @@
 
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
+#include "train/parallel/fsdp_saving.h"
 #include "train/parallel/shard_group.h"
 #include "train/parallel/wrap_policy.h"
 
@@ -62,15 +63,14 @@ class Fsdp2 : public Distribution {
     reduce_scatter_input_ = {};
   }
 
-  // One parameter at a time is gathered, and rank 0 keeps it on the host.
-  void save(const Saving& /*saving*/) override {
-    if (settings_.state_dict_type != StateDictType::full) return;
-    const auto grad_mode = no_grad(process());
-    std::vector<Tensor> copies;
-    for (ShardedParameter* member : members_) {
-      const Tensor whole = gather_whole(*member);
-      if (process().rank() == 0) copies.push_back(to(whole, Place::host));
+  void save(const Saving& saving) override {
+    std::vector<const ShardedParameter*> entries;
+    for (const Module* module : model().modules()) {
+      for (const auto& parameter : module->own_parameters) {
+        if (by_parameter_.contains(parameter.get())) entries.push_back(&member_of(*parameter));
+      }
     }
+    save_fsdp2(entries, optimizer(), saving);
   }
 
  protected:
@@ -83,7 +83,8 @@ class Fsdp2 : public Distribution {
       if (!member->grad) continue;
       const Trained whole = as_trained(*member->parameter);
       const Tensor& shard = member->shard;
-      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays, whole.is_embedding, true});
+      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays,
+                         whole.is_embedding, true});
     }
     return tensors;
   }

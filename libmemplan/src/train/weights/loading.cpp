@@ -25,7 +25,7 @@ void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameter
   const Job& job = process.job();
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
-    const bool split = parameter->owner->kind() == ModuleKind::linear;
+    const bool split = parameter->owner->kind() == ModuleKind::linear || parameter == &model.head().weight();
     total += expected_bytes(model, *parameter) / (split ? job.parallelism.processes : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
