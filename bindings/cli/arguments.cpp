@@ -42,7 +42,8 @@ Flag read_flag(const std::vector<std::string>& words, std::size_t& next) {
 
 }  // namespace
 
-Arguments::Arguments(std::vector<std::string> words) : words_(std::move(words)) {
+Arguments::Arguments(std::vector<std::string> words, const memplan_request* base)
+    : words_(std::move(words)), base_(base) {
   const auto dashes = std::find(words_.begin(), words_.end(), "--");
   if (dashes == words_.end()) return;
   launch_command_.emplace(dashes + 1, words_.end());
@@ -97,7 +98,8 @@ Owned<memplan_context> Arguments::take_context() {
 }
 
 Owned<memplan_request> Arguments::take_request() {
-  auto request = create<memplan_request>(memplan_request_new);
+  auto request = base_ != nullptr ? create<memplan_request>(memplan_request_copy, base_)
+                                  : create<memplan_request>(memplan_request_new);
   const std::vector<std::string> words = std::exchange(words_, {});
   std::vector<Flag> flags;
   for (std::size_t next = 0; next < words.size();) {

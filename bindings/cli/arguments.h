@@ -12,7 +12,8 @@ namespace cli {
 // The words after the command's name. A command takes out its own options, and the rest describe the job.
 class Arguments {
  public:
-  explicit Arguments(std::vector<std::string> words);
+  // A request starts as a copy of `base`, if that is not null.
+  Arguments(std::vector<std::string> words, const memplan_request* base);
 
   bool take_switch(std::string_view name);
   // `--name VALUE` or `--name=VALUE`. If it is given twice, take_option gives the last.
@@ -30,6 +31,7 @@ class Arguments {
 
  private:
   std::vector<std::string> words_;
+  const memplan_request* base_;
   std::optional<std::vector<std::string>> launch_command_;
 };
 

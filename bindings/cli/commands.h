@@ -5,7 +5,7 @@
 
 #include "arguments.h"
 
-// A command is one file that defines a Command, declared here and listed in main.cpp.
+// A command is one file that defines a Command, declared here and listed in dispatch.cpp.
 namespace cli {
 
 inline constexpr int exit_ok = 0;
@@ -26,6 +26,10 @@ extern const Command check_command;
 extern const Command batch_command;
 extern const Command list_command;
 extern const Command schema_command;
+
+// Runs a command line and gives its exit status, or throws Failure with nothing printed. The Python package runs the
+// same commands, with a `base` for their requests.
+int dispatch(const std::vector<std::string>& words, const memplan_request* base = nullptr);
 
 // Both throw if the bytes do not all arrive.
 void print(std::string_view text);

@@ -11,12 +11,14 @@ namespace cli {
 
 class Failure : public std::runtime_error {
  public:
-  explicit Failure(const std::string& message, memplan_status status = MEMPLAN_BAD_INPUT)
-      : std::runtime_error(message), status_(status) {}
+  explicit Failure(const std::string& message, memplan_status status = MEMPLAN_BAD_INPUT, const char* model = nullptr)
+      : std::runtime_error(message), status_(status), model_(model != nullptr ? model : "") {}
   memplan_status status() const { return status_; }
+  const std::string& model() const { return model_; }  // the hub id behind MEMPLAN_UNKNOWN_MODEL
 
  private:
   memplan_status status_;
+  std::string model_;
 };
 
 struct Free {
@@ -36,7 +38,7 @@ void call(Function function, Arguments... arguments) {
   memplan_error* error = nullptr;
   const memplan_status status = function(arguments..., &error);
   const Owned<memplan_error> owned(error);
-  if (status != MEMPLAN_OK) throw Failure(memplan_error_message(error), status);
+  if (status != MEMPLAN_OK) throw Failure(memplan_error_message(error), status, memplan_error_model(error));
 }
 
 // The same for a function that hands out a T just before its error.

@@ -37,6 +37,7 @@ struct Entry {
 struct Notice {
   std::string id;
   std::string message;
+  std::string supplied_by;  // not empty: it reports a missing value, and lapses if a later layer gives this key
 };
 
 struct LayerOptions {

@@ -56,9 +56,26 @@ bool change_fsdp_words(const Entry& change, std::vector<std::string>& words) {
   return true;
 }
 
+bool is_python(const std::filesystem::path& path) { return path.extension() == ".py" || path.extension() == ".ipynb"; }
+
+constexpr const char* how_to_read_python =
+    "Python is read by the `memplan` command of the Python package (`pip install .` in memplan's source)";
+
+bool gives(const Layer& layer, const std::string& key) {
+  const Setting* setting = meaning_of(key).setting;
+  return std::any_of(layer.entries.begin(), layer.entries.end(), [&](const Entry& entry) {
+    return entry.implied_by.empty() && (setting != nullptr ? entry.setting == setting : entry.spelling == key);
+  });
+}
+
 }  // namespace
 
 void Request::add_file(const std::filesystem::path& path) {
+  if (is_python(path)) {
+    if (script_reader_ == nullptr) throw Unsupported(place(path.string(), 0) + ": " + how_to_read_python);
+    script_reader_(path, {}, *this);
+    return;
+  }
   const std::string text = read_text(path);
   if (!read_text_file(text, path, *this)) {
     std::vector<std::string> repeats;
@@ -96,12 +113,34 @@ void Request::add_flag(const std::string& key, const std::string& text) {
   add_layer(Value::Object{{name, std::move(value)}}, {.source = "command line", .unknown_is_error = true});
 }
 
+void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments) {
+  std::error_code ignored;
+  const bool found = std::filesystem::is_regular_file(path, ignored);
+  if (found && script_reader_ != nullptr) {
+    script_reader_(path, arguments, *this);
+    return;
+  }
+  add_notice({"script-not-read", place(path.string(), 0) + ": what the script sets in code is not counted: " +
+                                     (found ? how_to_read_python : "there is no such file")});
+}
+
 void Request::add_layer(const Value& settings, const LayerOptions& options) {
   layers_.push_back(std::make_shared<const Layer>(read_layer(settings, options)));
 }
 
 void Request::add_notice(Notice notice) {
   layers_.push_back(std::make_shared<const Layer>(Layer{{}, {std::move(notice)}}));
+}
+
+std::vector<Notice> Request::notices() const {
+  std::vector<Notice> notices;
+  for (const auto& layer : layers_) {
+    std::erase_if(notices, [&](const Notice& notice) {
+      return !notice.supplied_by.empty() && gives(*layer, notice.supplied_by);
+    });
+    notices.insert(notices.end(), layer->notices.begin(), layer->notices.end());
+  }
+  return notices;
 }
 
 Value Request::merged() const {

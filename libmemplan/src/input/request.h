@@ -10,6 +10,12 @@
 
 namespace memplan {
 
+class Request;
+
+// Adds a Python script's or notebook's settings to a request. `arguments` are the words that follow it in its command.
+using ScriptReader = void (*)(const std::filesystem::path& path, const std::vector<std::string>& arguments,
+                              Request& request);
+
 // What the user gave, in layers that remember where each value came from. Later layers override earlier ones, in any
 // spelling. Copies share their layers. Every method throws InputError on bad input.
 class Request {
@@ -26,6 +32,12 @@ class Request {
   // A launch command, already split into words.
   void add_command(const std::vector<std::string>& words);
 
+  // Only the Python package can read Python, and lends its reader to the requests that it makes.
+  void set_script_reader(ScriptReader reader) { script_reader_ = reader; }
+  // The script that a command runs. It is added after the command's own flags and files, since it reads them and what
+  // it writes out overrides them. With no reader or no such file, a notice says so.
+  void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments);
+
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);
   void add_notice(Notice notice);
@@ -35,10 +47,13 @@ class Request {
   // `changes` in the spellings that this request uses, so that they can be merged into the user's own settings.
   Value respelled(const Value& changes) const;
 
+  // The notices of all layers that have not lapsed.
+  std::vector<Notice> notices() const;
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
  private:
   std::vector<std::shared_ptr<const Layer>> layers_;
+  ScriptReader script_reader_ = nullptr;
 };
 
 }  // namespace memplan

@@ -1,5 +1,7 @@
 #include "input/settings.h"
 
+#include <algorithm>
+
 namespace memplan {
 namespace {
 
@@ -12,6 +14,15 @@ bool removes(const Entry& null, const Entry& entry) {
   if (entry.setting == nullptr) return false;
   if ((null.reader == Reader::environment) != (entry.reader == Reader::environment)) return false;
   return is_within(entry.setting->name, null.setting != nullptr ? null.setting->name : null.spelling);
+}
+
+bool is_version(const Entry* entry) { return entry->setting != nullptr && entry->setting->type == Type::version; }
+
+// The installed versions stand or fall together: beside one that is given, the rest come from its period.
+void drop_installed_versions_if_any_is_given(std::vector<const Entry*>& entries) {
+  const auto given = [](const Entry* entry) { return is_version(entry) && entry->implied_by.empty(); };
+  if (std::none_of(entries.begin(), entries.end(), given)) return;
+  std::erase_if(entries, [&](const Entry* entry) { return is_version(entry) && !given(entry); });
 }
 
 }  // namespace
@@ -30,6 +41,7 @@ Settings::Settings(const Request& request) {
       if (!entry.value.is_null()) entries_.push_back(&entry);
     }
   }
+  drop_installed_versions_if_any_is_given(entries_);
   for (const Entry* entry : entries_) {
     if (entry->setting == nullptr) continue;
     const Entry*& slot = in_force_[Key(*entry->setting).index()];

@@ -49,7 +49,7 @@ void list_given(const Settings& settings, ResolvedJob& result) {
     const Value& value = key.name() == "model" ? Value(result.job.model_name) : entry->value;
     if (entry->implied_by.empty()) {
       result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});
-    } else {
+    } else if (!key.name().starts_with("versions.")) {  // those are listed as one
       result.assumed.push_back({std::string(key.name()), value, entry->implied_by});
     }
   }
@@ -84,8 +84,9 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   const Settings settings(request);
   ResolvedJob result;
   result.assumed.reserve(16);
-  for (const auto& layer : request.layers()) {
-    result.notices.insert(result.notices.end(), layer->notices.begin(), layer->notices.end());
+  result.notices = request.notices();
+  for (const Notice& notice : result.notices) {
+    if (notice.supplied_by == "model" && !settings.has("model")) throw InputError(notice.message);
   }
   Resolver resolver(settings, result);
   review_other_keys(resolver);

@@ -60,6 +60,9 @@ void resolve_stack(Resolver& resolver) {
     if (why.empty()) {
       stack = period_of(package.library, known);
       why = fmt::format("those not given are from the period of {} {}", package.name(), to_text(known));
+      const std::string& implied_by = resolver.settings.find(package.key)->implied_by;
+      if (!implied_by.empty())
+        why = fmt::format("{}; any others are from the period of {}", implied_by, package.name());
     }
     stack.*package.library = known;
   }
