@@ -27,9 +27,9 @@ Value typed(const std::string& plain) {
 }
 
 // Works from the parser's events and not its nodes, so that aliases are counted as they expand.
-class Events : public YAML::EventHandler {
+class YamlEvents : public YAML::EventHandler {
  public:
-  explicit Events(TreeBuilder& tree) : tree_(tree) {}
+  explicit YamlEvents(TreeBuilder& tree) : tree_(tree) {}
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
@@ -135,7 +135,7 @@ Value parse_yaml(std::string_view text, const std::string& source, std::vector<s
   std::istringstream stream{std::string(text)};
   try {
     YAML::Parser parser(stream);
-    Events events(tree);
+    YamlEvents events(tree);
     parser.HandleNextDocument(events);
     Value first = tree.take();
     if (parser.HandleNextDocument(events)) {
