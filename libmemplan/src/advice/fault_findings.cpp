@@ -63,6 +63,10 @@ Wording wording_of(FaultKind kind, const Job& job) {
     case FaultKind::fsdp1_integer_weights:
       return {"fsdp1-integer-weights", "FSDP1 cannot shard quantized weights that are stored as integers, as in {0}.",
               "ValueError: Cannot flatten integer dtype tensors", uniform_dtype(job)};
+    case FaultKind::fsdp2_wraps_container:
+      return {"fsdp2-wraps-container", "FSDP2's policy by size picks {0}, which is a list and is never called.",
+              "ValueError: fully_shard does not support containers that do not implement forward",
+              in_fsdp_config("fsdp_auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
     case FaultKind::fsdp1_mixed_requires_grad:
       return {"fsdp1-mixed-requires-grad",
               "FSDP1 flattens {0} into one tensor, but it holds both frozen and trained parameters.",

@@ -50,7 +50,10 @@ Tensor Module::operator()(const Tensor& x) { return (*this)(Inputs{x}); }
 
 Tensor Module::operator()(const Inputs& inputs) {
   const Scoped label(process_.label, {scope_, category});
-  return call_wrapped(outer, process_, inputs, [this](const Inputs& entered) { return call_checkpointed(entered); });
+  Tensor output =
+      call_wrapped(outer, process_, inputs, [this](const Inputs& entered) { return call_checkpointed(entered); });
+  if (kind_ == ModuleKind::layer) process_.reach(Milestone::first_forward);  // the kernels' libraries are loaded now
+  return output;
 }
 
 Tensor Module::call_checkpointed(const Inputs& inputs) {

@@ -14,6 +14,7 @@ enum class FaultKind : std::uint8_t {
   fsdp1_integer_weights,
   fsdp1_mixed_requires_grad,
   fsdp2_mixed_dtypes,
+  fsdp2_wraps_container,
   wrap_class_missing,  // detail: the class
   recomputed_metadata_differs,
   unscale_fp16_gradients,

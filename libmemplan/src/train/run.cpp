@@ -50,7 +50,6 @@ void train(Process& process, Trainer& trainer, Distribution& model) {
       process.begin_batch(step);
       model.syncs_gradients = &batch == &batches.walked.back() || process.job().batch.sync_each_batch;
       Tensor loss = trainer.compute_loss(batch).loss;
-      process.reach(Milestone::first_forward);
       process.begin(Phase::backward);
       model.backward(loss);
       loss = {};

@@ -118,11 +118,12 @@ void FlatParameter::use_views(const Tensor& flat) {
   for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i]->value = reshape(parts[i], shapes_[i]);
 }
 
-void FlatParameter::reshard(bool free_gathered) {
+bool FlatParameter::reshard(bool free_gathered) {
   in_use_ = false;
-  if (is_sharded() ? !free_gathered : !casts() && !fsdp_.offload) return;
+  if (is_sharded() ? !free_gathered : !casts() && !fsdp_.offload) return false;
   gathered_.record_stream(process_.stream);
   gathered_.release_storage();
+  return true;
 }
 
 void FlatParameter::reduce_gradient() {

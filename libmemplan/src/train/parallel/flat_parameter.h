@@ -34,7 +34,8 @@ class FlatParameter {
   void stage_shard();
   // With `fresh_views`, the modules' parameters become views of the gathered vector, which autograd sees.
   void gather(bool fresh_views);
-  void reshard(bool free_gathered);
+  // Returns whether it freed anything.
+  bool reshard(bool free_gathered);
 
   bool has_gradient() const { return static_cast<bool>(gathered_.grad()); }
   void reduce_gradient();

@@ -150,8 +150,7 @@ class Fsdp1 : public Distribution {
     }
 
     void reshard(bool free_gathered) {
-      flat->reshard(free_gathered);
-      if (free_gathered && flat->is_sharded()) fsdp.free_events_.push_back(fsdp.process().record_event());
+      if (flat->reshard(free_gathered)) fsdp.free_events_.push_back(fsdp.process().record_event());
       prefetched = false;
     }
 
@@ -189,7 +188,8 @@ class Fsdp1 : public Distribution {
     return settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
   }
 
-  // The host may run ahead of the card by two freed units, and no more.
+  // The host may run ahead of the card by two freed units, and no more. NO_SHARD has no such limit of its own, and
+  // the depth of CUDA's launch queue sets a like one.
   void limit_gathers() {
     if (!settings_.limit_all_gathers || free_events_.size() < 2) return;
     process().wait_for(free_events_.front());

@@ -2,6 +2,7 @@
 #include "train/parallel/fsdp2.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <unordered_map>
 
@@ -56,7 +57,7 @@ class Fsdp2 : public Distribution {
       unit.state = State::idle;
       unit.began_backward = false;
       unit.modules_running = 0;
-      unit.group.drop_gather();
+      unit.group.finish_backward();
       unit.post_forward_indices.clear();
     }
     post_forward_order_.clear();
@@ -192,6 +193,8 @@ class Fsdp2 : public Distribution {
       shard({module}, reshards);
     }
     CausalLm& root = model();
+    // accelerate's own variables keep these two whole.
+    const std::array held = {root.embedding().weight().value, root.head().weight().value};
     // accelerate looks for the final norm two levels down, and PEFT's wrapper is one more.
     std::vector<Module*> tail;
     if (!job().lora && root.final_norm().parent()->parent() == &root) tail.push_back(&root.final_norm());

@@ -9,6 +9,7 @@ namespace {
 
 constexpr Stream copy_in_stream = 1;
 constexpr Stream reduce_scatter_stream = 2;
+constexpr Stream all_reduce_stream = 3;
 
 }  // namespace
 
@@ -110,6 +111,10 @@ Tensor ShardGroup::reduce_gradients() {
   const Scoped stream(process_.stream, reduce_scatter_stream);
   const auto category = categorized(process_, Category::gradients);
   Tensor output = empty_beside(input, {numel}, input.dtype(), "grad");
+  if (process_.job().parallelism.processes > fsdp_.shard_size) {
+    all_reduce_input_ = output;
+    process_.stream = all_reduce_stream;
+  }
   output = to(output, first.shard.dtype());
   output.relabel(Category::gradients, "grad");
   for (ShardedParameter* member : reduced) {

@@ -31,7 +31,7 @@ class ShardGroup {
   void start_gather();
   // Copies its result out into the parameters, and returns the buffer that it came in.
   Tensor finish_gather();
-  void drop_gather() { buffer_ = {}; }
+  void finish_backward() { buffer_ = all_reduce_input_ = {}; }
   void reshard();
   // Returns the reduce-scatter's input, which the caller keeps until the next one.
   Tensor reduce_gradients();
@@ -45,6 +45,7 @@ class ShardGroup {
   std::optional<DType> mixed_;
   std::vector<ShardedParameter> members_;
   Tensor buffer_;
+  Tensor all_reduce_input_;  // with replicas
   bool unsharded_ = false;
 };
 

@@ -49,7 +49,11 @@ class Policy {
     if (!for_peft_ && fsdp_.wrap == WrapPolicy::by_size) {
       // A tied weight, and containers, which are never called, stay with the root.
       const bool tied = !module.own_parameters.empty() && module.own_parameters[0].use_count() > 1;
-      return size >= fsdp_.min_num_params && size > 0 && !tied && typeid(module) != typeid(Module);
+      const bool large = size > 0 && size >= fsdp_.min_num_params + (fsdp_.version == 1 ? 0 : 1);
+      if (large && fsdp_.version == 2 && module.class_name() == "ModuleList") {
+        model_.process().raise(FaultKind::fsdp2_wraps_container, module.path());
+      }
+      return large && !tied && typeid(module) != typeid(Module);
     }
     if (by_own_layers_) return module.kind() == ModuleKind::layer;
     return std::ranges::any_of(
