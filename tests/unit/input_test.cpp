@@ -101,6 +101,8 @@ TEST_CASE("Encodings and line ends change nothing") {
     CHECK(merged_file(text) == R"({"bf16":true,"max_length":64})");
   }
   CHECK_THROWS_WITH(merged_file(std::string("PK\3\4\0\0", 6)), Contains("not a text file"));
+  CHECK(merged_file("```yaml\nbf16:\xC2\xA0true\n```\n") == R"({"bf16":true})");
+  CHECK_THROWS_WITH(merged_file("env:\n\tA: 1\n"), Contains("file:2: not valid YAML: indent with spaces"));
   CHECK_THROWS_WITH(merged_file("# nothing\n"), Contains("holds no settings"));
   CHECK_THROWS_WITH(Request().add_file("no/such.yaml"), Contains("no/such.yaml: cannot be read"));
 }

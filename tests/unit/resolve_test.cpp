@@ -120,6 +120,7 @@ TEST_CASE("FSDP from accelerate") {
 
 TEST_CASE("FSDP from TrainingArguments") {
   CHECK(fsdp_of(by_arguments).version == 2);
+  CHECK_THAT(notices_of(resolved("num_processes: 2, fsdp_config: {cpu_offload: true}")), Contains("turns FSDP on"));
   CHECK(fsdp_of(by_arguments + "versions: {transformers: 5.9.0}").version == 1);
   CHECK(fsdp_of(by_arguments + "versions: {transformers: 5.0.0}, fsdp_config: {version: 2}").sharding ==
         FsdpSharding::shard_grad_op);
@@ -166,6 +167,8 @@ TEST_CASE("DeepSpeed") {
   CHECK((zero.reduce_bucket_size == 4096LL * 4096 && zero.param_persistence_threshold == 40960));
   CHECK((zero.offload_parameters && zero.pin_parameters && zero.overlap_comm && zero.init_partitioned));
   CHECK(job_of("distributed_type: DEEPSPEED").parallelism.zero.stage == 2);
+  CHECK(job_of("deepspeed.zero_optimization.stage: 3").parallelism.strategy == Strategy::deepspeed);
+  CHECK_THAT(notices_of(resolved("zero_stage: 3")), Contains("turns DeepSpeed on"));
   CHECK_FALSE(job_of("distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 3, zero3_init_flag: false}")
                   .parallelism.zero.init_partitioned);
   CHECK(job_of("distributed_type: MULTI_GPU, deepspeed_config: {zero_stage: 3}").parallelism.strategy == Strategy::ddp);

@@ -62,6 +62,7 @@ std::string limits_table() {
   const auto row = [&](std::string_view what, auto most) { text += fmt::format("| {} | {} |\n", what, most); };
   row("bytes in a file", limits::json_bytes);
   row("bytes in a YAML file", limits::yaml_bytes);
+  row("bytes in a requirements file", limits::requirements_bytes);
   row("levels of nesting", limits::nesting);
   row("values in a file, with YAML's aliases expanded", limits::values);
   row("settings in a file, or items in a list", limits::settings);

@@ -39,10 +39,13 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::size_t unlikeness(std::string_view word, std::string_view candidate) {
   if (word.size() > longest_word) return unrelated;
+  const bool is_part = holds(candidate, word);
+  const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});
+  if (!is_part && longer > 2 * shorter) return unrelated;
   const std::size_t distance = edit_distance(word, candidate);
   // A missing prefix or suffix ("Llama-3-8B") counts as a few slips, however long it is.
-  if (holds(candidate, word)) return std::min(distance * longest_word, 2 * longest_word + distance);
-  return 2 * distance <= std::max(word.size(), candidate.size()) ? distance * longest_word : unrelated;
+  if (is_part) return std::min(distance * longest_word, 2 * longest_word + distance);
+  return 2 * distance <= longer ? distance * longest_word : unrelated;
 }
 
 }  // namespace memplan

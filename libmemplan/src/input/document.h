@@ -14,7 +14,7 @@ namespace memplan {
 Value parse_yaml(std::string_view text, const std::string& source, std::vector<std::string>* warnings = nullptr);
 
 // JSON or YAML, whichever the text is.
-Value parse_tree(std::string_view text, const std::string& source, std::vector<std::string>* warnings = nullptr);
+Value parse_tree(std::string_view written, const std::string& source, std::vector<std::string>* warnings = nullptr);
 
 // A path that a file in `folder` names: as it is, unless only that folder has it.
 std::filesystem::path locate(const std::string& name, const std::filesystem::path& folder);

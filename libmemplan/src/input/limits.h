@@ -6,8 +6,9 @@
 // Bounds well above real use. Those on text keep reading quick and small; those on numbers keep every size in 64 bits.
 namespace memplan::limits {
 
-inline constexpr std::size_t json_bytes = std::size_t{4} << 20;  // and any other file that is not YAML
+inline constexpr std::size_t json_bytes = std::size_t{4} << 20;  // and any file without a limit of its own
 inline constexpr std::size_t yaml_bytes = std::size_t{256} << 10;
+inline constexpr std::size_t requirements_bytes = std::size_t{1} << 20;
 inline constexpr std::size_t nesting = 64;
 inline constexpr std::size_t values = 200'000;  // in one file, with YAML's aliases expanded
 inline constexpr std::size_t settings = 2'000;  // keys in one file or object

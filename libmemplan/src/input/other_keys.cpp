@@ -39,7 +39,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "a choice among Liger's kernels", "liger_kernel_config use_liger_loss"},
     {Effect::refused, "keeping more than logits in evaluation", "include_inputs_for_metrics output_hidden_states output_attentions"},
     {Effect::refused, "this variant of the preference loss",
-     "use_weighting rpo_alpha use_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
+     "use_weighting rpo_alpha use_logits_to_keep use_num_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
     {Effect::refused, "an encoder-decoder model", "is_encoder_decoder"},
     {Effect::refused, "a limit on what a device map may place", "max_memory offload_folder llm_int8_enable_fp32_cpu_offload"},
     {Effect::refused, "8-bit weights kept in fp16", "llm_int8_has_fp16_weight"},
@@ -121,7 +121,8 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::harmless, "Constants of the losses",
      "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau sync_ref_model "
      "ref_model_mixup_alpha ref_model_sync_steps model_adapter_name base_model_attribute_name desirable_weight "
-     "undesirable_weight cpo_alpha simpo_gamma alpha center_rewards_coefficient vllm_gpu_memory_utilization"},
+     "undesirable_weight cpo_alpha simpo_gamma alpha center_rewards_coefficient vllm_gpu_memory_utilization "
+     "prompt_sample_size min_density_ratio max_density_ratio"},
     {Effect::harmless, "Constants of LoRA and quantization",
      "lora_alpha use_rslora bnb_4bit_quant_type llm_int8_threshold peft_config.lora_alpha peft_config.alpha_pattern "
      "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.layers_pattern peft_config.megatron_core "

@@ -41,6 +41,7 @@ std::string_view pinned_version(std::string_view constraint) {
 }  // namespace
 
 bool is_requirements(const std::string& text, const std::filesystem::path& path) {
+  if (text.size() > limits::requirements_bytes) return false;
   bool names_a_library = path.filename().string().starts_with("requirements");
   bool all_are_packages = true;
   for_each_word(text, '\n', [&](std::string_view whole) {

@@ -44,9 +44,13 @@ Settings::Settings(const Request& request) {
   drop_installed_versions_if_any_is_given(entries_);
   for (const Entry* entry : entries_) {
     if (entry->setting == nullptr) continue;
+    // accelerate's `deepspeed_config` counts only beside its `distributed_type`.
+    if (entry->reader != Reader::launcher && is_within(entry->spelling, "deepspeed"))
+      uses_deepspeed_ = !is_off(entry->value) || entry->spelling != "deepspeed";
     const Entry*& slot = in_force_[Key(*entry->setting).index()];
     if (slot == nullptr || entry->implied_by.empty() || !slot->implied_by.empty()) slot = entry;
   }
+  if (text("distributed_type") == "DEEPSPEED") uses_deepspeed_ = true;
 }
 
 const Entry* Settings::find(Key key, Reader reader) const {
@@ -64,10 +68,6 @@ std::string_view Settings::text(Key key) const {
 }
 
 std::vector<std::string> Settings::words(Key key) const { return words_in(value(key)); }
-
-bool Settings::uses_deepspeed() const {
-  return text("distributed_type") == "DEEPSPEED" || find("deepspeed", Reader::arguments) != nullptr;
-}
 
 std::vector<std::string> words_in(const Value& list) {
   std::vector<std::string> words;

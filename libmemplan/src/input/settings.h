@@ -39,7 +39,7 @@ class Settings {
     return content != nullptr ? std::optional(*content) : std::nullopt;
   }
 
-  bool uses_deepspeed() const;
+  bool uses_deepspeed() const { return uses_deepspeed_; }
 
  private:
   template <class T>
@@ -51,6 +51,7 @@ class Settings {
 
   std::vector<const Entry*> entries_;
   std::array<const Entry*, declared_settings.size()> in_force_{};
+  bool uses_deepspeed_ = false;
 };
 
 std::vector<std::string> words_in(const Value& list);

@@ -3,6 +3,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
 #include <cmath>
 #include <sstream>
 #include <unordered_map>
@@ -143,7 +144,10 @@ Value parse_yaml(std::string_view text, const std::string& source, std::vector<s
     }
     return first;
   } catch (const YAML::Exception& error) {
-    const std::string what = quote(error.msg);
+    const std::size_t line_start = text.rfind('\n', std::max(error.mark.pos, 1) - 1) + 1;
+    const std::string_view line = text.substr(line_start);
+    const bool tabbed = line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos;
+    const std::string what = quote(tabbed ? "indent with spaces, not tabs" : error.msg);
     tree.fail(error.mark.line + 1, "not valid YAML: " + what.substr(1, what.size() - 2));
   }
 }

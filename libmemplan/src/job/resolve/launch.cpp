@@ -102,6 +102,28 @@ void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> ca
   }
 }
 
+// One notice for the keys of a sharding that nothing turns on.
+void notice_idle_keys(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const Strategy strategy = resolver.job.parallelism.strategy;
+  for (const Entry* entry : settings.entries()) {
+    if (entry->setting == nullptr || entry->setting->type == Type::file) continue;
+    const std::string_view name = entry->setting->name;
+    std::string_view why;
+    if (name.starts_with("fsdp_config.") && strategy != Strategy::fsdp && !settings.has("distributed_type")) {
+      why = "neither `fsdp` nor `distributed_type: FSDP` turns FSDP on";
+    } else if (name.starts_with("deepspeed") && strategy != Strategy::deepspeed && !settings.has("distributed_type")) {
+      why = "neither `deepspeed` nor `distributed_type: DEEPSPEED` turns DeepSpeed on";
+    } else if (strategy == Strategy::fsdp && entry->reader == Reader::arguments && settings.words("fsdp").empty() &&
+               (arguments_build_fsdp_plugin(resolver.stack) || !name.ends_with("checkpointing"))) {
+      why = "TrainingArguments reads its `fsdp_config` only beside `fsdp`";
+    }
+    if (why.empty() || is_off(entry->value)) continue;
+    resolver.reaches_nothing(entry, why);
+    return;
+  }
+}
+
 void resolve_ddp(Resolver& resolver) {
   Job& job = resolver.job;
   job.parallelism.ddp.bucket_cap_mb = resolver.settings.integer("ddp_bucket_cap_mb");
@@ -160,6 +182,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
     const bool alone = by_accelerate && parallelism.processes == 1;
     parallelism.strategy = asked == Strategy::single && !alone ? Strategy::ddp : asked;
   }
+  notice_idle_keys(resolver);
   if (parallelism.strategy == Strategy::ddp) resolve_ddp(resolver);
   if (const auto rank = settings.given<std::int64_t>("rank")) {
     if (*rank >= parallelism.processes)
