@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -10,12 +12,67 @@
 
 namespace memplan {
 
+// What only some families have. Each is defined in job/families/, beside the code that reads it.
+struct Tower;
+struct MixtureOfExperts;
+struct LatentAttention;
+struct LinearAttention;
+struct FamilyDetails {
+  virtual ~FamilyDetails() = default;
+};
+
+enum class NormKind : std::uint8_t {
+  rms,         // weight * normalized.to(dtype)
+  rms_wide,    // (weight * normalized).to(dtype)
+  rms_offset,  // ((1 + weight.float()) * normalized).to(dtype)
+  layer,       // nn.LayerNorm
+};
+
+// Activations that allocate alike are one.
+enum class Activation : std::uint8_t {
+  silu,
+  gelu,  // one kernel, exact or with tanh
+  relu,  // also tanh and sigmoid: the backward pass reads the output
+  relu_squared,
+  gelu_new,  // this and those below are written out in Python, an op at a time
+  gelu_fast,
+  gelu_erf,
+  quick_gelu,
+  identity,
+};
+
+// Which module multiplies the embeddings by a constant.
+enum class EmbeddingScale : std::uint8_t { none, in_embedding, in_decoder };
+enum class QkNorm : std::uint8_t { none, each_head, each_head_transposed, all_heads };
+// Where a layer has its norms: before attention and MLP, after them, or both.
+enum class NormPlacement : std::uint8_t { before, after, around };
+
+// Dotted paths of the modules. Those of the decoder's parts start at the decoder.
+struct ModulePaths {
+  std::string_view decoder = "model";
+  std::string_view embedding = "embed_tokens";
+  std::string_view layers = "layers";
+  std::string_view final_norm = "norm";
+  std::string_view head = "lm_head";
+};
+
 // A model's numbers and traits, as its config and its Hugging Face class give them.
 struct Architecture {
   std::string model_type;
+  std::string text_type;    // of the language model, which in a multimodal wrapper is another
   std::string layer_class;  // "LlamaDecoderLayer": what FSDP is told to wrap
   std::optional<DType> checkpoint_dtype;
+
+  // What the class declares.
   bool supports_sdpa = true;
+  bool supports_flash = true;
+  bool has_tensor_parallel_plan = true;
+  bool has_liger_patch = true;
+  std::vector<std::string> kept_in_fp32;                                 // _keep_in_fp32_modules: when loaded in fp16
+  std::vector<std::string> always_kept_in_fp32;                          // _keep_in_fp32_modules_strict: in bf16 too
+  std::vector<std::string> other_layer_classes;                          // the rest of _no_split_modules
+  std::vector<std::string> default_lora_targets = {"q_proj", "v_proj"};  // PEFT's; empty if it has none
+  ModulePaths paths;
 
   std::int64_t vocab_size = 0;
   std::int64_t hidden_size = 0;
@@ -28,13 +85,47 @@ struct Architecture {
 
   bool tied_embeddings = false;
   bool use_cache = true;
+  EmbeddingScale embedding_scale = EmbeddingScale::none;
+  double embedding_dropout = 0;
+  bool scales_logits = false;
+  bool softcaps_logits = false;
+
+  NormKind norm = NormKind::rms;
+  NormPlacement norm_placement = NormPlacement::before;
+  bool scales_branches = false;  // what attention and MLP add to the residual is multiplied first
+  double residual_dropout = 0;
+  Activation activation = Activation::silu;
+  bool mlp_bias = false;
+
   bool qkv_bias = false;
   bool output_bias = false;
-  bool mlp_bias = false;
-  bool qk_norm = false;
+  QkNorm qk_norm = QkNorm::none;
+  bool softcaps_attention = false;
   double attention_dropout = 0;
-  std::int64_t sliding_window = 0;   // 0: none
-  std::vector<bool> sliding_layers;  // one entry a layer
+  std::int64_t sliding_window = 0;      // 0: none
+  std::vector<bool> sliding_layers;     // one entry a layer
+  bool always_makes_full_mask = false;  // even if every layer slides
+
+  std::int64_t rotary_width = 0;       // of a head; 0: no rotary positions
+  bool rotary_in_fp32 = false;         // the tables stay fp32, and the results are cast back
+  bool rotary_by_layer_type = false;   // sliding layers have tables of their own
+  bool rotary_in_sections = false;     // time, height and width have a table each
+  std::vector<bool> unrotated_layers;  // empty, or one entry a layer
+
+  std::shared_ptr<const MixtureOfExperts> mixture;
+  std::shared_ptr<const LatentAttention> latent_attention;
+  std::shared_ptr<const LinearAttention> linear_attention;
+  std::shared_ptr<const FamilyDetails> details;  // for the family's own modules
+
+  // The parts of a multimodal wrapper that text never reaches.
+  std::vector<std::shared_ptr<const Tower>> towers;
+  bool auto_class_drops_towers = false;  // AutoModelForCausalLM builds the language model alone
+
+  bool slides(int layer) const { return sliding_layers[static_cast<std::size_t>(layer)]; }
+  template <class Details>
+  const Details& details_as() const {
+    return dynamic_cast<const Details&>(*details);
+  }
 };
 
 // Reads a parsed config.json. Throws InputError for a bad key, and Unsupported for a family that is not modelled.

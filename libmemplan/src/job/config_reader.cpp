@@ -2,25 +2,39 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/errors.h"
 
 namespace memplan {
 
-ConfigReader::ConfigReader(const Value& config) : config_(config) {
+ConfigReader::ConfigReader(const Value& config) : config_(&config) {
   if (config.get<Value::Object>() == nullptr) throw InputError("a model's config must be an object");
 }
 
+ConfigReader::ConfigReader(const Value* config, std::string prefix) : config_(config), prefix_(std::move(prefix)) {}
+
+ConfigReader ConfigReader::nested(std::string_view key) const {
+  const Value* value = find(key);
+  if (value != nullptr && value->get<Value::Object>() == nullptr) reject(key, "must be an object");
+  return {value, fmt::format("{}{}.", prefix_, key)};
+}
+
+const Value* ConfigReader::member(std::string_view key) const {
+  return config_ != nullptr ? config_->find(key) : nullptr;
+}
+
 const Value* ConfigReader::find(std::string_view key) const {
-  const Value* value = config_.find(key);
+  const Value* value = member(key);
   return value != nullptr && !value->is_null() ? value : nullptr;
 }
 
-bool ConfigReader::is_null(std::string_view key) const { return config_.find(key) != nullptr && find(key) == nullptr; }
+bool ConfigReader::is_null(std::string_view key) const { return member(key) != nullptr && find(key) == nullptr; }
 
 std::string ConfigReader::locate(std::string_view key) const {
-  const Value* value = config_.find(key);
-  if (value == nullptr || value->line() == 0) return fmt::format("the model's {}", key);
-  return fmt::format("line {}: the model's {}", value->line(), key);
+  const Value* value = member(key);
+  if (value == nullptr || value->line() == 0) return fmt::format("the model's {}{}", prefix_, key);
+  return fmt::format("line {}: the model's {}{}", value->line(), prefix_, key);
 }
 
 void ConfigReader::reject(std::string_view key, std::string_view problem) const {
@@ -50,14 +64,18 @@ std::int64_t ConfigReader::count(std::string_view key, std::int64_t fallback) co
   return integer(key, fallback, 0, 1 << 20);
 }
 
-double ConfigReader::fraction(std::string_view key, double fallback) const {
+double ConfigReader::number(std::string_view key, double fallback) const {
   const Value* value = find(key);
   if (value == nullptr) return fallback;
-  double number = -1;
-  if (const auto* whole = value->get<std::int64_t>()) number = static_cast<double>(*whole);
-  if (const auto* real = value->get<double>()) number = *real;
-  if (!(number >= 0 && number <= 1)) reject(key, "must be a number from 0 to 1");
-  return number;
+  if (const auto* whole = value->get<std::int64_t>()) return static_cast<double>(*whole);
+  if (value->get<double>() == nullptr) reject(key, "must be a number");
+  return *value->get<double>();
+}
+
+double ConfigReader::fraction(std::string_view key, double fallback) const {
+  const double value = number(key, fallback);
+  if (!(value >= 0 && value <= 1)) reject(key, "must be a number from 0 to 1");
+  return value;
 }
 
 bool ConfigReader::flag(std::string_view key, bool fallback) const {
@@ -82,6 +100,20 @@ std::vector<std::string> ConfigReader::texts(std::string_view key) const {
   for (const Value& item : *value->get<Value::Array>()) {
     if (item.get<std::string>() == nullptr) reject(key, "must be a list of text");
     result.push_back(*item.get<std::string>());
+  }
+  return result;
+}
+
+std::vector<std::int64_t> ConfigReader::counts(std::string_view key) const {
+  std::vector<std::int64_t> result;
+  const Value* value = find(key);
+  if (value == nullptr) return result;
+  constexpr std::string_view problem = "must be a list of whole numbers from 0 to 1048576";
+  if (value->get<Value::Array>() == nullptr) reject(key, problem);
+  for (const Value& item : *value->get<Value::Array>()) {
+    const auto* whole = item.get<std::int64_t>();
+    if (whole == nullptr || *whole < 0 || *whole > 1 << 20) reject(key, problem);
+    result.push_back(*whole);
   }
   return result;
 }

@@ -6,22 +6,56 @@
 
 namespace memplan {
 
-SelfAttention::SelfAttention(Module& parent, std::string name, const Architecture& a)
-    : Module(parent, std::move(name), "Attention"),
-      architecture_(a),
+AttentionModule::AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer)
+    : Module(parent, std::move(name), "Attention"), architecture_(architecture), layer_(layer) {}
+
+Tensor AttentionModule::split_heads(const Tensor& x) const {
+  return transpose(reshape(x, {x.size(0), x.size(1), -1, architecture_.head_dim}), 1, 2);
+}
+
+void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) const {
+  const std::vector<bool>& unrotated = architecture_.unrotated_layers;
+  if (!inputs.cos || (!unrotated.empty() && unrotated[static_cast<std::size_t>(layer_)])) return;
+  const Tensor rotated_query = apply_rotary(query, inputs);
+  const Tensor rotated_key = apply_rotary(key, inputs);
+  const bool cast_back = architecture_.rotary_in_fp32;
+  Tensor new_query = cast_back ? to(rotated_query, query.dtype()) : rotated_query;
+  Tensor new_key = cast_back ? to(rotated_key, key.dtype()) : rotated_key;
+  query = std::move(new_query);
+  key = std::move(new_key);
+}
+
+void AttentionModule::update_cache(Tensor& key, Tensor& value, const Inputs& inputs) {
+  if (inputs.cache == nullptr) return;
+  key = inputs.cache->emplace_back(cat({&key, 1}, -2, "cached_keys"));
+  value = inputs.cache->emplace_back(cat({&value, 1}, -2, "cached_values"));
+}
+
+Tensor AttentionModule::attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value,
+                                         const Inputs& inputs) const {
+  const AttentionOptions options{.dropout = architecture_.attention_dropout,
+                                 .softcap = architecture_.softcaps_attention,
+                                 .window = architecture_.slides(layer_) ? architecture_.sliding_window : 0};
+  return reshape(attend(query, key, value, inputs, options), {query.size(0), query.size(2), -1});
+}
+
+SelfAttention::SelfAttention(Module& parent, std::string name, const Architecture& a, int layer)
+    : AttentionModule(parent, std::move(name), a, layer),
       query_(add_child<Linear>("q_proj", a.hidden_size, a.heads * a.head_dim, a.qkv_bias)),
       key_(add_child<Linear>("k_proj", a.hidden_size, a.kv_heads * a.head_dim, a.qkv_bias)),
       value_(add_child<Linear>("v_proj", a.hidden_size, a.kv_heads * a.head_dim, a.qkv_bias)),
       output_(add_child<Linear>("o_proj", a.heads * a.head_dim, a.hidden_size, a.output_bias)) {
-  if (a.qk_norm) {
-    query_norm_ = &add_child<RmsNorm>("q_norm", a.head_dim);
-    key_norm_ = &add_child<RmsNorm>("k_norm", a.head_dim);
-  }
+  if (a.qk_norm == QkNorm::none) return;
+  const bool whole = a.qk_norm == QkNorm::all_heads;
+  query_norm_ = &add_child<Norm>("q_norm", whole ? query_.out_features() : a.head_dim, a.norm);
+  key_norm_ = &add_child<Norm>("k_norm", whole ? key_.out_features() : a.head_dim, a.norm);
 }
 
-Tensor SelfAttention::project(Linear& projection, RmsNorm* norm, const Tensor& x) const {
-  Tensor heads = reshape(projection(x), {x.size(0), x.size(1), -1, architecture_.head_dim});
-  if (norm != nullptr) heads = (*norm)(heads);
+Tensor SelfAttention::project(Linear& projection, Norm* norm, const Tensor& x) const {
+  Tensor heads = projection(x);
+  if (norm != nullptr && architecture().qk_norm == QkNorm::all_heads) heads = (*norm)(heads);
+  heads = reshape(heads, {x.size(0), x.size(1), -1, architecture().head_dim});
+  if (norm != nullptr && architecture().qk_norm == QkNorm::each_head) heads = (*norm)(heads);
   return transpose(heads, 1, 2);
 }
 
@@ -30,16 +64,13 @@ Tensor SelfAttention::forward(const Inputs& inputs) {
   Tensor query = project(query_, query_norm_, x);
   Tensor key = project(key_, key_norm_, x);
   Tensor value = project(value_, nullptr, x);
-  Tensor rotated_query = apply_rotary(query, inputs);
-  Tensor rotated_key = apply_rotary(key, inputs);
-  query = std::move(rotated_query);
-  key = std::move(rotated_key);
-  if (inputs.cache != nullptr) {
-    key = inputs.cache->emplace_back(cat({&key, 1}, -2, "cached_keys"));
-    value = inputs.cache->emplace_back(cat({&value, 1}, -2, "cached_values"));
+  if (architecture().qk_norm == QkNorm::each_head_transposed) {
+    query = (*query_norm_)(query);
+    key = (*key_norm_)(key);
   }
-  const Tensor attended = attend(query, key, value, inputs, {architecture_.attention_dropout});
-  return output_(reshape(attended, {x.size(0), x.size(1), -1}));
+  rotate(query, key, inputs);
+  update_cache(key, value, inputs);
+  return output_(attend_and_merge(query, key, value, inputs));
 }
 
 }  // namespace memplan

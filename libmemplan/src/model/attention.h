@@ -1,27 +1,50 @@
 #pragma once
 
+#include <string>
+
 #include "model/linear.h"
 #include "model/norm.h"
 
 namespace memplan {
 
-class SelfAttention : public Module {
+// What all attention modules do once they have their heads. Tensors are [batch, heads, tokens, head size].
+class AttentionModule : public Module {
+ protected:
+  AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer);
+
+  // [batch, tokens, heads * head size] as heads.
+  Tensor split_heads(const Tensor& x) const;
+  // Both in place, as Python rebinds them. A layer without rotary positions is left alone.
+  void rotate(Tensor& query, Tensor& key, const Inputs& inputs) const;
+  static void update_cache(Tensor& key, Tensor& value, const Inputs& inputs);
+  // Returns [batch, tokens, heads * head size].
+  Tensor attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const;
+
+  const Architecture& architecture() const { return architecture_; }
+  int layer() const { return layer_; }
+
+ private:
+  const Architecture& architecture_;
+  int layer_;
+};
+
+// With a projection each for queries, keys and values.
+class SelfAttention : public AttentionModule {
  public:
-  SelfAttention(Module& parent, std::string name, const Architecture& architecture);
+  SelfAttention(Module& parent, std::string name, const Architecture& architecture, int layer);
 
  protected:
   Tensor forward(const Inputs& inputs) override;
 
  private:
-  Tensor project(Linear& projection, RmsNorm* norm, const Tensor& x) const;
+  Tensor project(Linear& projection, Norm* norm, const Tensor& x) const;
 
-  const Architecture& architecture_;
   Linear& query_;
   Linear& key_;
   Linear& value_;
   Linear& output_;
-  RmsNorm* query_norm_ = nullptr;
-  RmsNorm* key_norm_ = nullptr;
+  Norm* query_norm_ = nullptr;
+  Norm* key_norm_ = nullptr;
 };
 
 }  // namespace memplan

@@ -6,6 +6,8 @@ namespace memplan {
 
 struct AttentionOptions {
   double dropout = 0;
+  bool softcap = false;
+  std::int64_t window = 0;  // 0: none
 };
 
 // Attention as the job's `attn_implementation` does it. It takes [batch, heads, tokens, head size], with the mask in

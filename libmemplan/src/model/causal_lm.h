@@ -2,20 +2,11 @@
 
 #include <vector>
 
-#include "model/batch.h"
-#include "model/linear.h"
+#include "model/decoder.h"
 
 namespace memplan {
 
-// What a model returns. Each may be `None`.
-struct Outputs {
-  Tensor loss;
-  Tensor logits;
-  Tensor hidden;  // the final norm's output
-  std::vector<Tensor> cache;
-};
-
-// `AutoModelForCausalLM`. Its parameters have no data until it is loaded.
+// `AutoModelForCausalLM`, or a multimodal wrapper that is given text. Its parameters have no data until it is loaded.
 class CausalLm : public Module {
  public:
   CausalLm(Process& process, const Architecture& architecture);
@@ -26,9 +17,9 @@ class CausalLm : public Module {
   Outputs predict(const TokenBatch& batch, bool use_cache);
 
   const Architecture& architecture() const { return architecture_; }
-  Embedding& embedding() const { return *embedding_; }
-  const std::vector<Module*>& layers() const { return layers_; }
-  Module& final_norm() const { return *final_norm_; }
+  Embedding& embedding() const { return decoder_->embedding(); }
+  const std::vector<Module*>& layers() const { return decoder_->layers(); }
+  Module& final_norm() const { return decoder_->final_norm(); }
   Linear& head() const { return *head_; }
 
   // `gradient_checkpointing_enable`
@@ -36,11 +27,8 @@ class CausalLm : public Module {
 
  private:
   const Architecture& architecture_;
-  Module* decoder_;
-  Embedding* embedding_;
-  std::vector<Module*> layers_;
-  Module* final_norm_;
-  Linear* head_;
+  Decoder* decoder_ = nullptr;
+  Linear* head_ = nullptr;
   bool checkpointed_ = false;
 };
 

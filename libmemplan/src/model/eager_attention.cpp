@@ -1,5 +1,6 @@
 #include "model/eager_attention.h"
 
+#include "model/activation.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -10,6 +11,7 @@ Tensor eager_attention(const Tensor& query, const Tensor& key, const Tensor& val
   const Tensor values = repeat_kv(value, query.size(1));
   Tensor weights = matmul(query, transpose(keys, 2, 3), "scores");
   weights = scale(weights, "scores");
+  if (options.softcap) softcap(weights, "scores");
   if (inputs.mask) weights = add(weights, inputs.mask, "scores");
   weights = to(softmax(weights, DType::float32), query.dtype());
   weights = dropout(weights, options.dropout);

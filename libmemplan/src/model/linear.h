@@ -27,6 +27,7 @@ class Linear : public Module {
   Tensor base_forward(const Tensor& x);
 
   std::unique_ptr<Adapter> adapter;
+  bool transposed = false;  // GPT-2's Conv1D, whose weight is stored [in, out]
   const char* output_name = "output";
 
  protected:
@@ -39,6 +40,7 @@ class Embedding : public Module {
 
   Parameter& weight() const { return *own_parameters[0]; }
 
+  bool scaled = false;
   bool output_requires_grad = false;  // `enable_input_require_grads`
 
  protected:

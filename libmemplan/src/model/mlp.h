@@ -6,12 +6,18 @@ namespace memplan {
 
 class GatedMlp : public Module {
  public:
-  GatedMlp(Module& parent, std::string name, const Architecture& architecture);
+  GatedMlp(Module& parent, std::string name, const Architecture& architecture, int layer);
+  // With another width than the config's `intermediate_size`.
+  struct Width {
+    std::int64_t intermediate;
+  };
+  GatedMlp(Module& parent, std::string name, const Architecture& architecture, Width width);
 
  protected:
   Tensor forward(const Inputs& inputs) override;
 
  private:
+  Activation activation_;
   Linear& gate_;
   Linear& up_;
   Linear& down_;

@@ -1,21 +1,48 @@
 #include "model/norm.h"
 
+#include "tensor/layer_norm.h"
 #include "tensor/ops.h"
 
 namespace memplan {
+namespace {
 
-RmsNorm::RmsNorm(Module& parent, std::string name, std::int64_t width)
-    : Module(parent, std::move(name), "RMSNorm", ModuleKind::norm) {
-  add_parameter("weight", {width});
-}
-
-Tensor RmsNorm::forward(const Inputs& inputs) {
-  Tensor hidden = to(inputs.hidden, DType::float32);
+Tensor rms_norm(const Tensor& x, const Tensor& weight, bool weighs_in_fp32) {
+  Tensor hidden = to(x, DType::float32);
   const Tensor variance = mean(pow(hidden), -1);
   Tensor inverse = rsqrt(shift(variance));
   hidden = mul(hidden, inverse, "normalized");
   inverse = {};
-  return mul(parameter(0), to(hidden, inputs.hidden.dtype()), "output");
+  if (weighs_in_fp32) return to(mul(weight, hidden, "output"), x.dtype());
+  return mul(weight, to(hidden, x.dtype()), "output");
+}
+
+Tensor offset_rms_norm(const Tensor& x, const Tensor& weight) {
+  Tensor hidden = to(x, DType::float32);
+  Tensor factor = mean(pow(hidden), -1);
+  factor = shift(factor);
+  factor = rsqrt(factor);
+  Tensor output = mul(hidden, factor, "normalized");
+  factor = {};
+  hidden = {};
+  factor = shift(to(weight, DType::float32));
+  output = mul(output, factor, "output");
+  factor = {};
+  return to(output, x.dtype());
+}
+
+}  // namespace
+
+Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
+    : Module(parent, std::move(name), kind == NormKind::layer ? "LayerNorm" : "RMSNorm", ModuleKind::norm),
+      norm_kind_(kind) {
+  add_parameter("weight", {width});
+  if (kind == NormKind::layer) add_parameter("bias", {width});
+}
+
+Tensor Norm::forward(const Inputs& inputs) {
+  if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
+  if (norm_kind_ == NormKind::rms_offset) return offset_rms_norm(inputs.hidden, parameter(0));
+  return rms_norm(inputs.hidden, parameter(0), norm_kind_ == NormKind::rms_wide);
 }
 
 }  // namespace memplan

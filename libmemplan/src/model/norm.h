@@ -1,15 +1,25 @@
 #pragma once
 
+#include <string>
+
 #include "model/module.h"
 
 namespace memplan {
 
-class RmsNorm : public Module {
+class Norm : public Module {
  public:
-  RmsNorm(Module& parent, std::string name, std::int64_t width);
+  Norm(Module& parent, std::string name, std::int64_t width, NormKind kind);
+  // The family's norm of hidden states.
+  Norm(Module& parent, std::string name, const Architecture& architecture)
+      : Norm(parent, std::move(name), architecture.hidden_size, architecture.norm) {}
+
+  NormKind norm_kind() const { return norm_kind_; }
 
  protected:
   Tensor forward(const Inputs& inputs) override;
+
+ private:
+  NormKind norm_kind_;
 };
 
 }  // namespace memplan

@@ -7,9 +7,11 @@
 namespace memplan {
 
 // Sets `cos` and `sin` of `inputs`, in the dtype of its hidden states, for `rows` rows of positions.
-void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width);
+void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bool keep_fp32 = false);
 
 // `x` is [batch, heads, tokens, head size].
 Tensor apply_rotary(const Tensor& x, const Inputs& inputs);
+// For the classes that can rotate a part of each head: they join it to the rest, even if that is empty.
+Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs);
 
 }  // namespace memplan

@@ -1,0 +1,36 @@
+#include "model/blocks.h"
+
+#include <array>
+#include <string_view>
+
+#include "model/attention.h"
+#include "model/decoder.h"
+#include "model/decoder_layer.h"
+#include "model/mlp.h"
+
+namespace memplan {
+
+// Each but Llama's is defined in model/families/.
+using FamilyBlocks = Blocks();
+
+namespace {
+
+// By the language model's type. A family that is not here has Llama's.
+constexpr auto own_blocks = std::to_array<std::pair<std::string_view, FamilyBlocks*>>({
+    {"llama", llama_blocks},
+});
+
+}  // namespace
+
+Blocks llama_blocks() {
+  return {Blocks::add_decoder<Decoder>, Blocks::add<DecoderLayer>, Blocks::add<SelfAttention>, Blocks::add<GatedMlp>};
+}
+
+Blocks blocks_of(const Architecture& architecture) {
+  for (const auto& [type, blocks] : own_blocks) {
+    if (type == architecture.text_type) return blocks();
+  }
+  return llama_blocks();
+}
+
+}  // namespace memplan

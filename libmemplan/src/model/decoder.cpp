@@ -1,0 +1,91 @@
+#include "model/decoder.h"
+
+#include <algorithm>
+
+#include "model/blocks.h"
+#include "model/mask.h"
+#include "model/norm.h"
+#include "model/rotary.h"
+#include "tensor/ops.h"
+
+namespace memplan {
+namespace {
+
+bool has_layer(const Architecture& architecture, bool sliding) {
+  const std::vector<bool>& slides = architecture.sliding_layers;
+  return std::find(slides.begin(), slides.end(), sliding) != slides.end();
+}
+
+}  // namespace
+
+Decoder::Decoder(Module& parent, std::string name, const Architecture& architecture, WithoutParts /*tag*/)
+    : Module(parent, std::move(name), "Model"), architecture_(architecture) {}
+
+Decoder::Decoder(Module& parent, std::string name, const Architecture& architecture)
+    : Decoder(parent, std::move(name), architecture, WithoutParts{}) {
+  add_embedding(architecture.hidden_size);
+  add_layers();
+  add_final_norm();
+}
+
+void Decoder::add_embedding(std::int64_t width) {
+  embedding_ = &add_child<Embedding>(std::string(architecture_.paths.embedding), architecture_.vocab_size, width);
+  embedding_->scaled = architecture_.embedding_scale == EmbeddingScale::in_embedding;
+}
+
+void Decoder::add_layers() {
+  const Blocks::Add add_layer = blocks_of(architecture_).layer;
+  auto& list = add_child<Module>(std::string(architecture_.paths.layers), "ModuleList");
+  for (int i = 0; i < architecture_.layers; ++i)
+    layers_.push_back(&add_layer(list, std::to_string(i), architecture_, i));
+}
+
+void Decoder::add_final_norm() {
+  final_norm_ = &add_child<Norm>(std::string(architecture_.paths.final_norm), architecture_);
+}
+
+void Decoder::add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {
+  if (architecture_.always_makes_full_mask || has_layer(architecture_, false)) {
+    inputs.full.mask = causal_mask(batch, embeddings, 0);
+  }
+  if (has_layer(architecture_, true))
+    inputs.sliding.mask = causal_mask(batch, embeddings, architecture_.sliding_window);
+}
+
+void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {
+  if (architecture_.rotary_width == 0) return;
+  const auto add_tables = [&](Inputs& layer) {
+    layer.hidden = embeddings;
+    add_rotary_tables(layer, batch.position_ids ? batch.position_ids.size(0) : 1, architecture_.rotary_width,
+                      architecture_.rotary_in_fp32);
+    layer.hidden = {};
+  };
+  if (architecture_.rotary_by_layer_type) {
+    if (has_layer(architecture_, true)) add_tables(inputs.sliding);
+    if (has_layer(architecture_, false)) add_tables(inputs.full);
+    return;
+  }
+  add_tables(inputs.full);
+  inputs.sliding.cos = inputs.full.cos;
+  inputs.sliding.sin = inputs.full.sin;
+}
+
+Tensor Decoder::run_layers(const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache) {
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    Inputs arguments = (architecture_.sliding_layers[i] ? inputs.sliding : inputs.full).with(std::move(hidden));
+    arguments.cache = cache;
+    hidden = (*layers_[i])(arguments);
+  }
+  return hidden;
+}
+
+void Decoder::decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) {
+  Tensor embeddings = (*embedding_)(batch.ids);
+  if (architecture_.embedding_scale == EmbeddingScale::in_decoder) embeddings = scale(embeddings, "embeddings");
+  LayerInputs inputs;
+  add_masks(inputs, batch, embeddings);
+  add_positions(inputs, batch, embeddings);
+  outputs.hidden = (*final_norm_)(run_layers(inputs, embeddings, use_cache ? &outputs.cache : nullptr));
+}
+
+}  // namespace memplan
