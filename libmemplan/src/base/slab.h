@@ -9,7 +9,8 @@ namespace memplan {
 // Recycles memory for objects of one size, so that a walk does not visit the heap for each tensor.
 class Slab {
  public:
-  explicit Slab(std::size_t object_size) : object_size_(object_size) {}
+  explicit Slab(std::size_t object_size)
+      : object_size_((object_size + alignof(Link) - 1) / alignof(Link) * alignof(Link)) {}
 
   void* take() {
     if (free_ == nullptr) grow();
