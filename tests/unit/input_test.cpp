@@ -171,6 +171,11 @@ TEST_CASE("Changes can be put in the request's own spelling") {
         R"({"max_length":32,"fsdp":"full_shard offload","fsdp_config":{"cpu_ram_efficient_loading":true}})");
 }
 
+TEST_CASE("accelerate's DeepSpeed keys stay accelerate's when merged") {
+  CHECK(merged_json("distributed_type: DEEPSPEED, deepspeed_config: {gradient_accumulation_steps: 2}") ==
+        R"({"distributed_type":"DEEPSPEED","deepspeed_config":{"gradient_accumulation_steps":2}})");
+}
+
 TEST_CASE("Flags") {
   Request request;
   request.add_flag("load-in-4bit", "");

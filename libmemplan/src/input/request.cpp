@@ -20,6 +20,7 @@ Value& at_path(Value& root, std::string_view path) {
 // The name under which a merged request gives an entry to the same reader.
 std::string merged_name(const Entry& entry, const Settings& settings) {
   if (entry.setting == nullptr || entry.reader == Reader::environment) return entry.spelling;
+  if (entry.spelling.starts_with("deepspeed_config.") && entry.setting->type != Type::file) return entry.spelling;
   std::string name(entry.setting->name);
   constexpr std::string_view group = "fsdp_config.";
   if (name.starts_with(group) && entry.reader == Reader::launcher && !settings.words("fsdp").empty()) {

@@ -64,7 +64,7 @@ void resolve_zero(Resolver& resolver) {
   const Settings& settings = resolver.settings;
   Job& job = resolver.job;
   Zero& zero = job.parallelism.zero;
-  const bool own_config = settings.has("deepspeed");
+  const bool own_config = settings.has("deepspeed") || settings.text("distributed_type") != "DEEPSPEED";
   const bool from_accelerate = !own_config || settings.text("deepspeed.zero_optimization.stage") == "auto";
   zero.stage = static_cast<int>(
       resolver.given_or<std::int64_t>("deepspeed.zero_optimization.stage", from_accelerate ? 2 : 0,
