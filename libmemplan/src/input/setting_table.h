@@ -238,6 +238,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"pytorch_cuda_alloc_conf", Type::text, "", "The allocator's options.",
      "env.PYTORCH_CUDA_ALLOC_CONF env.PYTORCH_ALLOC_CONF env.PYTORCH_HIP_ALLOC_CONF"},
     {"env.CUBLAS_WORKSPACE_CONFIG", Type::text, "", "cuBLAS's workspace, as `:KiB:count`."},
+    {"env.TORCH_CUDNN_SDPA_DEPRIORITIZED", Type::boolean, "false", "SDPA does not prefer cuDNN's kernel."},
     {"env.ACCELERATE_USE_FSDP", Type::boolean, "false", "Turns FSDP on in a launched job."},
     {"site", Type::file, "", "A profile written by `memplan calibrate`."},
     {"site.memplan_site", Type::integer, "1", "The version of the profile's format.", "", "", 1, 1},

@@ -109,7 +109,8 @@ struct Job {
   Hardware hardware;
   Site site;
   AllocatorOptions allocator;
-  std::optional<Bytes> cublas_workspace;  // CUBLAS_WORKSPACE_CONFIG
+  std::optional<Bytes> cublas_workspace;       // CUBLAS_WORKSPACE_CONFIG
+  bool cudnn_attention_deprioritized = false;  // TORCH_CUDNN_SDPA_DEPRIORITIZED
   Weights weights;
   std::optional<Lora> lora;
   Optimizer optimizer;

@@ -1,7 +1,8 @@
 #include "model/attention_backends.h"
 
-#include "base/errors.h"
+#include "job/behaviour/attention.h"
 #include "model/eager_attention.h"
+#include "model/flash_backend.h"
 #include "tensor/ops.h"
 #include "tensor/sdpa.h"
 
@@ -10,10 +11,16 @@ namespace {
 
 Tensor sdpa_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
                       const AttentionOptions& options) {
-  const bool kernel_shares_heads = !inputs.mask && key.size(-1) == value.size(-1) && key.size(-1) <= 256;
-  const Tensor keys = kernel_shares_heads ? key : repeat_kv(key, query.size(1));
-  const Tensor values = kernel_shares_heads ? value : repeat_kv(value, query.size(1));
-  const Tensor output = scaled_dot_product_attention(query, keys, values, inputs.mask, options.dropout);
+  const Stack& stack = query.process().stack();
+  const bool kernel_shares_heads =
+      sdpa_is_given_shared_heads(stack) && !inputs.mask && key.size(-1) == value.size(-1) && key.size(-1) <= 256;
+  Tensor queries = query;
+  Tensor keys = kernel_shares_heads ? key : repeat_kv(key, query.size(1));
+  Tensor values = kernel_shares_heads ? value : repeat_kv(value, query.size(1));
+  if (sdpa_inputs_are_made_contiguous(stack, static_cast<bool>(inputs.mask))) {
+    for (Tensor* input : {&queries, &keys, &values}) *input = contiguous(*input);
+  }
+  const Tensor output = scaled_dot_product_attention(queries, keys, values, inputs.mask, options.dropout);
   return contiguous(transpose(output, 1, 2));
 }
 
@@ -32,7 +39,7 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
   switch (process.job().training.attention) {
     case Attention::eager: return eager_attention(query, key, value, inputs, options);
     case Attention::sdpa: return sdpa_attention(query, key, value, inputs, options);
-    default: throw Unsupported("attn_implementation: FlashAttention is not modelled");
+    default: return flash_backend(query, key, value, inputs.mask);
   }
 }
 

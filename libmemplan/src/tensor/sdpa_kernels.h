@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tensor/tensor.h"
+
+// The kernels behind scaled_dot_product_attention. Its flash kernel is in flash.h.
+
+namespace memplan {
+
+// One call, after autocast.
+struct SdpaCall {
+  const Tensor& query;
+  const Tensor& key;
+  const Tensor& value;
+  const Tensor& mask;
+  double dropout;
+  bool enable_gqa;
+};
+
+enum class SdpaKernel : std::uint8_t { cudnn, flash, efficient, math };
+
+SdpaKernel choose_sdpa_kernel(const SdpaCall& call);
+
+// In these, the mask is additive.
+Tensor cudnn_attention(const SdpaCall& call);
+Tensor efficient_attention(const SdpaCall& call);
+Tensor math_attention(const SdpaCall& call);
+
+}  // namespace memplan
