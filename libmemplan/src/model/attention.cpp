@@ -1,7 +1,9 @@
 #include "model/attention.h"
 
+#include "job/liger_patch.h"
 #include "model/attention_backends.h"
 #include "model/rotary.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -16,6 +18,7 @@ Tensor AttentionModule::split_heads(const Tensor& x) const {
 void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) const {
   const std::vector<bool>& unrotated = architecture_.unrotated_layers;
   if (!inputs.cos || (!unrotated.empty() && unrotated[static_cast<std::size_t>(layer_)])) return;
+  if (fuses_rotary(process().job())) return liger_rotary(query, key, inputs.cos, inputs.sin);
   const Tensor rotated_query = apply_rotary(query, inputs);
   const Tensor rotated_key = apply_rotary(key, inputs);
   const bool cast_back = architecture_.rotary_in_fp32;

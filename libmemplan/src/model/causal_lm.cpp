@@ -28,11 +28,13 @@ CausalLm::CausalLm(Process& process, const Architecture& architecture)
   const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
   decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
   add_towers(*this, architecture, true);
-  const auto [head_parent, head_name] = place_in(*this, architecture.paths.head);
-  head_ = &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], architecture.vocab_size);
+  const bool scores = process.job().training.trainer == TrainerKind::reward;  // AutoModelForSequenceClassification
+  const auto [head_parent, head_name] = place_in(*this, scores ? "score" : architecture.paths.head);
+  head_ =
+      &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);
   head_->category = Category::logits;
   head_->output_name = "logits";
-  if (architecture.tied_embeddings) head_->own_parameters[0] = embedding().own_parameters[0];
+  if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
 }
 
 void CausalLm::enable_checkpointing(Checkpointing kind) {

@@ -1,6 +1,7 @@
 #include "model/mlp.h"
 
 #include "model/activation.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -16,6 +17,11 @@ GatedMlp::GatedMlp(Module& parent, std::string name, const Architecture& a, Widt
       down_(add_child<Linear>("down_proj", width.intermediate, a.hidden_size, a.mlp_bias)) {}
 
 Tensor GatedMlp::forward(const Inputs& inputs) {
+  if (fused) {
+    Tensor gated = gate_(inputs.hidden);
+    gated = liger_gate(gated, up_(inputs.hidden));
+    return down_(gated);
+  }
   Tensor gated = activate(activation_, gate_(inputs.hidden));
   gated = mul(gated, up_(inputs.hidden), "gated");
   return down_(gated);

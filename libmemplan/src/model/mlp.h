@@ -13,6 +13,8 @@ class GatedMlp : public Module {
   };
   GatedMlp(Module& parent, std::string name, const Architecture& architecture, Width width);
 
+  bool fused = false;  // by Liger
+
  protected:
   Tensor forward(const Inputs& inputs) override;
 

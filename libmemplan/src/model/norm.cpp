@@ -1,6 +1,7 @@
 #include "model/norm.h"
 
 #include "tensor/layer_norm.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -40,6 +41,7 @@ Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
 }
 
 Tensor Norm::forward(const Inputs& inputs) {
+  if (fused != Fused::no) return liger_rms_norm(inputs.hidden, parameter(0), fused == Fused::in_place);
   if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
   if (norm_kind_ == NormKind::rms_offset) return offset_rms_norm(inputs.hidden, parameter(0));
   return rms_norm(inputs.hidden, parameter(0), norm_kind_ == NormKind::rms_wide);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "model/module.h"
@@ -14,6 +15,10 @@ class Norm : public Module {
       : Norm(parent, std::move(name), architecture.hidden_size, architecture.norm) {}
 
   NormKind norm_kind() const { return norm_kind_; }
+
+  // Liger's kernel, and what it does with its output's gradient.
+  enum class Fused : std::uint8_t { no, in_place, copying };
+  Fused fused = Fused::no;
 
  protected:
   Tensor forward(const Inputs& inputs) override;

@@ -101,6 +101,7 @@ class Frame : public Stash {
     const Scoped abandoned(process.abandoned, false);
     const Stashing stashing(process, std::make_unique<Refill>(entries_));
     rerun_.again(input);
+    input_.finish_use();
   }
 
   Rerun rerun_;

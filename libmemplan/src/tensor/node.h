@@ -25,6 +25,8 @@ class Stash {
   virtual int put(const Tensor& tensor) = 0;
   virtual Tensor take(int ticket) = 0;
   virtual void drop(int ticket) noexcept = 0;
+  // A checkpoint has recomputed from what it took, and yet keeps its ticket.
+  virtual void finish_use() noexcept {}
 
   void retain() { ++references_; }
   void release() noexcept {
@@ -61,6 +63,9 @@ class Saved {
   ~Saved();
 
   Tensor unpack() const { return stash_ != nullptr ? stash_->take(ticket_) : tensor_; }
+  void finish_use() const {
+    if (stash_ != nullptr) stash_->finish_use();
+  }
 
  private:
   Tensor tensor_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "train/parallel/distribution.h"
+#include "train/trainers/evaluation.h"
 #include "train/trainers/trainer.h"
 #include "train/weights/loading.h"
 #include "train/weights/preparation.h"
@@ -49,7 +50,7 @@ void train(Process& process, Trainer& trainer, Distribution& model) {
       if (process.phase() != Phase::forward) process.begin(Phase::forward);
       process.begin_batch(step);
       model.syncs_gradients = &batch == &batches.walked.back() || process.job().batch.sync_each_batch;
-      Tensor loss = trainer.compute_loss(batch).loss;
+      Tensor loss = trainer.training_loss(batch);
       process.begin(Phase::backward);
       model.backward(loss);
       loss = {};
@@ -91,6 +92,7 @@ Walk walk_run(const Job& job, int rank) {
   process.begin(Phase::prepare);
   distributed->prepare();
   train(process, *trainer, *distributed);
+  if (job.evaluation) evaluate(process, *trainer, *job.evaluation);
   if (job.saving) {
     process.begin(Phase::save);
     distributed->save(*job.saving);

@@ -191,6 +191,7 @@ void resolve_lora(Resolver& resolver) {
   }
   read_targets(resolver, lora);
   lora.modules_to_save = settings.words("lora_modules_to_save");
+  if (resolver.job.training.trainer == TrainerKind::reward) lora.modules_to_save.emplace_back("score");  // PEFT adds it
   lora.dora = settings.flag("use_dora");
   lora.autocast_adapter_dtype = settings.flag("autocast_adapter_dtype");
   lora.applied_by_script = settings.flag("peft_in_script") || !resolver.uses_trl();

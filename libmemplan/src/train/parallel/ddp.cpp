@@ -38,7 +38,7 @@ class DataParallelRanks : public Distribution {
       settled_ = true;
     }
     Outputs outputs = Distribution::call(batch, body);
-    if (job().parallelism.ddp.find_unused_parameters && outputs.logits) {
+    if (job().parallelism.ddp.find_unused_parameters && outputs.logits && process().grad_enabled) {
       const Scoped label(process().label, {model().head().scope(), Category::logits});
       outputs.logits = clone(outputs.logits);  // so that it can tell which outputs were used
     }

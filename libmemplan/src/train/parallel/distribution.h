@@ -46,6 +46,9 @@ class Distribution {
   const Job& job() const { return process().job(); }
   OptimizerState& optimizer() { return optimizer_; }
 
+  // A reference model's wrapper makes streams of its own, which start here.
+  static constexpr Stream reference_streams = 8;
+
   virtual std::optional<DType> autocast() const { return job().training.autocast; }
   virtual std::vector<Trained> trained();
   virtual void zero_grad();

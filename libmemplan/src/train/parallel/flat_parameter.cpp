@@ -6,8 +6,12 @@
 
 namespace memplan {
 
-FlatParameter::FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed)
-    : module_(module),
+FlatParameter::FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed,
+                             Stream first_stream)
+    : pre_unshard_stream_(first_stream),
+      unshard_stream_(first_stream + 1),
+      post_backward_stream_(first_stream + 2),
+      module_(module),
       process_(module.process()),
       fsdp_(process_.job().parallelism.fsdp),
       parameters_(std::move(parameters)),
@@ -86,7 +90,7 @@ void FlatParameter::lazy_init(Hook after_gradient) {
 }
 
 void FlatParameter::stage_shard() {
-  const Scoped stream(process_.stream, pre_unshard_stream);
+  const Scoped stream(process_.stream, pre_unshard_stream_);
   const Scoped as_copy(process_.label, label(Category::communication));
   pageable_shard_ = {};
   if (!is_sharded()) {
@@ -100,13 +104,13 @@ void FlatParameter::stage_shard() {
 }
 
 void FlatParameter::gather(bool fresh_views) {
-  const Scoped stream(process_.stream, unshard_stream);
+  const Scoped stream(process_.stream, unshard_stream_);
   const Scoped as_copy(process_.label, label(Category::communication));
   gathered_.restore_storage("gathered");
   in_use_ = true;
   if (fresh_views) use_views(gathered_);
   replaced_shard_ = {};
-  if (staged_) staged_.record_stream(unshard_stream);
+  if (staged_) staged_.record_stream(unshard_stream_);
   staged_ = {};
 }
 
@@ -127,10 +131,10 @@ bool FlatParameter::reshard(bool free_gathered) {
 }
 
 void FlatParameter::reduce_gradient() {
-  const Scoped stream(process_.stream, post_backward_stream);
+  const Scoped stream(process_.stream, post_backward_stream_);
   const Scoped as_gradient(process_.label, label(Category::gradients));
   const Tensor whole = is_sharded() ? std::exchange(gathered_.grad(), {}) : gathered_.grad();
-  whole.record_stream(post_backward_stream);
+  whole.record_stream(post_backward_stream_);
   if (!is_sharded()) {
     gathered_.grad() = to(whole, shard_.dtype());
     return;

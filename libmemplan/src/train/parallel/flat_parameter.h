@@ -11,13 +11,8 @@ namespace memplan {
 // FSDP1's FlatParamHandle: the parameters of one unit as one vector, of which this rank keeps a shard.
 class FlatParameter {
  public:
-  // Its streams.
-  static constexpr Stream pre_unshard_stream = 1;
-  static constexpr Stream unshard_stream = 2;
-  static constexpr Stream post_backward_stream = 3;
-
   // Flattens and shards parameters that lie on the card. `mixed` is the policy's dtype for compute and reduction.
-  FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed);
+  FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed, Stream first_stream);
 
   bool requires_grad() const { return requires_grad_; }
   bool is_sharded() const { return ranks_ > 1; }
@@ -48,6 +43,9 @@ class FlatParameter {
   void use_views(const Tensor& flat);
   bool casts() const { return compute_dtype_ != shard_.dtype(); }
 
+  Stream pre_unshard_stream_;
+  Stream unshard_stream_;
+  Stream post_backward_stream_;
   Module& module_;
   Process& process_;
   const Fsdp& fsdp_;

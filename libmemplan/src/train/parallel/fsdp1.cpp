@@ -23,7 +23,7 @@ class Fsdp1 : public Distribution {
     const std::vector<Module*> wrapped = modules_to_wrap(model());
     for (Module* module : wrapped) wrap(*module);
     wrap(model());
-    if (settings_.activation_checkpointing) {
+    if (settings_.activation_checkpointing && !is_reference_) {
       for (Module* module : wrapped) module->checkpointing = Checkpointing::non_reentrant;
     }
     for (Module* module : model().modules()) {
@@ -34,7 +34,11 @@ class Fsdp1 : public Distribution {
     for (Unit* unit : flat_units_) unit->flat->upcast();
   }
 
-  void prepare_reference() override { prepare(); }
+  // TRL wraps it itself, and so it gets neither fp32 shards, being frozen, nor autocast.
+  void prepare_reference() override {
+    is_reference_ = true;
+    prepare();
+  }
 
   Outputs call(const TokenBatch& batch, const Forward& body) override {
     if (!std::exchange(initialized_, true)) {
@@ -64,6 +68,8 @@ class Fsdp1 : public Distribution {
   }
 
  protected:
+  std::optional<DType> autocast() const override { return is_reference_ ? std::nullopt : Distribution::autocast(); }
+
   std::vector<Trained> trained() override {
     std::vector<Trained> tensors;
     for (const Unit* unit : flat_units_) unit->flat->add_trained(tensors);
@@ -216,12 +222,13 @@ class Fsdp1 : public Distribution {
     const Scoped label(process().label, {module.scope(), Category::communication});
     if (settings_.sync_module_states) broadcast_coalesced(values);
     values.clear();
-    unit.flat.emplace(module, std::move(parameters), mixed_precision());
+    unit.flat.emplace(module, std::move(parameters), mixed_precision(), is_reference_ ? reference_streams : 1);
   }
 
   const Fsdp& settings_;
   std::deque<Unit> units_;
   std::vector<Unit*> flat_units_;  // those with parameters, parents first
+  bool is_reference_ = false;
   bool initialized_ = false;
   bool forward_order_known_ = false;
   std::vector<Unit*> forward_order_;

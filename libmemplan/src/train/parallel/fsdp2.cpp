@@ -42,7 +42,11 @@ class Fsdp2 : public Distribution {
     if (broadcasts) broadcast_state_dict();
   }
 
-  void prepare_reference() override { prepare(); }
+  // TRL shards it as one unit, which a forward pass gathers whole.
+  void prepare_reference() override {
+    shard({&model()}, reshards_after_forward());
+    units_.back().group.copy_in_stream = reference_streams;
+  }
 
   Tensor borrow(Parameter& parameter) override {
     if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
@@ -185,9 +189,12 @@ class Fsdp2 : public Distribution {
     for (Module* module : modules) module->inner = &unit;
   }
 
+  bool reshards_after_forward() const {
+    return settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
+  }
+
   void make_units() {
-    const bool reshards =
-        settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
+    const bool reshards = reshards_after_forward();
     for (Module* module : modules_to_wrap(model())) {
       if (settings_.activation_checkpointing) module->checkpointing = Checkpointing::non_reentrant;
       shard({module}, reshards);

@@ -7,7 +7,6 @@
 namespace memplan {
 namespace {
 
-constexpr Stream copy_in_stream = 1;
 constexpr Stream reduce_scatter_stream = 2;
 constexpr Stream all_reduce_stream = 3;
 

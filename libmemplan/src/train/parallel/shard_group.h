@@ -36,6 +36,8 @@ class ShardGroup {
   // Returns the reduce-scatter's input, which the caller keeps until the next one.
   Tensor reduce_gradients();
 
+  Stream copy_in_stream = 1;
+
  private:
   DType compute_dtype(const ShardedParameter& member) const { return mixed_.value_or(member.shard.dtype()); }
 

@@ -1,26 +1,28 @@
-#include "train/trainers/sft.h"
-
+// SFTTrainer (trl/trainer/sft_trainer.py).
 #include <algorithm>
+#include <memory>
 
+#include "base/errors.h"
+#include "job/behaviour/trl.h"
+#include "model/activation.h"
 #include "tensor/checkpoint.h"
 #include "tensor/ops.h"
+#include "train/trainers/token_scores.h"
+#include "train/trainers/trl.h"
 
 namespace memplan {
 namespace {
 
-constexpr std::int64_t loss_chunk_tokens = 256;
-constexpr std::int64_t entropy_chunk_tokens = 128;
-
-Tensor entropy_of(const Tensor& log_probabilities) {
-  Tensor terms = exp(log_probabilities);
-  terms = mul(terms, log_probabilities);
-  return scale(sum(terms, -1));
-}
+constexpr std::int64_t chunk_tokens = 256;
+// A chunk leaves nothing behind, unless it is offloaded, so those in the middle of a long batch need no walk.
+constexpr std::int64_t distinct_chunks = 8;
 
 // The metrics are part of the graph until the trainer drops them, and so a recomputation runs through them too.
-Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias, const Tensor& labels) {
   Tensor logits = to(hidden, DType::float32);
   logits = linear(logits, reshape(to(weight, DType::float32), weight.shape()), {}, "logits");
+  if (bias) logits = add(logits, to(bias, DType::float32), "logits");
+  if (hidden.process().job().architecture.softcaps_logits) softcap(logits, "logits");
   const Tensor log_probabilities = log_softmax(logits);
   Tensor loss = nll_loss(log_probabilities, labels);
   const Tensor entropy = entropy_of(log_probabilities);
@@ -29,51 +31,75 @@ Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labe
 }
 
 // `chunked_nll`: the logits exist for 256 tokens at a time, and are made again in the backward pass.
-Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const TokenBatch& batch) {
-  Tensor hidden = reshape(slice(hidden_states, 1, hidden_states.size(1) - 1), {-1, hidden_states.size(-1)});
+Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const Tensor& bias, const TokenBatch& batch) {
+  Process& process = hidden_states.process();
+  Tensor hidden = reshape(without_last_token(hidden_states), {-1, hidden_states.size(-1)});
   const std::int64_t tokens = hidden.size(0);
   const Tensor order = empty_beside(hidden, {tokens}, DType::int64, "order");
-  hidden.process().synchronize();
+  process.synchronize();
   hidden = index_rows(hidden, order);
   const Tensor labels = index_rows(reshape(batch.labels, {-1}), order);
   Tensor loss = empty_beside(hidden, {}, DType::float32, "loss");
-  for (std::int64_t start = 0; start < tokens; start += loss_chunk_tokens) {
-    const Tensor part = slice(hidden, 0, std::min(loss_chunk_tokens, tokens - start));
-    const auto body = [weight, labels](const Tensor& x) { return chunk_loss(x, weight, labels); };
+  const std::int64_t skipped = process.job().training.activation_offloading
+                                   ? 0
+                                   : std::max<std::int64_t>(ceil_div(tokens, chunk_tokens) - distinct_chunks, 0);
+  for (std::int64_t start = skipped * chunk_tokens; start < tokens; start += chunk_tokens) {
+    const Tensor part = slice(hidden, 0, std::min(chunk_tokens, tokens - start));
+    const auto body = [weight, bias, labels](const Tensor& x) { return chunk_loss(x, weight, bias, labels); };
     loss = add(loss, checkpoint(Checkpointing::non_reentrant, body, part));
   }
   return loss;
 }
 
 void log_token_metrics(const Tensor& logits) {
+  const Stack& stack = logits.process().stack();
+  if (!sft_logs_accuracy(stack)) return;
   const auto grad_mode = no_grad(logits.process());
-  const Tensor flat = reshape(slice(logits, 1, logits.size(1) - 1), {-1, logits.size(-1)});
-  Tensor log_probabilities;
-  // All chunks after the second repeat it.
-  const std::int64_t tokens = std::min(flat.size(0), 2 * entropy_chunk_tokens);
-  for (std::int64_t start = 0; start < tokens; start += entropy_chunk_tokens) {
-    log_probabilities = log_softmax(slice(flat, 0, std::min(entropy_chunk_tokens, tokens - start)));
-    entropy_of(log_probabilities);
-  }
+  if (sft_logs_entropy(stack) && !sft_shifts_before_entropy(stack)) measure_entropy(logits);
+  Tensor shifted = without_last_token(logits);
+  if (shifted_logits_are_copied(stack)) shifted = contiguous(shifted);
+  if (sft_shifts_before_entropy(stack)) measure_entropy(shifted);
 }
 
 class SftTrainer : public Trainer {
  public:
-  using Trainer::Trainer;
+  explicit SftTrainer(Distribution& model) : Trainer(model) {
+    const Training& training = job().training;
+    if (!training.label_smoothing) return;
+    if (training.chunked_loss || (skips_logits() && sft_asks_liger_to_skip_logits(job().stack))) {
+      throw Unsupported(
+          "label_smoothing_factor keeps the labels from the model, and SFT's chunked and Liger losses fail without "
+          "them; use `loss_type: nll` without Liger");
+    }
+  }
 
   Outputs compute_loss(const TokenBatch& batch) override {
-    const Scoped label(process().label, {model().model().head().scope(), Category::logits});
+    const auto label = as_logits();
     Outputs outputs;
     if (job().training.chunked_loss) {
-      outputs = model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) {
-        const Tensor hidden = lm.decode(inputs, false).hidden;
-        return Outputs{chunked_loss(hidden, model().borrow(lm.head().weight()), inputs)};
-      });
+      outputs =
+          model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) { return predict_chunked(lm, inputs); });
     } else {
       outputs = Trainer::compute_loss(batch);
-      log_token_metrics(outputs.logits);
+      if (!job().training.liger) log_token_metrics(outputs.logits);
     }
-    process().synchronize();
+    if (sft_logs_accuracy(job().stack)) process().synchronize();
+    return outputs;
+  }
+
+ private:
+  Outputs predict_chunked(CausalLm& lm, const TokenBatch& batch) {
+    Outputs outputs = lm.decode(batch, false);
+    const Linear& head = lm.head();
+    const Tensor weight = model().borrow(head.weight());
+    const Tensor bias = head.bias() ? model().borrow(*head.own_parameters[1]) : Tensor();
+    if (job().parallelism.strategy == Strategy::fsdp && (weight.place() == Place::meta || !weight.is_resident())) {
+      throw Unsupported(
+          "loss_type: chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
+          "it sharded; use `loss_type: nll`");
+    }
+    outputs.loss = chunked_loss(outputs.hidden, weight, bias, batch);
+    outputs.hidden = {};
     return outputs;
   }
 };

@@ -47,14 +47,14 @@ Tensor read_weight(const Parameter& parameter, Place destination) {
 
 }  // namespace
 
-std::unique_ptr<CausalLm> load_model(Process& process) {
+std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   const Job& job = process.job();
   auto model = std::make_unique<CausalLm>(process, job.architecture);
   std::vector<Parameter*> parameters;
   collect_in_key_order(*model, parameters);
 
   const bool quantized = job.weights.quantization != Quantization::none;
-  const bool onto_card = quantized || job.parallelism.device_map != DeviceMap::none;
+  const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
   const bool left_to_rank_zero = job.parallelism.strategy == Strategy::fsdp &&
                                  job.parallelism.fsdp.ram_efficient_loading && process.local_rank() != 0 && !quantized;
   if (onto_card) warm_up_allocator(*model, parameters);

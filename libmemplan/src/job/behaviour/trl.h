@@ -1,0 +1,50 @@
+#pragma once
+
+#include "job/job.h"
+#include "job/stack.h"
+
+// What TRL's trainers do with a batch and its logits.
+namespace memplan {
+
+// SFTTrainer.compute_loss
+inline bool sft_logs_accuracy(const Stack& stack) { return stack.trl >= Version{0, 15}; }
+inline bool sft_logs_entropy(const Stack& stack) { return stack.trl >= Version{0, 22}; }
+inline bool sft_shifts_before_entropy(const Stack& stack) { return stack.trl >= Version{1, 1}; }
+inline bool sft_asks_liger_to_skip_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
+
+// trainer/utils.py
+inline bool entropy_goes_by_tokens(const Stack& stack) { return stack.trl >= Version{0, 23}; }  // and not by rows
+inline bool has_selective_log_softmax(const Stack& stack) { return stack.trl >= Version{0, 15}; }
+inline bool shifted_logits_are_copied(const Stack& stack) { return stack.trl < Version{1, 6}; }
+
+// DPOTrainer. It was written anew for 0.29: the logits of both models live until the loss is returned.
+inline bool dpo_holds_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
+inline bool dpo_averages_completion_logits(const Stack& stack) { return stack.trl >= Version{0, 12}; }
+inline bool dpo_slices_logits(const Stack& stack) { return stack.trl < Version{0, 14} || dpo_holds_logits(stack); }
+inline bool dpo_asks_for_hidden_states(const Stack& stack) {
+  return stack.trl >= Version{0, 19} && !dpo_holds_logits(stack);
+}
+inline bool liger_switch_fuses_preference_loss(const Stack& stack) { return stack.trl >= Version{0, 25}; }
+
+// KTOTrainer took DPO's new form later.
+inline bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 8}; }
+
+// In its new form a trainer loads its reference from the checkpoint; before, it copied the model.
+inline bool loads_reference(const Stack& stack, TrainerKind trainer) {
+  return trainer == TrainerKind::kto ? kto_holds_logits(stack) : dpo_holds_logits(stack);
+}
+inline bool fsdp_shards_reference(const Stack& stack) { return stack.trl >= Version{0, 16}; }
+
+inline bool reward_trainer_joins_answers(const Stack& stack) { return stack.trl >= Version{0, 24}; }
+
+inline bool offloads_activations(const Stack& stack, TrainerKind trainer) {
+  switch (trainer) {
+    case TrainerKind::sft: return stack.trl >= Version{0, 18};
+    case TrainerKind::reward: return reward_trainer_joins_answers(stack);
+    case TrainerKind::dpo: return dpo_holds_logits(stack);
+    case TrainerKind::kto: return kto_holds_logits(stack);
+    default: return false;
+  }
+}
+
+}  // namespace memplan

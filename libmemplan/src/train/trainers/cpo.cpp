@@ -1,0 +1,38 @@
+// CPOTrainer and ORPOTrainer (trl/experimental/): no reference, and a cross-entropy of the chosen answers besides.
+#include <memory>
+
+#include "tensor/ops.h"
+#include "train/trainers/token_scores.h"
+#include "train/trainers/trl.h"
+
+namespace memplan {
+namespace {
+
+Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  const Tensor shifted = contiguous(without_last_token(slice(logits, 0, logits.size(0) / 2)));
+  return cross_entropy(reshape(shifted, {-1, shifted.size(-1)}), labels);
+}
+
+class CpoTrainer : public Trainer {
+ public:
+  using Trainer::Trainer;
+
+  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    const auto label = as_logits();
+    Outputs outputs = predict_logits(model(), batch);
+    const Tensor chosen_loss = chosen_cross_entropy(outputs.logits, batch.labels);
+    const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
+    outputs.loss = add(sum_all(log_probabilities), chosen_loss);
+    outputs.logits = {};  // evaluation gets their means
+    process().synchronize();
+    return outputs;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> make_cpo_trainer(Distribution& model) { return std::make_unique<CpoTrainer>(model); }
+
+}  // namespace memplan
