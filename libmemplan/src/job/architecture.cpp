@@ -11,6 +11,9 @@ namespace memplan {
 
 // Each is defined in job/families/.
 FamilyReader read_llama, read_mistral, read_qwen2, read_qwen3;
+FamilyReader read_falcon, read_gemma, read_gemma2, read_gemma3, read_gemma3_text, read_gpt2, read_gpt_neox,
+    read_granite;
+FamilyReader read_llava, read_olmo2, read_opt, read_phi3, read_qwen2_5_vl, read_qwen2_vl, read_qwen3_vl, read_smollm3;
 
 namespace {
 
@@ -21,10 +24,26 @@ struct Family {
 };
 
 constexpr std::array families = std::to_array<Family>({
+    {"falcon", "FalconDecoderLayer", read_falcon},
+    {"gemma", "GemmaDecoderLayer", read_gemma},
+    {"gemma2", "Gemma2DecoderLayer", read_gemma2},
+    {"gemma3", "", read_gemma3},
+    {"gemma3_text", "Gemma3DecoderLayer", read_gemma3_text},
+    {"gpt2", "GPT2Block", read_gpt2},
+    {"gpt_neox", "GPTNeoXLayer", read_gpt_neox},
+    {"granite", "GraniteDecoderLayer", read_granite},
     {"llama", "LlamaDecoderLayer", read_llama},
+    {"llava", "", read_llava},
     {"mistral", "MistralDecoderLayer", read_mistral},
+    {"olmo2", "Olmo2DecoderLayer", read_olmo2},
+    {"opt", "OPTDecoderLayer", read_opt},
+    {"phi3", "Phi3DecoderLayer", read_phi3},
     {"qwen2", "Qwen2DecoderLayer", read_qwen2},
+    {"qwen2_5_vl", "Qwen2_5_VLDecoderLayer", read_qwen2_5_vl},
+    {"qwen2_vl", "Qwen2VLDecoderLayer", read_qwen2_vl},
     {"qwen3", "Qwen3DecoderLayer", read_qwen3},
+    {"qwen3_vl", "Qwen3VLTextDecoderLayer", read_qwen3_vl},
+    {"smollm3", "SmolLM3DecoderLayer", read_smollm3},
 });
 
 }  // namespace

@@ -118,6 +118,14 @@ std::vector<std::int64_t> ConfigReader::counts(std::string_view key) const {
   return result;
 }
 
+std::int64_t ConfigReader::length(std::string_view key) const {
+  const Value* value = find(key);
+  if (value == nullptr || value->get<Value::Array>() == nullptr) return 0;
+  const auto items = static_cast<std::int64_t>(value->get<Value::Array>()->size());
+  if (items > 2048) reject(key, "must have at most 2048 items");
+  return items;
+}
+
 std::optional<DType> ConfigReader::dtype() const {
   const std::string name = text("dtype", text("torch_dtype", ""));
   for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {

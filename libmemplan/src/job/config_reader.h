@@ -29,6 +29,7 @@ class ConfigReader {
   std::string text(std::string_view key, std::string_view fallback) const;
   std::vector<std::string> texts(std::string_view key) const;
   std::vector<std::int64_t> counts(std::string_view key) const;
+  std::int64_t length(std::string_view key) const;  // of a list of at most 2048 items; 0 for anything but a list
   std::optional<DType> dtype() const;
 
   [[noreturn]] void reject(std::string_view key, std::string_view problem) const;

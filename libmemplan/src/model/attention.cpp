@@ -15,6 +15,8 @@ Tensor AttentionModule::split_heads(const Tensor& x) const {
   return transpose(reshape(x, {x.size(0), x.size(1), -1, architecture_.head_dim}), 1, 2);
 }
 
+Tensor AttentionModule::merge_heads(const Tensor& x) { return reshape(transpose(x, 1, 2), {x.size(0), x.size(2), -1}); }
+
 void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) const {
   const std::vector<bool>& unrotated = architecture_.unrotated_layers;
   if (!inputs.cos || (!unrotated.empty() && unrotated[static_cast<std::size_t>(layer_)])) return;

@@ -14,12 +14,15 @@ class AttentionModule : public Module {
 
   // [batch, tokens, heads * head size] as heads.
   Tensor split_heads(const Tensor& x) const;
+  // The other way.
+  static Tensor merge_heads(const Tensor& x);
   // Both in place, as Python rebinds them. A layer without rotary positions is left alone.
   void rotate(Tensor& query, Tensor& key, const Inputs& inputs) const;
   static void update_cache(Tensor& key, Tensor& value, const Inputs& inputs);
   // Returns [batch, tokens, heads * head size].
   Tensor attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const;
 
+  bool is_eager() const { return process().job().training.attention == Attention::eager; }
   const Architecture& architecture() const { return architecture_; }
   int layer() const { return layer_; }
 

@@ -10,14 +10,21 @@
 
 namespace memplan {
 
-// Each but Llama's is defined in model/families/.
+// Each is defined in model/families/.
 using FamilyBlocks = Blocks();
+FamilyBlocks falcon_blocks, gemma2_blocks, gpt2_blocks, gpt_neox_blocks, opt_blocks, phi3_blocks;
 
 namespace {
 
 // By the language model's type. A family that is not here has Llama's.
 constexpr auto own_blocks = std::to_array<std::pair<std::string_view, FamilyBlocks*>>({
-    {"llama", llama_blocks},
+    {"falcon", falcon_blocks},
+    {"gemma2", gemma2_blocks},
+    {"gemma3_text", gemma2_blocks},
+    {"gpt2", gpt2_blocks},
+    {"gpt_neox", gpt_neox_blocks},
+    {"opt", opt_blocks},
+    {"phi3", phi3_blocks},
 });
 
 }  // namespace

@@ -40,8 +40,9 @@ void Decoder::add_layers() {
     layers_.push_back(&add_layer(list, std::to_string(i), architecture_, i));
 }
 
-void Decoder::add_final_norm() {
-  final_norm_ = &add_child<Norm>(std::string(architecture_.paths.final_norm), architecture_);
+void Decoder::add_final_norm(bool present) {
+  const std::string name(architecture_.paths.final_norm);
+  final_norm_ = present ? &add_child<Norm>(name, architecture_) : &add_child<Module>(name, "NoneType");
 }
 
 void Decoder::add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {
@@ -56,8 +57,12 @@ void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const 
   if (architecture_.rotary_width == 0) return;
   const auto add_tables = [&](Inputs& layer) {
     layer.hidden = embeddings;
-    add_rotary_tables(layer, batch.position_ids ? batch.position_ids.size(0) : 1, architecture_.rotary_width,
-                      architecture_.rotary_in_fp32);
+    if (architecture_.rotary_in_sections) {
+      add_sectioned_rotary_tables(layer, architecture_.rotary_width);
+    } else {
+      add_rotary_tables(layer, batch.position_ids ? batch.position_ids.size(0) : 1, architecture_.rotary_width,
+                        architecture_.rotary_in_fp32);
+    }
     layer.hidden = {};
   };
   if (architecture_.rotary_by_layer_type) {
@@ -84,8 +89,9 @@ void Decoder::decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) 
   if (architecture_.embedding_scale == EmbeddingScale::in_decoder) embeddings = scale(embeddings, "embeddings");
   LayerInputs inputs;
   add_masks(inputs, batch, embeddings);
+  Tensor hidden = dropout(embeddings, architecture_.embedding_dropout);
   add_positions(inputs, batch, embeddings);
-  outputs.hidden = (*final_norm_)(run_layers(inputs, embeddings, use_cache ? &outputs.cache : nullptr));
+  outputs.hidden = (*final_norm_)(run_layers(inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr));
 }
 
 }  // namespace memplan

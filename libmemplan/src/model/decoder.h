@@ -34,14 +34,14 @@ class Decoder : public Module {
   Decoder(Module& parent, std::string name, const Architecture& architecture, WithoutParts /*tag*/);
   void add_embedding(std::int64_t width);
   void add_layers();
-  void add_final_norm();
+  void add_final_norm(bool present = true);  // if not, an empty module stands in its place
 
   // What a layer with full attention, or a sliding one, is called with beside the hidden states.
   struct LayerInputs {
     Inputs full;
     Inputs sliding;
   };
-  void add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const;
+  virtual void add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const;
   virtual void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const;
   // `cache` may be null.
   Tensor run_layers(const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache);

@@ -1,5 +1,7 @@
 #include "model/eager_attention.h"
 
+#include <utility>
+
 #include "model/activation.h"
 #include "tensor/ops.h"
 
@@ -14,9 +16,13 @@ Tensor eager_attention(const Tensor& query, const Tensor& key, const Tensor& val
   if (options.softcap) softcap(weights, "scores");
   if (inputs.mask) weights = add(weights, inputs.mask, "scores");
   weights = to(softmax(weights, DType::float32), query.dtype());
-  weights = dropout(weights, options.dropout);
+  return contiguous(transpose(weigh_values(std::move(weights), values, inputs, options.dropout), 1, 2));
+}
+
+Tensor weigh_values(Tensor weights, const Tensor& values, const Inputs& inputs, double dropout_probability) {
+  weights = dropout(weights, dropout_probability);
   if (inputs.attention_weights != nullptr) *inputs.attention_weights = weights;
-  return contiguous(transpose(matmul(weights, values, "output"), 1, 2));
+  return matmul(weights, values, "output");
 }
 
 }  // namespace memplan

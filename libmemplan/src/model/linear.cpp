@@ -12,7 +12,9 @@ Linear::Linear(Module& parent, std::string name, std::int64_t in, std::int64_t o
 
 Tensor Linear::base_forward(const Tensor& x) {
   if (weight().quantized) return weight().quantized->linear(x, weight(), bias());
-  return linear(x, weight().value, bias(), output_name);
+  if (!subclassed) return linear(x, weight().value, bias(), output_name);
+  const Tensor product = matmul(x, transpose(weight().value, 0, 1), output_name);
+  return bias() ? add(product, bias(), output_name) : product;
 }
 
 Tensor Linear::forward(const Inputs& inputs) {

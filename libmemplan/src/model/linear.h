@@ -27,7 +27,7 @@ class Linear : public Module {
   Tensor base_forward(const Tensor& x);
 
   std::unique_ptr<Adapter> adapter;
-  bool transposed = false;  // GPT-2's Conv1D, whose weight is stored [in, out]
+  bool subclassed = false;  // FalconLinear: `x @ weight.T`, so autocast keeps no cast of the weight
   const char* output_name = "output";
 
  protected:

@@ -27,4 +27,18 @@ Tensor GatedMlp::forward(const Inputs& inputs) {
   return down_(gated);
 }
 
+PlainMlp::PlainMlp(Module& parent, std::string name, const Architecture& a, const Layout& layout)
+    : Module(parent, std::move(name), "MLP"),
+      activation_(a.activation),
+      dropout_(layout.dropout),
+      up_(add_child<Linear>(layout.up, a.hidden_size, a.intermediate_size, a.mlp_bias)),
+      down_(add_child<Linear>(layout.down, a.intermediate_size, a.hidden_size, a.mlp_bias)) {}
+
+Tensor PlainMlp::forward(const Inputs& inputs) {
+  Tensor hidden = up_(inputs.hidden);
+  hidden = activate(activation_, hidden);
+  hidden = down_(hidden);
+  return dropout(hidden, dropout_);
+}
+
 }  // namespace memplan

@@ -25,4 +25,24 @@ class GatedMlp : public Module {
   Linear& down_;
 };
 
+// Two linear layers with an activation between them.
+class PlainMlp : public Module {
+ public:
+  struct Layout {
+    const char* up;
+    const char* down;
+    double dropout = 0;
+  };
+  PlainMlp(Module& parent, std::string name, const Architecture& architecture, const Layout& layout);
+
+ protected:
+  Tensor forward(const Inputs& inputs) override;
+
+ private:
+  Activation activation_;
+  double dropout_;
+  Linear& up_;
+  Linear& down_;
+};
+
 }  // namespace memplan

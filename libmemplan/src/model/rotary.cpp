@@ -1,5 +1,7 @@
 #include "model/rotary.h"
 
+#include <utility>
+
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -24,6 +26,17 @@ void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bo
   inputs.sin = keep_fp32 ? sin : to(sin, x.dtype());
 }
 
+void add_sectioned_rotary_tables(Inputs& inputs, std::int64_t width) {
+  const Tensor& x = inputs.hidden;
+  const Tensor frequencies = empty_beside(x, {3, x.size(0), x.size(1), width / 2}, DType::float32, "frequencies");
+  x.process().use_blas(x.place());
+  Tensor cos = scale(empty_like(frequencies, "cos"), "cos");
+  Tensor sin = scale(empty_like(frequencies, "sin"), "sin");
+  for (Tensor* table : {&sin, &cos}) *table = empty_beside(x, x.shape().with(2, width), DType::float32, "table");
+  inputs.cos = to(cos, x.dtype());
+  inputs.sin = to(sin, x.dtype());
+}
+
 Tensor apply_rotary(const Tensor& x, const Inputs& inputs) {
   const Tensor straight = mul(x, unsqueeze(inputs.cos, 1));
   const Tensor turned = mul(rotate_half(x), unsqueeze(inputs.sin, 1));
@@ -34,6 +47,20 @@ Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs) {
   const Tensor turning = slice(x, -1, inputs.cos.size(-1));
   const Tensor passing = slice(x, -1, x.size(-1) - inputs.cos.size(-1));
   return cat(apply_rotary(turning, inputs), passing, -1, "rotary");
+}
+
+void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs) {
+  const std::int64_t width = inputs.cos.size(-1);
+  const Tensor query_turning = slice(query, -1, width);
+  const Tensor query_passing = slice(query, -1, query.size(-1) - width);
+  const Tensor key_turning = slice(key, -1, width);
+  const Tensor key_passing = slice(key, -1, key.size(-1) - width);
+  Tensor rotated_query = apply_rotary(query_turning, inputs);
+  Tensor rotated_key = apply_rotary(key_turning, inputs);
+  rotated_query = cat(rotated_query, query_passing, -1, "rotary");
+  rotated_key = cat(rotated_key, key_passing, -1, "rotary");
+  query = std::move(rotated_query);
+  key = std::move(rotated_key);
 }
 
 }  // namespace memplan

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "job/stack.h"
+
+// How releases of transformers lay out a family's own modules.
+namespace memplan {
+
+// The model makes one mask, and each sliding layer a narrower copy of it.
+inline bool gemma_layers_cut_their_windows(const Stack& stack) { return stack.transformers < Version{4, 53}; }
+// Eager attention applies a triangle of its own to the scores, before the model's mask.
+inline bool gpt2_masks_scores_itself(const Stack& stack) { return stack.transformers < Version{5, 2}; }
+inline bool opt_has_own_eager_attention(const Stack& stack) { return stack.transformers < Version{4, 52}; }
+inline bool opt_raises_scores_to_lowest(const Stack& stack) { return stack.transformers < Version{4, 49}; }
+inline bool phi3_rotates_part_of_a_head(const Stack& stack) { return stack.transformers >= Version{4, 49}; }
+// bitsandbytes replaces nn.Linear itself and no subclass of it, so Falcon's weights stay as they are.
+inline bool quantizer_skips_linear_subclasses(const Stack& stack) { return stack.transformers >= Version{5, 1}; }
+
+}  // namespace memplan
