@@ -6,7 +6,7 @@ namespace {
 
 // On the card.
 constexpr Bytes cuda_context = 758 * MiB;
-constexpr Bytes fsdp_streams = 70 * MiB;
+constexpr Bytes side_streams = 70 * MiB;  // PyTorch makes its whole pool at the first request
 constexpr Bytes int8_kernels = 64 * MiB;
 constexpr Bytes nccl = 563 * MiB;  // a communicator of one rank; larger ones are not measured
 
@@ -22,6 +22,7 @@ constexpr Bytes attention_mask_kernels = 48 * MiB;
 constexpr Bytes dtensor = 30 * MiB;
 constexpr Bytes trl_metric_kernels = 20 * MiB;
 constexpr Bytes preference_loss_kernels = 140 * MiB;
+constexpr Bytes label_smoothing_kernels = 80 * MiB;
 constexpr Bytes chunked_loss_forward_kernels = 75 * MiB;
 constexpr Bytes chunked_loss_backward_kernels = 105 * MiB;
 constexpr Bytes kernels_that_liger_replaces = 120 * MiB;
@@ -42,10 +43,11 @@ bool uses_nccl(const Parallelism& parallelism) {
 Bytes first_forward_growth(const Job& job) {
   const TrainerKind trainer = job.training.trainer;
   const bool trl = trainer != TrainerKind::transformers;
-  const bool preference = trl && trainer != TrainerKind::sft && trainer != TrainerKind::reward;
+  const bool preference = trl && trainer != TrainerKind::sft;
   const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
   return forward_kernels + when(job.lora.has_value(), adapters) + when(job.batch.padded, attention_mask_kernels) +
          when(fsdp2, dtensor) + when(trl, trl_metric_kernels) + when(preference, preference_loss_kernels) +
+         when(job.training.label_smoothing, label_smoothing_kernels) +
          when(job.training.chunked_loss, chunked_loss_forward_kernels) -
          when(job.training.liger, kernels_that_liger_replaces);
 }
@@ -53,7 +55,8 @@ Bytes first_forward_growth(const Job& job) {
 }  // namespace
 
 Bytes outside_allocator(const Job& job) {
-  return job.site.cuda_context.value_or(cuda_context) + when(job.parallelism.strategy == Strategy::fsdp, fsdp_streams) +
+  return job.site.cuda_context.value_or(cuda_context) +
+         when(job.parallelism.strategy == Strategy::fsdp || job.training.activation_offloading, side_streams) +
          when(job.weights.quantization == Quantization::bnb8, int8_kernels) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(nccl));
 }

@@ -85,7 +85,8 @@ Tensor Trainer::training_loss(const TokenBatch& batch) {
   if (!job().training.activation_offloading) return compute_loss(batch).loss;
   const bool calls_head = !job().training.chunked_loss && !skips_logits();
   const Stashing offloading(process(), start_offloading(model_.model(), calls_head));
-  return compute_loss(batch).loss;
+  offloaded_graph_ = compute_loss(batch).loss;
+  return offloaded_graph_;
 }
 
 Outputs predict_logits(Distribution& model, const TokenBatch& batch, bool use_cache) {

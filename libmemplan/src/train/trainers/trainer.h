@@ -39,6 +39,7 @@ class Trainer {
   bool builds_cache() const;
 
   Distribution& model_;
+  Tensor offloaded_graph_;  // the offloader holds a node of the last batch, and so its leaves, until the next backward
 };
 
 // `model(input_ids, attention_mask)`, with no labels.
