@@ -1,5 +1,6 @@
 #include "model/attention.h"
 
+#include "job/behaviour/models.h"
 #include "job/liger_patch.h"
 #include "model/attention_backends.h"
 #include "model/rotary.h"
@@ -7,6 +8,15 @@
 #include "tensor/ops.h"
 
 namespace memplan {
+namespace {
+
+// FSDP1 casts buffers to the dtype of its mixed precision.
+DType kept_rotary_dtype(const Job& job) {
+  const DType built = kept_rotary_tables_are_fp32(job.stack) ? DType::float32 : job.weights.dtype;
+  return job.parallelism.strategy == Strategy::fsdp ? job.training.autocast.value_or(built) : built;
+}
+
+}  // namespace
 
 AttentionModule::AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer)
     : Module(parent, std::move(name), "Attention"), architecture_(architecture), layer_(layer) {}
@@ -17,12 +27,27 @@ Tensor AttentionModule::split_heads(const Tensor& x) const {
 
 Tensor AttentionModule::merge_heads(const Tensor& x) { return reshape(transpose(x, 1, 2), {x.size(0), x.size(2), -1}); }
 
+Inputs AttentionModule::rotary_tables(const Inputs& inputs, const Tensor& key) const {
+  const Stack& stack = process().stack();
+  if (layers_share_rotary_tables(stack, architecture_.model_type)) return inputs;
+  if (!kept_tables_ && layers_keep_rotary_tables(stack, architecture_.model_type)) {
+    const auto as_weights = categorized(process(), Category::weights);
+    kept_tables_ = empty_beside(key, {2, architecture_.max_positions, inputs.cos.size(-1)},
+                                kept_rotary_dtype(process().job()), "rotary_tables");
+  }
+  Inputs own;
+  own.cos = empty_like(inputs.cos, key.dtype(), "cos");
+  own.sin = empty_like(inputs.sin, key.dtype(), "sin");
+  return own;
+}
+
 void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) const {
   const std::vector<bool>& unrotated = architecture_.unrotated_layers;
   if (!inputs.cos || (!unrotated.empty() && unrotated[static_cast<std::size_t>(layer_)])) return;
-  if (fuses_rotary(process().job())) return liger_rotary(query, key, inputs.cos, inputs.sin);
-  const Tensor rotated_query = apply_rotary(query, inputs);
-  const Tensor rotated_key = apply_rotary(key, inputs);
+  const Inputs tables = rotary_tables(inputs, key);
+  if (fuses_rotary(process().job())) return liger_rotary(query, key, tables.cos, tables.sin);
+  const Tensor rotated_query = apply_rotary(query, tables);
+  const Tensor rotated_key = apply_rotary(key, tables);
   const bool cast_back = architecture_.rotary_in_fp32;
   Tensor new_query = cast_back ? to(rotated_query, query.dtype()) : rotated_query;
   Tensor new_key = cast_back ? to(rotated_key, key.dtype()) : rotated_key;
@@ -32,8 +57,9 @@ void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) c
 
 void AttentionModule::update_cache(Tensor& key, Tensor& value, const Inputs& inputs) {
   if (inputs.cache == nullptr) return;
-  key = inputs.cache->emplace_back(cat({&key, 1}, -2, "cached_keys"));
-  value = inputs.cache->emplace_back(cat({&value, 1}, -2, "cached_values"));
+  const bool copies = cache_copies_first_keys(key.process().stack());
+  key = inputs.cache->emplace_back(copies ? cat({&key, 1}, -2, "cached_keys") : key);
+  value = inputs.cache->emplace_back(copies ? cat({&value, 1}, -2, "cached_values") : value);
 }
 
 Tensor AttentionModule::attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -27,8 +27,11 @@ class AttentionModule : public Module {
   int layer() const { return layer_; }
 
  private:
+  Inputs rotary_tables(const Inputs& inputs, const Tensor& key) const;
+
   const Architecture& architecture_;
   int layer_;
+  mutable Tensor kept_tables_;  // buffers, which we put on the card at the first call
 };
 
 // With a projection each for queries, keys and values.

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "job/behaviour/models.h"
 #include "model/activation.h"
 #include "model/blocks.h"
 #include "model/loss.h"
@@ -55,6 +56,9 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   const Scoped label(process().label, {head_->scope(), Category::logits});
   if (architecture_.scales_logits) outputs.logits = scale(outputs.logits, "logits");
   if (architecture_.softcaps_logits) softcap(outputs.logits, "logits");
+  if (returns_fp32_logits(process().stack(), architecture_.model_type, static_cast<bool>(batch.labels))) {
+    outputs.logits = widen_logits(outputs.logits);
+  }
   if (batch.labels) outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
   outputs.hidden = {};
   return outputs;

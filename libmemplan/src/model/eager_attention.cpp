@@ -2,10 +2,27 @@
 
 #include <utility>
 
+#include "job/behaviour/models.h"
 #include "model/activation.h"
+#include "tensor/autograd.h"
 #include "tensor/ops.h"
 
 namespace memplan {
+namespace {
+
+// `torch.max(scores, lowest)`
+Tensor clamp_scores(const Tensor& scores) {
+  Op op(scores);
+  op.save(scores);
+  return op.finish(empty_like(scores, "scores"), [](Backward& pass) {
+    const Tensor tied = compare(pass.saved(0));
+    const Tensor halved = empty_like(pass.grad(), "grad");
+    pass.give(0, empty_like(pass.grad(), "grad"));
+    compare(pass.saved(0));
+  });
+}
+
+}  // namespace
 
 Tensor eager_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
                        const AttentionOptions& options) {
@@ -15,6 +32,7 @@ Tensor eager_attention(const Tensor& query, const Tensor& key, const Tensor& val
   weights = scale(weights, "scores");
   if (options.softcap) softcap(weights, "scores");
   if (inputs.mask) weights = add(weights, inputs.mask, "scores");
+  if (inputs.mask && eager_attention_clamps_scores(query.process().stack())) weights = clamp_scores(weights);
   weights = to(softmax(weights, DType::float32), query.dtype());
   return contiguous(transpose(weigh_values(std::move(weights), values, inputs, options.dropout), 1, 2));
 }

@@ -4,6 +4,9 @@
 
 namespace memplan {
 
+// `logits.float()`
+Tensor widen_logits(const Tensor& logits);
+
 // The model's own loss: transformers' ForCausalLMLoss.
 Tensor causal_lm_loss(const Tensor& logits, const Tensor& labels);
 

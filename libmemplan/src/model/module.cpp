@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "job/behaviour/models.h"
 #include "tensor/checkpoint.h"
 
 namespace memplan {
@@ -16,6 +17,13 @@ Tensor call_wrapped(Wrapper* wrapper, const Process& process, const Inputs& inpu
   Tensor output = body(entered);
   if (!process.abandoned) wrapper->leave({&output, 1});
   return output;
+}
+
+// FSDP's own activation checkpointing is always inside its wrapper.
+bool is_checkpointed_from_outside(const Module& module) {
+  const Job& job = module.process().job();
+  return module.checkpointing != Checkpointing::none && module.process().training &&
+         job.training.checkpointing != Checkpointing::none && !layers_checkpoint_themselves(job.stack);
 }
 
 }  // namespace
@@ -50,19 +58,25 @@ Tensor Module::operator()(const Tensor& x) { return (*this)(Inputs{x}); }
 
 Tensor Module::operator()(const Inputs& inputs) {
   const Scoped label(process_.label, {scope_, category});
-  Tensor output =
-      call_wrapped(outer, process_, inputs, [this](const Inputs& entered) { return call_checkpointed(entered); });
+  Tensor output = call_wrapped(is_checkpointed_from_outside(*this) ? nullptr : outer, process_, inputs,
+                               [this](const Inputs& entered) { return call_checkpointed(entered); });
   if (kind_ == ModuleKind::layer) process_.reach(Milestone::first_forward);  // the kernels' libraries are loaded now
   return output;
 }
 
 Tensor Module::call_checkpointed(const Inputs& inputs) {
   if (checkpointing == Checkpointing::none || !process_.training) return call_hooked(inputs);
+  Wrapper* enclosed = is_checkpointed_from_outside(*this) ? outer : nullptr;
   Inputs others = inputs.with({});
   others.cache = nullptr;
   others.attention_weights = nullptr;
   return checkpoint(
-      checkpointing, [this, others](const Tensor& hidden) { return call_hooked(others.with(hidden)); }, inputs.hidden);
+      checkpointing,
+      [this, others, enclosed](const Tensor& hidden) {
+        return call_wrapped(enclosed, process_, others.with(hidden),
+                            [this](const Inputs& entered) { return call_hooked(entered); });
+      },
+      inputs.hidden);
 }
 
 Tensor Module::call_hooked(const Inputs& inputs) {

@@ -1,5 +1,6 @@
 #include "model/norm.h"
 
+#include "job/behaviour/models.h"
 #include "tensor/layer_norm.h"
 #include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
@@ -15,6 +16,14 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, bool weighs_in_fp32) {
   inverse = {};
   if (weighs_in_fp32) return to(mul(weight, hidden, "output"), x.dtype());
   return mul(weight, to(hidden, x.dtype()), "output");
+}
+
+// Only the variance is computed from a widened copy.
+Tensor narrow_rms_norm(const Tensor& x, const Tensor& weight) {
+  const Tensor variance = mean(pow(to(x, DType::float32)), -1);
+  Tensor hidden = mul(x, rsqrt(shift(variance)), "normalized");
+  if (is_half(weight.dtype())) hidden = to(hidden, weight.dtype());
+  return mul(weight, hidden, "output");
 }
 
 Tensor offset_rms_norm(const Tensor& x, const Tensor& weight) {
@@ -44,6 +53,7 @@ Tensor Norm::forward(const Inputs& inputs) {
   if (fused != Fused::no) return liger_rms_norm(inputs.hidden, parameter(0), fused == Fused::in_place);
   if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
   if (norm_kind_ == NormKind::rms_offset) return offset_rms_norm(inputs.hidden, parameter(0));
+  if (rms_norm_multiplies_narrow_input(process().stack())) return narrow_rms_norm(inputs.hidden, parameter(0));
   return rms_norm(inputs.hidden, parameter(0), norm_kind_ == NormKind::rms_wide);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/behaviour/distribution.h"
 #include "train/parallel/distribution.h"
 #include "train/trainers/evaluation.h"
 #include "train/trainers/trainer.h"
@@ -42,6 +43,7 @@ StepBatches fetch_batches(Process& process, Trainer& trainer) {
 }
 
 void train(Process& process, Trainer& trainer, Distribution& model) {
+  const bool syncs_each_batch = process.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
   StepBatches batches;
   for (int step = 0; step < steps; ++step) {
     process.begin(Phase::forward);
@@ -49,8 +51,9 @@ void train(Process& process, Trainer& trainer, Distribution& model) {
     for (const TokenBatch& batch : batches.walked) {
       if (process.phase() != Phase::forward) process.begin(Phase::forward);
       process.begin_batch(step);
-      model.syncs_gradients = &batch == &batches.walked.back() || process.job().batch.sync_each_batch;
+      model.syncs_gradients = &batch == &batches.walked.back() || syncs_each_batch;
       Tensor loss = trainer.training_loss(batch);
+      if (empties_cache_before_backward(process.stack())) process.empty_cache();
       process.begin(Phase::backward);
       model.backward(loss);
       loss = {};

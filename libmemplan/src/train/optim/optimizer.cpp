@@ -58,6 +58,8 @@ void OptimizerState::step_group(const std::vector<const Trained*>& group) {
   for (const Trained* tensor : group) {
     if (how == OptimizerImplementation::foreach && is_card(tensor->place)) {
       roots.push_back(like(*tensor, "exp_avg_sq_sqrt"));
+    } else if (how == OptimizerImplementation::one_by_one) {
+      denominator = like(*tensor, "denominator");  // adamw_hf finishes it in place
     } else {
       const Tensor root = like(*tensor, "exp_avg_sq_sqrt");
       denominator = like(*tensor, "denominator");

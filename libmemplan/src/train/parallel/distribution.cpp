@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "job/behaviour/distribution.h"
+#include "job/behaviour/models.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
 #include "train/weights/loading.h"
@@ -16,6 +18,10 @@ void widen(Outputs& outputs, const CausalLm& model) {
     if (*output && is_half(output->dtype())) *output = to(*output, DType::float32);
   }
   if (outputs.logits) outputs.logits.relabel(Category::logits, "logits");
+  if (!returns_cache_as_tuples(model.process().stack())) return;
+  const auto category = categorized(model.process(), Category::attention);
+  const std::vector<Tensor> narrow = outputs.cache;
+  for (Tensor& cached : outputs.cache) cached = to(cached, DType::float32);
 }
 
 }  // namespace
@@ -31,7 +37,7 @@ Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
     const Autocast mode(process(), autocast());
     outputs = body(model_, batch);
   }
-  if (autocast()) widen(outputs, model_);
+  if (autocast() && accelerate_widens_outputs(job().stack)) widen(outputs, model_);
   if (wrapper != nullptr) {
     std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
     wrapper->leave(results);

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "job/behaviour/distribution.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
 #include "train/parallel/buckets.h"
@@ -30,7 +31,7 @@ class Fsdp1 : public Distribution {
       auto* unit = static_cast<Unit*>(module->outer);
       if (unit != nullptr && unit->flat) flat_units_.push_back(unit);
     }
-    if (!job().training.autocast) return;
+    if (!job().training.autocast || !fsdp1_upcasts_trained_shards(job().stack)) return;
     for (Unit* unit : flat_units_) unit->flat->upcast();
   }
 
@@ -101,6 +102,10 @@ class Fsdp1 : public Distribution {
       // A frozen unit has no gradient to wait for, and so waits for that of its input.
       if (!flat->requires_grad() && !watches_input && fsdp.process().grad_enabled) {
         watches_input = true;
+        // The hook holds the input's node. A reentrant checkpoint's is a leaf, so it and its gradient stay.
+        if (fsdp.process().in_backward)
+          recomputed_input =
+              inputs.hidden.requires_grad() && inputs.hidden.impl()->grad_fn == nullptr ? inputs.hidden : Tensor();
         if (inputs.hidden.requires_grad()) inputs.hidden.before_backward(Hook::of<&Unit::release_after_backward>(this));
       }
     }
@@ -145,6 +150,7 @@ class Fsdp1 : public Distribution {
       state = State::idle;
       began_backward = awaits_backward = prefetched = watches_input = false;
       backward_index = -1;
+      recomputed_input = {};
     }
 
     bool frees_in_backward() const { return fsdp.syncs_gradients || fsdp.reshards_after_forward(); }
@@ -180,6 +186,7 @@ class Fsdp1 : public Distribution {
     Fsdp1& fsdp;
     bool is_root;
     std::optional<FlatParameter> flat;
+    Tensor recomputed_input;
     State state = State::idle;
     int forward_index = -1;
     int backward_index = -1;
@@ -205,7 +212,8 @@ class Fsdp1 : public Distribution {
   // With QLoRA, Trainer makes the policy's dtype that of the 4-bit storage, which a cast would destroy.
   std::optional<DType> mixed_precision() const {
     const Weights& weights = job().weights;
-    if (weights.quantization == Quantization::bnb4 && is_floating(weights.storage_dtype)) return weights.storage_dtype;
+    const bool float_storage = weights.quantization == Quantization::bnb4 && is_floating(weights.storage_dtype);
+    if (float_storage && trainer_adapts_fsdp1_to_peft(job().stack)) return weights.storage_dtype;
     return job().training.autocast;
   }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "job/behaviour/distribution.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
 #include "train/parallel/fsdp_saving.h"
@@ -23,9 +24,10 @@ class Fsdp2 : public Distribution {
 
   void prepare() override {
     const bool quantized = job().weights.quantization == Quantization::bnb4;
+    const bool upcasts = job().training.autocast && !quantized;
     const std::vector<Parameter*> parameters = model().parameters();
     for (Parameter* parameter : parameters) {
-      if (job().training.autocast && !quantized && parameter->trained) {
+      if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
         parameter->move(result_place(parameter->value.place()), DType::float32);
       }
       // Integer storage cannot be sharded, and is left whole on every card.
@@ -40,6 +42,8 @@ class Fsdp2 : public Distribution {
     }
     make_units();
     if (broadcasts) broadcast_state_dict();
+    if (upcasts && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
+    for (const Unit& unit : units_) unit.group.check_dtypes();
   }
 
   // TRL shards it as one unit, which a forward pass gathers whole.
@@ -153,7 +157,8 @@ class Fsdp2 : public Distribution {
     void post_backward() {
       state = State::after_backward;
       group.reshard();
-      if (!fsdp.syncs_gradients || !group.has_gradients()) return;
+      const bool syncs = fsdp.syncs_gradients || !no_sync_reaches_fsdp2(fsdp.job().stack);
+      if (!syncs || !group.has_gradients()) return;
       fsdp.reduce_scatter_input_ = {};
       fsdp.reduce_scatter_input_ = group.reduce_gradients();
     }
@@ -185,7 +190,6 @@ class Fsdp2 : public Distribution {
       }
     }
     Unit& unit = units_.emplace_back(*this, *modules.back(), parameters, static_cast<int>(modules.size()), reshards);
-    unit.group.check_dtypes();
     for (Module* module : modules) module->inner = &unit;
   }
 
@@ -199,6 +203,21 @@ class Fsdp2 : public Distribution {
       if (settings_.activation_checkpointing) module->checkpointing = Checkpointing::non_reentrant;
       shard({module}, reshards);
     }
+    if (fsdp2_splits_off_embeddings(job().stack)) {
+      shard_ends();
+    } else {
+      shard({&model()}, reshards && fsdp2_reshards_root(job().stack));
+    }
+
+    for (Unit& unit : units_) {
+      for (ShardedParameter& member : unit.group.members()) by_parameter_.emplace(member.parameter, &member);
+    }
+    for (const Parameter* parameter : model().parameters()) {
+      if (by_parameter_.contains(parameter)) members_.push_back(&member_of(*parameter));
+    }
+  }
+
+  void shard_ends() {
     CausalLm& root = model();
     // accelerate's own variables keep these two whole.
     const std::array held = {root.embedding().weight().value, root.head().weight().value};
@@ -208,17 +227,18 @@ class Fsdp2 : public Distribution {
     if (&root.embedding().weight() == &root.head().weight()) {
       tail.push_back(&root.embedding());
     } else {
-      shard({&root.embedding()}, reshards);
+      shard({&root.embedding()}, reshards_after_forward());
     }
     tail.push_back(&root.head());
     shard(tail, false);
     shard({&root}, false);
+  }
 
-    for (Unit& unit : units_) {
-      for (ShardedParameter& member : unit.group.members()) by_parameter_.emplace(member.parameter, &member);
-    }
-    for (const Parameter* parameter : root.parameters()) {
-      if (by_parameter_.contains(parameter)) members_.push_back(&member_of(*parameter));
+  void upcast_shards() {
+    for (ShardedParameter* member : members_) {
+      if (member->shard.dtype() == DType::float32) continue;
+      const Scoped label(process().label, member->parameter->label());
+      member->shard = empty_like(member->shard, DType::float32, member->shard.place(), "shard");
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/behaviour/distribution.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -37,7 +38,7 @@ ShardGroup::ShardGroup(Module& module, const std::vector<Parameter*>& parameters
 void ShardGroup::check_dtypes() const {
   std::optional<DType> first;
   for (const ShardedParameter& member : members_) {
-    if (!member.parameter->trained) continue;
+    if (!member.parameter->trained && !fsdp2_compares_frozen_dtypes(process_.stack())) continue;
     if (first && *first != member.shard.dtype()) process_.raise(FaultKind::fsdp2_mixed_dtypes, module_.path());
     first = member.shard.dtype();
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "job/behaviour/distribution.h"
+
 namespace memplan {
 namespace {
 
@@ -17,7 +19,7 @@ class Policy {
  public:
   explicit Policy(CausalLm& model) : model_(model), job_(model.process().job()), fsdp_(job_.parallelism.fsdp) {
     // For FSDP1 with adapters, Trainer puts in PEFT's policy: the layers, and each trained leaf.
-    for_peft_ = fsdp_.version == 1 && job_.lora;
+    for_peft_ = fsdp_.version == 1 && job_.lora && trainer_adapts_fsdp1_to_peft(job_.stack);
     if (!for_peft_ && fsdp_.wrap != WrapPolicy::by_layer) return;
     const std::vector<Module*> all = model.modules();
     for (const std::string& name : fsdp_.wrap_classes) {

@@ -1,5 +1,6 @@
 #include "train/weights/bnb4.h"
 
+#include "job/behaviour/adapters.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
 
@@ -8,6 +9,15 @@ namespace {
 
 constexpr std::int64_t weights_per_scale = 64;
 constexpr std::int64_t scales_per_nested_scale = 256;
+
+// An attribute of the autograd context is no saved tensor: a checkpoint does not drop it, nor does the backward pass.
+// A leaf that gets no gradient lives just as long.
+Tensor held_by_graph(const Tensor& input) {
+  if (!input.requires_grad() || !product_4bit_holds_input(input.process().stack())) return {};
+  Tensor leaf = detach(input);
+  leaf.set_requires_grad(true);
+  return leaf;
+}
 
 class FourBit : public Quantized {
  public:
@@ -32,19 +42,23 @@ class FourBit : public Quantized {
 
   // For a few hundred tokens or fewer, a fused kernel may skip the dense copy. The backward pass makes it all the same.
   Tensor linear(const Tensor& x, const Parameter& /*weight*/, const Tensor& bias) override {
-    const DType compute = x.process().job().weights.compute_dtype;
+    const Stack& stack = x.process().stack();
+    const bool follows_input = input_overrides_compute_dtype(stack) && x.dtype() != DType::float16;
+    const DType compute = follows_input ? x.dtype() : x.process().job().weights.compute_dtype;
     const Tensor input = to(x, compute);
-    Op op(input);
+    Op op(input, held_by_graph(input));
     Tensor product;
     {
       const auto grad_mode = no_grad(x.process());
-      const Tensor scales = widened_scales();
+      const bool fused = has_fused_4bit_product(stack);
+      const Tensor scales = fused ? widened_scales() : Tensor();
       const Tensor offset_scales = scales ? empty_like(scales, "absmax") : Tensor();
-      const Tensor dense = dequantized(compute);
+      Tensor dense = fused ? dequantized(compute) : dequantized_as_loaded();
+      dense = to(dense, compute);
       product = detach(memplan::linear(input, dense, bias ? to(bias, compute) : bias));
     }
     product = op.finish(std::move(product), [this](Backward& pass) {
-      Tensor dense = dequantized_for_backward();
+      Tensor dense = dequantized_as_loaded();
       dense = to(dense, pass.grad().dtype());
       pass.give(0, matmul(pass.grad(), dense, "grad"));
     });
@@ -62,7 +76,7 @@ class FourBit : public Quantized {
     return empty_beside(scales_, shape_, dtype, "dequantized_weight");
   }
 
-  Tensor dequantized_for_backward() const {
+  Tensor dequantized_as_loaded() const {
     const Tensor scales = widened_scales();
     return dequantized(dtype_);
   }

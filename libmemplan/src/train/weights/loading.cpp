@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/behaviour/loading.h"
 #include "train/weights/quantization.h"
 
 namespace memplan {
@@ -23,23 +24,55 @@ void collect_in_key_order(const Module& module, std::vector<Parameter*>& found) 
 void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameters) {
   Process& process = model.process();
   const Job& job = process.job();
+  const bool guesses = job.weights.quantization != Quantization::none && !warm_up_knows_quantized_sizes(job.stack);
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
     const bool split = parameter->owner->kind() == ModuleKind::linear || parameter == &model.head().weight();
-    total += expected_bytes(model, *parameter) / (split ? job.parallelism.processes : 1);
+    const Bytes bytes =
+        guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(model, *parameter);
+    total += bytes / (split ? job.parallelism.processes : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
   if (job.hardware.gpu_memory) total = std::clamp<Bytes>(*job.hardware.gpu_memory - left_free, 0, total);
   const Scoped label(process.label, {0, Category::weights});
-  empty(process, {total / 2}, DType::float16, Place::card0, "allocator_warmup");
+  empty(process, {total / (guesses ? 4 : 2)}, DType::float16, Place::card0, "allocator_warmup");
 }
 
-// A weight in the checkpoint's own dtype stays in the file's pages. Any other is converted on the host.
+bool loads_for_node(const Job& job) {
+  return job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.ram_efficient_loading;
+}
+
+// The one shard of a pickled checkpoint that is in memory at a time; save_pretrained cut them at 10 GB.
+Tensor read_shard(Process& process, const std::vector<Parameter*>& parameters) {
+  if (maps_checkpoint(process.stack())) return {};
+  const DType dtype = process.job().architecture.checkpoint_dtype.value_or(DType::float32);
+  std::int64_t values = 0;
+  for (const Parameter* parameter : parameters) values += parameter->shape.numel();
+  const Scoped label(process.label, {0, Category::weights});
+  return empty(process, {std::min(values, 10'000'000'000 / size_of(dtype))}, dtype, Place::host, "checkpoint_shard");
+}
+
+// Where a quantized model's weight waits to be sharded. Its scales stay on the card.
+void park(Parameter& parameter) {
+  const Process& process = parameter.owner->process();
+  const Job& job = process.job();
+  const bool zero3 = job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.init_partitioned;
+  if (!quantized_weights_leave_card(job.stack) || !(loads_for_node(job) || zero3)) return;
+  const bool kept_once = loads_for_node(job) && only_first_rank_keeps_quantized_model(job.stack);
+  if (!parameter.quantized && !kept_once) return;
+  parameter.move(kept_once && process.local_rank() != 0 ? Place::meta : Place::host, parameter.value.dtype());
+}
+
+// A weight in the checkpoint's own dtype stays in the file's pages, unless the model was built with weights to copy it
+// into. Any other is converted on the host.
 Tensor read_weight(const Parameter& parameter, Place destination) {
   Process& process = parameter.owner->process();
   const Job& job = process.job();
   const DType dtype = job.weights.dtype;
-  const bool as_stored = dtype == job.architecture.checkpoint_dtype.value_or(DType::float32);
+  const bool on_meta =
+      always_builds_on_meta(job.stack) || job.weights.low_cpu_mem_usage || is_card(destination) || loads_for_node(job);
+  const bool as_stored =
+      on_meta && maps_checkpoint(job.stack) && dtype == job.architecture.checkpoint_dtype.value_or(DType::float32);
   const Tensor on_host =
       empty(process, parameter.shape, dtype, as_stored ? Place::mapped : Place::host, parameter.name);
   return is_card(destination) ? empty_like(on_host, dtype, destination, parameter.name) : on_host;
@@ -55,17 +88,19 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
 
   const bool quantized = job.weights.quantization != Quantization::none;
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
-  const bool left_to_rank_zero = job.parallelism.strategy == Strategy::fsdp &&
-                                 job.parallelism.fsdp.ram_efficient_loading && process.local_rank() != 0 && !quantized;
-  if (onto_card) warm_up_allocator(*model, parameters);
+  const bool left_to_rank_zero = loads_for_node(job) && process.local_rank() != 0 && !quantized;
+  const Place placeholders = waiting_ranks_fill_with_zeros(job.stack) ? Place::host : Place::untouched;
+  if (onto_card && warms_up_allocator(job.stack, quantized)) warm_up_allocator(*model, parameters);
+  const Tensor shard = left_to_rank_zero ? Tensor() : read_shard(process, parameters);
   for (Parameter* parameter : parameters) {
     const Scoped label(process.label, parameter->label());
     if (left_to_rank_zero) {
-      parameter->assign(empty(process, parameter->shape, job.weights.dtype, Place::host, parameter->name));
+      parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
       continue;
     }
     parameter->assign(read_weight(*parameter, onto_card ? Place::card0 : Place::host));
     if (is_quantizable(*model, *parameter)) quantize(*parameter);
+    if (quantized) park(*parameter);
   }
   return model;
 }

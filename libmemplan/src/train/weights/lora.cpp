@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "job/behaviour/adapters.h"
+#include "tensor/autograd.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -22,6 +24,17 @@ Linear& add_factor(Linear& layer, const char* name, std::int64_t in, std::int64_
   return factor;
 }
 
+// `result + change`, or `result += change`, which keeps the result's dtype.
+Tensor add_change(const Tensor& result, const Tensor& change) {
+  if (!lora_adds_in_place(result.process().stack())) return add(result, change, "output");
+  Op op(result, change);
+  return op.finish(detach(result), [](Backward& pass) {
+    for (const int input : {0, 1}) {
+      if (pass.needs(input)) pass.give(input, pass.grad());
+    }
+  });
+}
+
 class LoraAdapter : public Adapter {
  public:
   LoraAdapter(Linear& layer, const Lora& lora)
@@ -35,7 +48,7 @@ class LoraAdapter : public Adapter {
     const DType dtype = result.dtype();
     if (!layer.weight().quantized) {
       const Tensor input = to(x, down_.weight().value.dtype());
-      result = add(result, update(input), "output");
+      result = add_change(result, update(input));
       return to(result, dtype);
     }
     // Beside a quantized layer, PEFT leaves the casts to autocast if that is on.
@@ -44,7 +57,7 @@ class LoraAdapter : public Adapter {
     const Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
     Tensor change = update(input);
     if (converts) change = to(change, dtype);
-    return add(result, change, "output");
+    return add_change(result, change);
   }
 
   bool enabled = true;
@@ -124,16 +137,6 @@ void enable_adapters(Module& model, bool enabled) {
       adapter->enabled = enabled;
     }
   }
-}
-
-void prepare_for_kbit_training(CausalLm& model) {
-  for (Parameter* parameter : model.parameters()) {
-    parameter->set_trained(false);
-    if (!parameter->quantized && is_half(parameter->value.dtype())) {
-      parameter->move(result_place(parameter->value.place()), DType::float32);
-    }
-  }
-  model.process().empty_cache();
 }
 
 }  // namespace memplan

@@ -1,15 +1,80 @@
 #include "train/weights/preparation.h"
 
+#include <algorithm>
+
 #include "base/errors.h"
+#include "job/behaviour/adapters.h"
 #include "train/weights/lora.h"
 
 namespace memplan {
 namespace {
 
-void cast_trained(CausalLm& model, DType dtype) {
+template <class Predicate>
+void cast_if(CausalLm& model, DType dtype, const Predicate& wanted) {
   for (Parameter* parameter : model.parameters()) {
-    if (parameter->trained) parameter->move(result_place(parameter->value.place()), dtype);
+    if (!parameter->quantized && wanted(*parameter)) parameter->move(result_place(parameter->value.place()), dtype);
   }
+}
+
+bool is_trained(const Parameter& parameter) { return parameter.trained; }
+bool is_norm(const Parameter& parameter) { return parameter.owner->kind() == ModuleKind::norm; }
+
+bool is_bitsandbytes(const Job& job) {
+  return job.weights.quantization == Quantization::bnb4 || job.weights.quantization == Quantization::bnb8;
+}
+
+// prepare_model_for_kbit_training
+void prepare_for_kbit_training(CausalLm& model, bool only_norms) {
+  const Job& job = model.process().job();
+  for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
+  if (job.weights.quantization == Quantization::gptq) return;
+  cast_if(model, DType::float32, [&](const Parameter& parameter) {
+    return is_half(parameter.value.dtype()) && (!only_norms || is_norm(parameter));
+  });
+  if (kbit_preparation_empties_cache(job.stack)) model.process().empty_cache();
+}
+
+// TRL's peft_module_casting_to_bf16
+void narrow_all_but_norms(CausalLm& model) {
+  const bool adapters_too = trl_narrows_adapters_with_embeddings(model.process().stack());
+  cast_if(model, DType::bfloat16, [&](const Parameter& parameter) {
+    if (parameter.category == Category::adapters) return adapters_too;
+    const bool at_an_end = parameter.owner->kind() == ModuleKind::embedding || parameter.owner == &model.head();
+    return at_an_end && parameter.value.dtype() == DType::float32;
+  });
+  cast_if(model, DType::float32, is_norm);
+}
+
+// How TRL tells that a 4-bit model is about to be sharded.
+bool waits_on_host(CausalLm& model) {
+  return model.process().job().weights.quantization == Quantization::bnb4 &&
+         std::ranges::any_of(model.parameters(), [](const Parameter* parameter) {
+           return parameter->quantized && !is_card(parameter->value.place());
+         });
+}
+
+void add_adapters(CausalLm& model, Lora lora) {
+  const Job& job = model.process().job();
+  const Stack& stack = job.stack;
+  const TrainerKind trainer = job.training.trainer;
+  const bool trl_prepares = is_bitsandbytes(job) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
+  const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(model);
+  if (trl_prepares && !spared) prepare_for_kbit_training(model, trl_upcasts_only_norms(stack, trainer));
+
+  if (spared && trl_keeps_sharded_adapters_narrow(stack)) lora.autocast_adapter_dtype = false;
+  if (!takes_autocast_adapter_dtype(stack)) lora.autocast_adapter_dtype = adapters_are_always_fp32(stack);
+  apply_lora(model, lora);
+
+  const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
+  if (trl_prepares && !spared && bf16_qlora && trl_narrows_embeddings(stack, trainer)) narrow_all_but_norms(model);
+  if (is_bitsandbytes(job) && trl_narrows_adapters(stack, trainer)) cast_if(model, DType::bfloat16, is_trained);
+}
+
+// With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
+bool enables_input_gradients(const Job& job) {
+  return job.training.checkpointing == Checkpointing::reentrant ||
+         checkpointing_makes_inputs_need_gradient(job.stack) ||
+         trl_always_makes_inputs_need_gradient(job.stack, job.training.trainer);
 }
 
 }  // namespace
@@ -17,17 +82,18 @@ void cast_trained(CausalLm& model, DType dtype) {
 void prepare_for_training(CausalLm& model) {
   Process& process = model.process();
   const Job& job = process.job();
-  const bool quantized = job.weights.quantization != Quantization::none;
-  if (!job.weights.trained_patterns.empty() || job.weights.upcast_norms || job.weights.upcast_trained) {
-    throw Unsupported("trainable_modules, and a tool's upcasts, are not modelled");
+  if (!job.weights.trained_patterns.empty()) throw Unsupported("trainable_modules is not modelled");
+  if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model, false);
+  if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
+  if (job.lora) {
+    add_adapters(model, *job.lora);
+  } else if (job.weights.quantization != Quantization::none) {
+    process.raise(FaultKind::quantized_without_adapters);
   }
-  if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model);
-  if (job.lora) apply_lora(model, *job.lora);
-  if (quantized && !job.lora) process.raise(FaultKind::quantized_without_adapters);
-  if (quantized && job.training.trainer != TrainerKind::transformers) cast_trained(model, DType::bfloat16);
+  if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing);
-    model.embedding().output_requires_grad = true;
+    model.embedding().output_requires_grad = enables_input_gradients(job);
   }
 }
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "job/stack.h"
+
+// How from_pretrained brings the weights in.
+namespace memplan {
+
+inline bool always_builds_on_meta(const Stack& stack) { return stack.transformers >= Version{4, 51}; }
+// Before, checkpoints were pickles, and each shard was read whole.
+inline bool maps_checkpoint(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
+
+inline bool warms_up_allocator(const Stack& stack, bool quantized) {
+  return stack.transformers >= Version{4, quantized ? 51 : 50};
+}
+// Before, a quantized model was taken to need half of its unquantized size.
+inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+
+// With RAM-efficient loading, or ZeRO-3.
+inline bool quantized_weights_leave_card(const Stack& stack) {
+  return stack.transformers >= Version{4, 39} && stack.transformers < Version{5, 0};
+}
+inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
+  return quantized_weights_leave_card(stack) && stack.transformers >= Version{4, 45};
+}
+inline bool waiting_ranks_fill_with_zeros(const Stack& stack) { return stack.transformers >= Version{5, 6}; }
+
+}  // namespace memplan
