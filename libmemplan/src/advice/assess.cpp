@@ -12,6 +12,7 @@
 #include "advice/overheads.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
+#include "memory/stretch.h"
 #include "memory/timeline.h"
 
 namespace memplan {
@@ -72,12 +73,18 @@ class Assessment {
   void add_rank(const RankWalk& rank) {
     RankUsage& usage = result_.ranks.emplace_back(RankUsage{rank.kind});
     Bytes reserved = 0;
-    for (int device = 0; device < rank.walk.recording.cards; ++device) {
-      CardLedger ledger(rank.walk.recording, device, job_.allocator, limit_);
-      const CardUsage& card = usage.cards.emplace_back(ledger.usage());
-      reserved = std::max(reserved, card.peak_reserved);
-      if (is_reported(rank.kind) && is_tight(card, ledger)) tight_ = true;
+    const std::vector<CardUsage>& first = result_.ranks.front().cards;
+    const bool is_first = &rank == &walks_.front();
+    if (!is_first && !job_.rank && same_on_cards(recording(0), rank.walk.recording)) {
+      usage.cards = first;
+    } else {
+      for (int device = 0; device < rank.walk.recording.cards; ++device) {
+        CardLedger ledger(rank.walk.recording, device, job_.allocator, limit_);
+        const CardUsage& card = usage.cards.emplace_back(ledger.usage(is_first ? nullptr : &first.front()));
+        if (is_reported(rank.kind) && is_tight(card, ledger)) tight_ = true;
+      }
     }
+    for (const CardUsage& card : usage.cards) reserved = std::max(reserved, card.peak_reserved);
     HostOverhead& overhead = overheads_.emplace_back(host_overhead(job_));
     // The allocator keeps its cache while managed pages can be evicted.
     if (job_.hardware.gpu_memory) {

@@ -15,7 +15,9 @@ Estimate estimate(ResolvedJob resolved, const EstimateOptions& options) {
   }
   std::vector<RankWalk> walks;
   walks.reserve(kinds.size());
-  for (const RankKind& kind : kinds) walks.push_back({kind, walk_run(job, kind.rank)});
+  for (const RankKind& kind : kinds) {
+    walks.push_back({kind, walk_run(job, kind.rank, {.other_rank = walks.empty() ? nullptr : &walks.front().walk})});
+  }
   return assess(std::move(resolved), walks, options);
 }
 

@@ -26,7 +26,7 @@ class Slab {
     Link* next;
   };
 
-  void grow() {
+  [[gnu::noinline]] void grow() {
     constexpr std::size_t objects = 64;
     std::byte* chunk = chunks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(objects * object_size_)).get();
     for (std::size_t i = objects; i-- > 0;) give_back(chunk + i * object_size_);

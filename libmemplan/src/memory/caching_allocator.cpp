@@ -9,7 +9,7 @@ namespace memplan {
 CachingAllocator::CachingAllocator(const AllocatorOptions& options, Limit limit)
     : options_(options), rounds_by_divisions_(std::ranges::max(options.roundup_divisions) > 1), limit_(limit) {}
 
-BlockId CachingAllocator::allocate(Bytes bytes, Stream stream, AllocationId owner) {
+[[gnu::flatten]] BlockId CachingAllocator::allocate(Bytes bytes, Stream stream, AllocationId owner) {
   const Bytes size = rounded(bytes);
   const auto pool = static_cast<PoolId>(2 * stream + (size > largest_small_request ? 1 : 0));
   if (pool >= pools_.size()) pools_.resize(pool + 1);
@@ -37,11 +37,14 @@ void CachingAllocator::free_later(BlockId id) {
   assert(is(id, State::allocated));
   allocated_ -= blocks_[id].size;
   blocks_[id].state = State::waiting;
+  ++waiting_;
 }
 
 void CachingAllocator::release(BlockId id, AllocationId owner) {
   // Emptying the cache ends every wait, and by now the id may be another block's.
-  if (is(id, State::waiting) && blocks_[id].owner == owner) cache(id);
+  if (!is(id, State::waiting) || blocks_[id].owner != owner) return;
+  --waiting_;
+  cache(id);
 }
 
 Bytes CachingAllocator::rounded(Bytes bytes) const {
@@ -94,7 +97,7 @@ inline BlockId CachingAllocator::take(PoolId pool, std::size_t index, Bytes size
 }
 
 // Puts a block into the cache, merged with its free neighbours.
-void CachingAllocator::cache(BlockId id) {
+[[gnu::flatten]] void CachingAllocator::cache(BlockId id) {
   Block& block = blocks_[id];
   FreeList& list = pools_[block.pool].free;
   block.state = State::free;

@@ -131,6 +131,7 @@ class CachingAllocator {
   std::vector<Pool> pools_;
   std::uint32_t large_searches_ = 0;  // the clock by which cached blocks age
   BlockId retired_ = no_block;
+  int waiting_ = 0;
   Bytes allocated_ = 0;
   Bytes reserved_ = 0;
 

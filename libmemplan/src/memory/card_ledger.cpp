@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 namespace memplan {
@@ -20,10 +21,12 @@ CardLedger::CardLedger(const Recording& recording, int device, const AllocatorOp
   saved_.push_back({CachingAllocator(options_, {unlimited, limit_.is_fraction}), 0});
 }
 
-CardUsage CardLedger::usage() {
+CardUsage CardLedger::usage(const CardUsage* sibling) {
   CardUsage usage = measure_peaks();
   usage.failed_allocation = failure_under(limit_.bytes);
-  usage.least_limit = finishing_limit_from(round_up(usage.peak_allocated, 2 * MiB));
+  const bool as_full =
+      sibling != nullptr && std::abs(sibling->peak_allocated - usage.peak_allocated) <= usage.peak_allocated / 1000;
+  usage.least_limit = finishing_limit_from(as_full ? sibling->least_limit : round_up(usage.peak_allocated, 2 * MiB));
   if (usage.least_limit > usage.peak_reserved && !failure_under(usage.peak_reserved)) {
     usage.least_limit = usage.peak_reserved;
   }

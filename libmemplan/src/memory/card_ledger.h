@@ -19,7 +19,8 @@ class CardLedger {
 
   // The peaks with room to spare; `failed_allocation` under the limit; and a `least_limit` that is above the limit
   // exactly if the run fails there. No timeline.
-  CardUsage usage();
+  // The search for it starts at `sibling`'s, another rank's card, if that holds as much at its peak.
+  CardUsage usage(const CardUsage* sibling = nullptr);
   // The allocation that fails if the allocator may reserve only `limit`.
   std::optional<FailedAllocation> failure_under(Bytes limit);
 

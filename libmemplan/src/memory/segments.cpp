@@ -15,7 +15,7 @@ bool CachingAllocator::same_under(Bytes bytes) const {
 }
 
 // Returns a cached block that holds `size`, made of new memory. Like PyTorch, it does not search the cache again.
-BlockId CachingAllocator::grow(PoolId pool, Bytes size) {
+[[gnu::noinline]] BlockId CachingAllocator::grow(PoolId pool, Bytes size) {
   if (limit_.is_fraction && options_.garbage_collection_threshold > 0) collect_garbage();
   if (!permits(demand(pool, size)) && !(release_oversize(pool, size) && permits(demand(pool, size)))) {
     empty_cache();
@@ -65,8 +65,8 @@ void CachingAllocator::account(const Block& range, bool taken) {
 }
 
 void CachingAllocator::empty_cache() {
-  for (BlockId id = 0; id < static_cast<BlockId>(blocks_.size()); ++id) {
-    if (is(id, State::waiting)) cache(id);
+  for (BlockId id = 0; waiting_ > 0; ++id) {
+    if (is(id, State::waiting)) release(id, blocks_[id].owner);
   }
   for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
     const FreeList list = pools_[pool].free;  // a copy, because the loop changes it

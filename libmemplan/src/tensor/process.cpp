@@ -18,7 +18,7 @@ Process::Process(const Job& job, int rank)
     : tensors(sizeof(TensorImpl)), storages(sizeof(Storage)), nodes(sizeof(Node)), job_(job), rank_(rank) {
   recording_.scopes.emplace_back();
   recording_.shapes.emplace_back();
-  const std::size_t typical = 1500 * static_cast<std::size_t>(std::min(job.architecture.layers, 128) + 1);
+  const std::size_t typical = (job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1);
   recording_.allocations.reserve(typical);
   recording_.events.reserve(typical * 5 / 2);
 }
@@ -82,11 +82,11 @@ Recording Process::take_recording() {
   return std::move(recording_);
 }
 
-// Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive.
-void Process::make_room() {
-  const std::size_t needed = recording_.events.size() + 2 * (live_ + held_back_.size()) + 16;
+void Process::grow() {
+  const std::size_t pending = live_ + held_back_.size();
+  const std::size_t needed = recording_.events.size() + 2 * pending + 16;
   if (recording_.events.capacity() < needed) recording_.events.reserve(2 * needed);
-  if (held_back_.capacity() <= held_back_.size() + live_) held_back_.reserve(2 * (held_back_.size() + live_ + 1));
+  if (held_back_.capacity() <= pending) held_back_.reserve(2 * pending + 2);
 }
 
 std::uint32_t Process::intern(const Shape& shape) {
@@ -106,10 +106,11 @@ void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const 
   storage.stream = is_card(storage.place) ? stream : 0;
   const Bytes bytes = shape.numel() * size_of(dtype);
   if (bytes == 0 || abandoned || storage.place == Place::meta) return;
-  if (recording_.allocations.size() == most_allocations) {
+  if (recording_.allocations.size() >= most_allocations) {
     throw Unsupported("the job is past memplan's limit of 12,000,000 allocations in three steps");
   }
-  if (is_card(storage.place)) {
+  if (storage.place > last_card_) {
+    last_card_ = storage.place;
     reach(Milestone::cuda_initialized);
     recording_.cards = std::max(recording_.cards, static_cast<int>(storage.place) + 1);
   }

@@ -69,6 +69,9 @@ class Process {
   // Takes the workspace of cuBLAS, or of cuBLASLt, if this thread has none on that card yet.
   void use_blas(Place place, bool lt = false);
 
+  // For copying a stretch that need not be walked again.
+  Recording& recording() { return recording_; }
+
   // Ends the recording: later frees, of what the run leaves behind, are not part of it.
   Recording take_recording();
   std::vector<Fault> take_faults() { return std::move(faults_); }
@@ -87,7 +90,15 @@ class Process {
 
  private:
   void emit(EventKind kind, std::uint32_t operand) { recording_.events.push_back({kind, operand}); }
-  void make_room();
+  // Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive.
+  void make_room() {
+    const std::size_t pending = live_ + held_back_.size();
+    if (recording_.events.capacity() < recording_.events.size() + 2 * pending + 16 ||
+        held_back_.capacity() <= pending) {
+      grow();
+    }
+  }
+  void grow();
   std::uint32_t intern(const Shape& shape);
 
   const Job& job_;
@@ -101,6 +112,7 @@ class Process {
   std::size_t released_ = 0;
   std::vector<std::uint8_t> workspaces_;  // a card's bits: thread and library
   unsigned milestones_ = 0;
+  Place last_card_ = Place::host;
   std::array<std::uint32_t, 256> recent_shapes_{};
 };
 

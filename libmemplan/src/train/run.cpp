@@ -14,7 +14,6 @@ namespace {
 
 // The first step makes the optimizer's state, the second is the first to start with it, and the third shows what the
 // second's leftovers do to the allocator. So too for an accumulation: a first batch, a middle one, and the last.
-constexpr int steps = 3;
 constexpr std::int64_t most_batches = 3;
 
 std::int64_t count_values(CausalLm& model, bool only_trained) {
@@ -42,28 +41,43 @@ StepBatches fetch_batches(Process& process, Trainer& trainer) {
   return batches;
 }
 
-void train(Process& process, Trainer& trainer, Distribution& model) {
+void take_step(Process& process, Trainer& trainer, Distribution& model, int step) {
   const bool syncs_each_batch = process.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
-  StepBatches batches;
-  for (int step = 0; step < steps; ++step) {
-    process.begin(Phase::forward);
-    batches = fetch_batches(process, trainer);
-    for (const TokenBatch& batch : batches.walked) {
-      if (process.phase() != Phase::forward) process.begin(Phase::forward);
-      process.begin_batch(step);
-      model.syncs_gradients = &batch == &batches.walked.back() || syncs_each_batch;
-      Tensor loss = trainer.training_loss(batch);
-      if (empties_cache_before_backward(process.stack())) process.empty_cache();
-      process.begin(Phase::backward);
-      model.backward(loss);
-      loss = {};
-      process.reach(Milestone::first_backward);
-      process.synchronize();  // Trainer checks the loss for NaN
-    }
-    process.begin(Phase::optimizer);
-    process.reach(Milestone::first_optimizer_step);
-    model.step();
+  process.begin(Phase::forward);
+  const StepBatches batches = fetch_batches(process, trainer);
+  for (const TokenBatch& batch : batches.walked) {
+    if (process.phase() != Phase::forward) process.begin(Phase::forward);
+    process.begin_batch(step);
+    model.syncs_gradients = &batch == &batches.walked.back() || syncs_each_batch;
+    Tensor loss = trainer.training_loss(batch);
+    if (empties_cache_before_backward(process.stack())) process.empty_cache();
+    process.begin(Phase::backward);
+    model.backward(loss);
+    loss = {};
+    process.reach(Milestone::first_backward);
+    process.synchronize();  // Trainer checks the loss for NaN
   }
+  process.begin(Phase::optimizer);
+  process.reach(Milestone::first_optimizer_step);
+  model.step();
+  process.synchronize();  // the next batch's copy to the card waits for it
+}
+
+// A step that leaves nothing behind and frees nothing older is followed by one just like it.
+bool repeat_step(Recording& recording, const Stretch& step) {
+  if (!is_self_contained(recording, step) || !append_stretch(recording, recording, step)) return false;
+  for (std::size_t index = step.end.events; index < recording.events.size(); ++index) {
+    if (recording.events[index].kind == EventKind::batch_begins) ++recording.events[index].operand;
+  }
+  return true;
+}
+
+void train(Process& process, Trainer& trainer, Distribution& model, const WalkOptions& options) {
+  take_step(process, trainer, model, 0);
+  const Position second = end_of(process.recording());
+  take_step(process, trainer, model, 1);
+  if (options.copies_third_step && repeat_step(process.recording(), {second, end_of(process.recording())})) return;
+  take_step(process, trainer, model, 2);
 }
 
 }  // namespace
@@ -81,7 +95,7 @@ std::vector<RankKind> rank_kinds(const Job& job) {
   return kinds;
 }
 
-Walk walk_run(const Job& job, int rank) {
+Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   Process process(job, rank);
   Walk walk;
   process.begin(Phase::load);
@@ -94,8 +108,13 @@ Walk walk_run(const Job& job, int rank) {
 
   process.begin(Phase::prepare);
   distributed->prepare();
-  train(process, *trainer, *distributed);
-  if (job.evaluation) evaluate(process, *trainer, *job.evaluation);
+  walk.training.begin = end_of(process.recording());
+  const Walk* other = distributed->ranks_step_alike() ? options.other_rank : nullptr;
+  if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
+    train(process, *trainer, *distributed, options);
+    if (job.evaluation) evaluate(process, *trainer, *job.evaluation);
+  }
+  walk.training.end = end_of(process.recording());
   if (job.saving) {
     process.begin(Phase::save);
     distributed->save(*job.saving);

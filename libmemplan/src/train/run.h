@@ -7,6 +7,7 @@
 
 #include "job/job.h"
 #include "memory/recording.h"
+#include "memory/stretch.h"
 #include "tensor/fault.h"
 
 namespace memplan {
@@ -27,12 +28,18 @@ struct Walk {
   Recording recording;
   std::vector<Fault> faults;  // in the order met, each kind once
   ParameterCounts parameters;
+  Stretch training;  // the steps and the evaluation
+};
+
+struct WalkOptions {
+  const Walk* other_rank = nullptr;  // of the same job: its steps are copied where they would be the same
+  bool copies_third_step = true;
 };
 
 std::vector<RankKind> rank_kinds(const Job& job);
 
 // Walks one process from loading to saving. It goes on past a fault, so that sizes are known whatever the verdict.
 // What is still alive when the run ends has no free event. Throws Unsupported for a combination that is not modelled.
-Walk walk_run(const Job& job, int rank);
+Walk walk_run(const Job& job, int rank, const WalkOptions& options = {});
 
 }  // namespace memplan

@@ -31,6 +31,8 @@ class DataParallelRanks : public Distribution {
     settled_ ? make_buckets(trained, MiB, cap()) : make_buckets(trained, unlimited, unlimited);
   }
 
+  bool ranks_step_alike() const override { return true; }
+
   Outputs call(const TokenBatch& batch, const Forward& body) override {
     if (!settled_ && !ready_order_.empty() && process().grad_enabled) {
       make_buckets(ready_order_, MiB, cap());

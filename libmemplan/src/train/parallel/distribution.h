@@ -33,6 +33,9 @@ class Distribution {
   // A weight as code outside its module gets it: a fused loss reading the head.
   virtual Tensor borrow(Parameter& parameter) { return parameter.value; }
 
+  // Whether every rank's steps allocate the same, and saving needs nothing that they leave behind.
+  virtual bool ranks_step_alike() const { return false; }
+
   // Off under `no_sync`.
   bool syncs_gradients = true;
   virtual void backward(const Tensor& loss);

@@ -41,6 +41,8 @@ class Fsdp1 : public Distribution {
     prepare();
   }
 
+  bool ranks_step_alike() const override { return !settings_.use_orig_params; }
+
   Outputs call(const TokenBatch& batch, const Forward& body) override {
     if (!std::exchange(initialized_, true)) {
       for (Unit* unit : flat_units_) unit->flat->lazy_init(Hook::of<&Unit::post_backward>(unit));

@@ -52,6 +52,8 @@ class Fsdp2 : public Distribution {
     units_.back().group.copy_in_stream = reference_streams;
   }
 
+  bool ranks_step_alike() const override { return true; }
+
   Tensor borrow(Parameter& parameter) override {
     if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
     if (settings_.offload) process().raise(FaultKind::head_on_host, parameter.owner->path());

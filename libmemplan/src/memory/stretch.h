@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "memory/recording.h"
+
+namespace memplan {
+
+// How long a recording was at some moment.
+struct Position {
+  std::size_t events = 0;
+  std::size_t allocations = 0;
+};
+
+struct Stretch {
+  Position begin;
+  Position end;
+};
+
+inline Position end_of(const Recording& recording) { return {recording.events.size(), recording.allocations.size()}; }
+
+// Whether all that the stretch allocates ends within it, and nothing else does.
+bool is_self_contained(const Recording& recording, const Stretch& stretch);
+
+// Appends a stretch of `source`, which may be `target` itself, as if it had been walked again. What it frees of older
+// allocations must stand as far back in the target, and be alike; otherwise nothing is appended and it returns false.
+bool append_stretch(Recording& target, const Recording& source, const Stretch& stretch);
+
+// Whether two recordings do the same to every card.
+bool same_on_cards(const Recording& first, const Recording& second);
+
+}  // namespace memplan
