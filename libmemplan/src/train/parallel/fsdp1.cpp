@@ -104,11 +104,19 @@ class Fsdp1 : public Distribution {
       // A frozen unit has no gradient to wait for, and so waits for that of its input.
       if (!flat->requires_grad() && !watches_input && fsdp.process().grad_enabled) {
         watches_input = true;
-        // The hook holds the input's node. A reentrant checkpoint's is a leaf, so it and its gradient stay.
-        if (fsdp.process().in_backward)
-          recomputed_input =
-              inputs.hidden.requires_grad() && inputs.hidden.impl()->grad_fn == nullptr ? inputs.hidden : Tensor();
-        if (inputs.hidden.requires_grad()) inputs.hidden.before_backward(Hook::of<&Unit::release_after_backward>(this));
+        if (inputs.hidden.requires_grad()) watch(inputs.hidden);
+      }
+    }
+
+    // The hook holds the input's node until the backward pass ends. In a reentrant checkpoint around the unit, that is
+    // a leaf's, and so every layer leaves its input and that input's gradient behind.
+    void watch(const Tensor& input) {
+      const Hook hook = Hook::of<&Unit::release_after_backward>(this);
+      if (fsdp.process().in_backward && input.impl()->grad_fn == nullptr) {
+        recomputed_input = input;
+        input.after_accumulating(hook);
+      } else {
+        input.before_backward(hook);
       }
     }
 

@@ -84,7 +84,11 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   const Job& job = process.job();
   auto model = std::make_unique<CausalLm>(process, job.architecture);
   std::vector<Parameter*> parameters;
-  collect_in_key_order(*model, parameters);
+  if (loads_in_key_order(job.stack)) {
+    collect_in_key_order(*model, parameters);
+  } else {
+    parameters = model->parameters();
+  }
 
   const bool quantized = job.weights.quantization != Quantization::none;
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
