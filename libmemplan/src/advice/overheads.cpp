@@ -25,6 +25,9 @@ constexpr Bytes preference_loss_kernels = 140 * MiB;
 constexpr Bytes label_smoothing_kernels = 80 * MiB;
 constexpr Bytes chunked_loss_forward_kernels = 75 * MiB;
 constexpr Bytes chunked_loss_backward_kernels = 105 * MiB;
+constexpr Bytes deepspeed_imports = 10 * MiB;
+constexpr Bytes deepspeed_step_kernels = 120 * MiB;
+constexpr Bytes zero_init_kernels = 200 * MiB;  // loaded early, to fill the new weights on the card
 constexpr Bytes kernels_that_liger_replaces = 120 * MiB;
 
 // The margins cover the worst error that the accuracy bars allow in the walk, and a typical one in the figures above.
@@ -33,6 +36,10 @@ constexpr Bytes gpu_margin_outside = 256 * MiB;
 constexpr Bytes host_margin_percent = 10;
 
 constexpr Bytes when(bool cause, Bytes bytes) { return cause ? bytes : 0; }
+
+bool shards(const Parallelism& parallelism) {
+  return parallelism.strategy == Strategy::fsdp || parallelism.strategy == Strategy::deepspeed;
+}
 
 bool uses_nccl(const Parallelism& parallelism) {
   const bool data_parallel = parallelism.visible_gpus > 1 && parallelism.device_map == DeviceMap::none &&
@@ -56,18 +63,23 @@ Bytes first_forward_growth(const Job& job) {
 
 Bytes outside_allocator(const Job& job) {
   return job.site.cuda_context.value_or(cuda_context) +
-         when(job.parallelism.strategy == Strategy::fsdp || job.training.activation_offloading, side_streams) +
+         when(shards(job.parallelism) || job.training.activation_offloading, side_streams) +
          when(job.weights.quantization == Quantization::bnb8, int8_kernels) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(nccl));
 }
 
 HostOverhead host_overhead(const Job& job) {
-  const Bytes loaded_early = when(job.weights.quantization != Quantization::none, quantizing_kernels);
-  return {
-      .at_start = job.site.interpreter.value_or(interpreter) +
-                  when(job.training.trainer != TrainerKind::transformers, trl_imports),
-      .growth = {loaded_early, first_forward_growth(job) - loaded_early,
-                 backward_kernels + when(job.training.chunked_loss, chunked_loss_backward_kernels), optimizer_kernels}};
+  const bool deepspeed = job.parallelism.strategy == Strategy::deepspeed;
+  const Zero& zero = job.parallelism.zero;
+  const Bytes loaded_early = job.weights.quantization != Quantization::none
+                                 ? quantizing_kernels
+                                 : when(zero.init_partitioned, zero_init_kernels);
+  const Bytes first_step = when(!zero.offload_optimizer, optimizer_kernels) + when(deepspeed, deepspeed_step_kernels);
+  return {.at_start = job.site.interpreter.value_or(interpreter) +
+                      when(job.training.trainer != TrainerKind::transformers, trl_imports) +
+                      when(deepspeed, deepspeed_imports),
+          .growth = {loaded_early, first_forward_growth(job) - loaded_early,
+                     backward_kernels + when(job.training.chunked_loss, chunked_loss_backward_kernels), first_step}};
 }
 
 Bytes gpu_margin(Bytes least_limit) { return least_limit / 100 * gpu_margin_percent + gpu_margin_outside; }

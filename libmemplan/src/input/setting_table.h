@@ -195,6 +195,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"deepspeed.zero_optimization.overlap_comm", Type::boolean, "", "Reduce while computing. By default in stage 3 only.", "", "auto"},
     {"deepspeed.zero_optimization.contiguous_gradients", Type::boolean, "true", "Gradients are copied into one bucket.", "", "auto"},
     {"deepspeed.zero_optimization.reduce_scatter", Type::boolean, "true", "Scatter the gradients as they are reduced.", "", "auto"},
+    {"deepspeed.zero_optimization.round_robin_gradients", Type::boolean, "false", "Deal the parameters to the ranks in turn."},
+    {"deepspeed.zero_force_ds_cpu_optimizer", Type::boolean, "true", "Offload replaces `optim` with DeepSpeed's optimizer for the CPU."},
     {"deepspeed.zero_optimization.reduce_bucket_size", Type::integer, "5e8", "In elements; `auto` is the hidden size squared.",
      "", "auto", 0, limits::bucket},
     {"deepspeed.zero_optimization.allgather_bucket_size", Type::integer, "5e8", "In elements.", "", "auto", 0, limits::bucket},

@@ -18,7 +18,8 @@ enum class StateDictType : std::uint8_t { full, sharded, local };
 
 struct Fsdp {
   int version = 1;
-  // FSDP2 uses full_shard and shard_grad_op for reshard_after_forward true and false, and the hybrid ones with replicas.
+  // FSDP2 uses full_shard and shard_grad_op for reshard_after_forward true and false, and the hybrid ones with
+  // replicas.
   FsdpSharding sharding = FsdpSharding::full_shard;
   int shard_size = 1;  // ranks that share one copy of the model
   WrapPolicy wrap = WrapPolicy::none;
@@ -52,7 +53,10 @@ struct Zero {
   bool reduce_scatter = true;
   bool init_partitioned = false;  // zero.Init
   bool gather_16bit_on_save = false;
-  bool own_optimizer = false;  // the DeepSpeed config names the optimizer
+  bool own_optimizer = false;        // the DeepSpeed config names the optimizer
+  bool forces_cpu_optimizer = true;  // offload replaces Trainer's optimizer with DeepSpeed's
+  bool round_robin_gradients = false;
+  bool prefetch_is_auto = false;
   std::int64_t reduce_bucket_size = 500'000'000;
   std::int64_t allgather_bucket_size = 500'000'000;
   std::int64_t prefetch_bucket_size = 50'000'000;

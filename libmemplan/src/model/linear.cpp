@@ -10,11 +10,13 @@ Linear::Linear(Module& parent, std::string name, std::int64_t in, std::int64_t o
   if (bias) add_parameter("bias", {out});
 }
 
-Tensor Linear::base_forward(const Tensor& x) {
+Tensor Linear::base_forward(const Tensor& x) { return replacement ? replacement(x) : product(x); }
+
+Tensor Linear::product(const Tensor& x) {
   if (weight().quantized) return weight().quantized->linear(x, weight(), bias());
   if (!subclassed) return linear(x, weight().value, bias(), output_name);
-  const Tensor product = matmul(x, transpose(weight().value, 0, 1), output_name);
-  return bias() ? add(product, bias(), output_name) : product;
+  const Tensor output = matmul(x, transpose(weight().value, 0, 1), output_name);
+  return bias() ? add(output, bias(), output_name) : output;
 }
 
 Tensor Linear::forward(const Inputs& inputs) {

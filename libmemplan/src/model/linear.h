@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "model/module.h"
@@ -25,9 +26,12 @@ class Linear : public Module {
   std::int64_t out_features() const { return weight().shape[0]; }
   // The layer without its adapter.
   Tensor base_forward(const Tensor& x);
+  Tensor product(const Tensor& x);
 
   std::unique_ptr<Adapter> adapter;
   bool subclassed = false;  // FalconLinear: `x @ weight.T`, so autocast keeps no cast of the weight
+  // What `base_forward` runs in place of `product`: ZeRO-3's hooks and its own product.
+  std::function<Tensor(const Tensor&)> replacement;
   const char* output_name = "output";
 
  protected:

@@ -82,7 +82,7 @@ class Frame : public Stash {
       if (entry.dtype != tensor.dtype()) {
         process.raise(FaultKind::recomputed_metadata_differs, process.path_of(process.label.scope));
       }
-      if (entry.wanted) entry.tensor = detach(tensor);
+      if (entry.wanted) entry.tensor = tensor.requires_grad() ? detach(tensor) : tensor;
       if (next_ == entries_.size()) process.abandoned = true;
       return 0;
     }

@@ -4,6 +4,7 @@
 
 #include "job/behaviour/distribution.h"
 #include "train/parallel/distribution.h"
+#include "train/parallel/zero/zero.h"
 #include "train/trainers/evaluation.h"
 #include "train/trainers/trainer.h"
 #include "train/weights/loading.h"
@@ -83,6 +84,7 @@ void train(Process& process, Trainer& trainer, Distribution& model, const WalkOp
 }  // namespace
 
 std::vector<RankKind> rank_kinds(const Job& job) {
+  if (std::vector<RankKind> kinds = flat_partition_ranks(job); !kinds.empty()) return kinds;
   const Parallelism& parallelism = job.parallelism;
   const int all = parallelism.processes;
   const int per_node = parallelism.processes_per_node();

@@ -1,4 +1,5 @@
 // DeepSpeed, from its own config or accelerate's keys, with each "auto" filled in as Trainer does.
+#include "job/behaviour/deepspeed.h"
 #include "job/behaviour/defaults.h"
 #include "job/resolve/resolver.h"
 
@@ -79,6 +80,11 @@ void resolve_zero(Resolver& resolver) {
   zero.overlap_comm = settings.given<bool>("deepspeed.zero_optimization.overlap_comm").value_or(zero.stage == 3);
   zero.contiguous_gradients = settings.flag("deepspeed.zero_optimization.contiguous_gradients");
   zero.reduce_scatter = settings.flag("deepspeed.zero_optimization.reduce_scatter");
+  zero.round_robin_gradients = settings.flag("deepspeed.zero_optimization.round_robin_gradients");
+  zero.forces_cpu_optimizer = settings.has("deepspeed.optimizer.type")
+                                  ? !settings.flag("deepspeed.optimizer.params.torch_adam")
+                                  : settings.flag("deepspeed.zero_force_ds_cpu_optimizer");
+  zero.prefetch_is_auto = settings.text("deepspeed.zero_optimization.stage3_prefetch_bucket_size") == "auto";
   zero.gather_16bit_on_save = settings.flag("deepspeed.zero_optimization.stage3_gather_16bit_weights_on_model_save");
   zero.init_partitioned = zero.stage == 3 && settings.flag("deepspeed_config.zero3_init_flag");
 
@@ -95,6 +101,12 @@ void resolve_zero(Resolver& resolver) {
   if (zero.stage > 0) resolver.assume_default("deepspeed.zero_optimization.reduce_bucket_size", "DeepSpeed's default");
 
   match_trainer(resolver);
+  job.batch.sync_each_batch = false;  // the engine alone decides when gradients are reduced
+  if (zero.stage == 3 && job.lora && !job.lora->applied_by_script &&
+      job.training.trainer != TrainerKind::transformers && job.weights.quantization == Quantization::none &&
+      trl_keeps_zero3_adapters_narrow(job.stack)) {
+    job.lora->autocast_adapter_dtype = false;
+  }
   if (zero.stage == 3 && job.lora && job.training.trainer == TrainerKind::sft &&
       job.training.checkpointing != Checkpointing::none && trl_forces_reentrant_for_zero3_adapters(job.stack)) {
     job.training.checkpointing = Checkpointing::reentrant;

@@ -3,6 +3,7 @@
 #include "train/parallel/distribution.h"
 #include "train/parallel/fsdp1.h"
 #include "train/parallel/fsdp2.h"
+#include "train/parallel/zero/zero.h"
 
 namespace memplan {
 
@@ -11,7 +12,7 @@ std::unique_ptr<Distribution> distribute(CausalLm& model) {
   switch (parallelism.strategy) {
     case Strategy::ddp: return make_ddp(model);
     case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(model) : make_fsdp2(model);
-    case Strategy::deepspeed: throw Unsupported("deepspeed is not modelled");
+    case Strategy::deepspeed: return make_zero(model);
     case Strategy::single: break;
   }
   if (parallelism.visible_gpus > 1) throw Unsupported("visible_gpus: one process on several cards is not modelled");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/behaviour/loading.h"
+#include "train/parallel/zero/zero.h"
 #include "train/weights/quantization.h"
 
 namespace memplan {
@@ -83,6 +84,10 @@ Tensor read_weight(const Parameter& parameter, Place destination) {
 std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   const Job& job = process.job();
   auto model = std::make_unique<CausalLm>(process, job.architecture);
+  if (partitions_at_load(job)) {
+    load_partitioned(*model);
+    return model;
+  }
   std::vector<Parameter*> parameters;
   if (loads_in_key_order(job.stack)) {
     collect_in_key_order(*model, parameters);
