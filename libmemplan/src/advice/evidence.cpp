@@ -10,9 +10,9 @@
 namespace memplan {
 namespace {
 
-constexpr std::array<std::string_view, 18> measured_families = {
-    "llama",   "mistral", "qwen2", "qwen3",    "gemma",  "gemma2",  "gemma3_text", "phi3",    "olmo2",
-    "granite", "gpt2",    "opt",   "gpt_neox", "falcon", "mixtral", "qwen3_moe",   "gpt_oss", "deepseek_v2"};
+constexpr std::array<std::string_view, 19> measured_families = {
+    "llama",   "mistral", "qwen2", "qwen3",    "gemma",  "gemma2",  "gemma3",    "gemma3_text", "phi3",       "olmo2",
+    "granite", "gpt2",    "opt",   "gpt_neox", "falcon", "mixtral", "qwen3_moe", "gpt_oss",     "deepseek_v2"};
 
 bool is_measured(const Optimizer& optimizer) {
   const OptimizerKind kind = optimizer.kind;

@@ -119,6 +119,16 @@ Wording wording_of(FaultKind kind, const Job& job) {
     case FaultKind::no_lora_target:
       return {"lora-target-missing", "No module of this model matches the LoRA targets {1}.",
               "Target modules {1} not found in the base model.", Fix{{"lora_target_modules", "all-linear"}}};
+    case FaultKind::no_default_lora_target:
+      return {"lora-targets-required", "PEFT has no default LoRA targets for this family, and none are given.",
+              "ValueError: Please specify `target_modules`", Fix{{"lora_target_modules", "all-linear"}}};
+    case FaultKind::ddp_unused_parameters:
+      return {"ddp-unused-parameters", "{0} is trained, but text never reaches it, and DDP waits for its gradient.",
+              "Expected to have finished reduction in the prior iteration before starting a new one.",
+              Fix{{"ddp_find_unused_parameters", true}}};
+    case FaultKind::past_learned_positions:
+      return {"past-learned-positions", "A sequence is longer than the model's table of positions.",
+              "CUDA error: device-side assert triggered", Fix{{"max_length", job.architecture.max_positions}}};
     case FaultKind::nothing_requires_grad:
       return {"nothing-requires-grad", "No gradient reaches a trained parameter, so the loss has no backward pass.",
               "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",

@@ -84,7 +84,7 @@ SelfAttention::SelfAttention(Module& parent, std::string name, const Architectur
 
 Tensor SelfAttention::project(Linear& projection, Norm* norm, const Tensor& x) const {
   Tensor heads = projection(x);
-  if (norm != nullptr && architecture().qk_norm == QkNorm::all_heads) heads = (*norm)(heads);
+  if (architecture().qk_norm == QkNorm::all_heads) return norm != nullptr ? (*norm)(heads) : heads;
   heads = reshape(heads, {x.size(0), x.size(1), -1, architecture().head_dim});
   if (norm != nullptr && architecture().qk_norm == QkNorm::each_head) heads = (*norm)(heads);
   return transpose(heads, 1, 2);
@@ -95,6 +95,9 @@ Tensor SelfAttention::forward(const Inputs& inputs) {
   Tensor query = project(query_, query_norm_, x);
   Tensor key = project(key_, key_norm_, x);
   Tensor value = project(value_, nullptr, x);
+  if (architecture().qk_norm == QkNorm::all_heads) {
+    for (Tensor* part : {&query, &key, &value}) *part = split_heads(*part);
+  }
   if (architecture().qk_norm == QkNorm::each_head_transposed) {
     query = (*query_norm_)(query);
     key = (*key_norm_)(key);

@@ -4,11 +4,13 @@
 #include <string_view>
 #include <utility>
 
+#include "job/behaviour/families.h"
 #include "job/behaviour/models.h"
 #include "model/activation.h"
 #include "model/blocks.h"
 #include "model/loss.h"
 #include "model/towers.h"
+#include "tensor/autograd.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -21,6 +23,24 @@ std::pair<Module*, std::string> place_in(Module& root, std::string_view path) {
   return {&container_at(root, path.substr(0, dot)), std::string(path.substr(dot + 1))};
 }
 
+std::string_view head_path(const Process& process, const Architecture& architecture) {
+  return architecture.model_type == "gpt_neox" && neox_head_is_embed_out(process.stack()) ? "embed_out"
+                                                                                          : architecture.paths.head;
+}
+
+// Picking tokens by the mask copies their logits; padding is taken to leave out none.
+Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
+  const Tensor targets =
+      empty_beside(batch.labels, {logits.size(0) * (logits.size(1) - 1)}, batch.labels.dtype(), "labels");
+  Tensor shifted = slice(logits, 1, logits.size(1) - 1);
+  if (batch.attention_mask) {
+    Op op(shifted);
+    shifted = op.finish(empty_beside(logits, shifted.shape(), logits.dtype(), "logits"),
+                        [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
+  }
+  return scale(cross_entropy(reshape(shifted, {targets.numel(), -1}), targets), "loss");
+}
+
 }  // namespace
 
 CausalLm::CausalLm(Process& process, const Architecture& architecture)
@@ -30,12 +50,19 @@ CausalLm::CausalLm(Process& process, const Architecture& architecture)
   decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
   add_towers(*this, architecture, true);
   const bool scores = process.job().training.trainer == TrainerKind::reward;  // AutoModelForSequenceClassification
-  const auto [head_parent, head_name] = place_in(*this, scores ? "score" : architecture.paths.head);
+  const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
   head_ =
       &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);
   head_->category = Category::logits;
   head_->output_name = "logits";
   if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
+}
+
+bool CausalLm::in_tower(const Module& module) const {
+  for (const Module* above = &module; above != nullptr; above = above->parent()) {
+    if (above == decoder_ || above == head_) return false;
+  }
+  return !architecture_.towers.empty();
 }
 
 void CausalLm::enable_checkpointing(Checkpointing kind) {
@@ -59,7 +86,12 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   if (returns_fp32_logits(process().stack(), architecture_.model_type, static_cast<bool>(batch.labels))) {
     outputs.logits = widen_logits(outputs.logits);
   }
-  if (batch.labels) outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
+  if (batch.labels && architecture_.model_type == "gemma3" && gemma3_wrapper_has_own_loss(process().stack())) {
+    outputs.logits = widen_logits(outputs.logits);
+    outputs.loss = loss_of_attended_tokens(outputs.logits, batch);
+  } else if (batch.labels) {
+    outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
+  }
   outputs.hidden = {};
   return outputs;
 }

@@ -22,6 +22,9 @@ class CausalLm : public Module {
   Module& final_norm() const { return decoder_->final_norm(); }
   Linear& head() const { return *head_; }
 
+  // Whether `module` belongs to a tower, and so is never called.
+  bool in_tower(const Module& module) const;
+
   // `gradient_checkpointing_enable`
   void enable_checkpointing(Checkpointing kind);
 

@@ -75,6 +75,12 @@ void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const 
   inputs.sliding.sin = inputs.full.sin;
 }
 
+Tensor Decoder::look_up_positions(Embedding& table, const Tensor& position_ids) const {
+  if (process().job().batch.length > architecture_.max_positions)
+    process().raise(FaultKind::past_learned_positions, table.path());
+  return table(position_ids);
+}
+
 Tensor Decoder::run_layers(const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache) {
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     Inputs arguments = (architecture_.sliding_layers[i] ? inputs.sliding : inputs.full).with(std::move(hidden));

@@ -13,6 +13,9 @@ Tensor rotate_half(const Tensor& x) {
   return cat(scale(second, "negated"), first, -1, "rotated");
 }
 
+// `x[..., :width]`, which is `x` itself if that leaves nothing out.
+Tensor leading_part(const Tensor& x, std::int64_t width) { return width == x.size(-1) ? x : slice(x, -1, width); }
+
 }  // namespace
 
 void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bool keep_fp32) {
@@ -44,16 +47,16 @@ Tensor apply_rotary(const Tensor& x, const Inputs& inputs) {
 }
 
 Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs) {
-  const Tensor turning = slice(x, -1, inputs.cos.size(-1));
+  const Tensor turning = leading_part(x, inputs.cos.size(-1));
   const Tensor passing = slice(x, -1, x.size(-1) - inputs.cos.size(-1));
   return cat(apply_rotary(turning, inputs), passing, -1, "rotary");
 }
 
 void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs) {
   const std::int64_t width = inputs.cos.size(-1);
-  const Tensor query_turning = slice(query, -1, width);
+  const Tensor query_turning = leading_part(query, width);
   const Tensor query_passing = slice(query, -1, query.size(-1) - width);
-  const Tensor key_turning = slice(key, -1, width);
+  const Tensor key_turning = leading_part(key, width);
   const Tensor key_passing = slice(key, -1, key.size(-1) - width);
   Tensor rotated_query = apply_rotary(query_turning, inputs);
   Tensor rotated_key = apply_rotary(key_turning, inputs);

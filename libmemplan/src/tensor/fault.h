@@ -25,6 +25,9 @@ enum class FaultKind : std::uint8_t {
   head_sharded,  // a fused loss reads the head's weight while it is still a DTensor
   quantized_without_adapters,
   no_lora_target,  // detail: the targets
+  no_default_lora_target,
+  ddp_unused_parameters,  // where: one of them
+  past_learned_positions,
   nothing_requires_grad,
 };
 

@@ -42,6 +42,8 @@ inline bool flash_splits_rows_by_position_ids(const Stack& stack) { return stack
 inline bool masks_are_boolean(const Stack& stack) { return stack.transformers >= Version{4, 53}; }
 inline bool masks_are_filled_in_place(const Stack& stack) { return stack.transformers >= Version{4, 38}; }
 inline bool sdpa_always_gets_mask(const Stack& stack, std::string_view model_type) {
+  if (model_type == "falcon") return stack.transformers >= Version{5, 2};
+  if (model_type == "gemma2" || model_type.starts_with("gemma3")) return !masks_are_boolean(stack);
   return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
          stack.transformers < Version{4, 40};
 }

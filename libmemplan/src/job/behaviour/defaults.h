@@ -12,7 +12,8 @@ inline bool loads_checkpoint_dtype_by_default(const Stack& stack) { return stack
 inline bool takes_attn_implementation(const Stack& stack) { return stack.transformers >= Version{4, 36}; }
 inline bool family_has_sdpa(const Stack& stack, std::string_view model_type) {
   if (model_type == "mistral" || model_type == "mixtral") return stack.transformers >= Version{4, 37};
-  if (model_type == "gpt2") return stack.transformers >= Version{4, 42};
+  if (model_type == "phi3") return stack.transformers >= Version{4, 45};
+  if (model_type == "gpt2" || model_type == "gpt_neox") return stack.transformers >= Version{4, 42};
   if (model_type == "opt") return stack.transformers >= Version{4, 46};
   return takes_attn_implementation(stack);
 }

@@ -74,7 +74,8 @@ std::int64_t add_siglip_tower(const ConfigReader& vision, Architecture& model) {
   Part tower{"vision_tower", "SiglipVisionModel", {embeddings, e.encoder(layer), e.norm("post_layernorm")}};
   if (vision.flag("vision_use_head", true)) tower.children.push_back(pooling_head(e));
   add_tower(model, {std::move(tower)});
-  model.other_layer_classes = {embeddings.class_name, layer.class_name, "SiglipMultiheadAttentionPoolingHead"};
+  model.other_layer_classes = {embeddings.class_name, layer.class_name, "SiglipMultiheadAttentionPoolingHead",
+                               "SiglipTextEmbeddings"};
   return e.width;
 }
 
@@ -89,7 +90,7 @@ std::int64_t add_clip_tower(const ConfigReader& vision, Architecture& model) {
   add_tower(model, {{"vision_tower",
                      "CLIPVisionModel",
                      {embeddings, e.norm("pre_layrnorm"), e.encoder(layer), e.norm("post_layernorm")}}});
-  model.other_layer_classes = {embeddings.class_name, layer.class_name};
+  model.other_layer_classes = {embeddings.class_name, layer.class_name, "CLIPTextEmbeddings"};
   return e.width;
 }
 

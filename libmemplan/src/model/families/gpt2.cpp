@@ -105,7 +105,7 @@ class Gpt2Model : public Decoder {
     const Tensor position_ids =
         batch.position_ids ? batch.position_ids
                            : empty_beside(batch.ids, {1, batch.ids.size(1)}, batch.ids.dtype(), "position_ids");
-    const Tensor positions = (*positions_)(position_ids);
+    const Tensor positions = look_up_positions(*positions_, position_ids);
     Tensor hidden = add(embeddings, positions, "embeddings");
     LayerInputs inputs;
     add_masks(inputs, batch, embeddings);

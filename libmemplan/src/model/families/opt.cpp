@@ -129,7 +129,7 @@ class OptDecoder : public Decoder {
     Tensor embeddings = embedding()(batch.ids);
     LayerInputs inputs;
     add_masks(inputs, {.ids = batch.ids, .attention_mask = batch.attention_mask, .padded = batch.padded}, embeddings);
-    const Tensor positions = (*positions_)(empty_like(batch.ids, "position_ids"));
+    const Tensor positions = look_up_positions(*positions_, empty_like(batch.ids, "position_ids"));
     if (project_in_ != nullptr) embeddings = (*project_in_)(embeddings);
     Tensor hidden = add(embeddings, positions, "embeddings");
     hidden = run_layers(inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr);

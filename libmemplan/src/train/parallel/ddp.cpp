@@ -22,6 +22,9 @@ class DataParallelRanks : public Distribution {
     for (const Parameter* parameter : model().parameters()) {
       all.push_back(parameter->value);
       if (!parameter->trained) continue;
+      if (!job().parallelism.ddp.find_unused_parameters && model().in_tower(*parameter->owner)) {
+        process().raise(FaultKind::ddp_unused_parameters, parameter->owner->path());
+      }
       trained.push_back(parameter->value);
       parameter->value.after_accumulating(Hook::of<&Watch::ready>(&watches_.emplace_back(Watch{this, parameter})));
     }

@@ -22,7 +22,8 @@ class Policy {
     for_peft_ = fsdp_.version == 1 && job_.lora && trainer_adapts_fsdp1_to_peft(job_.stack);
     if (!for_peft_ && fsdp_.wrap != WrapPolicy::by_layer) return;
     const std::vector<Module*> all = model.modules();
-    for (const std::string& name : fsdp_.wrap_classes) {
+    by_own_layers_ = fsdp_.wrap_classes.empty();
+    for (const std::string& name : by_own_layers_ ? model.architecture().other_layer_classes : fsdp_.wrap_classes) {
       const auto matches = [&](const Module* module) { return is_instance(*module, name, model.architecture()); };
       if (std::ranges::any_of(all, matches)) {
         classes_.push_back(name);
@@ -30,7 +31,7 @@ class Policy {
         model.process().raise(FaultKind::wrap_class_missing, {}, name);
       }
     }
-    by_own_layers_ = classes_.empty();
+    by_own_layers_ = by_own_layers_ || classes_.empty();
   }
 
   // Returns how many values below `module` are in no unit yet; FSDP2's size policy counts them all.
@@ -57,7 +58,7 @@ class Policy {
       }
       return large && !tied && typeid(module) != typeid(Module);
     }
-    if (by_own_layers_) return module.kind() == ModuleKind::layer;
+    if (by_own_layers_ && module.kind() == ModuleKind::layer) return true;
     return std::ranges::any_of(
         classes_, [&](const std::string& name) { return is_instance(module, name, model_.architecture()); });
   }

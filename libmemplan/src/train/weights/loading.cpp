@@ -20,6 +20,14 @@ void collect_in_key_order(const Module& module, std::vector<Parameter*>& found) 
   for (const Module* child : children) collect_in_key_order(*child, found);
 }
 
+// A wrapper's plan is that of its language model, which has the head only if that is the embedding.
+bool is_in_tensor_parallel_plan(const CausalLm& model, const Parameter& parameter) {
+  const Architecture& architecture = model.architecture();
+  if (!architecture.has_tensor_parallel_plan || model.in_tower(*parameter.owner)) return false;
+  if (&parameter == &model.head().weight()) return architecture.towers.empty() || architecture.tied_embeddings;
+  return parameter.owner->kind() == ModuleKind::linear;
+}
+
 // One block as large as the model is taken and dropped, so that the weights need no cudaMalloc each. Once a process
 // group is up, transformers counts the linear layers as if tensor parallelism split them.
 void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameters) {
@@ -28,7 +36,7 @@ void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameter
   const bool guesses = job.weights.quantization != Quantization::none && !warm_up_knows_quantized_sizes(job.stack);
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
-    const bool split = parameter->owner->kind() == ModuleKind::linear || parameter == &model.head().weight();
+    const bool split = is_in_tensor_parallel_plan(model, *parameter);
     const Bytes bytes =
         guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(model, *parameter);
     total += bytes / (split ? job.parallelism.processes : 1);

@@ -98,8 +98,10 @@ void apply_lora(CausalLm& model, const Lora& lora) {
   if (lora.dora) throw Unsupported("use_dora is not modelled");
   if (!lora.target_parameters.empty()) throw Unsupported("lora_target_parameters is not modelled");
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
-  const std::vector<std::string> targets =
-      lora.targets.empty() ? std::vector<std::string>{"q_proj", "v_proj"} : lora.targets;
+  const std::vector<std::string>& targets =
+      lora.targets.empty() ? model.architecture().default_lora_targets : lora.targets;
+  if (targets.empty() && !lora.all_linear) model.process().raise(FaultKind::no_default_lora_target);
+  const bool all_linear = lora.all_linear || targets.empty();
   bool matched = false;
   for (Module* module : model.modules()) {
     if (is_named(*module, lora.modules_to_save)) {
@@ -109,7 +111,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
       continue;
     }
     const bool wanted =
-        lora.all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
+        all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
     if (!wanted) continue;
     if (module->kind() != ModuleKind::linear) {
       throw Unsupported("lora_target_modules: an adapter on " + module->path() +
