@@ -91,7 +91,8 @@ struct Training {
 };
 
 struct Evaluation {
-  std::int64_t rows = 8;      // per_device_eval_batch_size
+  std::int64_t rows = 8;  // per_device_eval_batch_size
+  bool padded = false;
   bool keeps_logits = false;  // compute_metrics
   std::int64_t dataset_rows = 0;
   std::int64_t accumulation_steps = 0;  // 0: the kept logits never leave the card

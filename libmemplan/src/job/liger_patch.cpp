@@ -32,7 +32,7 @@ constexpr std::array patches = std::to_array<LigerPatch>({
     {"qwen3", like_llama},
     {"qwen3_moe", like_llama | experts},
     {"qwen3_vl", (like_llama & ~gated_mlp) | head_norms},
-    {"qwen3_vl_moe", (like_llama & ~gated_mlp) | head_norms},
+    {"qwen3_vl_moe", (like_llama & ~gated_mlp) | head_norms | experts},
     {"qwen3_next", like_qwen3_next | experts},
     {"qwen3_5", like_qwen3_next},
     {"qwen3_5_moe", like_qwen3_next | experts},

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "model/fusable.h"
 #include "model/linear.h"
 
 namespace memplan {
 
-class GatedMlp : public Module {
+class GatedMlp : public Module, public Fusable {
  public:
   GatedMlp(Module& parent, std::string name, const Architecture& architecture, int layer);
   // With another width than the config's `intermediate_size`.
@@ -12,8 +13,6 @@ class GatedMlp : public Module {
     std::int64_t intermediate;
   };
   GatedMlp(Module& parent, std::string name, const Architecture& architecture, Width width);
-
-  bool fused = false;  // by Liger
 
  protected:
   Tensor forward(const Inputs& inputs) override;

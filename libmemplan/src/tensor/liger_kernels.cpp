@@ -93,6 +93,32 @@ void liger_rotary(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& s
   query = std::move(rotated_query);
 }
 
+Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& routing) {
+  Op op(x, gate_up, down, routing);
+  const std::int64_t pairs = routing.numel();
+  x.process().synchronize();  // it counts the tiles
+  const Tensor orders = empty_beside(x, {3, pairs}, DType::int32, "orders");
+  const Tensor projected = empty_beside(x, {pairs, gate_up.size(1)}, x.dtype(), "gate_up");
+  const Tensor gated = empty_beside(x, {pairs, gate_up.size(1) / 2}, x.dtype(), "gated");
+  const Tensor unweighted = empty_beside(x, {pairs, x.size(-1)}, x.dtype(), "expert_outputs");
+  Tensor output = empty_like(x, "output");
+  for (const Tensor* saved : {&x, &gate_up, &down, &routing, &projected, &orders}) op.save(*saved);
+  // It makes the gradients of frozen experts too.
+  return op.finish(std::move(output), [](Backward& pass) {
+    const Tensor& input = pass.saved(0);
+    const Tensor projected_grad = empty_like(pass.saved(4), "grad");
+    const Shape& wide = projected_grad.shape();
+    const Tensor weighted = empty_beside(input, wide.with(1, wide[1] / 2), input.dtype(), "weighted");
+    const Tensor routing_grad = empty_like(pass.saved(3), input.dtype(), "grad");
+    const Tensor down_grad = empty_gradient(pass.saved(2));
+    const Tensor row_grads = empty_beside(input, wide.with(1, input.size(-1)), input.dtype(), "grad");
+    const Tensor input_grad = empty_like(input, "grad");
+    const Tensor gate_up_grad = empty_gradient(pass.saved(1));
+    int index = 0;
+    for (const Tensor* grad : {&input_grad, &gate_up_grad, &down_grad, &routing_grad}) pass.give(index++, *grad);
+  });
+}
+
 Tensor liger_cross_entropy(const Tensor& logits) {
   Op op(logits);
   op.save(packed(logits));

@@ -11,6 +11,8 @@ Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place);
 Tensor liger_gate(const Tensor& gate, const Tensor& up);
 // Both are [batch, heads, tokens, head size].
 void liger_rotary(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin);
+// All experts at once, for `x` of [tokens, width] and `routing` of [tokens, experts a token].
+Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& routing);
 
 // These work their gradients out in the forward pass, and return a scalar.
 Tensor liger_cross_entropy(const Tensor& logits);

@@ -44,7 +44,6 @@ Architecture read_gpt_like(const ConfigReader& config, const OwnKeys& keys, cons
   model.norm = NormKind::layer;
   model.qkv_bias = model.output_bias = model.mlp_bias = true;
   model.has_tensor_parallel_plan = false;
-  model.has_liger_patch = false;
   return model;
 }
 

@@ -4,10 +4,13 @@
 #include <vector>
 
 #include "job/behaviour/families.h"
+#include "job/liger_patch.h"
 #include "model/activation.h"
 #include "model/attention.h"
 #include "model/blocks.h"
+#include "model/fusable.h"
 #include "model/rotary.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -28,7 +31,8 @@ class Phi3Attention : public AttentionModule {
     Tensor key = slice(fused, -1, a.kv_heads * a.head_dim);
     Tensor value = slice(fused, -1, a.kv_heads * a.head_dim);
     for (Tensor* part : {&query, &key, &value}) *part = split_heads(*part);
-    if (phi3_rotates_part_of_a_head(process().stack()) || a.rotary_width < a.head_dim) {
+    const bool partial = phi3_rotates_part_of_a_head(process().stack()) || a.rotary_width < a.head_dim;
+    if (partial && !fuses_rotary(process().job())) {
       query = apply_partial_rotary(query, inputs);
       key = apply_partial_rotary(key, inputs);
     } else {
@@ -43,25 +47,26 @@ class Phi3Attention : public AttentionModule {
   Linear& fused_;
 };
 
-class Phi3Mlp : public Module {
+class Phi3Mlp : public Module, public Fusable {
  public:
   Phi3Mlp(Module& parent, std::string name, const Architecture& a, int /*layer*/)
       : Module(parent, std::move(name), "MLP"),
         activation_(a.activation),
-        fused_(add_child<Linear>("gate_up_proj", a.hidden_size, 2 * a.intermediate_size)),
+        gate_up_(add_child<Linear>("gate_up_proj", a.hidden_size, 2 * a.intermediate_size)),
         down_(add_child<Linear>("down_proj", a.intermediate_size, a.hidden_size)) {}
 
  protected:
   Tensor forward(const Inputs& inputs) override {
     const std::int64_t width = down_.in_features();
-    const std::vector<Tensor> halves = split(fused_(inputs.hidden), -1, std::array{width, width});
-    const Tensor gated = mul(halves[1], activate(activation_, halves[0]), "gated");
+    const std::vector<Tensor> halves = split(gate_up_(inputs.hidden), -1, std::array{width, width});
+    const Tensor gated =
+        fused ? liger_gate(halves[0], halves[1]) : mul(halves[1], activate(activation_, halves[0]), "gated");
     return down_(gated);
   }
 
  private:
   Activation activation_;
-  Linear& fused_;
+  Linear& gate_up_;
   Linear& down_;
 };
 

@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "job/liger_patch.h"
 #include "model/attention.h"
-#include "model/mlp.h"
+#include "model/fusable.h"
 #include "model/norm.h"
 #include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
@@ -16,7 +16,7 @@ namespace {
 Norm::Fused fusion_of(const Norm& norm, const CausalLm& model, const LigerPatch& patch) {
   const bool final = &norm == &model.final_norm();
   const bool of_heads = dynamic_cast<const AttentionModule*>(norm.parent()) != nullptr;
-  const bool of_layer = norm.parent()->kind() == ModuleKind::layer;
+  const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
   if (!(of_heads ? patch.has(LigerPatch::head_norms) : final || of_layer)) return Norm::Fused::no;
   const bool copies = patch.has(final ? LigerPatch::final_norm_copies : LigerPatch::layer_norms_copy);
   return copies ? Norm::Fused::copying : Norm::Fused::in_place;
@@ -51,7 +51,7 @@ void apply_liger(CausalLm& model) {
     if (auto* norm = dynamic_cast<Norm*>(module); norm != nullptr && patch.has(LigerPatch::norms)) {
       norm->fused = fusion_of(*norm, model, patch);
     }
-    if (auto* mlp = dynamic_cast<GatedMlp*>(module)) mlp->fused = patch.has(LigerPatch::gated_mlp);
+    if (auto* mlp = dynamic_cast<Fusable*>(module)) mlp->fused = patch.has(LigerPatch::gated_mlp);
   }
 }
 
