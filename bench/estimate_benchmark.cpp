@@ -52,6 +52,25 @@ void estimate(benchmark::State& state, const std::string& request_json) {
   state.counters["peak_MB"] = static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
 }
 
+void peak_allocated(benchmark::State& state, const std::string& request_json) {
+  memplan_context* context = nullptr;
+  memplan_context_new(nullptr, &context, nullptr);
+  for ([[maybe_unused]] auto iteration : state) {
+    memplan_request* job = nullptr;
+    memplan_request_new(&job, nullptr);
+    memplan_request_add_json(job, request_json.c_str(), nullptr, nullptr);
+    int64_t bytes = 0;
+    const memplan_status status = memplan_peak_allocated(context, job, &bytes, nullptr);
+    memplan_request_free(job);
+    if (status != MEMPLAN_OK) {
+      state.SkipWithError(memplan_status_name(status));
+      break;
+    }
+  }
+  memplan_context_free(context);
+}
+
+BENCHMARK_CAPTURE(peak_allocated, full_fsdp2, request(2, ""))->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(estimate, qlora_fsdp1, request(1, qlora))->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(estimate, qlora_fsdp2, request(2, qlora))->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(estimate, full_fsdp2, request(2, ""))->Unit(benchmark::kMillisecond);

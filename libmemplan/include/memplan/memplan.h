@@ -103,6 +103,10 @@ MEMPLAN_API memplan_status memplan_estimate(const memplan_context* context, cons
 /* The same, for a request that is one JSON object. */
 MEMPLAN_API memplan_status memplan_estimate_json(const memplan_context* context, const char* request_json,
                                                  memplan_result** result, memplan_error** error);
+/* The estimate's gpu.peak_allocated alone, many times sooner for a model whose layers are alike. It can be a little low
+ * and gives no verdict: it is for sorting or pruning many jobs. */
+MEMPLAN_API memplan_status memplan_peak_allocated(const memplan_context* context, const memplan_request* request,
+                                                  int64_t* bytes, memplan_error** error);
 /* Any command, by name. A null request is an empty one, and null options are the defaults.
  *   "estimate"  {"timeline": true} adds memory over the run to the result's JSON
  *   "list"      {"what": "models" | "gpus" | "nodes" | "settings"}

@@ -1,6 +1,7 @@
 #include <optional>
 #include <utility>
 
+#include "advice/folded.h"
 #include "base/errors.h"
 #include "capi/boundary.h"
 #include "input/json.h"
@@ -60,6 +61,16 @@ memplan_status memplan_estimate_json(const memplan_context* context, const char*
     const memplan_context& known = argument(context, "context");
     const Value settings = parse_settings(text_argument(request_json, "request_json"), "request");
     created = new memplan_result{estimate_settings(known, {}, settings)};
+  });
+}
+
+memplan_status memplan_peak_allocated(const memplan_context* context, const memplan_request* request, int64_t* bytes,
+                                      memplan_error** error) {
+  return guard(error, [&] {
+    auto& peak = argument(bytes, "bytes");
+    peak = -1;
+    peak =
+        folded_peak_allocated(resolve(argument(request, "request").request, argument(context, "context").catalog).job);
   });
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "base/bytes.h"
@@ -41,26 +43,46 @@ class FreeList {
   }
 
   void insert(const Entry& entry) {
-    entries_.emplace_back();
+    entries_.push_back({std::numeric_limits<Bytes>::max()});
     replace_with_smaller(size() - 1, entry);
   }
 
-  void erase(std::size_t index) {
-    for (; index + 1 < size(); ++index) entries_[index] = entries_[index + 1];
-    entries_.pop_back();
+  void erase(std::size_t index) { entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(index)); }
+
+  // Asks about each block of `least` bytes or more, in order.
+  template <class Goes>
+  void erase_if(Bytes least, Goes goes) {
+    const auto first = entries_.begin() + static_cast<std::ptrdiff_t>(best_fit(least));
+    entries_.erase(std::remove_if(first, entries_.end(), [&](const Entry& entry) { return goes(entry.block); }),
+                   entries_.end());
   }
 
   void replace_with_smaller(std::size_t index, const Entry& entry) {
+    if (index > far && entry < entries_[index - far]) return move_far(index, entry);
     for (; index > 0 && entry < entries_[index - 1]; --index) entries_[index] = entries_[index - 1];
     entries_[index] = entry;
   }
 
   void replace_with_larger(std::size_t index, const Entry& entry) {
+    if (index + far < size() && entries_[index + far] < entry) return move_far(index, entry);
     for (; index + 1 < size() && entries_[index + 1] < entry; ++index) entries_[index] = entries_[index + 1];
     entries_[index] = entry;
   }
 
  private:
+  static constexpr std::size_t far = 12;
+
+  [[gnu::noinline]] void move_far(std::size_t index, const Entry& entry) {
+    const std::size_t target = position(entry.size, entry.address);
+    Entry* all = entries_.data();
+    if (target <= index) {
+      std::copy_backward(all + target, all + index, all + index + 1);
+      all[target] = entry;
+    } else {
+      *std::copy(all + index + 1, all + target, all + index) = entry;
+    }
+  }
+
   // Most lists hold a dozen blocks, and there a scan takes half the time of a binary search.
   template <class Before>
   std::size_t partition_point(Before before) const {

@@ -69,14 +69,18 @@ void CachingAllocator::empty_cache() {
     if (is(id, State::waiting)) release(id, blocks_[id].owner);
   }
   for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
+    if (!options_.expandable_segments) {
+      pools_[pool].free.erase_if(small_segment_size, [this](BlockId id) {
+        if (!is_whole_segment(id)) return false;
+        account(blocks_[id], false);
+        retire(id);
+        return true;
+      });
+      continue;
+    }
     const FreeList list = pools_[pool].free;  // a copy, because the loop changes it
     for (std::size_t index = list.best_fit(small_segment_size); index < list.size(); ++index) {
-      const BlockId id = list[index].block;
-      if (options_.expandable_segments) {
-        unmap_pages(id);
-      } else if (is_whole_segment(id)) {
-        release_segment(static_cast<PoolId>(pool), index_of(id));
-      }
+      unmap_pages(list[index].block);
     }
   }
 }

@@ -77,7 +77,9 @@ void train(Process& process, Trainer& trainer, Distribution& model, const WalkOp
   take_step(process, trainer, model, 0);
   const Position second = end_of(process.recording());
   take_step(process, trainer, model, 1);
-  if (options.copies_third_step && repeat_step(process.recording(), {second, end_of(process.recording())})) return;
+  if (options.third_step == ThirdStep::left_out) return;
+  const Stretch step{second, end_of(process.recording())};
+  if (options.third_step == ThirdStep::copied_if_alike && repeat_step(process.recording(), step)) return;
   take_step(process, trainer, model, 2);
 }
 

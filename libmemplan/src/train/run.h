@@ -31,9 +31,11 @@ struct Walk {
   Stretch training;  // the steps and the evaluation
 };
 
+enum class ThirdStep : std::uint8_t { copied_if_alike, walked, left_out };
+
 struct WalkOptions {
   const Walk* other_rank = nullptr;  // of the same job: its steps are copied where they would be the same
-  bool copies_third_step = true;
+  ThirdStep third_step = ThirdStep::copied_if_alike;
 };
 
 std::vector<RankKind> rank_kinds(const Job& job);
