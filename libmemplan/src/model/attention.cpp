@@ -58,8 +58,10 @@ void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) c
 void AttentionModule::update_cache(Tensor& key, Tensor& value, const Inputs& inputs) {
   if (inputs.cache == nullptr) return;
   const bool copies = cache_copies_first_keys(key.process().stack());
-  key = inputs.cache->emplace_back(copies ? cat({&key, 1}, -2, "cached_keys") : key);
-  value = inputs.cache->emplace_back(copies ? cat({&value, 1}, -2, "cached_values") : value);
+  const Tensor keys = inputs.cache->emplace_back(copies ? cat({&key, 1}, -2, "cached_keys") : key);
+  const Tensor values = inputs.cache->emplace_back(copies ? cat({&value, 1}, -2, "cached_values") : value);
+  key = keys;
+  value = values;
 }
 
 Tensor AttentionModule::attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value,

@@ -13,8 +13,10 @@ Tensor rotate_half(const Tensor& x) {
   return cat(scale(second, "negated"), first, -1, "rotated");
 }
 
-// `x[..., :width]`, which is `x` itself if that leaves nothing out.
-Tensor leading_part(const Tensor& x, std::int64_t width) { return width == x.size(-1) ? x : slice(x, -1, width); }
+// `x[..., :width]`, which is a plain alias if that leaves nothing out.
+Tensor leading_part(const Tensor& x, std::int64_t width) {
+  return width == x.size(-1) ? expand(x, x.shape()) : slice(x, -1, width);
+}
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 
 #include "input/text.h"
 #include "job/behaviour/defaults.h"
+#include "job/behaviour/families.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -112,6 +113,7 @@ bool builds_cache(Resolver& resolver) {
   const Job& job = resolver.job;
   const bool by_trl = compares_answers(job.training.trainer) || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
   if (by_trl || models_skip_cache_in_training(job.stack)) return false;
+  if (family_skips_cache_in_training(job.stack, job.architecture.text_type)) return false;
   // Trainer and scripts turn it off in a wrapper's config, which its language model does not read.
   if (!job.architecture.towers.empty()) return job.architecture.use_cache;
   if (const auto given = resolver.settings.given<bool>("use_cache")) return *given;

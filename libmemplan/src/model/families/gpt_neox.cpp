@@ -2,9 +2,11 @@
 #include <string>
 #include <vector>
 
+#include "job/behaviour/families.h"
 #include "job/families/gpt.h"
 #include "model/attention.h"
 #include "model/blocks.h"
+#include "model/eager_attention.h"
 #include "model/mlp.h"
 #include "model/rotary.h"
 #include "tensor/ops.h"
@@ -27,10 +29,21 @@ class NeoxAttention : public AttentionModule {
     std::vector<Tensor> parts = split(fused, -1, std::array{width, width, width});
     apply_partial_rotary(parts[0], parts[1], inputs);
     update_cache(parts[1], parts[2], inputs);
+    if (is_eager() && neox_softmax_is_narrow(process().stack())) return output_(eager(parts, inputs));
     return output_(attend_and_merge(parts[0], parts[1], parts[2], inputs));
   }
 
  private:
+  // `baddbmm` adds the scores to zeros.
+  Tensor eager(const std::vector<Tensor>& parts, const Inputs& inputs) const {
+    const auto category = categorized(process(), Category::attention);
+    Tensor weights = empty_beside(parts[0], parts[0].shape().with(3, parts[1].size(2)), parts[0].dtype(), "scores");
+    weights = matmul(parts[0], transpose(parts[1], 2, 3), "scores");
+    if (inputs.mask) weights = add(weights, inputs.mask, "scores");
+    const Tensor probabilities = to(softmax(weights), parts[2].dtype());
+    return merge_heads(weigh_values(probabilities, parts[2], inputs, architecture().attention_dropout));
+  }
+
   Linear& fused_;
   Linear& output_;
 };
