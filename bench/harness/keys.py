@@ -26,9 +26,10 @@ LORA_KEYS = (
 )  # fmt: skip
 SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
-    "trainable_modules", "compute_metrics", "eval_rows",
+    "trainable_modules", "compute_metrics", "eval_rows", "env",
 )  # fmt: skip
 PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype")
+NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
 
 
 def check_keys(job: Json) -> None:
@@ -37,5 +38,6 @@ def check_keys(job: Json) -> None:
     refused = sorted(set(job) - known)
     if job.get("padded") and job["trainer"] != "transformers":
         refused.append("padded")
+    refused += sorted(set(job.get("env", {})) - {NO_CUDNN_ATTENTION})
     if refused:
         raise ValueError(f"the harness cannot apply {', '.join(refused)} with trainer {job['trainer']}")

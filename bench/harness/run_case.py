@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .checkpoint import zero_checkpoint
+from .keys import NO_CUDNN_ATTENTION
 from .predictions import STACK
 from .ranks import is_distributed, join_process_group, save_shards_alone
 from .recorder import Recorder
@@ -45,6 +46,12 @@ def set_up_allocator(case: Json) -> None:
         torch.cuda.set_per_process_memory_fraction(case["allocator_limit"] / torch.cuda.mem_get_info()[1])
 
 
+def set_up_attention(case: Json) -> None:
+    """Has the variable's effect whenever it is called, where PyTorch reads the variable itself only once."""
+    deprioritized = str(case["job"].get("env", {}).get(NO_CUDNN_ATTENTION, "0")) == "1"
+    torch.backends.cuda.enable_cudnn_sdp(not deprioritized)
+
+
 def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> Any:
     job, saves = case["job"], case.get("save_checkpoint", False)
     if is_distributed(job):
@@ -69,6 +76,7 @@ def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     measured: Json = {"outcome": "ran", "phases": recorder.phases}
     try:
         set_up_allocator(case)
+        set_up_attention(case)
         checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent)
         if case.get("trace"):
             recorder.tracer = Tracer()

@@ -36,9 +36,13 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
               const AttentionOptions& options) {
   Process& process = query.process();
   const auto category = categorized(process, Category::attention);
+  const bool copies_mask = options.window > 0 && inputs.mask && inputs.mask.rank() == 4 &&
+                           sliding_layers_copy_mask(process.stack(), process.job().architecture.model_type);
+  Inputs own = inputs;
+  if (copies_mask) own.mask = pointwise(inputs.mask, compare(inputs.mask), "mask");
   switch (process.job().training.attention) {
-    case Attention::eager: return eager_attention(query, key, value, inputs, options);
-    case Attention::sdpa: return sdpa_attention(query, key, value, inputs, options);
+    case Attention::eager: return eager_attention(query, key, value, own, options);
+    case Attention::sdpa: return sdpa_attention(query, key, value, own, options);
     default: return flash_backend(query, key, value, inputs.mask);
   }
 }

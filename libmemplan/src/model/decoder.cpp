@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/behaviour/attention.h"
 #include "model/blocks.h"
 #include "model/mask.h"
 #include "model/norm.h"
@@ -49,8 +50,9 @@ void Decoder::add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tens
   if (architecture_.always_makes_full_mask || has_layer(architecture_, false)) {
     inputs.full.mask = causal_mask(batch, embeddings, 0);
   }
-  if (has_layer(architecture_, true))
-    inputs.sliding.mask = causal_mask(batch, embeddings, architecture_.sliding_window);
+  if (!has_layer(architecture_, true)) return;
+  const bool shared = inputs.full.mask && sliding_layers_copy_mask(process().stack(), architecture_.model_type);
+  inputs.sliding.mask = shared ? inputs.full.mask : causal_mask(batch, embeddings, architecture_.sliding_window);
 }
 
 void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {

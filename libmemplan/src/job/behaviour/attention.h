@@ -41,14 +41,17 @@ inline bool flash_splits_rows_by_position_ids(const Stack& stack) { return stack
 // transformers: masks.
 inline bool masks_are_boolean(const Stack& stack) { return stack.transformers >= Version{4, 53}; }
 inline bool masks_are_filled_in_place(const Stack& stack) { return stack.transformers >= Version{4, 38}; }
+inline bool sliding_layers_copy_mask(const Stack& stack, std::string_view model_type) {
+  return (model_type == "gemma2" || model_type.starts_with("gemma3")) && !masks_are_boolean(stack);
+}
 inline bool sdpa_always_gets_mask(const Stack& stack, std::string_view model_type) {
-  if (model_type == "falcon") return stack.transformers >= Version{5, 2};
-  if (model_type == "gemma2" || model_type.starts_with("gemma3")) return !masks_are_boolean(stack);
+  if (sliding_layers_copy_mask(stack, model_type)) return true;
   return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
          stack.transformers < Version{4, 40};
 }
 inline bool mask_spans_all_positions(const Stack& stack, std::string_view model_type) {
-  return sdpa_always_gets_mask(stack, model_type) && stack.transformers < Version{4, 39};
+  return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
+         stack.transformers < Version{4, 39};
 }
 inline bool sdpa_mask_honours_window(const Stack& stack) { return stack.transformers >= Version{4, 40}; }
 inline bool position_ids_make_mask(const Stack& stack) {

@@ -1,0 +1,84 @@
+"""What differs by card and release, where no measured run shows it."""
+
+import pytest
+from jobs import TINY_MODEL
+
+MODEL = TINY_MODEL | {"hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 2, "vocab_size": 100}
+JOB = {
+    "model": MODEL,
+    "per_device_train_batch_size": 1,
+    "gpu": "A40",
+    "dtype": "bfloat16",
+    "max_length": 4096,
+    "attn_implementation": "sdpa",
+}
+SCORES = 8 * 4096 * 4096
+QLORA = {"load_in_4bit": True, "bnb_4bit_quant_storage": "bfloat16", "use_peft": True, "bf16": True}
+FSDP1 = {
+    "distributed_type": "FSDP",
+    "num_processes": 2,
+    "fsdp_config": {"fsdp_version": 1, "fsdp_cpu_ram_efficient_loading": True, "fsdp_sync_module_states": True},
+}
+
+
+def estimate(memplan, request):
+    [result] = memplan.batch([request])
+    assert "error" not in result, result
+    return result
+
+
+def largest(result):
+    return result["gpu"]["largest_tensors"][0]
+
+
+def test_the_reported_scratch_on_an_a40(memplan):
+    job = {"model": "meta-llama/Meta-Llama-3-8B", "max_length": 8192, "padded": True, "gradient_checkpointing": True}
+    tensor = largest(estimate(memplan, JOB | QLORA | job | {"versions": {"torch": "2.3.1"}}))
+    assert tensor["name"].endswith("backward_scratch")
+    assert tensor["bytes"] == 34_494_087_168
+
+
+@pytest.mark.parametrize(
+    "cure",
+    [
+        {"versions": {"torch": "2.4.0", "transformers": "4.41.2"}},
+        {"gpu": "A100-80GB"},
+        {"padded": False},
+        {"attn_implementation": "flash_attention_2"},
+    ],
+)
+def test_what_cures_the_quadratic_scratch(memplan, cure):
+    job = JOB | {"padded": True, "versions": {"torch": "2.3.1"}}
+    assert largest(estimate(memplan, job))["bytes"] > 2**31
+    assert estimate(memplan, job | cure)["gpu"]["peak_allocated"] < 2**30
+
+
+def test_grouped_queries_fall_back_to_math_on_a_t4(memplan):
+    job = JOB | {"gpu": "T4", "dtype": "float16"}
+    assert largest(estimate(memplan, job))["bytes"] == 4 * SCORES
+    assert largest(estimate(memplan, job | {"versions": {"transformers": "4.53.0"}}))["bytes"] < SCORES
+
+
+def test_flash_attention_keeps_one_more_output_with_padding(memplan):
+    job = JOB | {"attn_implementation": "flash_attention_2", "per_device_train_batch_size": 2}
+    plain, padded = (estimate(memplan, job | {"padded": flag})["gpu"]["peak_allocated"] for flag in (False, True))
+    one_output_a_layer = 2 * (2 * 4096 * 1024 * 2)
+    assert padded - plain == pytest.approx(one_output_a_layer, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "trl", "crashes"),
+    [("sft", "0.16.1", False), ("dpo", "0.16.1", True), ("dpo", "0.29.0", False), ("cpo", "0.29.0", True)],
+)
+def test_which_trainers_upcast_a_sharded_4bit_model(memplan, trainer, trl, crashes):
+    versions = {"trl": trl, "transformers": "4.57.1"}
+    result = estimate(memplan, JOB | QLORA | FSDP1 | {"trainer": trainer, "max_length": 128, "versions": versions})
+    assert any(finding["id"] == "fsdp1-mixed-dtypes" for finding in result["findings"]) == crashes
+
+
+def test_older_loaders_keep_a_quantized_model_off_the_cards(memplan):
+    def loading_peak(transformers):
+        job = {"model": "meta-llama/Meta-Llama-3-8B", "versions": {"transformers": transformers}}
+        return estimate(memplan, JOB | QLORA | FSDP1 | job)["phases"][0]["peak_allocated"]
+
+    assert loading_peak("4.45.2") < loading_peak("5.17.0") / 3
