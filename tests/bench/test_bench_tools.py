@@ -6,15 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness.generate import random_cases
+from harness.keys import check_keys
+from harness.predictions import request_of
+from harness.rows import as_lines, read_rows
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "bench"))
-
-from harness.generate import random_cases  # noqa: E402
-from harness.keys import check_keys  # noqa: E402
-from harness.predictions import request_of  # noqa: E402
-from harness.rows import as_lines, read_rows  # noqa: E402
-
 CASE = {"id": "a", "model": "Qwen/Qwen2-0.5B", "model_overrides": {"num_hidden_layers": 2}, "job": {"trainer": "sft"}}
 PHASE = {"phase": "forward", "peak_allocated": 1000, "peak_reserved": 2000, "host_private_peak": None}
 ROW = {**CASE, "measured": {"outcome": "ran", "phases": [PHASE]}}
