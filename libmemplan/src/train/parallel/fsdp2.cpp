@@ -42,7 +42,7 @@ class Fsdp2 : public Distribution {
     }
     make_units();
     if (broadcasts) broadcast_state_dict();
-    if (upcasts && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
+    if (job().training.autocast && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
 
