@@ -10,9 +10,10 @@
 namespace memplan {
 namespace {
 
-constexpr std::array<std::string_view, 19> measured_families = {
-    "llama",   "mistral", "qwen2", "qwen3",    "gemma",  "gemma2",  "gemma3",    "gemma3_text", "phi3",       "olmo2",
-    "granite", "gpt2",    "opt",   "gpt_neox", "falcon", "mixtral", "qwen3_moe", "gpt_oss",     "deepseek_v2"};
+constexpr auto measured_families = std::to_array<std::string_view>(
+    {"llama",   "mistral",     "qwen2",       "qwen3",      "gemma",    "gemma2",      "gemma3", "gemma3_text", "phi3",
+     "olmo2",   "granite",     "gpt2",        "opt",        "gpt_neox", "falcon",      "mixtral",     "qwen3_moe",
+     "gpt_oss", "deepseek_v2", "deepseek_v3", "qwen3_next", "qwen3_5",  "qwen3_5_moe", "gemma4",      "llama4"});
 
 bool is_measured(const Optimizer& optimizer) {
   const OptimizerKind kind = optimizer.kind;

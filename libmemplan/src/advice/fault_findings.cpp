@@ -22,6 +22,8 @@ struct Wording {
 
 Fix in_fsdp_config(const char* key, Value value) { return {{"fsdp_config", Fix{{key, std::move(value)}}}}; }
 
+Value targets(std::initializer_list<const char*> names) { return Value::Array(names.begin(), names.end()); }
+
 // Gives every tensor of an FSDP1 unit the model's dtype.
 Fix uniform_dtype(const Job& job) {
   const Weights& weights = job.weights;
@@ -129,6 +131,25 @@ Wording wording_of(FaultKind kind, const Job& job) {
     case FaultKind::past_learned_positions:
       return {"past-learned-positions", "A sequence is longer than the model's table of positions.",
               "CUDA error: device-side assert triggered", Fix{{"max_length", job.architecture.max_positions}}};
+    case FaultKind::adapter_on_router:
+      return {"lora-on-llama4-router", "{0} is a linear layer that returns a pair, which a LoRA adapter cannot wrap.",
+              "AttributeError: 'tuple' object has no attribute 'dtype'",
+              Fix{{"lora_target_modules",
+                   targets({"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"})}}};
+    case FaultKind::parameter_adapter_dropout:
+      return {"lora-experts-dropout", "LoRA reaches {0} as a parameter, and PEFT allows no dropout there.",
+              "ValueError: lora.ParamWrapper does not work with lora_dropout != 0.", Fix{{"lora_dropout", 0.0}}};
+    case FaultKind::parameter_adapter_dora:
+      return {"lora-experts-dora", "LoRA reaches {0} as a parameter, and PEFT has no DoRA for it.",
+              "ValueError: lora.ParamWrapper does not work with use_dora=True.", Fix{{"use_dora", false}}};
+    case FaultKind::half_of_fused_target:
+      return {"lora-experts-half-target", "The experts' {0} and {1} are one parameter, so LoRA needs both or neither.",
+              "ValueError: Cannot convert PEFT target(s) {0} without also targeting {1}",
+              Fix{{"lora_target_modules", "all-linear"}}};
+    case FaultKind::all_linear_read_as_letters:
+      return {"lora-experts-all-linear", "For fused experts, this PEFT reads `all-linear` as a list of letters.",
+              "not found in the base model. Please check the target modules and try again.",
+              Fix{{"versions", Fix{{"peft", "0.20.0"}}}}};
     case FaultKind::nothing_requires_grad:
       return {"nothing-requires-grad", "No gradient reaches a trained parameter, so the loss has no backward pass.",
               "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",

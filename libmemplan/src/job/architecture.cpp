@@ -14,6 +14,9 @@ FamilyReader read_llama, read_mistral, read_qwen2, read_qwen3;
 FamilyReader read_falcon, read_gemma, read_gemma2, read_gemma3, read_gemma3_text, read_gpt2, read_gpt_neox,
     read_granite;
 FamilyReader read_llava, read_olmo2, read_opt, read_phi3, read_qwen2_5_vl, read_qwen2_vl, read_qwen3_vl, read_smollm3;
+FamilyReader read_mixtral, read_qwen3_moe, read_gpt_oss, read_deepseek_v2, read_deepseek_v3;
+FamilyReader read_qwen3_next, read_qwen3_5, read_qwen3_5_text, read_qwen3_5_moe, read_qwen3_5_moe_text;
+FamilyReader read_gemma4, read_gemma4_text, read_llama4, read_llama4_text;
 
 namespace {
 
@@ -44,6 +47,20 @@ constexpr std::array families = std::to_array<Family>({
     {"qwen3", "Qwen3DecoderLayer", read_qwen3},
     {"qwen3_vl", "Qwen3VLTextDecoderLayer", read_qwen3_vl},
     {"smollm3", "SmolLM3DecoderLayer", read_smollm3},
+    {"mixtral", "MixtralDecoderLayer", read_mixtral},
+    {"qwen3_moe", "Qwen3MoeDecoderLayer", read_qwen3_moe},
+    {"gpt_oss", "GptOssDecoderLayer", read_gpt_oss},
+    {"deepseek_v2", "DeepseekV2DecoderLayer", read_deepseek_v2},
+    {"deepseek_v3", "DeepseekV3DecoderLayer", read_deepseek_v3},
+    {"qwen3_next", "Qwen3NextDecoderLayer", read_qwen3_next},
+    {"qwen3_5", "", read_qwen3_5},
+    {"qwen3_5_text", "Qwen3_5DecoderLayer", read_qwen3_5_text},
+    {"qwen3_5_moe", "", read_qwen3_5_moe},
+    {"qwen3_5_moe_text", "Qwen3_5MoeDecoderLayer", read_qwen3_5_moe_text},
+    {"gemma4", "", read_gemma4},
+    {"gemma4_text", "Gemma4TextDecoderLayer", read_gemma4_text},
+    {"llama4", "", read_llama4},
+    {"llama4_text", "Llama4TextDecoderLayer", read_llama4_text},
 });
 
 }  // namespace

@@ -31,9 +31,11 @@ struct Weights {
   std::int64_t group_size = 128;  // GPTQ, AWQ; FP8's block edge
   std::vector<std::string> unquantized_modules;
   bool low_cpu_mem_usage = false;
-  bool prepare_for_kbit = false;  // the script calls prepare_model_for_kbit_training; a TRL trainer may call it too
-  bool upcast_trained = false;    // the tool casts the trained parameters to fp32
-  bool upcast_norms = false;      // the tool casts the norms to fp32
+  bool experts_stored_apart = false;  // the checkpoint holds a tensor for each expert, and loading fuses them
+  bool skips_towers = false;          // the class that loads it builds the language model alone
+  bool prepare_for_kbit = false;      // the script calls prepare_model_for_kbit_training; a TRL trainer may call it too
+  bool upcast_trained = false;        // the tool casts the trained parameters to fp32
+  bool upcast_norms = false;          // the tool casts the norms to fp32
   // Without adapters, only the parameters that one of these patterns matches are trained. Empty: all.
   std::vector<std::string> trained_patterns;
 };
@@ -87,7 +89,7 @@ struct Training {
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
   bool dropout_disabled = false;      // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
-  bool router_loss = false;           // the trainer asks a mixture of experts for its routers' logits and their loss
+  bool router_loss = false;           // a mixture of experts adds the loss that balances its routers
 };
 
 struct Evaluation {

@@ -99,6 +99,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_lora(resolver);
   resolve_batch(resolver);
   resolve_training(resolver);
+  resolve_family(resolver);
   resolve_optimizer(resolver);
   resolve_launch(resolver, cards_in_node);
   if (result.job.parallelism.strategy == Strategy::fsdp) resolve_fsdp(resolver);

@@ -13,6 +13,7 @@ namespace memplan {
 // Each is defined in model/families/.
 using FamilyBlocks = Blocks();
 FamilyBlocks falcon_blocks, gemma2_blocks, gpt2_blocks, gpt_neox_blocks, opt_blocks, phi3_blocks;
+FamilyBlocks mixture_blocks, gpt_oss_blocks, deepseek_blocks, qwen_hybrid_blocks, gemma4_blocks, llama4_blocks;
 
 namespace {
 
@@ -25,6 +26,16 @@ constexpr auto own_blocks = std::to_array<std::pair<std::string_view, FamilyBloc
     {"gpt_neox", gpt_neox_blocks},
     {"opt", opt_blocks},
     {"phi3", phi3_blocks},
+    {"mixtral", mixture_blocks},
+    {"qwen3_moe", mixture_blocks},
+    {"gpt_oss", gpt_oss_blocks},
+    {"deepseek_v2", deepseek_blocks},
+    {"deepseek_v3", deepseek_blocks},
+    {"qwen3_next", qwen_hybrid_blocks},
+    {"qwen3_5_text", qwen_hybrid_blocks},
+    {"qwen3_5_moe_text", qwen_hybrid_blocks},
+    {"gemma4_text", gemma4_blocks},
+    {"llama4_text", llama4_blocks},
 });
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include "job/behaviour/models.h"
 #include "model/activation.h"
 #include "model/blocks.h"
+#include "model/experts/router.h"
+#include "model/experts/sparse_block.h"
 #include "model/loss.h"
 #include "model/towers.h"
 #include "tensor/autograd.h"
@@ -56,6 +58,10 @@ CausalLm::CausalLm(Process& process, const Architecture& architecture)
   head_->category = Category::logits;
   head_->output_name = "logits";
   if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
+  if (!process.job().training.router_loss) return;
+  for (Module* module : modules()) {
+    if (auto* block = dynamic_cast<SparseBlock*>(module)) sparse_blocks_.push_back(block);
+  }
 }
 
 bool CausalLm::in_tower(const Module& module) const {
@@ -74,6 +80,8 @@ Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
   const Scoped label(process().label, {decoder_->scope(), Category::activations});
   Outputs outputs;
   decoder_->decode(batch, use_cache && !(checkpointed_ && process().training), outputs);
+  for (SparseBlock* block : sparse_blocks_) outputs.router_logits.push_back(block->take_router_logits());
+  if (!process().grad_enabled) outputs.router_logits.clear();
   return outputs;
 }
 
@@ -92,8 +100,16 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   } else if (batch.labels) {
     outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
   }
+  add_router_loss(outputs, batch);
   outputs.hidden = {};
   return outputs;
+}
+
+void CausalLm::add_router_loss(Outputs& outputs, const TokenBatch& batch) {
+  if (outputs.router_logits.empty()) return;
+  const Scoped label(process().label, {decoder_->scope(), Category::activations});
+  outputs.router_loss = load_balancing_loss(outputs.router_logits, batch, *architecture_.mixture);
+  if (outputs.loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
 }
 
 }  // namespace memplan

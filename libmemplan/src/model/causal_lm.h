@@ -6,6 +6,8 @@
 
 namespace memplan {
 
+class SparseBlock;
+
 // `AutoModelForCausalLM`, or a multimodal wrapper that is given text. Its parameters have no data until it is loaded.
 class CausalLm : public Module {
  public:
@@ -15,6 +17,8 @@ class CausalLm : public Module {
   Outputs decode(const TokenBatch& batch, bool use_cache);
   // With the logits, and the loss if the batch has labels.
   Outputs predict(const TokenBatch& batch, bool use_cache);
+  // For a mixture of experts, adds the loss that balances its routers to `loss`, if there is one yet.
+  void add_router_loss(Outputs& outputs, const TokenBatch& batch);
 
   const Architecture& architecture() const { return architecture_; }
   Embedding& embedding() const { return decoder_->embedding(); }
@@ -32,6 +36,7 @@ class CausalLm : public Module {
   const Architecture& architecture_;
   Decoder* decoder_ = nullptr;
   Linear* head_ = nullptr;
+  std::vector<SparseBlock*> sparse_blocks_;  // if the job has a loss on their routers
   bool checkpointed_ = false;
 };
 

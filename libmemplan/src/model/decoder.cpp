@@ -62,8 +62,7 @@ void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const 
     if (architecture_.rotary_in_sections) {
       add_sectioned_rotary_tables(layer, architecture_.rotary_width);
     } else {
-      add_rotary_tables(layer, batch.position_ids ? batch.position_ids.size(0) : 1, architecture_.rotary_width,
-                        architecture_.rotary_in_fp32);
+      add_rotary_tables(layer, batch.position_rows(), architecture_.rotary_width, architecture_.rotary_in_fp32);
     }
     layer.hidden = {};
   };

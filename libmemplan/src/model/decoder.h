@@ -14,6 +14,8 @@ struct Outputs {
   Tensor logits;
   Tensor hidden;  // the final norm's output
   std::vector<Tensor> cache;
+  std::vector<Tensor> router_logits;  // of each sparse layer, if the job has a loss on them
+  Tensor router_loss;
 };
 
 // The language model without its head: embedding, layers and final norm.

@@ -42,6 +42,14 @@ Tensor offset_rms_norm(const Tensor& x, const Tensor& weight) {
 
 }  // namespace
 
+Tensor unweighted_rms_norm(const Tensor& x) {
+  Tensor hidden = to(x, DType::float32);
+  Tensor factor = mean(pow(hidden), -1);
+  factor = rsqrt(shift(factor));
+  hidden = mul(hidden, factor, "normalized");
+  return to(hidden, x.dtype());
+}
+
 Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
     : Module(parent, std::move(name), kind == NormKind::layer ? "LayerNorm" : "RMSNorm", ModuleKind::norm),
       norm_kind_(kind) {

@@ -27,4 +27,7 @@ class Norm : public Module {
   NormKind norm_kind_;
 };
 
+// `rms(x.float()).type_as(x)`
+Tensor unweighted_rms_norm(const Tensor& x);
+
 }  // namespace memplan

@@ -42,9 +42,9 @@ void add_sectioned_rotary_tables(Inputs& inputs, std::int64_t width) {
   inputs.sin = to(sin, x.dtype());
 }
 
-Tensor apply_rotary(const Tensor& x, const Inputs& inputs) {
-  const Tensor straight = mul(x, unsqueeze(inputs.cos, 1));
-  const Tensor turned = mul(rotate_half(x), unsqueeze(inputs.sin, 1));
+Tensor apply_rotary(const Tensor& x, const Inputs& inputs, int head_axis) {
+  const Tensor straight = mul(x, unsqueeze(inputs.cos, head_axis));
+  const Tensor turned = mul(rotate_half(x), unsqueeze(inputs.sin, head_axis));
   return add(straight, turned, "rotary");
 }
 

@@ -12,8 +12,8 @@ void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bo
 // The same from three tables, for time, height and width, of which each gives a section of a head.
 void add_sectioned_rotary_tables(Inputs& inputs, std::int64_t width);
 
-// `x` is [batch, heads, tokens, head size].
-Tensor apply_rotary(const Tensor& x, const Inputs& inputs);
+// `x` is [batch, heads, tokens, head size], unless its heads are on axis 2.
+Tensor apply_rotary(const Tensor& x, const Inputs& inputs, int head_axis = 1);
 // For the classes that can rotate a part of each head: they join it to the rest, even if that is empty.
 Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs);
 // The same for both, in place, with both rotated before either is joined.

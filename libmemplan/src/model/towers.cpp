@@ -29,7 +29,21 @@ void add_part(Module& parent, const Part& part, const std::string& name) {
   }
 }
 
+std::int64_t count_values(const Part& part) {
+  std::int64_t count = 0;
+  for (const auto& [name, shape] : part.parameters) count += shape.numel();
+  for (const Part& child : part.children) count += count_values(child);
+  return part.kind == Part::Kind::list ? count * part.copies : count;
+}
+
 }  // namespace
+
+std::int64_t count_skipped_values(const Job& job) {
+  std::int64_t count = 0;
+  if (!job.weights.skips_towers) return count;
+  for (const auto& tower : job.architecture.towers) count += count_values(tower->root);
+  return count;
+}
 
 Module& container_at(Module& root, std::string_view path) {
   if (path.empty()) return root;
@@ -40,6 +54,7 @@ Module& container_at(Module& root, std::string_view path) {
 }
 
 void add_towers(Module& root, const Architecture& architecture, bool after_decoder) {
+  if (root.process().job().weights.skips_towers) return;
   for (const auto& tower : architecture.towers) {
     if (tower->after_decoder != after_decoder) continue;
     add_part(container_at(root, tower->parent), tower->root, tower->root.name);

@@ -29,6 +29,11 @@ enum class FaultKind : std::uint8_t {
   ddp_unused_parameters,  // where: one of them
   past_learned_positions,
   nothing_requires_grad,
+  adapter_on_router,
+  parameter_adapter_dropout,
+  parameter_adapter_dora,
+  half_of_fused_target,  // where: the target given; detail: the one missing
+  all_linear_read_as_letters,
 };
 
 struct Fault {

@@ -1,4 +1,5 @@
 #include "train/run.h"
+#include "model/towers.h"
 
 #include <algorithm>
 
@@ -104,7 +105,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   Walk walk;
   process.begin(Phase::load);
   const std::unique_ptr<CausalLm> model = load_model(process);
-  walk.parameters.total = count_values(*model, false);
+  walk.parameters.total = count_values(*model, false) + count_skipped_values(job);
   prepare_for_training(*model);
   walk.parameters.trainable = count_values(*model, true);
   const std::unique_ptr<Distribution> distributed = distribute(*model);

@@ -71,6 +71,7 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
 void resolve_batch(Resolver& resolver);
 void resolve_training(Resolver& resolver);
+void resolve_family(Resolver& resolver);
 void resolve_optimizer(Resolver& resolver);
 void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
 void resolve_fsdp(Resolver& resolver);

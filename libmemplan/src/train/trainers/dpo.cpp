@@ -50,10 +50,13 @@ class DpoTrainer : public Trainer {
     if (fuses_loss()) return compute_fused_loss(batch);
     const bool holds_logits = dpo_holds_logits(job().stack);
     Scores policy = score(model(), batch);
-    if (!holds_logits && dpo_averages_completion_logits(job().stack)) policy = {{}, {}, policy.log_probability};
+    if (!holds_logits && dpo_averages_completion_logits(job().stack)) {
+      policy = {{.router_loss = policy.outputs.router_loss}, {}, policy.log_probability};
+    }
     Scores reference;
     reference_.run([&](Distribution& other) { reference = score(other, batch); });
     policy.outputs.loss = sum_all(policy.log_probability);
+    if (policy.outputs.router_loss) policy.outputs.loss = add(policy.outputs.loss, policy.outputs.router_loss, "loss");
     if (holds_logits) {
       measure_entropy(policy.shifted_logits);
       average_both_answers(policy.shifted_logits);

@@ -99,6 +99,7 @@ class SftTrainer : public Trainer {
           "it sharded; use `loss_type: nll`");
     }
     outputs.loss = chunked_loss(outputs.hidden, weight, bias, batch);
+    lm.add_router_loss(outputs, batch);
     outputs.hidden = {};
     return outputs;
   }

@@ -4,6 +4,7 @@
 
 #include "job/behaviour/loading.h"
 #include "train/parallel/zero/zero.h"
+#include "train/weights/expert_loading.h"
 #include "train/weights/quantization.h"
 
 namespace memplan {
@@ -74,7 +75,7 @@ void park(Parameter& parameter) {
 
 // A weight in the checkpoint's own dtype stays in the file's pages, unless the model was built with weights to copy it
 // into. Any other is converted on the host.
-Tensor read_weight(const Parameter& parameter, Place destination) {
+Tensor read_weight(const Parameter& parameter, const Shape& shape, Place destination) {
   Process& process = parameter.owner->process();
   const Job& job = process.job();
   const DType dtype = job.weights.dtype;
@@ -82,8 +83,7 @@ Tensor read_weight(const Parameter& parameter, Place destination) {
       always_builds_on_meta(job.stack) || job.weights.low_cpu_mem_usage || is_card(destination) || loads_for_node(job);
   const bool as_stored =
       on_meta && maps_checkpoint(job.stack) && dtype == job.architecture.checkpoint_dtype.value_or(DType::float32);
-  const Tensor on_host =
-      empty(process, parameter.shape, dtype, as_stored ? Place::mapped : Place::host, parameter.name);
+  const Tensor on_host = empty(process, shape, dtype, as_stored ? Place::mapped : Place::host, parameter.name);
   return is_card(destination) ? empty_like(on_host, dtype, destination, parameter.name) : on_host;
 }
 
@@ -115,7 +115,9 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
       parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
       continue;
     }
-    parameter->assign(read_weight(*parameter, onto_card ? Place::card0 : Place::host));
+    const Place destination = onto_card ? Place::card0 : Place::host;
+    parameter->assign(
+        read_converted(*parameter, [&](const Shape& shape) { return read_weight(*parameter, shape, destination); }));
     if (is_quantizable(*model, *parameter)) quantize(*parameter);
     if (quantized) park(*parameter);
   }

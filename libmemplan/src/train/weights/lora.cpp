@@ -4,8 +4,10 @@
 
 #include "base/errors.h"
 #include "job/behaviour/adapters.h"
+#include "model/experts/parametrized.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
+#include "train/weights/parameter_lora.h"
 
 namespace memplan {
 namespace {
@@ -96,12 +98,12 @@ void train_copy(Module& module) {
 
 void apply_lora(CausalLm& model, const Lora& lora) {
   if (lora.dora) throw Unsupported("use_dora is not modelled");
-  if (!lora.target_parameters.empty()) throw Unsupported("lora_target_parameters is not modelled");
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
   const std::vector<std::string>& targets =
       lora.targets.empty() ? model.architecture().default_lora_targets : lora.targets;
-  if (targets.empty() && !lora.all_linear) model.process().raise(FaultKind::no_default_lora_target);
-  const bool all_linear = lora.all_linear || targets.empty();
+  const bool has_no_target = targets.empty() && !lora.all_linear && lora.target_parameters.empty();
+  if (has_no_target) model.process().raise(FaultKind::no_default_lora_target);
+  const bool all_linear = lora.all_linear || has_no_target;
   bool matched = false;
   for (Module* module : model.modules()) {
     if (is_named(*module, lora.modules_to_save)) {
@@ -112,7 +114,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
     }
     const bool wanted =
         all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
-    if (!wanted) continue;
+    if (!wanted || is_mistaken_for_expert(*module)) continue;
     if (module->kind() != ModuleKind::linear) {
       throw Unsupported("lora_target_modules: an adapter on " + module->path() +
                         ", which is no linear layer, is not modelled");
@@ -121,6 +123,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
     layer.adapter = std::make_unique<LoraAdapter>(layer, lora);
     matched = true;
   }
+  if (adapt_parameters(model, lora)) matched = true;
   if (!matched) {
     std::string names;
     for (const std::string& target : targets) names += (names.empty() ? "" : ", ") + target;
@@ -134,6 +137,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
 
 void enable_adapters(Module& model, bool enabled) {
   for (Module* module : model.modules()) {
+    if (auto* parametrized = dynamic_cast<Parametrized*>(module)) parametrized->adapters_enabled = enabled;
     if (module->kind() != ModuleKind::linear) continue;
     if (auto* adapter = dynamic_cast<LoraAdapter*>(static_cast<Linear*>(module)->adapter.get())) {
       adapter->enabled = enabled;

@@ -1,0 +1,174 @@
+// Gemma 4. Where it has experts, they work beside the MLP and not in its place.
+#include "job/families/gemma4.h"
+
+#include <string>
+#include <utility>
+
+#include "job/families/mixture.h"
+#include "model/attention.h"
+#include "model/blocks.h"
+#include "model/decoder.h"
+#include "model/experts/fused_experts.h"
+#include "model/experts/router.h"
+#include "model/mlp.h"
+#include "model/rotary.h"
+#include "tensor/ops.h"
+#include "tensor/selection.h"
+
+namespace memplan {
+namespace {
+
+class Gemma4Attention : public AttentionModule {
+ public:
+  Gemma4Attention(Module& parent, std::string name, const Architecture& a, int layer)
+      : AttentionModule(parent, std::move(name), a, layer) {
+    const auto& details = a.details_as<Gemma4Details>();
+    const bool full = !a.slides(layer);
+    head_dim_ = full ? details.full_head_dim : a.head_dim;
+    const std::int64_t keys = head_dim_ * (full ? details.full_kv_heads : a.kv_heads);
+    query_ = &add_child<Linear>("q_proj", a.hidden_size, a.heads * head_dim_, a.qkv_bias);
+    query_norm_ = &add_child<Norm>("q_norm", head_dim_, a.norm);
+    key_norm_ = &add_child<Norm>("k_norm", head_dim_, a.norm);
+    key_ = &add_child<Linear>("k_proj", a.hidden_size, keys, a.qkv_bias);
+    if (!full || !details.keys_are_values) value_ = &add_child<Linear>("v_proj", a.hidden_size, keys, a.qkv_bias);
+    output_ = &add_child<Linear>("o_proj", a.heads * head_dim_, a.hidden_size, a.output_bias);
+  }
+
+ protected:
+  Tensor forward(const Inputs& inputs) override {
+    const Tensor& x = inputs.hidden;
+    const Shape heads{x.size(0), x.size(1), -1, head_dim_};
+    Tensor query = reshape((*query_)(x), heads);
+    query = (*query_norm_)(query);
+    query = turned(query, inputs);
+    Tensor key = reshape((*key_)(x), heads);
+    Tensor value = value_ != nullptr ? reshape((*value_)(x), heads) : key;
+    key = (*key_norm_)(key);
+    key = turned(key, inputs);
+    value = transpose(unweighted_rms_norm(value), 1, 2);
+    update_cache(key, value, inputs);
+    return (*output_)(attend_and_merge(query, key, value, inputs));
+  }
+
+ private:
+  // It rotates before it moves the heads to the front.
+  static Tensor turned(const Tensor& x, const Inputs& inputs) { return transpose(apply_rotary(x, inputs, 2), 1, 2); }
+
+  std::int64_t head_dim_;
+  Module* query_;
+  Module* query_norm_;
+  Module* key_norm_;
+  Module* key_;
+  Module* value_ = nullptr;
+  Module* output_;
+};
+
+// Returns the chosen experts' weights.
+class Gemma4Router : public Module {
+ public:
+  Gemma4Router(Module& parent, const Architecture& a)
+      : Module(parent, "router", "Gemma4TextRouter"),
+        mixture_(*a.mixture),
+        projection_(add_child<Linear>("proj", a.hidden_size, mixture_.experts)) {
+    add_parameter("scale", {a.hidden_size});
+    add_parameter("per_expert_scale", {mixture_.experts});
+  }
+
+ protected:
+  Tensor forward(const Inputs& inputs) override {
+    Tensor hidden = unweighted_rms_norm(inputs.hidden);
+    hidden = scale(mul(hidden, parameter(0)));
+    const Tensor weights = choose_experts(projection_(hidden), mixture_);
+    const Tensor chosen = empty_beside(weights, {weights.numel()}, DType::int64, "indices");
+    return mul(weights, reshape(index_rows(parameter(1), chosen), weights.shape()), "routing_weights");
+  }
+
+ private:
+  const MixtureOfExperts& mixture_;
+  Module& projection_;
+};
+
+class Gemma4Layer : public Module {
+ public:
+  Gemma4Layer(Module& parent, std::string name, const Architecture& a, int layer)
+      : Module(parent, std::move(name), a.layer_class, ModuleKind::layer),
+        attention_(add_child<Gemma4Attention>("self_attn", a, layer)),
+        mlp_(add_child<GatedMlp>("mlp", a, layer)),
+        before_attention_(add_child<Norm>("input_layernorm", a)),
+        after_attention_(add_child<Norm>("post_attention_layernorm", a)),
+        before_mlp_(add_child<Norm>("pre_feedforward_layernorm", a)),
+        after_both_(add_child<Norm>("post_feedforward_layernorm", a)) {
+    if (!a.mixture) return;
+    router_ = &add_child<Gemma4Router>(a);
+    experts_ = &add_child<FusedExperts>(a);
+    after_mlp_ = &add_child<Norm>("post_feedforward_layernorm_1", a);
+    after_experts_ = &add_child<Norm>("post_feedforward_layernorm_2", a);
+    before_experts_ = &add_child<Norm>("pre_feedforward_layernorm_2", a);
+  }
+
+ protected:
+  Tensor forward(const Inputs& inputs) override {
+    Tensor attention_weights;
+    Inputs branch = inputs.with(before_attention_(inputs.hidden));
+    branch.attention_weights = &attention_weights;
+    Tensor& hidden = branch.hidden;
+    hidden = attention_(branch);
+    hidden = after_attention_(hidden);
+    const Tensor residual = add(inputs.hidden, hidden, "residual");
+    hidden = {};
+    hidden = mlp_(before_mlp_(residual));
+    Tensor dense;
+    Tensor sparse;
+    if (experts_ != nullptr) {
+      dense = (*after_mlp_)(hidden);
+      const Tensor flat = reshape(residual, {-1, residual.size(-1)});
+      const Tensor weights = (*router_)(flat);
+      sparse = experts_->route((*before_experts_)(flat), weights);
+      sparse = (*after_experts_)(reshape(sparse, residual.shape()));
+      hidden = add(dense, sparse);
+    }
+    hidden = after_both_(hidden);
+    hidden = add(residual, hidden, "output");
+    return scale_in_place(hidden);
+  }
+
+ private:
+  Module& attention_;
+  Module& mlp_;
+  Module& before_attention_;
+  Module& after_attention_;
+  Module& before_mlp_;
+  Module& after_both_;
+  Module* router_ = nullptr;
+  FusedExperts* experts_ = nullptr;
+  Module* after_mlp_ = nullptr;
+  Module* after_experts_ = nullptr;
+  Module* before_experts_ = nullptr;
+};
+
+class Gemma4Decoder : public Decoder {
+ public:
+  using Decoder::Decoder;
+
+ protected:
+  void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
+    const auto add_tables = [&](Inputs& layer, std::int64_t width) {
+      layer.hidden = embeddings;
+      add_rotary_tables(layer, batch.position_rows(), width);
+      layer.hidden = {};
+    };
+    add_tables(inputs.sliding, architecture().head_dim);
+    add_tables(inputs.full, architecture().details_as<Gemma4Details>().full_head_dim);
+  }
+};
+
+}  // namespace
+
+Blocks gemma4_blocks() {
+  Blocks blocks = llama_blocks();
+  blocks.decoder = Blocks::add_decoder<Gemma4Decoder>;
+  blocks.layer = Blocks::add<Gemma4Layer>;
+  return blocks;
+}
+
+}  // namespace memplan

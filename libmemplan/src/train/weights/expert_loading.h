@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "model/module.h"
+
+namespace memplan {
+
+// Reads one tensor of the checkpoint to where the weights go.
+using ReadTensor = std::function<Tensor(const Shape& shape)>;
+
+// The parameter's data. Fused experts that the checkpoint holds one by one are read, stacked and joined, and so are
+// never the file's own pages.
+Tensor read_converted(const Parameter& parameter, const ReadTensor& read);
+
+}  // namespace memplan
