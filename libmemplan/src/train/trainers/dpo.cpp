@@ -110,7 +110,10 @@ class DpoTrainer : public Trainer {
       const Tensor states = lm.decode(inputs, false).hidden;
       const Tensor hidden = contiguous(without_last_token(states));
       Tensor reference_states;
-      reference_.run([&](Distribution& other) { reference_states = other.model().decode(inputs, false).hidden; });
+      reference_.run([&](Distribution& other) {
+        reference_states = other.model().decode(inputs, false).hidden;
+        if (job().parallelism.zero.stage == 3) other.borrow(other.model().head().weight());
+      });
       const Tensor reference_hidden = contiguous(without_last_token(reference_states));
       Outputs outputs;
       outputs.loss = liger_preference_loss(model(), hidden);

@@ -30,6 +30,10 @@ class Stage0 : public ZeroEngine {
 
   void after_backward() override {
     if (!syncs_gradients) return;
+    for (const Parameter* parameter : trained_) {
+      const Scoped label(process().label, {parameter->owner->scope(), Category::gradients});
+      if (!parameter->value.grad()) parameter->value.grad() = empty_like(parameter->value, "zero_grad");
+    }
     std::int64_t size = 0;
     int count = 0;
     for (const Parameter* parameter : trained_) {
