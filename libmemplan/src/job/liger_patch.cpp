@@ -15,6 +15,7 @@ constexpr unsigned like_qwen3_next = (like_llama & ~rotary) | all_norms_copy;
 constexpr std::array patches = std::to_array<LigerPatch>({
     {"llama", like_llama},
     {"llama4", like_llama},
+    {"llava", like_llama},
     {"mistral", like_llama},
     {"ministral", like_llama},
     {"mixtral", like_llama | experts},

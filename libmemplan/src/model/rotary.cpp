@@ -54,15 +54,16 @@ Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs) {
   return cat(apply_rotary(turning, inputs), passing, -1, "rotary");
 }
 
-void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs) {
+void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs, bool joins_in_turn) {
   const std::int64_t width = inputs.cos.size(-1);
   const Tensor query_turning = leading_part(query, width);
   const Tensor query_passing = slice(query, -1, query.size(-1) - width);
   const Tensor key_turning = leading_part(key, width);
   const Tensor key_passing = slice(key, -1, key.size(-1) - width);
   Tensor rotated_query = apply_rotary(query_turning, inputs);
+  if (joins_in_turn) rotated_query = cat(rotated_query, query_passing, -1, "rotary");
   Tensor rotated_key = apply_rotary(key_turning, inputs);
-  rotated_query = cat(rotated_query, query_passing, -1, "rotary");
+  if (!joins_in_turn) rotated_query = cat(rotated_query, query_passing, -1, "rotary");
   rotated_key = cat(rotated_key, key_passing, -1, "rotary");
   query = std::move(rotated_query);
   key = std::move(rotated_key);

@@ -16,7 +16,7 @@ void add_sectioned_rotary_tables(Inputs& inputs, std::int64_t width);
 Tensor apply_rotary(const Tensor& x, const Inputs& inputs, int head_axis = 1);
 // For the classes that can rotate a part of each head: they join it to the rest, even if that is empty.
 Tensor apply_partial_rotary(const Tensor& x, const Inputs& inputs);
-// The same for both, in place, with both rotated before either is joined.
-void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs);
+// The same for both, in place. Unless `joins_in_turn`, both are rotated before either is joined.
+void apply_partial_rotary(Tensor& query, Tensor& key, const Inputs& inputs, bool joins_in_turn = false);
 
 }  // namespace memplan

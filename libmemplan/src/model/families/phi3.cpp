@@ -33,8 +33,7 @@ class Phi3Attention : public AttentionModule {
     for (Tensor* part : {&query, &key, &value}) *part = split_heads(*part);
     const bool partial = phi3_rotates_part_of_a_head(process().stack()) || a.rotary_width < a.head_dim;
     if (partial && !fuses_rotary(process().job())) {
-      query = apply_partial_rotary(query, inputs);
-      key = apply_partial_rotary(key, inputs);
+      apply_partial_rotary(query, key, inputs, /*joins_in_turn=*/true);
     } else {
       rotate(query, key, inputs);
     }
