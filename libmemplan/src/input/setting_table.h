@@ -116,6 +116,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"lora_task_type", Type::text, "CAUSAL_LM", "`SEQ_CLS` goes with the reward trainer.", "peft_config.task_type"},
     {"use_dora", Type::boolean, "false", "DoRA.", "peft_config.use_dora"},
     {"autocast_adapter_dtype", Type::boolean, "true", "PEFT keeps the adapters in fp32."},
+    {"model_in_script", Type::boolean, "",
+     "The script loads the model, so TRL's defaults for `dtype` and `device_map` do not apply."},
     {"peft_in_script", Type::boolean, "false", "The script calls `get_peft_model`, so a TRL trainer prepares nothing."},
     {"passes_peft_config", Type::boolean, "false", "With `peft_in_script`: the trainer is given a `peft_config` too."},
 

@@ -163,7 +163,8 @@ bool trl_spreads_model(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
   return resolver.uses_trl() && trl_maps_devices_by_default(resolver.stack) &&
          resolver.job.parallelism.visible_gpus > 1 && !settings.flag("peft_in_script") &&
-         (!settings.has("dtype") || !settings.find("trainer")->implied_by.empty());
+         !settings.given<bool>("model_in_script")
+              .value_or(settings.has("dtype") && settings.find("trainer")->implied_by.empty());
 }
 
 }  // namespace

@@ -32,8 +32,8 @@ DType loaded_dtype(Resolver& resolver) {
     resolver.assume("dtype", name_of(dtype), why);
     return dtype;
   };
-  const bool trl_loads =
-      resolver.uses_trl() && !resolver.settings.flag("peft_in_script") && !job.weights.prepare_for_kbit;
+  const bool trl_loads = resolver.uses_trl() && !resolver.settings.flag("model_in_script") &&
+                         !resolver.settings.flag("peft_in_script") && !job.weights.prepare_for_kbit;
   if (trl_loads && trl_loads_float32(job.stack)) {
     return assumed(DType::float32, "no dtype was given, and TRL then loads float32 whatever the checkpoint holds");
   }
