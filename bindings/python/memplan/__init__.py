@@ -1,0 +1,62 @@
+"""What a fine-tuning run will hold on each GPU and on the host, and whether it will run.
+
+>>> result = memplan.estimate("sft.yaml", model="meta-llama/Meta-Llama-3-8B", gpu="A40")
+>>> result.verdict, result.gpu.peak_allocated
+"""
+
+from . import _native
+from ._errors import (
+    InputError,
+    InternalError,
+    MemplanError,
+    MemplanWarning,
+    MissingPackageError,
+    UnknownModelError,
+    UnsupportedError,
+    WillFailError,
+)
+
+__version__ = _native.version()
+
+# MemplanCallback is left out, since `import *` would then import transformers.
+__all__ = [
+    "InputError",
+    "InternalError",
+    "MemplanError",
+    "MemplanWarning",
+    "MissingPackageError",
+    "Result",
+    "Sweep",
+    "UnknownModelError",
+    "UnsupportedError",
+    "WillFailError",
+    "check",
+    "estimate",
+    "list_gpus",
+    "list_models",
+    "list_nodes",
+    "list_settings",
+    "schema",
+    "sweep",
+]
+
+# Each module is imported when it is first used, so that the command starts quickly.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._api import check, estimate, list_gpus, list_models, list_nodes, list_settings, schema
+    from ._callback import MemplanCallback as MemplanCallback
+    from ._result import Result
+    from ._sweep import Sweep, sweep
+else:
+    _MODULES = {"MemplanCallback": "_callback", "Result": "_result", "Sweep": "_sweep", "sweep": "_sweep"}
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__ and name not in _MODULES:
+            raise AttributeError(f"module 'memplan' has no attribute {name!r}")
+        from importlib import import_module
+
+        globals()[name] = getattr(import_module(f"memplan.{_MODULES.get(name, '_api')}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

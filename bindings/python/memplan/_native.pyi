@@ -1,0 +1,45 @@
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+class Request:
+    """Layers of settings. Later ones override earlier ones."""
+
+    def copy(self) -> Request: ...
+    def add_file(self, path: bytes) -> None: ...
+    def add_command(self, words: Sequence[str]) -> None: ...
+    def add_script(self, path: bytes, arguments: Sequence[str]) -> None: ...
+    def add_document(self, json: str, source: str) -> None:
+        """An object that is recognised by its content, as a file is."""
+
+    def add_keywords(self, json: str, source: str) -> None:
+        """Settings in which an unknown key is an error, and null removes a key."""
+
+    def add_arguments(
+        self, json: str, source: str, *, lines: Mapping[str, int] = ..., folder: bytes = ..., implied_by: str = ...
+    ) -> None:
+        """A config object's arguments, in which null means "not set". `lines` are by dotted path.
+
+        With `implied_by`, which says why, the values yield to any that is given, and are listed as assumed.
+        """
+
+    def add_notice(self, id: str, message: str, supplied_by: str) -> None:
+        """A warning. It lapses if a later layer gives the key `supplied_by`."""
+
+    def remove_key(self, key: str) -> None: ...
+    def given(self) -> str:
+        """What was given so far, unknown keys included, by its spelling."""
+
+    def merged(self) -> str:
+        """The settings in force, under memplan's names."""
+
+class Answer:
+    def render(self, format: str) -> bytes: ...
+
+def version() -> str: ...
+def describe_key(key: str) -> tuple[Literal["setting", "group", "refused", "harmless", "unknown"], str]:
+    """What a dotted path is, and memplan's name for it."""
+
+def run(command: str, request: Request, options: str, context_options: str) -> Answer:
+    """As `memplan_run` of the C API, in a context made from `context_options`."""
+
+def run_command_line(words: Sequence[bytes], base: Request) -> int: ...

@@ -1,0 +1,201 @@
+"""The plots: memory over the run, and a sweep's map. Their colours are those of the HTML report."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+from ._errors import InputError
+from ._optional import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from ._result import Result
+    from ._sweep import Row, Sweep
+
+GIB = 2**30
+INK, QUIET, GRID, LIMIT = "#1f2933", "#5c6773", "#e6e9ed", "#c62f3e"
+OUTSIDE, CACHED, HOST = "#9aa3ad", "#dfe3e8", "#7d8fb3"
+CATEGORIES = {
+    "weights": "#3f6ea8",
+    "quantized_weights": "#84aedb",
+    "adapters": "#8f6bb3",
+    "gradients": "#e8893a",
+    "optimizer": "#4f9d69",
+    "activations": "#efc94c",
+    "attention": "#5fbcb8",
+    "logits": "#d9606e",
+    "communication": "#a1795b",
+    "workspace": "#e3a6c8",
+}
+VERDICTS = {
+    "fits": ("fits", "#a5d6b4"),
+    "tight": ("tight", "#f5dd8a"),
+    "gpu_oom": ("out of GPU memory", "#eea0a8"),
+    "host_oom": ("out of host memory", "#c6b1de"),
+    "will_crash": ("will crash", "#b3bac2"),
+    "unknown": ("no capacity given", "#eef1f5"),
+}
+MOST_PANELS = 24
+
+
+def _new_figure(size: tuple[float, float]) -> Figure:
+    figure: Figure = require("matplotlib.pyplot", "plotting").figure(
+        figsize=size, layout="constrained", facecolor="white"
+    )
+    return figure
+
+
+def _finish(figure: Figure) -> Figure:
+    # A notebook shows a cell's value, and would show the figure again if pyplot still held it.
+    pyplot = sys.modules["matplotlib.pyplot"]
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+    return figure
+
+
+def _style(axes: Axes) -> None:
+    axes.set_facecolor("white")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, labelcolor=QUIET, labelsize=9)
+
+
+def _memory_axes(axes: Axes, label: str, need: float, capacity: int | None) -> None:
+    _style(axes)
+    axes.set_axisbelow(True)
+    axes.grid(axis="y", color=GRID)
+    axes.set_ylabel(label, color=INK, fontsize=9.5)
+    # A capacity far above the need would flatten the picture, so it is only named.
+    on_scale = capacity is not None and capacity / GIB <= 3 * need
+    axes.set_ylim(0, 1.1 * max(need, capacity / GIB if capacity and on_scale else 0))
+    if capacity is None:
+        return
+    if on_scale:
+        axes.axhline(capacity / GIB, color=LIMIT, linewidth=1.3, linestyle=(0, (6, 3)))
+    axes.annotate(
+        f"capacity {capacity / GIB:.1f} GiB" + ("" if on_scale else " ↑"),
+        (1, capacity / GIB if on_scale else axes.get_ylim()[1]),
+        xycoords=("axes fraction", "data"),
+        xytext=(-3, 4 if on_scale else -9),
+        textcoords="offset points",
+        ha="right",
+        color=LIMIT,
+        fontsize=9,
+        fontweight="bold",
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1},
+    )
+
+
+def _mark_phases(result: Result, card: Axes, host: Axes, width_in_letters: float) -> None:
+    points = result.timeline
+    starts = [next(group) for _, group in itertools.groupby(points, lambda point: point.phase)]
+    ends = [point.event for point in starts[1:]] + [points[-1].event]
+    for start, end in zip(starts, ends, strict=True):
+        for axes in (card, host):
+            axes.axvline(start.event, color=GRID, linewidth=0.8, zorder=0)
+        card.axvspan(start.event, end, 1.01, 1.07, facecolor="#eef1f5", edgecolor="white", clip_on=False)
+        room = (end - start.event) / points[-1].event * width_in_letters
+        if room >= 3:
+            name = start.phase if room >= len(start.phase) else start.phase[:3]
+            place = card.get_xaxis_transform()
+            card.text((start.event + end) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
+
+
+def plot_run(result: Result, size: tuple[float, float]) -> Figure:
+    figure = _new_figure(size)
+    card, host = figure.subplots(2, 1, sharex=True, height_ratios=(3.2, 1))
+    points = result.timeline
+    events = [point.event for point in points]
+
+    layers = [("outside PyTorch", OUTSIDE, [result.gpu.outside_allocator] * len(points))]
+    for name in points[0].allocated:
+        if any(sizes := [point.allocated[name] for point in points]):
+            layers.append((name.replace("_", " "), CATEGORIES[name], sizes))
+    layers.append(("reserved but free", CACHED, [point.reserved - sum(point.allocated.values()) for point in points]))
+    names, colours, stack = zip(*layers, strict=True)
+    areas = card.stackplot(events, [[size / GIB for size in layer] for layer in stack], colors=colours, linewidth=0)
+    highest = (result.gpu.outside_allocator + max(point.reserved for point in points)) / GIB
+    _memory_axes(card, f"{result.gpu.name or 'GPU'}, GiB".replace("$", r"\$"), highest, result.gpu.capacity)
+    card.legend(
+        areas[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, labelcolor=INK
+    )
+
+    host_sizes = [point.host / GIB for point in points]
+    host.fill_between(events, host_sizes, color=HOST, linewidth=0)
+    # A node's capacity says nothing about one process among several.
+    alone = result.host.node_peak == result.host.rank_peak
+    _memory_axes(host, "host process, GiB", max(host_sizes), result.host.capacity if alone else None)
+    if not alone:
+        capacity = f" of {result.host.capacity / GIB:.1f}" if result.host.capacity else ""
+        note = f"all processes of a node:\n{result.host.node_peak / GIB:.1f}{capacity} GiB"
+        host.text(1.015, 0.5, note, transform=host.transAxes, va="center", fontsize=9, color=INK)
+    host.set(xlim=(0, events[-1]), xticks=[])
+    host.set_xlabel("the run, by allocations and frees", color=QUIET, fontsize=9)
+
+    _mark_phases(result, card, host, (size[0] - 2.4) * 15)
+    title = textwrap.fill(f"{result.model}. {result.summary}", int(size[0] * 12.5))
+    figure.suptitle(title, x=0.01, ha="left", fontsize=10.5, color=INK, parse_math=False)
+    return _finish(figure)
+
+
+def _tick_labels(values: list[Any], most: int) -> tuple[range, list[str]]:
+    positions = range(0, len(values), math.ceil(len(values) / most))
+    return positions, [textwrap.shorten(str(values[i]), 40, placeholder="…") for i in positions]
+
+
+def _draw_map(axes: Axes, cells: list[list[Row]], over: list[tuple[str, list[Any]]], with_figures: bool) -> None:
+    """`cells` is by position on the first axis, then on the second."""
+    to_rgb = require("matplotlib.colors", "plotting").to_rgb
+    colours = [[to_rgb(VERDICTS[row["verdict"]][1]) for row in line] for line in zip(*cells, strict=True)]
+    edges = [[i - 0.5 for i in range(count + 1)] for count in (len(cells), len(cells[0]))]
+    axes.pcolormesh(*edges, colours, edgecolors="white", linewidth=1.5 if with_figures else 0)
+    _style(axes)
+    axes.grid(False)
+    axes.set_yticks([])
+    for axis, (key, values) in zip((axes.xaxis, axes.yaxis), over, strict=False):
+        positions, labels = _tick_labels(values, 16)
+        slanted = axis is axes.xaxis and max(map(len, labels)) > 8
+        axis.set_ticks(positions, labels, parse_math=False, **({"rotation": 25, "ha": "right"} if slanted else {}))
+        axis.set_label_text(key, color=INK, fontsize=9.5)
+    if with_figures:
+        for across, column in enumerate(cells):
+            for up, row in enumerate(column):
+                axes.text(across, up, f"{row['gpu_required'] / GIB:.1f}", ha="center", va="center", size=9, c=INK)
+
+
+def plot_sweep(sweep: Sweep) -> Figure:
+    over = list(sweep.over.items())
+    panels = list(itertools.product(*([f"{key} = {value}" for value in values] for key, values in over[2:])))
+    if len(panels) > MOST_PANELS:
+        raise InputError(f"a map has at most {MOST_PANELS} panels, and the axes after the second make {len(panels)}")
+    across, up = len(over[0][1]), len(over[1][1]) if len(over) > 1 else 1
+    # Rows are found by their values, since the list may have been sorted.
+    by_point = {tuple(repr(row[key]) for key in sweep.over): row for row in sweep}
+    rows = [by_point[point] for point in itertools.product(*([repr(value) for value in values] for _, values in over))]
+
+    columns = min(len(panels), 2)
+    lines = math.ceil(len(panels) / columns)
+    width, height = 1 + 0.7 * min(across, 16), 0.9 + 0.42 * min(up, 16)
+    figure = _new_figure((max(columns * width, 6), lines * height + 0.8))
+    for index, titles in enumerate(panels):
+        axes = figure.add_subplot(lines, columns, index + 1)
+        own = rows[index :: len(panels)]
+        _draw_map(axes, [own[i * up : (i + 1) * up] for i in range(across)], over, max(across, up) <= 16)
+        axes.set_title(", ".join(titles), fontsize=9.5, color=INK, parse_math=False)
+
+    capacities = {row["gpu_capacity"] for row in rows}
+    capacity = capacities.pop() if len(capacities) == 1 else None
+    title = "GiB that each card needs" + (f", of {capacity / GIB:.1f}" if capacity else "")
+    figure.suptitle(title if max(across, up) <= 16 else "What fits", fontsize=10.5, color=INK)
+    patch = require("matplotlib.patches", "plotting").Patch
+    seen = {row["verdict"] for row in rows}
+    handles = [patch(color=colour, label=label) for verdict, (label, colour) in VERDICTS.items() if verdict in seen]
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=len(handles), frameon=False, fontsize=9, labelcolor=INK
+    )
+    return _finish(figure)

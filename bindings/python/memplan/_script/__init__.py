@@ -1,0 +1,35 @@
+"""Reads a job from a Python script or notebook, which is never executed.
+
+source.py parses the file. interpreter.py and expressions.py follow its statements with values.py's stand-ins for
+Python's objects, and with Unknown for whatever would need running. libraries.py and parsers.py know the calls that
+describe a job, and job.py turns what those calls made into layers of the request.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from .. import _native
+from .._errors import InputError
+from .interpreter import Interpreter
+from .libraries import Libraries
+from .parsers import CommandLine
+from .source import read_cells
+
+
+def add_script(request: _native.Request, path: bytes, arguments: list[str]) -> None:
+    """The request's script reader. The script's own parsers read `arguments`, and what the request holds so far."""
+    script = Path(os.fsdecode(path))
+    command_line = CommandLine(arguments, json.loads(request.given()))
+    libraries = Libraries(script, command_line)
+    try:
+        Interpreter(libraries, script.parent).run_script(read_cells(script))
+        job = libraries.job()
+    except RecursionError:
+        raise InputError(f"{script}: is nested too deeply to read") from None
+    for key in command_line.declared:
+        if _native.describe_key(key)[0] == "unknown":
+            request.remove_key(key)  # it is the script's own, and does reach something
+    job.add_to(request, os.fsencode(script.parent))

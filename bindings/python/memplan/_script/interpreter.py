@@ -1,0 +1,288 @@
+"""Follows a script's statements, and its calls of its own functions and classes.
+
+A branch whose test is not known is followed both ways, and what differs between the two becomes Unknown.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+import os
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .expressions import Expressions
+from .source import Cell, read_cells
+from .values import UNKNOWN, Call, Field, Function, Module, Record, Scope, Symbol, is_record, merge, truth
+
+if TYPE_CHECKING:
+    from .libraries import Libraries
+
+DEEPEST_CALL = 16
+
+
+class Flow(enum.Enum):
+    """How a block ends."""
+
+    GOES_ON = enum.auto()
+    RETURNS = enum.auto()
+    RAISES = enum.auto()
+
+
+class Interpreter(Expressions):
+    def __init__(self, libraries: Libraries, folder: Path) -> None:
+        super().__init__()
+        self._libraries = libraries
+        self._folder = folder
+        self._modules: dict[Path, Module] = {}
+        self._running: list[ast.AST] = []
+        self._called: set[ast.AST] = set()
+        self._returned: list[Any] = []  # by the function that is running
+
+    def run_script(self, cells: list[Cell]) -> None:
+        self.scope["__name__"] = "__main__"
+        for self.source, tree in cells:
+            self._block(tree.body)
+        # What a script only defines is called from elsewhere. Callers tend to stand below what they call.
+        for value in reversed(list(self.scope.values())):
+            if self._libraries.has_trainer():
+                break
+            if isinstance(value, Function) and value.node not in self._called and value.scope is self.scope:
+                self.invoke(value, Call(self.place(value.node), [], {}))
+
+    def missing_attribute(self, record: Record, name: str) -> Any:
+        return self._libraries.missing_attribute(record, name)
+
+    def call(self, node: ast.Call) -> Any:
+        if isinstance(node.func, ast.Attribute):
+            owner = self.evaluate(node.func.value)
+            callee = self.attribute(owner, node.func.attr)
+            if not isinstance(owner, Symbol | Module) and not isinstance(callee, Function | Record):
+                return self._libraries.call_method(self, owner, node.func.attr, self.arguments(node))
+        else:
+            callee = self.evaluate(node.func)
+        call = self.arguments(node)
+        if isinstance(callee, Function):
+            return self.invoke(callee, call)
+        if is_record(callee, "class"):
+            return self._instantiate(callee, call)
+        return self._libraries.call(self, callee, call)
+
+    def invoke(self, function: Function, call: Call) -> Any:
+        node = function.node
+        if node in self._running or len(self._running) == DEEPEST_CALL:
+            return UNKNOWN
+        self._called.add(node)
+        self._running.append(node)
+        outer_returned, outer_doubt = self._returned, self.doubt_since
+        self._returned = []
+        with self._inside(function.scope.new_child(), function.source):
+            self._bind(function, call)
+            if isinstance(node, ast.Lambda):
+                self._returned.append(self.evaluate(node.body))
+            elif self._block(node.body) is Flow.GOES_ON:
+                self._returned.append(None)
+        result, *others = self._returned or [UNKNOWN]
+        for other in others:
+            result = merge(result, other)
+        self._returned, self.doubt_since = outer_returned, outer_doubt
+        self._running.pop()
+        return result
+
+    @contextmanager
+    def _inside(self, scope: Scope, source: str) -> Iterator[None]:
+        outer = self.scope, self.source
+        self.scope, self.source = scope, source
+        yield
+        self.scope, self.source = outer
+
+    def _bind(self, function: Function, call: Call) -> None:
+        signature = function.node.args
+        names = [parameter.arg for parameter in signature.posonlyargs + signature.args]
+        defaults: dict[str, ast.expr | None] = dict(zip(reversed(names), reversed(signature.defaults), strict=False))
+        defaults |= {only.arg: value for only, value in zip(signature.kwonlyargs, signature.kw_defaults, strict=True)}
+        if function.receiver is not None and names[:1] in (["self"], ["cls"]):
+            self.scope[names.pop(0)] = function.receiver
+        given = call.named(*names)
+        for name in names + [only.arg for only in signature.kwonlyargs]:
+            if name in given:
+                self.scope[name] = given.pop(name).value
+            else:
+                has_default = defaults.get(name) is not None and not call.unread
+                self.scope[name] = self.evaluate(defaults[name]) if has_default else UNKNOWN
+        if signature.vararg:
+            self.scope[signature.vararg.arg] = call.values()[len(names) :]
+        if signature.kwarg:
+            self.scope[signature.kwarg.arg] = Record("dict", call.place, self.clock, given, unread=call.unread)
+
+    def _define_class(self, node: ast.ClassDef) -> Record:
+        record = Record("class", self.place(node), self.clock)
+        for base in reversed([self.evaluate(base) for base in node.bases]):
+            if is_record(base, "class"):
+                self.update(record, base, record.place)
+            record.class_name = base.name if isinstance(base, Symbol) else getattr(base, "class_name", "")
+        for statement in node.body:
+            match statement:
+                case ast.FunctionDef(name):
+                    value: Any = Function(statement, self.scope, self.source)
+                case ast.Assign([ast.Name(name)], default):
+                    value = self.evaluate(default)
+                case ast.AnnAssign(ast.Name(name), _, optional):
+                    value = UNKNOWN if optional is None else self.evaluate(optional)
+                case _:
+                    continue
+            record.fields[name] = Field(value, self.place(statement))
+        return record
+
+    def _instantiate(self, cls: Record, call: Call) -> Any:
+        if (instance := self._libraries.instantiate_subclass(self, cls, call)) is not None:
+            return instance
+        self.tick(len(cls.fields))
+        instance = Record("instance", call.place, self.clock, dict(cls.fields))
+        if "__init__" not in cls.fields:  # a dataclass, or the like
+            names = [name for name, part in cls.fields.items() if isinstance(part.place.node, ast.AnnAssign)]
+            unread = {name: Field(UNKNOWN, call.unread) for name in names} if call.unread else {}
+            instance.fields |= unread | call.named(*names)
+        self.initialize(instance, call)
+        return instance
+
+    def initialize(self, instance: Record, call: Call) -> None:
+        for name in ("__init__", "__post_init__"):
+            if name in instance.fields and isinstance(method := self.attribute(instance, name), Function):
+                self.invoke(method, call)
+
+    def _import(self, name: str) -> Symbol | Module:
+        path = self._folder.joinpath(*name.split(".")[:-1], name.rpartition(".")[2] + ".py")
+        if path not in self._modules:
+            if not os.path.isfile(path):
+                return Symbol(name)
+            (cell,) = read_cells(path)
+            self._modules[path] = Module(ChainMap({"__name__": name}))
+            with self._inside(self._modules[path].scope, cell.source):
+                self._block(cell.tree.body)
+        return self._modules[path]
+
+    def _assign(self, target: ast.expr, value: Any, statement: ast.AST) -> None:
+        match target:
+            case ast.Name(name):
+                self.scope[name] = value
+            case ast.Tuple(targets) | ast.List(targets):
+                plain = next((i for i, item in enumerate(targets) if isinstance(item, ast.Starred)), len(targets))
+                known = value[:plain] if isinstance(value, list) else []
+                for index, item in enumerate(targets):
+                    self._assign(item, known[index] if index < len(known) else UNKNOWN, statement)
+            case ast.Starred(inner):
+                self._assign(inner, UNKNOWN, statement)
+            case ast.Attribute(owner, name):
+                self._libraries.set_part(self, self.evaluate(owner), name, value, self.place(statement))
+            case ast.Subscript(owner, index):
+                self._libraries.set_part(self, self.evaluate(owner), self.evaluate(index), value, self.place(statement))
+
+    def _either(self, *blocks: list[ast.stmt]) -> Flow:
+        """Follows blocks of which one is run, and it is not known which."""
+        variables = self.scope.maps[0]
+        before = dict(variables)
+        outcomes, flows = [], set()
+        for block in blocks:
+            self.tick(len(before) // 16)
+            with self.in_doubt():
+                flows.add(flow := self._block(block))
+            if flow is Flow.GOES_ON:
+                outcomes.append(dict(variables))
+            variables.clear()
+            variables.update(before)
+        if not outcomes:
+            return Flow.RETURNS if Flow.RETURNS in flows else Flow.RAISES
+        variables.update(outcomes[0])
+        for outcome in outcomes[1:]:
+            variables.update({name: merge(variables.get(name, value), value) for name, value in outcome.items()})
+        if Flow.RETURNS in flows:
+            self.doubt_since = self.clock  # for the rest of the function
+        return Flow.GOES_ON
+
+    def _block(self, statements: list[ast.stmt]) -> Flow:
+        for statement in statements:
+            if (flow := self._statement(statement)) is not Flow.GOES_ON:
+                return flow
+        return Flow.GOES_ON
+
+    def _statement(self, node: ast.stmt) -> Flow:
+        self.tick()
+        match node:
+            case ast.Expr(expression):
+                self.evaluate(expression)
+            case ast.Assign(targets, expression):
+                value = self.evaluate(expression)
+                for target in targets:
+                    self._assign(target, value, node)
+            case ast.AnnAssign(name_or_part, _, ast.expr() as expression):
+                self._assign(name_or_part, self.evaluate(expression), node)
+            case ast.AugAssign(name_or_part, op, expression):
+                value = self.binary(op, self.evaluate(name_or_part), self.evaluate(expression), node)
+                self._assign(name_or_part, value, node)
+            case ast.Import(aliases):
+                for alias in aliases:
+                    path = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self.scope[alias.asname or path] = self._import(path)
+            case ast.ImportFrom(module, aliases):
+                self._import_from(module, aliases)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+                self.scope[name] = Function(node, self.scope, self.source)
+            case ast.ClassDef(name):
+                self.scope[name] = self._define_class(node)
+            case ast.Global(names) | ast.Nonlocal(names):
+                self._forget_outside(names)
+            case ast.Return(optional):
+                self._returned.append(self.evaluate(optional))
+                return Flow.RETURNS
+            case ast.Raise():
+                return Flow.RAISES
+            case _:
+                return self._compound(node)
+        return Flow.GOES_ON
+
+    def _compound(self, node: ast.stmt) -> Flow:
+        match node:
+            case ast.If(test, body, otherwise):
+                taken = truth(self.evaluate(test))
+                return self._either(body, otherwise) if taken is None else self._block(body if taken else otherwise)
+            case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
+                self.evaluate(items)
+                self._assign(target, UNKNOWN, node)
+                return self._either(body, [])
+            case ast.While(_, body):
+                return self._either(body, [])
+            case ast.With(contexts, body) | ast.AsyncWith(contexts, body):
+                for context in contexts:
+                    self.evaluate(context.context_expr)
+                    if context.optional_vars:
+                        self._assign(context.optional_vars, UNKNOWN, node)
+                return self._block(body)
+            case ast.Try(body, handlers, otherwise, final):
+                flow = self._block(body + otherwise)
+                if flow is not Flow.RETURNS:
+                    flow = self._either(*([[]] if flow is Flow.GOES_ON else []), *(each.body for each in handlers))
+                self._block(final)
+                return flow
+            case ast.Match(_, cases):
+                return self._either(*(case.body for case in cases), [])
+        return Flow.GOES_ON
+
+    def _import_from(self, name: str | None, aliases: list[ast.alias]) -> None:
+        for alias in aliases:
+            module = self._import(name or alias.name)
+            if alias.name != "*":
+                self.scope[alias.asname or alias.name] = self.attribute(module, alias.name) if name else module
+            elif isinstance(module, Module):
+                self.scope.update({key: value for key, value in module.scope.items() if not key.startswith("_")})
+
+    def _forget_outside(self, names: list[str]) -> None:
+        """A function that may assign to outer variables leaves them unknown to the rest of the script."""
+        for name in names:
+            if len(self.scope.maps) > 1:
+                self.scope[name] = value = self.scope.get(name, UNKNOWN)
+                owner = next((outer for outer in self.scope.maps[1:] if name in outer), self.scope.maps[-1])
+                owner[name] = merge(value, UNKNOWN)

@@ -1,0 +1,248 @@
+"""Turns the objects that a script made into settings, and lists what could not be read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import _native
+from .._errors import UnsupportedError
+from .._trainers import CONFIGS, TRAINERS
+from .layers import Layers
+from .values import UNKNOWN, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
+
+# The trainer's arguments that need more than their value passed on.
+_TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics")
+# What a script may change in a model's config without changing its tensors.
+_HARMLESS_IN_CONFIG = ("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies")
+
+
+@dataclass
+class Observed:
+    """What a script has done so far."""
+
+    records: list[Record] = field(default_factory=list)
+    settings: dict[str, Field] = field(default_factory=dict)
+    lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
+    not_counted: dict[str, Place] = field(default_factory=dict)
+
+    def last(self, kind: str) -> Record | None:
+        return next((record for record in reversed(self.records) if record.kind == kind), None)
+
+    def last_arguments(self) -> Record | None:
+        return next((record for record in reversed(self.records) if record.class_name in CONFIGS), None)
+
+
+def _known_settings(fields: dict[str, Field]) -> dict[str, Field]:
+    return {name: part for name, part in fields.items() if _native.describe_key(name)[0] != "unknown"}
+
+
+def _device_map(part: Field) -> Field:
+    inner = part.value.get("") if is_record(part.value, "dict") and len(part.value.fields) == 1 else part.value
+    if isinstance(inner, OwnCard):
+        return Field("cuda", part.place)
+    return Field(inner, part.place) if isinstance(inner, Unknown) else part
+
+
+class Job(Layers):
+    def __init__(self, script: Path, seen: Observed, trainer: Record | None) -> None:
+        super().__init__()
+        self._seen = seen
+        given = trainer.fields if trainer else {}
+        arguments = self._find(given.get("args"), seen.last_arguments(), trainer, "training arguments")
+        model = self._find(given.get("model", given.get("model_init")), seen.last("model"), trainer, "")
+
+        self.add(seen.settings)
+        self._read_lengths()
+        self._read_model(model, given.get("model"))
+        if arguments:
+            self._read_arguments(arguments)
+        if trainer:
+            self._read_trainer(trainer, model)
+        else:
+            self._read_without_trainer(script, model, arguments)
+        if model:
+            self._read_checkpointing(model)
+        for what, place in seen.not_counted.items():
+            self.not_counted(place, what)
+
+    def _find(self, part: Field | None, latest: Record | None, trainer: Record | None, what: str) -> Record | None:
+        """The object that the trainer is given. If it came through code that is not read, the latest of its kind."""
+        if part and is_record(part.value, "model", "arguments", "options"):
+            found: Record = part.value
+            return found
+        if part and (isinstance(part.value, str | LeftToCommand) or part.value is None):
+            return None
+        if part and not latest and what:
+            self.unread(part.place, what)
+        return latest if part or not trainer or trainer.unread else None
+
+    def _read_lengths(self) -> None:
+        known = [length for length in self._seen.lengths if type(length.value) is int]
+        if known:
+            longest = max(known, key=lambda length: length.value)
+            self.add({"max_length": longest}, implied_by=f"the tokenizer's limit at {longest.place}")
+        for length in self._seen.lengths:
+            if isinstance(length.value, Unknown):
+                self.add({"max_length": length})
+
+    def _read_model(self, model: Record | None, given: Field | None) -> None:
+        if model is None:
+            if given:
+                self.add({"model": given})
+                if isinstance(given.value, str | LeftToCommand):
+                    self.add({"model_in_script": Field(False, given.place)})
+                else:
+                    self.unread(given.place, "model's dtype, quantization and adapters")
+            return
+        fields = dict(model.fields)
+        if is_record(config := fields.pop("config", Field(None, model.place)).value, "dict"):
+            fields = config.fields | fields
+        elif config is not None:
+            self.not_counted(model.fields["config"].place, "a config of the script's own")
+        if is_record(model.get("pretrained_model_name_or_path"), "dict"):  # from_config
+            fields |= model.get("pretrained_model_name_or_path").fields
+        if not any(_native.describe_key(name)[1] == "model" for name in fields):
+            fields["model"] = Field(UNKNOWN, model.unread or model.place)
+        for name in ("gradient_checkpointing", "checkpointing_if_quantized", "cast_to"):
+            fields.pop(name, None)
+        if "device_map" in fields:
+            fields["device_map"] = _device_map(fields["device_map"])
+        self._read_model_class(model)
+        self._add_adapter(fields.pop("peft_config", None))
+        self._add_quantization(fields.pop("quantization_config", None))
+        self.add(_known_settings(fields) | {"model_in_script": Field(True, model.place)})
+        for name in sorted(fields.keys() - _known_settings(fields).keys()):
+            if not name.endswith(_HARMLESS_IN_CONFIG):
+                self.not_counted(fields[name].place, f"the model's `{name}`")
+        if "cast_to" in model.fields:
+            self.add({"dtype": model.fields["cast_to"]})
+            self.not_counted(model.fields["cast_to"].place, "the model as loaded, before this cast,")
+        if model.unread:
+            self.unread(model.unread, "model's dtype, quantization and attention")
+
+    def _read_model_class(self, model: Record) -> None:
+        name, place = model.class_name, model.place
+        if name.startswith("Fast"):
+            self.add({"use_unsloth": Field(True, place)})
+        elif name.startswith("AutoPeft"):
+            self._add_adapter(Field(UNKNOWN, place))
+        elif name.startswith("AutoLiger"):
+            self.add({"use_liger_kernel": Field(True, place)})
+        elif name and not name.endswith(("CausalLM", "LMHeadModel", "ImageTextToText", "ConditionalGeneration")):
+            trainer = self._seen.last("trainer")
+            if not (name.endswith("SequenceClassification") and trainer and trainer.class_name == "RewardTrainer"):
+                raise UnsupportedError(f"{place}: {name} is not modelled; memplan knows causal language models")
+
+    def _add_adapter(self, part: Field | None) -> None:
+        if part is None or part.value is None or isinstance(part.value, LeftToCommand):
+            return
+        if not is_record(part.value, "peft"):
+            self.unresolved("use_peft", part.place)
+            self.unread(part.place, "adapters' rank and targets")
+        elif part.value.doubtful:
+            # Key by key, since a whole `peft_config` would turn the adapters on.
+            defaults = {"r": Field(8, part.value.place), "lora_dropout": Field(0.0, part.value.place)}
+            self.add({f"peft_config.{name}": inner for name, inner in (defaults | part.value.fields).items()})
+            self.unresolved("use_peft", part.place)
+        else:
+            self.add({"peft_config": Field(part.value, part.value.place)})
+
+    def _add_quantization(self, part: Field | None) -> None:
+        if part is None or part.value is None or isinstance(part.value, LeftToCommand):
+            return
+        if not is_record(part.value, "quantization", "dict"):
+            self.unresolved("load_in_4bit", part.place)
+            return
+        config: Record = part.value
+        # Named here, the defaults also hold if a flag has to turn 4 bits on.
+        if truth(config.get("load_in_4bit")) is not False:
+            defaults = {"bnb_4bit_compute_dtype": "float32", "bnb_4bit_quant_storage": "uint8"}
+            self.add(
+                {key: Field(value, config.place) for key, value in defaults.items()}, "BitsAndBytesConfig's default"
+            )
+        fields = dict(config.fields)
+        for switch in ("load_in_4bit", "load_in_8bit"):
+            if config.doubtful and truth(config.get(switch)) is not False:
+                fields[switch] = Field(UNKNOWN, part.place)
+        self.add(fields)
+        if config.unread:
+            self.unread(config.unread, "quantization's settings")
+
+    def _add_with_loading(self, fields: dict[str, Field]) -> None:
+        """Fields among which `model_init_kwargs` may tell TRL how to load the model."""
+        loading = fields.get("model_init_kwargs")
+        if loading and is_record(loading.value, "dict") and not loading.value.doubtful:
+            inner = dict(loading.value.fields)
+            self._add_quantization(inner.pop("quantization_config", None))
+            self.add(inner | ({"device_map": _device_map(inner["device_map"])} if "device_map" in inner else {}))
+            if loading.value.unread:
+                self.unread(loading.value.unread, "model's dtype, quantization and attention")
+            fields = {name: part for name, part in fields.items() if part is not loading}
+        self.add(fields)
+
+    def _read_arguments(self, arguments: Record) -> None:
+        self._add_with_loading(arguments.fields if arguments.kind == "arguments" else _known_settings(arguments.fields))
+        if arguments.unread:
+            self.unread(arguments.unread, "training arguments")
+
+    def _read_trainer(self, trainer: Record, model: Record | None) -> None:
+        place = trainer.place
+        self.add({"trainer": Field(TRAINERS.get(trainer.class_name, UNKNOWN), place)})
+        fields = {name: part for name, part in trainer.fields.items() if name not in _TRAINER_OBJECTS}
+        self._add_with_loading(_known_settings(fields))
+        self._add_quantization(trainer.fields.get("quantization_config"))
+        self._add_adapter(trainer.fields.get("peft_config"))
+        if model and model.get("peft_in_script") is True and is_record(trainer.get("peft_config"), "peft"):
+            self.add({"passes_peft_config": Field(True, trainer.fields["peft_config"].place)})
+        if trainer.get("compute_metrics") is not None:
+            self.add({"compute_metrics": Field(True, trainer.fields["compute_metrics"].place)})
+        for name in ("optimizers", "optimizer_cls_and_kwargs"):
+            if trainer.get(name) not in (None, [None, None]):
+                self.unresolved("optim", trainer.fields[name].place)
+        if is_record(collator := trainer.get("data_collator"), "collator"):
+            self.add({key: part for key, part in collator.fields.items() if key == "pad_to_multiple_of"})
+            if collator.class_name == "DataCollatorWithFlattening":
+                self.add({"padding_free": Field(True, collator.place)})
+        if trainer.unread:
+            self.unread(trainer.unread, "trainer's arguments")
+        self._read_other_models(trainer, model)
+
+    def _read_other_models(self, trainer: Record, model: Record | None) -> None:
+        reference = trainer.get("ref_model")
+        has_adapters = is_record(trainer.get("peft_config"), "peft") or (model and model.get("peft_in_script"))
+        if has_adapters and truth(reference):
+            raise UnsupportedError(
+                f"{trainer.fields['ref_model'].place}: a `ref_model` beside adapters is not modelled"
+            )
+        used = [record for record in (model, reference) if isinstance(record, Record)]
+        if any(record not in self._seen.records for record in used):
+            return  # it is one of several, and which is not known
+        for other in self._seen.records:
+            if other.kind == "model" and other.class_name and other not in used:
+                self.not_counted(other.place, "a further model")
+
+    def _read_without_trainer(self, script: Path, model: Record | None, arguments: Record | None) -> None:
+        if model is None:
+            self._add_quantization(self._latest("quantization"))
+        if model is None or "peft_config" not in model.fields:
+            self._add_adapter(self._latest("peft"))
+        if arguments and (trainer := CONFIGS.get(arguments.class_name)):
+            self.add({"trainer": Field(trainer, arguments.place)}, f"that of the {arguments.class_name}")
+        message = f"{script.name}: no Trainer was found, so the estimate is for one with the settings that were read"
+        self.notice("script-no-trainer", message, "trainer")
+
+    def _latest(self, kind: str) -> Field | None:
+        record = self._seen.last(kind)
+        return Field(record, record.place) if record else None
+
+    def _read_checkpointing(self, model: Record) -> None:
+        """Trainer turns checkpointing on if its arguments ask, but never off."""
+        part = model.fields.get("gradient_checkpointing")
+        if part is None and "checkpointing_if_quantized" in model.fields:
+            part = model.fields["checkpointing_if_quantized"]
+            quantized = [truth(model.get(key)) for key in ("quantization_config", "load_in_4bit", "load_in_8bit")]
+            if True not in quantized:
+                part = Field(UNKNOWN, part.place) if None in quantized or model.unread else None
+        if part and part.value is not False:
+            self.add({"gradient_checkpointing": part})

@@ -1,0 +1,102 @@
+"""Collects a script's settings with their lines, and the notices about those that are missing."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import _native
+from .operators import is_constant
+from .values import UNKNOWN, Field, Function, LeftToCommand, Place, Record, Symbol
+
+_DEEPEST = 4  # of a config's objects
+_MOST_KEYS = 2000
+_ENUMS = ("TaskType", "OptimizerNames", "IntervalStrategy", "SaveStrategy", "FSDPOption")
+
+
+@dataclass
+class _Layer:
+    source: str
+    implied_by: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)
+
+
+def _constant(value: Any) -> Any:
+    """The value as JSON holds it, or Unknown."""
+    if isinstance(value, list):
+        items = [UNKNOWN if isinstance(item, list) else _constant(item) for item in value]
+        return items if is_constant(items) else UNKNOWN
+    if not isinstance(value, Symbol):
+        return value if is_constant(value) else UNKNOWN
+    owner = Symbol(value.path.rpartition(".")[0])
+    if owner.path == "torch":
+        return value.name
+    return value.name.lower() if owner.name in _ENUMS else UNKNOWN
+
+
+class Layers:
+    def __init__(self) -> None:
+        self._steps: list[_Layer | tuple[str, str, str]] = []  # in order, since a later layer can end a notice
+        self._keys = 0
+
+    def add(self, fields: dict[str, Field], implied_by: str = "") -> None:
+        by_source: dict[str, _Layer] = {}
+        missing: list[tuple[str, Place]] = []
+        for name, part in fields.items():
+            layer = by_source.setdefault(part.place.source, _Layer(part.place.source, implied_by))
+            self._put(layer, layer.settings, name, name, part, missing)
+        self._steps += [layer for layer in by_source.values() if layer.settings]
+        for path, place in missing:
+            self.unresolved(path, place)
+
+    def _put(
+        self, layer: _Layer, into: dict[str, Any], name: str, path: str, part: Field, missing: list[tuple[str, Place]]
+    ) -> None:
+        value, place = part
+        kind, setting = _native.describe_key(path.encode(errors="replace").decode())
+        self._keys += 1
+        if kind == "harmless" or isinstance(value, Function):
+            return
+        if isinstance(value, LeftToCommand) and (not value.name or _native.describe_key(value.name)[1] == setting):
+            return
+        layer.lines[path] = place.line if place.source == layer.source else 0
+        if isinstance(value, Record) and not value.doubtful and path.count(".") < _DEEPEST and self._keys < _MOST_KEYS:
+            # An empty object would mean that none is given, and LoraConfig() is an adapter.
+            into[name] = {"peft_type": "LORA"} if value.kind == "peft" else {}
+            for inner, inner_part in value.fields.items():
+                self._put(layer, into[name], inner, f"{path}.{inner}", inner_part, missing)
+            if value.unread:
+                self.unread(value.unread, f"keys of {path}")
+        elif (constant := _constant(value)) is not UNKNOWN:
+            into[name] = constant
+        elif kind != "unknown":
+            missing.append((setting, place))
+
+    def notice(self, id: str, message: str, supplied_by: str = "") -> None:
+        step = id, message.encode(errors="replace").decode(), supplied_by
+        if step not in self._steps[-50:]:
+            self._steps.append(step)
+
+    def unresolved(self, key: str, place: Place) -> None:
+        message = f"{place}: `{place.code()}` is not known without running the script; give it with --{key}"
+        self.notice("script-unresolved", message, key)
+
+    def unread(self, place: Place, what: str) -> None:
+        message = (
+            f"{place}: `{place.code()}` is not known without running the script; give the {what} as flags or a file"
+        )
+        self.notice("script-unresolved", message)
+
+    def not_counted(self, place: Place, what: str) -> None:
+        self.notice("not-counted", f"{place}: {what} is not counted")
+
+    def add_to(self, request: _native.Request, folder: bytes) -> None:
+        for step in self._steps:
+            if isinstance(step, _Layer):
+                lines = {path: line for path, line in step.lines.items() if path.isprintable()}
+                settings = json.dumps(step.settings)
+                request.add_arguments(settings, step.source, lines=lines, folder=folder, implied_by=step.implied_by)
+            else:
+                request.add_notice(*step)

@@ -1,0 +1,120 @@
+"""Python's operators and built-in functions on known values. Each gives Unknown where it cannot tell."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+from .values import SCALARS, UNKNOWN, Record, Symbol, Unknown, is_record, truth
+
+LONGEST = 4096  # of a text or a list; with the bound on numbers, it keeps every operation quick
+
+_BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "int": int,
+    "float": float,
+    "str": str,
+    "bool": bool,
+    "len": len,
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "list": list,
+    "tuple": list,
+    "set": lambda items=(): list(dict.fromkeys(items)),
+    "sorted": sorted,
+    "math.ceil": math.ceil,
+    "math.floor": math.floor,
+    "pathlib.Path": posixpath.join,
+    "os.path.join": posixpath.join,
+}
+_TEXT_METHODS = ("lower", "upper", "strip", "lstrip", "rstrip", "split", "startswith", "endswith")
+
+
+def is_constant(value: Any) -> bool:
+    return all(isinstance(item, SCALARS) for item in (value if isinstance(value, list) else [value]))
+
+
+def bounded(value: Any) -> Any:
+    if isinstance(value, str | list):
+        return value if len(value) <= LONGEST else UNKNOWN
+    if isinstance(value, int | float):
+        return value if abs(value) < 2**63 else UNKNOWN
+    return value if value is None else UNKNOWN
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return bounded(function(*arguments))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return UNKNOWN
+
+
+def binary(op: ast.operator, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Add) and isinstance(left, str | list) and type(left) is type(right):
+        return attempt(operator.add, left, right)
+    if isinstance(op, ast.Div) and isinstance(left, str) and isinstance(right, str):  # paths
+        return attempt(posixpath.join, left, right)
+    numbers = isinstance(left, int | float) and isinstance(right, int | float)
+    if not numbers or type(op) not in _BINARY or (isinstance(op, ast.Pow | ast.LShift) and right > 64):
+        return UNKNOWN
+    return attempt(_BINARY[type(op)], left, right)
+
+
+def unary(op: ast.unaryop, value: Any) -> Any:
+    if isinstance(op, ast.Not):
+        return UNKNOWN if truth(value) is None else not truth(value)
+    return -value if isinstance(op, ast.USub) and isinstance(value, int | float) else UNKNOWN
+
+
+def _comparable(value: Any) -> Any:
+    """A value that compares as the script's would. A dtype is known by its name, and any other import is not known."""
+    if isinstance(value, list):
+        items = [UNKNOWN if isinstance(item, list) else _comparable(item) for item in value]
+        return UNKNOWN if UNKNOWN in items else items
+    known = isinstance(value, SCALARS) or (isinstance(value, Symbol | Record) and truth(value) is not None)
+    return value if known else UNKNOWN
+
+
+def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.In | ast.NotIn) and is_record(right, "dict"):
+        right = UNKNOWN if right.unread or any(isinstance(f.value, Unknown) for f in right.fields.values()) else right
+        right = list(right.fields) if isinstance(right, Record) else right
+    left, right = _comparable(left), _comparable(right)
+    return UNKNOWN if UNKNOWN in (left, right) else attempt(_COMPARISONS[type(op)], left, right)
+
+
+def call_builtin(path: str, arguments: list[Any]) -> Any:
+    known = path in _FUNCTIONS and all(map(is_constant, arguments))
+    return attempt(_FUNCTIONS[path], *arguments) if known else UNKNOWN
+
+
+def call_text_method(text: str, name: str, arguments: list[Any]) -> Any:
+    known = name in _TEXT_METHODS and all(map(is_constant, arguments))
+    return attempt(getattr(text, name), *arguments) if known else UNKNOWN

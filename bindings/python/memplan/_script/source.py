@@ -1,0 +1,107 @@
+"""Parses a script, or the code cells of a notebook."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from .._errors import InputError
+
+MOST_CODE_BYTES = 256 << 10
+MOST_NOTEBOOK_BYTES = 32 << 20  # outputs and all
+
+_PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|(writefile|file)\b.*\.py)\b")
+_ENV_MAGIC = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)[=\s]\s*(.*)")
+_LINE_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[!%?]")
+
+
+class Cell(NamedTuple):
+    source: str  # its name in messages
+    tree: ast.Module
+
+
+def _name(path: Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{_name(path)}: cannot be read: {error.strerror}") from None
+    if len(content) > limit:
+        raise InputError(f"{_name(path)}: is past the limit of {limit >> 10} KiB")
+    return content
+
+
+def _parse(code: str | bytes, source: str) -> Cell:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the script's style
+            return Cell(source, ast.parse(code))
+    except SyntaxError as error:
+        raise InputError(f"{source}:{error.lineno or 1}: not valid Python: {error.msg}") from None
+    except (ValueError, MemoryError) as error:
+        raise InputError(f"{source}: not valid Python: {error or 'it is nested too deeply'}") from None
+
+
+def _without_magics(lines: list[str]) -> str:
+    """IPython's own lines become Python that does the same to memory, line for line."""
+    kept = []
+    continued = False
+    for line in lines:
+        if continued:
+            kept.append("")
+        elif variable := _ENV_MAGIC.match(line):
+            kept.append(f"{variable[1]}import os; os.environ[{variable[2]!r}] = {variable[3].strip()!r}")
+        elif line.lstrip().startswith("%time "):
+            kept.append(line.replace("%time ", "", 1))
+            continue
+        elif magic := _LINE_MAGIC.match(line) or re.fullmatch(r"(\s*)([\w.]+\?+|pip3? .*)", line):
+            kept.append(f"{magic[1]}pass")
+        else:
+            kept.append(line)
+            continue
+        continued = line.rstrip().endswith("\\")
+    return "\n".join(kept)
+
+
+def _parse_cell(code: str, source: str) -> Cell:
+    lines = code.split("\n")
+    first = next((i for i, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0)
+    if lines[first].startswith("%%"):
+        if not _PYTHON_CELL_MAGIC.match(lines[first]):
+            return _parse("", source)
+        lines[first] = ""
+    try:
+        return _parse("\n".join(lines), source)
+    except InputError:
+        return _parse(_without_magics(lines), source)
+
+
+def _notebook_cells(path: Path) -> list[Cell]:
+    content = _read(path, MOST_NOTEBOOK_BYTES)
+    try:
+        cells = enumerate(json.loads(content)["cells"], 1)
+        codes = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
+    except json.JSONDecodeError as error:
+        raise InputError(f"{_name(path)}:{error.lineno}: not a notebook: {error.msg}") from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{_name(path)}: not a notebook of format 4") from None
+    if sum(map(len, codes.values())) > MOST_CODE_BYTES:
+        raise InputError(f"{_name(path)}: its code is past the limit of {MOST_CODE_BYTES >> 10} KiB")
+    return [_parse_cell(code, f"{_name(path)}[cell {number}]") for number, code in codes.items()]
+
+
+def read_cells(path: Path) -> list[Cell]:
+    if path.suffix == ".ipynb":
+        return _notebook_cells(path)
+    content = _read(path, MOST_CODE_BYTES)
+    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return [_parse(content.decode("utf-16", "replace") if utf16 else content, _name(path))]

@@ -1,0 +1,164 @@
+"""Stand-ins for a script's objects. Numbers, text, None and lists stand for themselves."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections import ChainMap
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Scope = ChainMap[str, Any]
+SCALARS = (bool, int, float, str, type(None))
+
+
+class Place(NamedTuple):
+    source: str
+    node: ast.AST
+
+    @property
+    def line(self) -> int:
+        return getattr(self.node, "lineno", 0)
+
+    def code(self) -> str:
+        text = " ".join(ast.unparse(self.node).split())
+        return text if len(text) <= 70 else text[:67] + "..."
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that only running the script would tell."""
+
+
+@dataclass(frozen=True)
+class LeftToCommand(Unknown):
+    """A library's own option that the command did not give, or with no `name`, what TRL builds from such options."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class OwnCard(Unknown):
+    """The index of the card that belongs to this process."""
+
+
+UNKNOWN = Unknown()
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """Something imported or built in, such as `torch.bfloat16`."""
+
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    scope: Scope
+    source: str
+    receiver: Any = None  # a method's `self`
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A file beside the script that it imports."""
+
+    scope: Scope
+
+
+class Field(NamedTuple):
+    value: Any
+    place: Place
+
+
+@dataclass(eq=False)
+class Record:
+    """An object with named parts: a dict, a config, a model, a trainer, parsed options, or a class or its instance."""
+
+    kind: str
+    place: Place
+    born: int  # the interpreter's clock when it was made
+    fields: dict[str, Field] = field(default_factory=dict)
+    class_name: str = ""  # the library's class that it is, or derives from
+    unread: Place | None = None  # where it got parts whose names are not known
+    doubtful: bool = False  # it may as well be None
+
+    def get(self, name: str, otherwise: Any = None) -> Any:
+        return self.fields[name].value if name in self.fields else otherwise
+
+
+class Call(NamedTuple):
+    place: Place
+    positional: list[Field]
+    keywords: dict[str, Field]
+    unread: Place | None = None  # a * or ** of something unknown
+
+    def named(self, *names: str) -> dict[str, Field]:
+        """Every argument by name, given the names of the positional ones."""
+        return dict(zip(names, self.positional, strict=False)) | self.keywords
+
+    def values(self) -> list[Any]:
+        return [argument.value for argument in self.positional]
+
+    def keyword(self, name: str, otherwise: Any = None) -> Any:
+        return self.keywords[name].value if name in self.keywords else otherwise
+
+
+def is_record(value: Any, *kinds: str) -> bool:
+    return isinstance(value, Record) and value.kind in kinds
+
+
+def truth(value: Any) -> bool | None:
+    """What `if` would make of it, or None if that is not known."""
+    if isinstance(value, Record):
+        if value.doubtful or (value.kind == "dict" and not value.fields and value.unread):
+            return None
+        return value.kind != "dict" or bool(value.fields)
+    if isinstance(value, Symbol):
+        return True if value.path.startswith("torch.") and value.path.count(".") == 1 else None
+    if isinstance(value, list) and value and all(isinstance(item, Unknown) for item in value):
+        return None
+    return None if isinstance(value, Unknown) else bool(value)
+
+
+def merge(a: Any, b: Any, seen: dict[tuple[int, int], Any] | None = None) -> Any:
+    """What is known of a value that is one or the other."""
+    seen = {} if seen is None else seen
+    if a is b:
+        return a
+    if isinstance(a, Record) and isinstance(b, Record) or isinstance(a, list) and isinstance(b, list):
+        if (id(a), id(b)) not in seen:
+            seen[id(a), id(b)] = UNKNOWN
+            seen[id(a), id(b)] = _merge_containers(a, b, seen)
+        return seen[id(a), id(b)]
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, Record) and (other is None or isinstance(other, Unknown)):
+            return dataclasses.replace(one, fields=dict(one.fields), doubtful=True)
+        if isinstance(one, Symbol) and one.name[:1].isupper() and other is None:  # an import that may fail
+            return one
+        if isinstance(one, LeftToCommand) and not one.name and other is None:
+            return one
+    return a if type(a) is type(b) and a == b else UNKNOWN
+
+
+def _merge_containers(a: Any, b: Any, seen: dict[tuple[int, int], Any]) -> Any:
+    if isinstance(a, list):
+        return [merge(x, y, seen) for x, y in zip(a, b, strict=True)] if len(a) == len(b) else UNKNOWN
+    if a.kind != b.kind:
+        return UNKNOWN
+    either = a.fields | b.fields
+    return dataclasses.replace(
+        a,
+        fields={name: Field(merge(a.get(name), b.get(name), seen), part.place) for name, part in either.items()},
+        class_name=a.class_name if a.class_name == b.class_name or a.kind != "trainer" else "",
+        unread=a.unread or b.unread,
+        doubtful=a.doubtful or b.doubtful,
+    )

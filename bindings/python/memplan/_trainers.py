@@ -1,0 +1,36 @@
+"""The `trainer` setting that goes with the classes of transformers and TRL."""
+
+from collections.abc import Iterable
+
+# Those that memplan does not model are here too, so that they are refused by name.
+_TRL = (
+    "SFT",
+    "DPO",
+    "CPO",
+    "ORPO",
+    "KTO",
+    "Reward",
+    "GRPO",
+    "PPO",
+    "RLOO",
+    "OnlineDPO",
+    "GKD",
+    "BCO",
+    "PRM",
+    "XPO",
+    "NashMD",
+)
+_SETTING = {name: name.lower().replace("onlinedpo", "online_dpo") for name in _TRL}
+
+TRAINERS = {"Trainer": "transformers", "Seq2SeqTrainer": "transformers"} | {
+    f"{name}Trainer": setting for name, setting in _SETTING.items()
+}
+# TRL's trainers also take plain TrainingArguments, which therefore name none.
+CONFIGS = {"TrainingArguments": None, "Seq2SeqTrainingArguments": None} | {
+    f"{name}Config": setting for name, setting in _SETTING.items()
+}
+
+
+def trainer_named_by(class_names: Iterable[str]) -> str | None:
+    """The trainer of the first class, of a trainer or of a config, that names one."""
+    return next((trainer for name in class_names if (trainer := TRAINERS.get(name) or CONFIGS.get(name))), None)

@@ -1,0 +1,131 @@
+"""The parts of a result. Their names are those of the JSON, and sizes are in bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Verdict = Literal["fits", "tight", "gpu_oom", "host_oom", "will_crash", "unknown"]
+PhaseName = Literal["load", "prepare", "forward", "backward", "optimizer", "evaluate", "save"]
+
+
+@dataclass(frozen=True)
+class Parameters:
+    total: int
+    trainable: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: list[int]
+    dtype: str
+    category: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class FailedAllocation(Tensor):
+    """Its `bytes` are those that PyTorch would print after "Tried to allocate"."""
+
+    tensor_bytes: int
+    phase: PhaseName
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The fullest card of all."""
+
+    name: str | None
+    peak_allocated: int
+    peak_reserved: int
+    outside_allocator: int
+    required: int
+    margin: int
+    capacity: int | None
+    peak_phase: PhaseName
+    at_peak: dict[str, int]
+    largest_tensors: list[Tensor]
+    failed_allocation: FailedAllocation | None
+
+
+@dataclass(frozen=True)
+class Host:
+    rank_peak: int
+    pinned: int
+    node_peak: int
+    margin: int
+    capacity: int | None
+    peak_phase: PhaseName
+
+
+@dataclass(frozen=True)
+class Phase:
+    phase: PhaseName
+    peak_allocated: int
+    peak_reserved: int
+    host_peak: int
+
+
+@dataclass(frozen=True)
+class Device:
+    device: int
+    peak_allocated: int
+    peak_reserved: int
+    required: int
+
+
+@dataclass(frozen=True)
+class Rank:
+    """`count` ranks that are alike, of which `rank` is the first."""
+
+    rank: int
+    count: int
+    host_peak: int
+    devices: list[Device]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`symptom` is the error that the run would show, and `fix` holds the settings that cure it."""
+
+    id: str
+    severity: str
+    message: str
+    symptom: str
+    fix: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Assumption:
+    key: str
+    value: Any
+    why: str
+
+
+@dataclass(frozen=True)
+class Given:
+    """A setting that was given, and where."""
+
+    key: str
+    value: Any
+    spelling: str
+    source: str
+    line: int | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    level: Literal["measured", "derived"]
+    note: str
+
+
+@dataclass(frozen=True)
+class TimelinePoint:
+    """One moment of the run, on the fullest card and in its process. `allocated` is by category."""
+
+    event: int
+    phase: PhaseName
+    allocated: dict[str, int]
+    reserved: int
+    host: int

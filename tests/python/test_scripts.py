@@ -1,0 +1,318 @@
+"""The reader of Python scripts and notebooks."""
+
+import json
+import textwrap
+
+import memplan
+import pytest
+from memplan import _api, _request
+from samples import ROOT, given, messages
+
+IMPORTS = """import argparse, os, torch, transformers
+from dataclasses import dataclass, field
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, HfArgumentParser, Trainer, TrainingArguments
+from peft import LoraConfig, TaskType, get_peft_model, prepare_model_for_kbit_training
+from trl import DPOConfig, DPOTrainer, ModelConfig, SFTConfig, SFTTrainer, TrlParser, get_peft_config
+NAME = "Qwen/Qwen2.5-0.5B"
+"""
+FIRST_LINE = IMPORTS.count("\n") + 1
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(body, name="train.py"):
+        (tmp_path / name).write_text(IMPORTS + textwrap.dedent(body).lstrip("\n"))
+        return tmp_path / name
+
+    return write
+
+
+def launched(path, words, before=None):
+    """As the reader of launch commands hands a script over."""
+    request = _request.build_request([before], {})
+    request.add_script(bytes(path), words.split())
+    return _api.estimate_request(request)
+
+
+def unresolved(result):
+    return messages(result, "script-unresolved")
+
+
+def test_the_example_equals_its_settings():
+    result = memplan.estimate(ROOT / "examples/train_lora.py")
+    by_hand = memplan.estimate(
+        model="Qwen/Qwen2.5-7B",
+        trainer="sft",
+        dtype="bfloat16",
+        quantization_config={"load_in_4bit": True, "bnb_4bit_compute_dtype": "bfloat16"},
+        peft_config={"r": 16, "target_modules": "all-linear"},
+        max_length=2048,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=8,
+    )
+    assert (result.gpu, result.findings) == (by_hand.gpu, by_hand.findings)
+    lines = (ROOT / "examples/train_lora.py").read_text().splitlines()
+    assert "LoraConfig(r=16" in lines[next(entry.line for entry in result.given if entry.key == "lora_r") - 1]
+    other = given(launched(ROOT / "examples/train_lora.py", "--rows 4 --tokens=512"))
+    assert (other["gradient_accumulation_steps"], other["max_length"]) == (4, 512)
+
+
+def test_the_classic_qlora_script(script):
+    path = script("""
+        import peft as p
+        tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+        d = load().map(lambda rows: tokenizer(rows["text"], truncation=True, max_length=2 ** 8))
+        bnb = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_compute_dtype=getattr(torch, "bfloat16"))
+        model = AutoModelForCausalLM.from_pretrained(NAME, quantization_config=bnb, device_map={"": s.process_index})
+        model.config.use_cache = False
+        model = p.prepare_model_for_kbit_training(model)
+        model = get_peft_model(model, LoraConfig(task_type=TaskType.CAUSAL_LM))
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+        trainer = transformers.Trainer(model, TrainingArguments("out", gradient_checkpointing=False), train_dataset=d)
+        trainer.train()
+        model.config.use_cache = True
+    """)
+    result = memplan.estimate(path)
+    assert not result.findings
+    assert result.request | {"versions": None, "lora_task_type": None} == {
+        "model": "Qwen/Qwen2.5-0.5B",
+        "trainer": "transformers",
+        "max_length": 256,
+        "load_in_4bit": True,
+        "bnb_4bit_compute_dtype": "bfloat16",
+        "bnb_4bit_quant_storage": "uint8",
+        "device_map": "cuda",
+        "use_cache": False,
+        "prepare_model_for_kbit_training": True,
+        "gradient_checkpointing": True,
+        "model_in_script": True,
+        "peft_in_script": True,
+        "use_peft": True,
+        "lora_r": 8,
+        "lora_dropout": 0,
+        "pytorch_cuda_alloc_conf": "expandable_segments:True",
+        "versions": None,
+        "lora_task_type": None,
+    }
+
+
+def test_nothing_is_executed(script, tmp_path):
+    (tmp_path / "beside.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nROWS = 3\n")
+    path = script(f"""
+        from beside import ROWS
+        open({str(tmp_path / "ran")!r}, "w")
+        SFTTrainer(NAME, args=SFTConfig(per_device_train_batch_size=ROWS))
+    """)
+    assert given(memplan.estimate(path))["per_device_train_batch_size"] == 3
+    assert not (tmp_path / "ran").exists()
+
+
+def test_what_is_not_known_is_listed_until_a_flag_gives_it(script):
+    path = script("""
+        arguments = SFTConfig(learning_rate=tune(),
+                              max_seq_length=longest(data))
+        SFTTrainer(NAME, args=arguments)
+    """)
+    (message,) = unresolved(memplan.estimate(path))
+    assert message.startswith(f"{path}:{FIRST_LINE + 1}: `max_seq_length=longest(data)`")
+    assert message.endswith("--max_length")
+    assert not unresolved(memplan.estimate(path, max_length=64))
+    with pytest.raises(memplan.InputError, match=rf"train.py:{FIRST_LINE}: .*--model$"):
+        memplan.estimate(script("SFTTrainer(AutoModelForCausalLM.from_pretrained(pick()))"))
+
+
+@pytest.mark.parametrize(
+    ("code", "rows"),
+    [
+        ("n = 2\nn *= 3", 6),
+        ("a, n = 1, max(2, 5)", 5),
+        ("n = {'a': 7}['a']", 7),
+        ("c = dict(a=1); c.update(a=2); c['a'] += 1; n = c.get('a')", 3),
+        ("def f(a, b=4): return a * b\nn = f(2)", 8),
+        ("n = 2 if 'qwen' in NAME.lower() else 3", 2),
+        ("n = 1\nif __name__ != '__main__': n = 2", 1),
+        ("if ask(): n = 4\nelse: n = 4", 4),
+        ("n = 4\nif ask():\n  n = 5\n  raise SystemExit", 4),
+        ("@dataclass\nclass C:\n  a: int = 2\n  b: int = field(default=3)\nn = C(5).a * C.b", 15),
+        ("class C:\n  def __init__(self, a): self.a = a\n  def get(self): return self.a\nn = C(9).get()", 9),
+        ("n = 1\nif ask(): n = 2", None),
+        ("c = {'a': 1}\nif ask(): c['a'] = 2\nn = c['a']", None),
+        ("c = {'a': 1}\nc.update(ask())\nn = c['a']", None),
+        ("c = {'a': 1}\nc[ask()] = 2\nn = c['a']", None),
+        ("n = 1\nfor n in sizes: pass", None),
+        ("n = 1\nwhile ask(): n += 1", None),
+        ("n = 1\ndef f():\n  global n\n  n = 2\nf()", None),
+        ("try:\n  import x\n  n = 1\nexcept ImportError:\n  n = 2", None),
+        ("def f():\n  if ask(): return 1\n  return 2\nn = f()", None),
+        ("def f(): return f()\nn = f()", None),
+        ("n = int(os.environ.get('ROWS', 4))", None),
+        ("n = 9 ** 9 ** 9 ** 9", None),
+        ("n = 1 // 0", None),
+    ],
+)
+def test_a_value_is_known_or_said_not_to_be(script, code, rows):
+    result = memplan.estimate(script(f"{code}\nSFTTrainer(NAME, args=SFTConfig(per_device_train_batch_size=n))"))
+    assert given(result).get("per_device_train_batch_size") == rows
+    assert len(unresolved(result)) == (rows is None)
+
+
+def test_a_saving_that_may_not_apply_is_not_counted(script):
+    path = script("""
+        extra, lora = {}, None
+        if ask():
+            extra["quantization_config"] = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_use_double_quant=True)
+            lora = LoraConfig(r=4)
+        SFTTrainer(AutoModelForCausalLM.from_pretrained(NAME, **extra), peft_config=lora)
+    """)
+    doubted = memplan.estimate(path)
+    assert doubted.parameters.trainable == doubted.parameters.total
+    assert sorted(message.split()[-1] for message in unresolved(doubted)) == ["--load_in_4bit", "--use_peft"]
+    told = memplan.estimate(path, use_peft=True, load_in_4bit=True)
+    assert (given(told)["lora_r"], given(told)["bnb_4bit_use_double_quant"], unresolved(told)) == (4, True, [])
+
+
+def test_a_scripts_own_dataclass_reads_the_recipe(script):
+    path = script("""
+        @dataclass
+        class Options:
+            base: str = field(default=NAME)
+            tokens: int = 512
+        def train(options, arguments, model_options):
+            SFTTrainer(options.base, args=arguments, max_seq_length=options.tokens,
+                       peft_config=get_peft_config(model_options)).train()
+        if __name__ == "__main__":
+            train(*TrlParser((Options, SFTConfig, ModelConfig)).parse_args_and_config())
+    """)
+    assert given(launched(path, ""))["max_length"] == 512
+    result = launched(path, "", {"tokens": "128", "max_seq_len": 64, "use_peft": True})
+    assert (given(result)["max_length"], given(result)["use_peft"], unresolved(result)) == (128, True, [])
+    (unknown,) = messages(result, "unknown-key")
+    assert "max_seq_len" in unknown
+
+
+def test_a_subclass_of_the_arguments_brings_its_defaults(script):
+    path = script("""
+        @dataclass
+        class Arguments(transformers.TrainingArguments):
+            model_max_length: int = field(default=256)
+            optim: str = field(default="sgd")
+        class Mine(Trainer):
+            def compute_loss(self, model, inputs): ...
+        def train():
+            (arguments,) = HfArgumentParser(Arguments).parse_args_into_dataclasses()
+            Mine(model=AutoModelForCausalLM.from_pretrained(NAME), args=arguments)
+    """)
+    result = launched(path, "--model_max_length 128")
+    assert (given(result)["max_length"], given(result)["optim"]) == (128, "sgd")
+    assert "compute_loss" in messages(result, "not-counted")[0]
+
+
+def test_argparse_and_fire(script):
+    path = script("""
+        parser = argparse.ArgumentParser()
+        parser.add_argument("base")
+        parser.add_argument("-b", "--batch-size", type=int, default=1)
+        parser.add_argument("--full", dest="lora", action="store_false")
+        parser.add_argument("--targets", nargs="+", default=["q_proj"])
+        o = parser.parse_args()
+        SFTTrainer(o.base, args=SFTConfig(per_device_train_batch_size=o.batch_size),
+                   peft_config=LoraConfig(target_modules=o.targets) if o.lora else None)
+    """)
+    read = given(launched(path, "Qwen/Qwen3-0.6B -b 3 --targets k_proj v_proj"))
+    assert (read["model"], read["per_device_train_batch_size"]) == ("Qwen/Qwen3-0.6B", 3)
+    assert read["lora_target_modules"] == ["k_proj", "v_proj"]
+    assert "use_peft" not in given(launched(path, "Qwen/Qwen3-0.6B --full"))
+    path = script(
+        "import fire\ndef main(cut: int = 64): SFTTrainer(NAME, args=SFTConfig(max_length=cut))\nfire.Fire(main)"
+    )
+    assert [given(launched(path, words))["max_length"] for words in ("", "--cut 32")] == [64, 32]
+
+
+def test_who_loads_the_model_decides_its_dtype(script):
+    def dtype(code):
+        result = memplan.estimate(script(code), versions=None)
+        return next(row.value for row in result.assumed if row.key == "dtype")
+
+    assert dtype("SFTTrainer(NAME)") == "float32"
+    assert dtype("SFTTrainer(AutoModelForCausalLM.from_pretrained(NAME))") == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("Trainer(torch.compile(AutoModelForCausalLM.from_pretrained(NAME)))", "torch.compile"),
+        ("m, t = FastLanguageModel.from_pretrained(NAME)\nSFTTrainer(m)", "Unsloth"),
+        ("Trainer(transformers.AutoModelForMaskedLM.from_pretrained(NAME))", "AutoModelForMaskedLM"),
+        ("from peft import IA3Config\nSFTTrainer(NAME, peft_config=IA3Config())", "other than LoRA"),
+        ("SFTTrainer(NAME, quantization_config=transformers.GPTQConfig(4))", "other than by bitsandbytes"),
+        ("GRPOTrainer(NAME)", "grpo"),
+    ],
+)
+def test_what_is_not_modelled_is_refused(script, code, words):
+    with pytest.raises(memplan.UnsupportedError, match=words):
+        memplan.estimate(script(code))
+
+
+@pytest.mark.parametrize(
+    ("code", "id", "words"),
+    [
+        ("SFTTrainer(NAME, args=SFTConfig(**load()))", "script-unresolved", "training arguments"),
+        ("SFTTrainer(NAME, optimizers=(Adam(), None))", "script-unresolved", "--optim"),
+        ("SFTTrainer(NAME).train()\nDPOTrainer(NAME).train()", "not-counted", "second trainer"),
+        ("t = AutoModelForCausalLM.from_pretrained(NAME)\nSFTTrainer(NAME)", "not-counted", "further model"),
+        ("AutoModelForCausalLM.from_pretrained(NAME)", "script-no-trainer", "no Trainer"),
+    ],
+)
+def test_what_is_left_out_is_said(script, code, id, words):
+    assert words in messages(memplan.estimate(script(code)), id)[0]
+
+
+def test_a_notebook(tmp_path):
+    cells = [
+        ("markdown", "SFTTrainer(1)"),
+        ("code", "%%bash\nnvidia-smi -L"),
+        ("code", "!pip install trl \\\n  peft\n%env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True\n" + IMPORTS),
+        ("code", "%%time\narguments = SFTConfig(max_length=96, packing=ask())"),
+        ("code", "arguments.per_device_train_batch_size = 2\ntrainer = SFTTrainer(NAME, arguments)\ntrainer.train?"),
+    ]
+    path = tmp_path / "train.ipynb"
+    path.write_text(
+        json.dumps({"cells": [{"cell_type": kind, "source": text.splitlines(True)} for kind, text in cells]})
+    )
+    result = memplan.estimate(path)
+    where = {entry.key: (entry.value, entry.source.removeprefix(str(path)), entry.line) for entry in result.given}
+    assert where["max_length"] == (96, "[cell 4]", 2)
+    assert where["per_device_train_batch_size"] == (2, "[cell 5]", 1)
+    assert where["pytorch_cuda_alloc_conf"] == ("expandable_segments:True", "[cell 3]", 3)
+    assert unresolved(result)[0].startswith(f"{path}[cell 4]:2: ")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_script_as_windows_saves_it(script, encoding):
+    path = script("SFTTrainer(NAME)  # é\n")
+    clean = memplan.estimate(path)
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert memplan.estimate(path) == clean
+
+
+CALLS_DOUBLE = "".join(f"def f{i}(): f{i + 1}(); f{i + 1}(); f{i + 1}()\n" for i in range(15)) + "f0()"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.py", "x = 1\ndef (", "a.py:2: not valid Python"),
+        ("a.py", "x = '\0'", "not valid Python"),
+        ("a.py", "#" * 300_000, "limit"),
+        ("a.py", "x = " + "1 + " * 50_000 + "1", "deeply"),
+        ("a.py", CALLS_DOUBLE, "limit"),
+        ("a.py", "SFTTrainer('gpt2', args=SFTConfig(\nmax_length=-5))", "a.py:2: max_length"),
+        ("a.ipynb", "{\n,", "a.ipynb:2: not a notebook"),
+        ("a.ipynb", '{"cells": [1]}', "not a notebook"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_gets_a_clear_error(tmp_path, name, content, words):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(memplan.InputError, match=words):
+        memplan.estimate(tmp_path / name)

@@ -1,0 +1,85 @@
+import json
+import threading
+import warnings
+
+import memplan
+import pytest
+import transformers
+from tiny_trainers import make_trainer
+
+CPU = {"use_cpu": True, "bf16": False}
+
+
+def train(trainer):
+    """memplan's warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.train()
+    return [str(warning.message) for warning in caught if warning.category is memplan.MemplanWarning]
+
+
+@pytest.mark.parametrize("kind", ["full", "lora", "sft"])
+def test_a_run_appends_a_record_that_can_be_estimated(kind, tmp_path):
+    path = tmp_path / "runs.jsonl"
+    path.write_text("{}\n")
+    callback = memplan.MemplanCallback(path, gpu="A40")
+    trainer = make_trainer(kind, tmp_path, callback, hub_token="hf_private", **CPU)
+    assert train(trainer) == []
+    assert callback.result.verdict == "fits"
+
+    earlier, record = map(json.loads, path.read_text().splitlines())
+    assert (earlier, record) == ({}, callback.record)
+    assert (record["memplan_record"], record["rank"], record["card"], record["steps"]) == (1, 0, None, 3)
+    measured = record["measured"]
+    assert measured["peak_allocated"] is measured["peak_reserved"] is measured["outside_allocator"] is None
+    assert 100 * 2**20 < measured["host_peak"] < measured["host_high_water"]
+    assert "hf_private" not in path.read_text()
+
+    request = record["request"]
+    assert (request["max_length"], request["padded"], request["dtype"]) == (24, False, "bfloat16")
+    assert request.get("trainer") == ("sft" if kind == "sft" else None)
+    assert request["versions"]["transformers"] == transformers.__version__
+    assert memplan.estimate(request).parameters.trainable == trainer.get_num_trainable_parameters()
+    assert not trainer.model._forward_pre_hooks
+    for thread in threading.enumerate():
+        if thread.name == "memplan-host-meter":
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_it_warns_before_the_first_step_and_training_goes_on(tmp_path):
+    trainer = make_trainer("full", tmp_path, memplan.MemplanCallback(None, gpu_memory="100MiB"), **CPU)
+    steps_when_warned = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", memplan.MemplanWarning)
+        warnings.showwarning = lambda *_: steps_when_warned.append(trainer.state.global_step)
+        trainer.train()
+    assert (set(steps_when_warned), trainer.state.global_step) == ({0}, 3)
+
+
+def test_it_stops_if_asked(tmp_path):
+    trainer = make_trainer("full", tmp_path, memplan.MemplanCallback(None, stop=True, gpu_memory="100MiB"), **CPU)
+    with pytest.raises(memplan.WillFailError) as raised:
+        trainer.train()
+    assert (raised.value.result.verdict, trainer.state.global_step) == ("gpu_oom", 0)
+
+
+def test_its_own_troubles_do_not_end_the_run(tmp_path):
+    callback = memplan.MemplanCallback(tmp_path, torch_compile=True)  # a folder cannot be appended to
+    trainer = make_trainer("full", tmp_path, callback, **CPU)
+    first, second = train(trainer)
+    assert "no estimate" in first and "not recorded" in second
+    assert trainer.state.global_step == 3
+
+
+def test_a_card_without_a_profile_is_known_by_its_capacity(tmp_path, monkeypatch):
+    callback = memplan.MemplanCallback(None)
+    monkeypatch.setattr(callback, "_hardware", lambda: {"gpu": "A card to come", "gpu_memory": 2**34})
+    train(make_trainer("full", tmp_path, callback, **CPU))
+    assert callback.result.gpu.capacity == memplan.estimate(callback.record["request"]).gpu.capacity == 2**34
+
+
+def test_a_misspelt_setting_is_reported_at_once():
+    with pytest.raises(memplan.InputError, match="max_length"):
+        memplan.MemplanCallback(max_lenght=8)
