@@ -22,11 +22,11 @@ def top(area):
 def test_the_run_is_drawn_to_its_peaks():
     result = memplan.estimate(SMALL, gpu_memory="8GiB")
     card, host = result.plot().axes
-    *_, allocated, reserved = card.collections
+    allocated, reserved = card.collections[-1], max(card.lines[0].get_ydata()) * GIB
     assert top(allocated) == pytest.approx(result.gpu.peak_allocated + result.gpu.outside_allocator)
-    assert top(reserved) == pytest.approx(result.gpu.peak_reserved + result.gpu.outside_allocator)
+    assert reserved == pytest.approx(result.gpu.peak_reserved + result.gpu.outside_allocator)
     assert top(host.collections[0]) == pytest.approx(result.host.rank_peak)
-    assert {"forward", "backward", "capacity 8.0 GiB"} <= {text.get_text() for text in card.texts}
+    assert {"load", "bwd", "capacity 8.0 GiB"} <= {text.get_text() for text in card.texts}
     assert {"weights", "optimizer"} <= {text.get_text() for text in card.get_legend().texts}
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import sys
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import InputError
 from ._optional import require
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
     from ._result import Result
     from ._sweep import Row, Sweep
+    from .types import TimelinePoint
 
 GIB = 2**30
 INK, QUIET, GRID, LIMIT = "#1f2933", "#5c6773", "#e6e9ed", "#c62f3e"
-OUTSIDE, CACHED, HOST = "#9aa3ad", "#dfe3e8", "#7d8fb3"
+OUTSIDE, HOST = "#9aa3ad", "#7d8fb3"
 CATEGORIES = {
     "weights": "#3f6ea8",
     "quantized_weights": "#84aedb",
@@ -41,7 +42,14 @@ VERDICTS = {
     "will_crash": ("will crash", "#b3bac2"),
     "unknown": ("no capacity given", "#eef1f5"),
 }
+STEP_PHASES = {"forward": "fwd", "backward": "bwd", "optimizer": "opt"}  # with their short names
 MOST_PANELS = 24
+
+
+class Band(NamedTuple):
+    phase: str
+    left: float
+    right: float
 
 
 def _new_figure(size: tuple[float, float]) -> Figure:
@@ -91,42 +99,64 @@ def _memory_axes(axes: Axes, label: str, need: float, capacity: int | None) -> N
     )
 
 
-def _mark_phases(result: Result, card: Axes, host: Axes, width_in_letters: float) -> None:
-    points = result.timeline
-    starts = [next(group) for _, group in itertools.groupby(points, lambda point: point.phase)]
-    ends = [point.event for point in starts[1:]] + [points[-1].event]
-    for start, end in zip(starts, ends, strict=True):
+def _lay_out(points: list[TimelinePoint]) -> tuple[list[float], list[Band]]:
+    """Each point's place from 0 to 1, and each phase's. Loading has few events, yet is often what matters."""
+    phases = [list(group) for _, group in itertools.groupby(points, lambda point: point.phase)]
+    spans = [phase[-1].event - phase[0].event + 1 for phase in phases]
+    total = sum(map(math.sqrt, spans))
+    widths = [
+        max(math.sqrt(span), total * (0.035 if phase[0].phase in STEP_PHASES else 0.09))
+        for phase, span in zip(phases, spans, strict=True)
+    ]
+    edges = [edge / sum(widths) for edge in itertools.accumulate(widths, initial=0)]
+    places: list[float] = []
+    bands = []
+    for phase, span, (left, right) in zip(phases, spans, itertools.pairwise(edges), strict=True):
+        places += [left + (right - left) * (point.event - phase[0].event) / span for point in phase]
+        bands.append(Band(phase[0].phase, left, right))
+    return places, bands
+
+
+def _mark_phases(bands: list[Band], card: Axes, host: Axes, width_in_letters: float) -> None:
+    crowded = any(len(phase) > (right - left) * width_in_letters for phase, left, right in bands)
+    for phase, left, right in bands:
         for axes in (card, host):
-            axes.axvline(start.event, color=GRID, linewidth=0.8, zorder=0)
-        card.axvspan(start.event, end, 1.01, 1.07, facecolor="#eef1f5", edgecolor="white", clip_on=False)
-        room = (end - start.event) / points[-1].event * width_in_letters
-        if room >= 3:
-            name = start.phase if room >= len(start.phase) else start.phase[:3]
+            axes.axvline(left, color=GRID, linewidth=0.8, zorder=0)
+        card.axvspan(left, right, 1.01, 1.07, facecolor="#eef1f5", edgecolor="white", clip_on=False)
+        name = STEP_PHASES.get(phase, phase) if crowded else phase
+        if len(name) <= (right - left) * width_in_letters:
             place = card.get_xaxis_transform()
-            card.text((start.event + end) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
+            card.text((left + right) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
 
 
 def plot_run(result: Result, size: tuple[float, float]) -> Figure:
     figure = _new_figure(size)
     card, host = figure.subplots(2, 1, sharex=True, height_ratios=(3.2, 1))
     points = result.timeline
-    events = [point.event for point in points]
+    places, bands = _lay_out(points)
 
     layers = [("outside PyTorch", OUTSIDE, [result.gpu.outside_allocator] * len(points))]
     for name in points[0].allocated:
         if any(sizes := [point.allocated[name] for point in points]):
             layers.append((name.replace("_", " "), CATEGORIES[name], sizes))
-    layers.append(("reserved but free", CACHED, [point.reserved - sum(point.allocated.values()) for point in points]))
     names, colours, stack = zip(*layers, strict=True)
-    areas = card.stackplot(events, [[size / GIB for size in layer] for layer in stack], colors=colours, linewidth=0)
-    highest = (result.gpu.outside_allocator + max(point.reserved for point in points)) / GIB
-    _memory_axes(card, f"{result.gpu.name or 'GPU'}, GiB".replace("$", r"\$"), highest, result.gpu.capacity)
+    areas = card.stackplot(places, [[size / GIB for size in layer] for layer in stack], colors=colours, linewidth=0)
+    # A line, not an area: on a smaller card the allocator would give this cache back, and not fail.
+    reserved = [(result.gpu.outside_allocator + point.reserved) / GIB for point in points]
+    (cache,) = card.plot(places, reserved, color=QUIET, linewidth=0.9, linestyle=":")
+    _memory_axes(card, f"{result.gpu.name or 'GPU'}, GiB".replace("$", r"\$"), max(reserved), result.gpu.capacity)
     card.legend(
-        areas[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, labelcolor=INK
+        [cache, *areas[::-1]],
+        ["reserved, given room", *names[::-1]],
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=9,
+        labelcolor=INK,
     )
 
     host_sizes = [point.host / GIB for point in points]
-    host.fill_between(events, host_sizes, color=HOST, linewidth=0)
+    host.fill_between(places, host_sizes, color=HOST, linewidth=0)
     # A node's capacity says nothing about one process among several.
     alone = result.host.node_peak == result.host.rank_peak
     _memory_axes(host, "host process, GiB", max(host_sizes), result.host.capacity if alone else None)
@@ -134,10 +164,10 @@ def plot_run(result: Result, size: tuple[float, float]) -> Figure:
         capacity = f" of {result.host.capacity / GIB:.1f}" if result.host.capacity else ""
         note = f"all processes of a node:\n{result.host.node_peak / GIB:.1f}{capacity} GiB"
         host.text(1.015, 0.5, note, transform=host.transAxes, va="center", fontsize=9, color=INK)
-    host.set(xlim=(0, events[-1]), xticks=[])
-    host.set_xlabel("the run, by allocations and frees", color=QUIET, fontsize=9)
+    host.set(xlim=(0, 1), xticks=[])
+    host.set_xlabel("the run, phase by phase (not to scale in time)", color=QUIET, fontsize=9)
 
-    _mark_phases(result, card, host, (size[0] - 2.4) * 15)
+    _mark_phases(bands, card, host, (size[0] - 2.4) * 15)
     title = textwrap.fill(f"{result.model}. {result.summary}", int(size[0] * 12.5))
     figure.suptitle(title, x=0.01, ha="left", fontsize=10.5, color=INK, parse_math=False)
     return _finish(figure)
@@ -180,7 +210,7 @@ def plot_sweep(sweep: Sweep) -> Figure:
 
     columns = min(len(panels), 2)
     lines = math.ceil(len(panels) / columns)
-    width, height = 1 + 0.7 * min(across, 16), 0.9 + 0.42 * min(up, 16)
+    width, height = 1 + 0.7 * min(across, 16), max(0.9 + 0.42 * min(up, 16), 2.7 if len(over) > 1 else 0)
     figure = _new_figure((max(columns * width, 6), lines * height + 0.8))
     for index, titles in enumerate(panels):
         axes = figure.add_subplot(lines, columns, index + 1)
@@ -190,7 +220,7 @@ def plot_sweep(sweep: Sweep) -> Figure:
 
     capacities = {row["gpu_capacity"] for row in rows}
     capacity = capacities.pop() if len(capacities) == 1 else None
-    title = "GiB that each card needs" + (f", of {capacity / GIB:.1f}" if capacity else "")
+    title = "GiB needed on each card" + (f", which has {capacity / GIB:.1f}" if capacity else "")
     figure.suptitle(title if max(across, up) <= 16 else "What fits", fontsize=10.5, color=INK)
     patch = require("matplotlib.patches", "plotting").Patch
     seen = {row["verdict"] for row in rows}
