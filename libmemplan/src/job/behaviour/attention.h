@@ -46,6 +46,7 @@ inline bool sliding_layers_copy_mask(const Stack& stack, std::string_view model_
 }
 inline bool sdpa_always_gets_mask(const Stack& stack, std::string_view model_type) {
   if (sliding_layers_copy_mask(stack, model_type)) return true;
+  if (model_type == "falcon") return stack.transformers >= Version{5, 2};
   return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
          stack.transformers < Version{4, 40};
 }
