@@ -31,11 +31,11 @@ def test_each_stage_rests_at_its_share_of_the_model(memplan):
         assert phase(result, "optimizer")["peak_allocated"] == pytest.approx(expected * PARAMETERS, rel=0.05)
 
 
-def test_no_rank_of_stage_2_holds_more_than_the_one_reported(memplan):
+def test_no_rank_of_stage_2_holds_more_than_those_walked(memplan):
     worst, *ranks = memplan.batch([job(2), *(job(2, rank=rank) for rank in range(8))])
     peaks = [result["gpu"]["peak_allocated"] for result in ranks]
     assert len(set(peaks)) > 1
-    assert worst["gpu"]["peak_allocated"] == pytest.approx(max(peaks), rel=0.002)
+    assert max(kind["devices"][0]["peak_allocated"] for kind in worst["ranks"]) == pytest.approx(max(peaks), rel=0.002)
     assert sum(kind["count"] for kind in worst["ranks"]) == 8
     assert worst["evidence"]["level"] == "derived"
 

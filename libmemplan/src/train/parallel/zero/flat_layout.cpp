@@ -21,29 +21,28 @@ std::int64_t FlatLayout::touched(std::int64_t rank) const {
   return total;
 }
 
-// The first rank has the embedding, and the last is the first to need room for its gradients. Of those between, the
-// one that keeps the most stands for all. Adapters' partitions are too small to differ by much.
+// The first rank has the embedding, and the last is the first to need room for its gradients. In each half of those
+// between, the one that keeps the most stands for all. Adapters' partitions are too small to differ by much.
 std::vector<RankKind> flat_partition_ranks(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
   const int last = parallelism.processes - 1;
   const bool is_flat = parallelism.zero.stage == 1 || parallelism.zero.stage == 2;
   if (parallelism.strategy != Strategy::deepspeed || !is_flat || job.lora || last == 0) return {};
-  std::vector<RankKind> kinds = {{0, 1, 1}};
-  if (last > 1) {
-    Process process(job, 0);
-    CausalLm model(process, job.architecture);
-    const FlatLayout layout(model.parameters(), parallelism);
-    int fullest = 1;
-    std::int64_t most = 0;
-    for (int rank = 1; rank < last; ++rank) {
-      if (const std::int64_t size = layout.touched(rank); size >= most) {
-        fullest = rank;
-        most = size;
-      }
+  Process process(job, 0);
+  CausalLm model(process, job.architecture);
+  const FlatLayout layout(model.parameters(), parallelism);
+  std::vector<RankKind> kinds;
+  int begin = 0;
+  for (const int end : {1, (last + 1) / 2, last, last + 1}) {
+    if (end <= begin) continue;
+    RankKind kind{begin, end - begin, std::clamp(parallelism.processes_per_node() - begin, 0, end - begin)};
+    for (std::int64_t most = 0; begin < end; ++begin) {
+      const std::int64_t size = layout.touched(begin);
+      if (size > most) kind.rank = begin;
+      most = std::max(most, size);
     }
-    kinds.push_back({fullest, last - 1, std::min(parallelism.processes_per_node() - 1, last - 1)});
+    kinds.push_back(kind);
   }
-  kinds.push_back({last, 1, parallelism.machines == 1 ? 1 : 0});
   return kinds;
 }
 
