@@ -16,15 +16,13 @@ GatedMlp::GatedMlp(Module& parent, std::string name, const Architecture& a, Widt
       up_(add_child<Linear>("up_proj", a.hidden_size, width.intermediate, a.mlp_bias)),
       down_(add_child<Linear>("down_proj", width.intermediate, a.hidden_size, a.mlp_bias)) {}
 
+Tensor gated_product(bool fused, Activation activation, Linear& gate, Linear& up, const Tensor& x) {
+  const Tensor gating = fused ? gate(x) : activate(activation, gate(x));
+  return fused ? liger_gate(gating, up(x)) : mul(gating, up(x), "gated");
+}
+
 Tensor GatedMlp::forward(const Inputs& inputs) {
-  if (fused) {
-    Tensor gated = gate_(inputs.hidden);
-    gated = liger_gate(gated, up_(inputs.hidden));
-    return down_(gated);
-  }
-  Tensor gated = activate(activation_, gate_(inputs.hidden));
-  gated = mul(gated, up_(inputs.hidden), "gated");
-  return down_(gated);
+  return down_(gated_product(fused, activation_, gate_, up_, inputs.hidden));
 }
 
 PlainMlp::PlainMlp(Module& parent, std::string name, const Architecture& a, const Layout& layout)

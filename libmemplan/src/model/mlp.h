@@ -5,6 +5,9 @@
 
 namespace memplan {
 
+// `activation(gate(x)) * up(x)`, by Liger's kernel if `fused`.
+Tensor gated_product(bool fused, Activation activation, Linear& gate, Linear& up, const Tensor& x);
+
 class GatedMlp : public Module, public Fusable {
  public:
   GatedMlp(Module& parent, std::string name, const Architecture& architecture, int layer);

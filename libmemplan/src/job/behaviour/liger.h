@@ -3,7 +3,7 @@
 #include "job/hardware.h"
 #include "job/stack.h"
 
-// Liger's fused linear cross-entropy.
+// Liger's fused loss and experts.
 namespace memplan {
 
 // Otherwise each chunk's gradient of the head is a whole matrix, and then an fp32 copy of it.
@@ -12,6 +12,7 @@ inline bool liger_adds_gradient_in_place(const Stack& stack, const Card& card, b
   return fp32_from_half && stack.liger_kernel > Version{0, 8, 0} && stack.torch >= Version{2, 8} &&
          card.compute_capability >= 80;
 }
+inline bool liger_has_fused_experts(const Stack& stack) { return stack.liger_kernel >= Version{0, 8}; }
 inline bool trainer_asks_liger_to_skip_logits(const Stack& stack) { return stack.transformers >= Version{5, 10}; }
 
 }  // namespace memplan

@@ -5,6 +5,8 @@
 
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/experts.h"
+#include "job/behaviour/liger.h"
+#include "job/liger_patch.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -44,8 +46,9 @@ void resolve_experts(Resolver& resolver, const MixtureOfExperts& mixture) {
     resolver.assume("routing", "even", "each expert is taken to get as many tokens as any other");
   }
   if (fused && mixture.once_modules) resolver.job.weights.experts_stored_apart = experts_stored_apart(resolver);
-  if (training.liger && fused && (mixture.kind == MixtureKind::mixtral || mixture.kind == MixtureKind::qwen)) {
-    resolver.refuse("use_liger_kernel", "Liger's kernel for fused experts");
+  if (training.liger && fused && liger_patch(resolver.job.architecture).has(LigerPatch::experts) &&
+      !liger_has_fused_experts(resolver.stack)) {
+    resolver.refuse("use_liger_kernel", "Liger before 0.8 on fused experts");
   }
 }
 

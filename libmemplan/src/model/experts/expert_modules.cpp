@@ -7,6 +7,7 @@
 #include "job/families/mixture.h"
 #include "model/activation.h"
 #include "model/experts/expert_loop.h"
+#include "model/fusable.h"
 #include "model/linear.h"
 #include "model/mlp.h"
 #include "tensor/ops.h"
@@ -14,7 +15,7 @@
 namespace memplan {
 namespace {
 
-class MixtralExpert : public Module {
+class MixtralExpert : public Module, public Fusable {
  public:
   MixtralExpert(Module& parent, std::string name, const Architecture& a)
       : Module(parent, std::move(name), "MixtralBlockSparseTop2MLP"),
@@ -25,8 +26,7 @@ class MixtralExpert : public Module {
 
  protected:
   Tensor forward(const Inputs& inputs) override {
-    Tensor gated = activate(activation_, gate_(inputs.hidden));
-    gated = mul(gated, up_(inputs.hidden), "gated");
+    Tensor gated = gated_product(fused, activation_, gate_, up_, inputs.hidden);
     return down_(gated);
   }
 

@@ -9,6 +9,7 @@
 #include "model/activation.h"
 #include "model/experts/expert_loop.h"
 #include "tensor/batched.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 #include "tensor/selection.h"
 
@@ -142,6 +143,7 @@ Tensor FusedExperts::looped(const Tensor& x) const {
 }
 
 Tensor FusedExperts::compute(const Tensor& x) {
+  if (fused) return liger_experts(x, matrix(Matrix::gate_up), matrix(Matrix::down), routing_weights_);
   switch (process().job().training.experts) {
     case Experts::grouped_mm: return grouped(x);
     case Experts::batched_mm: return batched(x);

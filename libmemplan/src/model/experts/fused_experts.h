@@ -4,11 +4,12 @@
 #include <cstdint>
 
 #include "model/experts/parametrized.h"
+#include "model/fusable.h"
 
 namespace memplan {
 
 // All experts' matrices in two 3-D parameters, computed as the job's `experts_implementation` says.
-class FusedExperts : public Parametrized {
+class FusedExperts : public Parametrized, public Fusable {
  public:
   FusedExperts(Module& parent, const Architecture& architecture);
 

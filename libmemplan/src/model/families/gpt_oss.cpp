@@ -4,12 +4,14 @@
 #include <utility>
 #include <vector>
 
+#include "job/liger_patch.h"
 #include "model/attention.h"
 #include "model/attention_backends.h"
 #include "model/blocks.h"
 #include "model/decoder.h"
 #include "model/experts/sparse_block.h"
 #include "model/paired_rotary.h"
+#include "tensor/liger_kernels.h"
 #include "tensor/ops.h"
 #include "tensor/selection.h"
 
@@ -39,10 +41,14 @@ class SinkAttention : public AttentionModule {
     Tensor query = split_heads(query_(x));
     Tensor key = split_heads(key_(x));
     Tensor value = split_heads(value_(x));
-    Tensor rotated_query = rotate_halves(query, inputs);
-    Tensor rotated_key = rotate_halves(key, inputs);
-    query = std::move(rotated_query);
-    key = std::move(rotated_key);
+    if (fuses_rotary(process().job())) {
+      liger_rotary(query, key, inputs.cos, inputs.sin);
+    } else {
+      Tensor rotated_query = rotate_halves(query, inputs);
+      Tensor rotated_key = rotate_halves(key, inputs);
+      query = std::move(rotated_query);
+      key = std::move(rotated_key);
+    }
     update_cache(key, value, inputs);
     if (process().job().training.attention != Attention::eager) {
       return output_(attend_and_merge(query, key, value, inputs));

@@ -8,6 +8,7 @@
 
 #include "job/behaviour/experts.h"
 #include "job/families/mixture.h"
+#include "job/liger_patch.h"
 #include "model/activation.h"
 #include "model/attention.h"
 #include "model/blocks.h"
@@ -39,7 +40,8 @@ class Llama4Attention : public AttentionModule {
     Tensor key = reshape(key_(x), heads);
     Tensor value = split_heads(value_(x));
     if (!architecture().unrotated_layers[static_cast<std::size_t>(layer())]) {
-      rotate_as_complex(query, key, unsqueeze(inputs.cos, 2));
+      // Liger turns both where they lie.
+      if (!fuses_rotary(process().job())) rotate_as_complex(query, key, unsqueeze(inputs.cos, 2));
       if (details.normalizes_rotated) {
         query = unweighted_rms_norm(query);
         key = unweighted_rms_norm(key);

@@ -25,6 +25,7 @@ class CpoTrainer : public Trainer {
     const Tensor chosen_loss = chosen_cross_entropy(outputs.logits, batch.labels);
     const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
     outputs.loss = add(sum_all(log_probabilities), chosen_loss);
+    if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
     outputs.logits = {};  // evaluation gets their means
     process().synchronize();
     return outputs;

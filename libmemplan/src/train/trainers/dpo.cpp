@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "job/behaviour/defaults.h"
 #include "job/behaviour/trl.h"
 #include "tensor/autocast.h"
 #include "tensor/ops.h"
@@ -36,10 +37,13 @@ class DpoTrainer : public Trainer {
       throw Unsupported("use_liger_kernel: TRL does not take it together with precompute_ref_log_probs");
     }
     reference_.set_up([this](Distribution& reference) { score(reference, collate(job().batch.rows)); });
-    const Parallelism& parallelism = job().parallelism;
-    if (fuses_loss() && reference_.is_second_model() && parallelism.strategy == Strategy::fsdp) {
+    if (!fuses_loss()) return;
+    if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
+      throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
+    }
+    if (job().training.router_loss && trl_asks_for_router_loss(job().stack)) {
       throw Unsupported(
-          "use_liger_kernel: DPO's fused loss calls the reference model's decoder past FSDP, which fails");
+          "use_liger_kernel: TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
     }
   }
 

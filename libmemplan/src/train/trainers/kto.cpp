@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "job/behaviour/defaults.h"
 #include "job/behaviour/trl.h"
 #include "tensor/ops.h"
 #include "train/trainers/reference.h"
@@ -14,11 +15,6 @@ namespace memplan {
 namespace {
 
 Tensor log_probability(const Tensor& logits) { return sum(target_log_probabilities(without_last_token(logits)), 1); }
-
-Tensor swapped_logits(Distribution& model, const TokenBatch& batch) {
-  const auto grad_mode = no_grad(batch.ids.process());
-  return predict_logits(model, batch).logits;
-}
 
 // `index_select` of the desirable rows, and of the others.
 std::array<Tensor, 2> sort_by_label(const Tensor& logits) {
@@ -39,7 +35,7 @@ class KtoTrainer : public Trainer {
     reference_.set_up([this](Distribution& reference) {
       const auto label = as_logits();
       const TokenBatch batch = collate(job().batch.rows);
-      const Tensor logits = predict_logits(reference, batch).logits;
+      const Tensor logits = logits_by_config(reference, batch);
       const Tensor swapped = swapped_logits(reference, batch);
       log_probability(logits);
       log_probability(swapped);
@@ -49,11 +45,23 @@ class KtoTrainer : public Trainer {
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
     Outputs outputs = kto_holds_logits(job().stack) ? score_in_turn(batch) : score_and_sort(batch);
+    if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
     process().synchronize();
     return outputs;
   }
 
  private:
+  // These passes leave `use_cache` to the model's config, which Trainer may have changed in the model that it trains.
+  Tensor logits_by_config(Distribution& scorer, const TokenBatch& batch) const {
+    const bool turned_off = &scorer.model() == &model().model() && trainer_turns_cache_off(job().stack);
+    return predict_logits(scorer, batch, job().architecture.use_cache && !turned_off).logits;
+  }
+
+  Tensor swapped_logits(Distribution& scorer, const TokenBatch& batch) const {
+    const auto grad_mode = no_grad(process());
+    return logits_by_config(scorer, batch);
+  }
+
   Outputs score_in_turn(const TokenBatch& batch) {
     log_probability(swapped_logits(model(), batch));
     Outputs outputs = predict_logits(model(), batch);
@@ -74,7 +82,7 @@ class KtoTrainer : public Trainer {
   Outputs score_and_sort(const TokenBatch& batch) {
     const auto forward = [&](Distribution& scorer, Tensor& score) {
       const Tensor swapped = swapped_logits(scorer, batch);
-      const Tensor logits = predict_logits(scorer, batch).logits;
+      const Tensor logits = logits_by_config(scorer, batch);
       score = sum_all(log_probability(logits));
       log_probability(swapped);
       return sort_by_label(logits);

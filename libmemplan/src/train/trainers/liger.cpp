@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "base/errors.h"
 #include "job/liger_patch.h"
 #include "model/attention.h"
+#include "model/experts/fused_experts.h"
 #include "model/fusable.h"
 #include "model/norm.h"
 #include "tensor/liger_kernels.h"
@@ -46,12 +46,14 @@ Tensor with_head(Distribution& model, const Tensor& hidden, Tensor (*loss)(const
 
 void apply_liger(CausalLm& model) {
   const LigerPatch patch = liger_patch(model.architecture());
-  if (patch.has(LigerPatch::experts)) throw Unsupported("use_liger_kernel: Liger's fused experts are not modelled");
   for (Module* module : model.modules()) {
     if (auto* norm = dynamic_cast<Norm*>(module); norm != nullptr && patch.has(LigerPatch::norms)) {
       norm->fused = fusion_of(*norm, model, patch);
     }
-    if (auto* mlp = dynamic_cast<Fusable*>(module)) mlp->fused = patch.has(LigerPatch::gated_mlp);
+    if (auto* fusable = dynamic_cast<Fusable*>(module)) {
+      const bool experts = dynamic_cast<FusedExperts*>(module) != nullptr;
+      fusable->fused = patch.has(experts ? LigerPatch::experts : LigerPatch::gated_mlp);
+    }
   }
 }
 
@@ -60,6 +62,7 @@ Outputs predict_with_liger(Distribution& model, const TokenBatch& batch, bool us
   if (skip_logits) {
     Outputs outputs = lm.decode(batch, use_cache);
     outputs.loss = with_head(model, outputs.hidden, &liger_linear_cross_entropy);
+    lm.add_router_loss(outputs, batch);
     outputs.hidden = {};
     return outputs;
   }
