@@ -10,10 +10,11 @@
 namespace memplan {
 namespace {
 
-// FSDP1 casts buffers to the dtype of its mixed precision.
+// FSDP1 and DeepSpeed cast buffers to the dtype of their mixed precision.
 DType kept_rotary_dtype(const Job& job) {
   const DType built = kept_rotary_tables_are_fp32(job.stack) ? DType::float32 : job.weights.dtype;
-  return job.parallelism.strategy == Strategy::fsdp ? job.training.autocast.value_or(built) : built;
+  const Strategy strategy = job.parallelism.strategy;
+  return strategy == Strategy::fsdp || strategy == Strategy::deepspeed ? job.training.autocast.value_or(built) : built;
 }
 
 }  // namespace

@@ -53,6 +53,14 @@ Tensor product(Linear& layer, const Tensor& x) {
                   : linear(x, reshape(weight.value, weight.shape), layer.bias(), layer.output_name);
 }
 
+// DeepSpeed's default leaf modules.
+bool is_gathered_whole(const Module& module) {
+  const Job& job = module.process().job();
+  const std::string& family = job.architecture.model_type;
+  return module.class_name() == "SparseMoeBlock" && zero3_gathers_expert_blocks_whole(job.stack) &&
+         (family == "mixtral" || family == "qwen2_moe" || family == "qwen3_moe");
+}
+
 bool feeds_activation(const Module& module) {
   for (const char* name : {"gate_proj", "gate_up_proj", "fc1", "c_fc", "dense_h_to_4h"}) {
     if (module.name() == name) return true;
@@ -112,7 +120,7 @@ void ModuleHooks::install(Module& module) {
     hooks.next = &add_hooks();  // the rotary tables
     hooks.next->sees_input = false;
   }
-  if (module.class_name().ends_with("SparseMoeBlock") && zero3_gathers_expert_blocks_whole(module.process().stack())) {
+  if (is_gathered_whole(module)) {
     for (const Parameter* parameter : module.parameters()) hooks.unit.weights.push_back(&weight_of(*parameter));
     return;
   }
