@@ -57,8 +57,7 @@ struct Tower {
   bool after_decoder = false;    // in the order of `parameters()`
 };
 
-inline void add_tower(Architecture& model, Tower tower) {
-  model.towers.push_back(std::make_shared<const Tower>(std::move(tower)));
-}
+// Throws InputError for one so large that sums of its bytes could overflow.
+void add_tower(Architecture& model, Tower tower);
 
 }  // namespace memplan
