@@ -124,6 +124,15 @@ std::unique_ptr<capi::Answer> run(const std::string& command, const Request& req
   return capi::run_command(command, {context->catalog, request, capi::Options(options.c_str())});
 }
 
+std::int64_t peak_allocated(const Request& given, const std::string& context_options) {
+  const auto context = cli::create<memplan_context>(memplan_context_new, context_options.c_str());
+  const memplan_request request{given};
+  const py::gil_scoped_release release;
+  std::int64_t bytes = 0;
+  cli::call(memplan_peak_allocated, context.get(), &request, &bytes);
+  return bytes;
+}
+
 py::bytes render(const capi::Answer& answer, const std::string& format) {
   std::string text;
   {
@@ -169,6 +178,7 @@ void define(py::module_& module) {
   module.def("version", memplan_version);
   module.def("describe_key", describe_key);
   module.def("run", run);
+  module.def("peak_allocated", peak_allocated);
   module.def("run_command_line", run_command_line);
 }
 

@@ -95,6 +95,13 @@ def test_check_returns_only_if_the_job_runs():
         memplan.check(SMALL, gpu=None)
 
 
+def test_the_peak_alone():
+    # Two layers leave nothing to fold.
+    assert memplan.peak_allocated(TINY) == memplan.estimate(TINY).gpu.peak_allocated
+    with pytest.raises(memplan.UnknownModelError):
+        memplan.peak_allocated(model="nobody/nothing")
+
+
 def test_lists_and_own_profiles(tmp_path):
     card = json.loads((ROOT / "hardware/gpus/a40.json").read_text()) | {"name": "Ours", "aliases": []}
     (tmp_path / "gpus").mkdir()

@@ -36,6 +36,7 @@ __all__ = [
     "list_models",
     "list_nodes",
     "list_settings",
+    "peak_allocated",
     "schema",
     "sweep",
 ]
@@ -43,7 +44,7 @@ __all__ = [
 # Each module is imported when it is first used, so that the command starts quickly.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import check, estimate, list_gpus, list_models, list_nodes, list_settings, schema
+    from ._api import check, estimate, list_gpus, list_models, list_nodes, list_settings, peak_allocated, schema
     from ._callback import MemplanCallback as MemplanCallback
     from ._result import Result
     from ._sweep import Sweep, sweep
