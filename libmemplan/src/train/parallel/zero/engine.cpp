@@ -55,15 +55,14 @@ std::vector<ZeroEngine::Group> ZeroEngine::parameter_groups() const {
   return groups;
 }
 
-// With offload, accelerate swaps Trainer's optimizer for one of DeepSpeed's three for the CPU, which work in place.
+// With offload, accelerate swaps Trainer's optimizer for DeepSpeed's Adam for the CPU, which works in place.
 std::unique_ptr<OptimizerState> ZeroEngine::make_state() const {
-  Optimizer settings = job().optimizer;
-  if (zero().offload_optimizer && zero().forces_cpu_optimizer) {
-    const bool one_state =
-        settings.kind == OptimizerKind::adagrad || (settings.kind == OptimizerKind::lion && settings.state_bits == 32);
-    settings = one_state ? Optimizer{OptimizerKind::lion, OptimizerImplementation::bitsandbytes} : Optimizer{};
+  const Optimizer& given = job().optimizer;
+  const bool swapped = zero().offload_optimizer && zero().forces_cpu_optimizer;
+  if (swapped && (given.kind == OptimizerKind::adagrad || given.kind == OptimizerKind::lion)) {
+    throw Unsupported("optim: Adagrad and Lion are not modelled under DeepSpeed's optimizer offload");
   }
-  return std::make_unique<OptimizerState>(process(), settings);
+  return std::make_unique<OptimizerState>(process(), swapped ? Optimizer{} : given);
 }
 
 void ZeroEngine::require_precision(DType trained) const {
