@@ -103,12 +103,15 @@ def test_default_lora_targets(memplan, family, adapters):
         ("lora-targets-required", "phi3", {"use_peft": True}, "gemma"),
         ("past-learned-positions", "gpt2", {"max_length": 1025}, "opt"),
         ("ddp-unused-parameters", "qwen3_vl", {"num_processes": 2, "gradient_checkpointing": True}, "gemma3_text"),
+        ("fsdp2-checkpoint-inputs", "olmo2", FSDP | {"fsdp_config": BY_LAYER, "gradient_checkpointing": True}, "phi3"),
         ("wrap-class-missing", "gemma3", FSDP | {"fsdp_config": BY_LAYER}, "qwen2_5_vl"),
     ],
 )
 def test_a_fault_of_a_family_fires_and_its_fix_cures_it(memplan, fault, family, settings, near_miss):
     fix = errors(answer(memplan, tiny(family), **settings))[fault]["fix"]
-    fixed = settings | {key: settings[key] | value if isinstance(value, dict) else value for key, value in fix.items()}
+    fixed = settings | {
+        key: settings.get(key, {}) | value if isinstance(value, dict) else value for key, value in fix.items()
+    }
     assert not errors(answer(memplan, tiny(family), **fixed))
     assert not errors(answer(memplan, tiny(near_miss), **settings))
 

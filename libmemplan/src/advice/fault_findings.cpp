@@ -84,6 +84,12 @@ Wording wording_of(FaultKind kind, const Job& job) {
                   : "Could not find the transformer layer class {1} in the model.",
               in_fsdp_config("fsdp_transformer_layer_cls_to_wrap", job.architecture.layer_class)};
     case FaultKind::recomputed_metadata_differs:
+      if (job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2) {
+        return {"fsdp2-checkpoint-inputs",
+                "FSDP2 casts a layer's fp32 inputs in the forward pass, but not when checkpointing recomputes {0}.",
+                "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata",
+                Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", true}}}}};
+      }
       return {"fsdp1-checkpoint-adapters",
               "FSDP1's own activation checkpointing recomputes the adapters' inputs in another dtype than it saved.",
               "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than during "
