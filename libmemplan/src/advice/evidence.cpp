@@ -11,9 +11,10 @@ namespace memplan {
 namespace {
 
 constexpr auto measured_families = std::to_array<std::string_view>(
-    {"llama",   "mistral",     "qwen2",       "qwen3",      "gemma",    "gemma2",      "gemma3", "gemma3_text", "phi3",
-     "olmo2",   "granite",     "gpt2",        "opt",        "gpt_neox", "falcon",      "mixtral",     "qwen3_moe",
-     "gpt_oss", "deepseek_v2", "deepseek_v3", "qwen3_next", "qwen3_5",  "qwen3_5_moe", "gemma4",      "llama4"});
+    {"llama",       "mistral",     "qwen2",     "qwen3",   "gemma",       "gemma2",      "gemma3",
+     "gemma3_text", "phi3",        "olmo2",     "granite", "gpt2",        "opt",         "gpt_neox",
+     "falcon",      "mixtral",     "qwen3_moe", "gpt_oss", "deepseek_v2", "deepseek_v3", "qwen3_next",
+     "qwen3_5",     "qwen3_5_moe", "gemma4",    "llama4"});
 
 bool is_measured(const Optimizer& optimizer) {
   const OptimizerKind kind = optimizer.kind;
@@ -44,7 +45,7 @@ std::string unmeasured_traits(const Job& job) {
       {training.trainer != TrainerKind::transformers && training.trainer != TrainerKind::sft &&
            training.trainer != TrainerKind::dpo,
        "this trainer"},
-      {job.weights.prequantized, "a quantized checkpoint"},
+      {job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint"},
       {!job.weights.trained_patterns.empty(), "frozen layers"},
       {job.lora && !job.lora->modules_to_save.empty(), "modules_to_save"},
       {!is_measured(job.optimizer), "this optimizer"},

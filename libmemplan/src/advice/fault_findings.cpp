@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "job/behaviour/methods.h"
+
 namespace memplan {
 namespace {
 
@@ -55,6 +57,28 @@ Fix without_bf16_gradients(const Job& job) {
 Fix plain_loss(const Job& job) {
   if (job.training.liger) return {{"use_liger_kernel", false}};
   return {{"loss_type", "nll"}};
+}
+
+bool is_untrainable_format(const Job& job) {
+  return job.weights.quantization == Quantization::fp8 || job.weights.quantization == Quantization::mxfp4;
+}
+
+Fix dequantized(const Job& job) {
+  Fix fix = {{"dequantize", true}};
+  if (job.weights.quantization == Quantization::fp8 && !dequantizes_fp8(job.stack)) {
+    fix.emplace_back("versions", Fix{{"transformers", "5.0.0"}});
+  }
+  return fix;
+}
+
+bool lacks_fp8(const Job& job) {
+  return job.weights.quantization == Quantization::fp8 && job.hardware.card.compute_capability < 89;
+}
+
+Wording fp8_needs_newer_card(const Job& job) {
+  return {"fp8-needs-ada", "This transformers loads an FP8 checkpoint only on a card that computes in FP8.",
+          "ValueError: FP8 quantized models is only supported on GPUs with compute capability >= 8.9",
+          dequantized(job)};
 }
 
 Wording wording_of(FaultKind kind, const Job& job) {
@@ -113,6 +137,32 @@ Wording wording_of(FaultKind kind, const Job& job) {
               job.optimizer.state_bits == 8 ? "Expected a cuda device, but got: cpu"
                                             : "All input tensors need to be on the same GPU",
               Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::adafactor_on_dtensor:
+      return {"adafactor-fsdp2", "Adafactor keeps plain tensors as state, and cannot add FSDP2's DTensors to them.",
+              "RuntimeError: aten.add_.Tensor got mixed torch.Tensor and DTensor", Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::quantized_model_spills:
+      return {"quantized-model-spills",
+              "The device map finds no room on a card for {0}, and bitsandbytes does not load a model in part.",
+              "ValueError: Some modules are dispatched on the CPU or the disk.",
+              job.weights.quantization == Quantization::bnb8 && !job.weights.prequantized
+                  ? Fix{{"load_in_8bit", false}, {"load_in_4bit", true}}
+                  : Fix{{"visible_gpus", 2 * job.parallelism.visible_gpus}}};
+    case FaultKind::bound_forward_replicated:
+      return {"dataparallel-patched-forward",
+              "The fused loss is bound to the model on the first card, so DataParallel's replicas all call that one.",
+              "RuntimeError: Expected all tensors to be on the same device", plain_loss(job)};
+    case FaultKind::chunked_loss_across_cards:
+      return {"chunked-loss-device-map",
+              "SFT's chunked loss leaves the labels on the first card, and the device map ends the model on another.",
+              "RuntimeError: indices should be either on cpu or on the same device as the indexed tensor",
+              plain_loss(job)};
+    case FaultKind::quantization_not_trainable:
+      if (lacks_fp8(job)) return fp8_needs_newer_card(job);
+      return {"quantization-not-trainable",
+              "Trainer does not train a model that stays in this checkpoint's format, even through adapters.",
+              "ValueError: The model you are trying to fine-tune is quantized with {1} but that quantization method do "
+              "not support training.",
+              dequantized(job)};
     case FaultKind::head_on_host:
       return {job.training.liger ? "liger-fsdp2-offload" : "chunked-loss-fsdp2-offload",
               "The loss reads the head's weight without calling the head, so FSDP2 still has it on the host.",
@@ -122,8 +172,10 @@ Wording wording_of(FaultKind kind, const Job& job) {
               "The fused loss reads the head's weight without calling the head, so FSDP2 has not gathered it.",
               "got mixed torch.Tensor and DTensor", plain_loss(job)};
     case FaultKind::quantized_without_adapters:
+      if (lacks_fp8(job)) return fp8_needs_newer_card(job);
       return {"quantized-without-adapters", "Quantized weights cannot be trained, and the model has no adapters.",
-              "ValueError: You cannot perform fine-tuning on purely quantized models.", Fix{{"use_peft", true}}};
+              "ValueError: You cannot perform fine-tuning on purely quantized models.",
+              is_untrainable_format(job) ? dequantized(job) : Fix{{"use_peft", true}}};
     case FaultKind::no_lora_target:
       return {"lora-target-missing", "No module of this model matches the LoRA targets {1}.",
               "Target modules {1} not found in the base model.", Fix{{"lora_target_modules", "all-linear"}}};

@@ -86,7 +86,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "batch_eval_metrics preprocess_logits_for_metrics"},
 
     {Effect::harmless, "Schedule and optimizer constants",
-     "learning_rate num_train_epochs max_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps warmup_ratio weight_decay "
+     "learning_rate num_train_epochs max_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps warmup_ratio "
      "adam_beta1 adam_beta2 adam_epsilon optim_target_modules average_tokens_across_devices seed data_seed fp16_opt_level "
      "gradient_checkpointing_kwargs.preserve_rng_state gradient_checkpointing_kwargs.determinism_check"},
     {Effect::harmless, "Logging, checkpoints and the Hub",

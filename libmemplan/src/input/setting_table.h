@@ -87,6 +87,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "lomo adalomo grokadamw schedule_free_radam schedule_free_adamw schedule_free_sgd apollo_adamw "
      "apollo_adamw_layerwise stable_adamw muon"},
     {"optim_args", Type::text, "", "Those that add state (`momentum`, `centered`) are refused."},
+    {"weight_decay", Type::number, "0", "Above 0, SGD and RMSprop copy the gradients to add it."},
     {"max_grad_norm", Type::number, "1", "Above 0, gradients are clipped.", "", "", -1},
     {"trainable_modules", Type::list, "", "Patterns of the parameters to train, without adapters. The rest are frozen."},
     {"upcast_trainable", Type::boolean, "false", "The script casts the trained parameters to fp32."},
@@ -100,6 +101,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "bnb_4bit_quant_storage_dtype", "uint8 int8 bfloat16=bf16 float16=fp16=half float32=fp32=float"},
     {"bnb_4bit_use_double_quant", Type::boolean, "false", "The block scales are quantized too.",
      "use_bnb_nested_quant use_nested_quant"},
+    {"dequantize", Type::boolean, "", "An FP8 or MXFP4 checkpoint is widened at load. For MXFP4, false means that `kernels` is installed."},
     {"llm_int8_skip_modules", Type::list, "", "Modules left unquantized. By default the head."},
     {"prepare_model_for_kbit_training", Type::boolean, "false", "The script calls it."},
 

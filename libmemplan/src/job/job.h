@@ -23,7 +23,8 @@ enum class Quantization : std::uint8_t { none, bnb4, bnb8, gptq, awq, fp8, mxfp4
 struct Weights {
   DType dtype = DType::bfloat16;  // as from_pretrained loads them, with "auto" and the defaults resolved
   Quantization quantization = Quantization::none;
-  bool prequantized = false;  // the checkpoint is stored quantized
+  bool prequantized = false;                           // the checkpoint is stored quantized
+  Quantization dequantized_from = Quantization::none;  // it is, but loading undoes that; the two above are then unset
   bool double_quant = false;
   DType compute_dtype = DType::float32;
   DType storage_dtype = DType::uint8;
@@ -61,6 +62,7 @@ struct Optimizer {
   int state_bits = 32;  // 8 or 32, for bitsandbytes
   bool paged = false;
   bool clips_gradients = true;
+  bool decays_weights = false;
 };
 
 enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };

@@ -16,6 +16,15 @@ class Adapter {
   virtual Tensor forward(Linear& layer, const Tensor& x) = 0;
 };
 
+// Adds to what an embedding has looked up: LoRA.
+class EmbeddingAdapter {
+ public:
+  virtual ~EmbeddingAdapter() = default;
+  virtual Tensor adapt(const Tensor& ids, Tensor result) = 0;
+
+  bool enabled = true;
+};
+
 class Linear : public Module {
  public:
   Linear(Module& parent, std::string name, std::int64_t in, std::int64_t out, bool bias = false);
@@ -44,6 +53,7 @@ class Embedding : public Module {
 
   Parameter& weight() const { return *own_parameters[0]; }
 
+  std::unique_ptr<EmbeddingAdapter> adapter;
   bool scaled = false;
   bool output_requires_grad = false;  // `enable_input_require_grads`
 

@@ -19,6 +19,7 @@ class Quantized {
  public:
   virtual ~Quantized() = default;
   virtual Tensor linear(const Tensor& x, const Parameter& weight, const Tensor& bias) = 0;
+  virtual Tensor dequantized_weight() const = 0;
 };
 
 struct Parameter {

@@ -21,8 +21,13 @@ enum class FaultKind : std::uint8_t {
   unscale_bf16_gradients,
   bnb_optimizer_on_dtensor,
   bnb_optimizer_on_host,
-  head_on_host,  // a fused loss reads the head's weight while FSDP2 keeps it offloaded
-  head_sharded,  // a fused loss reads the head's weight while it is still a DTensor
+  adafactor_on_dtensor,
+  bound_forward_replicated,
+  chunked_loss_across_cards,
+  quantized_model_spills,      // where: the first module that no card has room for
+  quantization_not_trainable,  // detail: the method, as transformers prints it
+  head_on_host,                // a fused loss reads the head's weight while FSDP2 keeps it offloaded
+  head_sharded,                // a fused loss reads the head's weight while it is still a DTensor
   quantized_without_adapters,
   no_lora_target,  // detail: the targets
   no_default_lora_target,

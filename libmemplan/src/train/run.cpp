@@ -2,6 +2,7 @@
 #include "model/towers.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "job/behaviour/distribution.h"
 #include "train/parallel/distribution.h"
@@ -32,11 +33,11 @@ struct StepBatches {
   Tensor others;
 };
 
-StepBatches fetch_batches(Process& process, Trainer& trainer) {
+StepBatches fetch_batches(Process& process, Trainer& trainer, const Distribution& model) {
   const Batch& settings = process.job().batch;
   StepBatches batches;
   for (std::int64_t i = 0; i < std::min(settings.accumulation, most_batches); ++i) {
-    batches.walked.push_back(trainer.collate(settings.rows));
+    batches.walked.push_back(trainer.collate(settings.rows * model.batch_multiple()));
   }
   const std::int64_t fields = 3 * (settings.accumulation - std::ssize(batches.walked));
   batches.others = empty(process, {fields, batches.walked[0].ids.numel()}, DType::int64, Place::card0, "batches");
@@ -46,7 +47,7 @@ StepBatches fetch_batches(Process& process, Trainer& trainer) {
 void take_step(Process& process, Trainer& trainer, Distribution& model, int step) {
   const bool syncs_each_batch = process.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
   process.begin(Phase::forward);
-  const StepBatches batches = fetch_batches(process, trainer);
+  const StepBatches batches = fetch_batches(process, trainer, model);
   for (const TokenBatch& batch : batches.walked) {
     if (process.phase() != Phase::forward) process.begin(Phase::forward);
     process.begin_batch(step);
@@ -112,12 +113,16 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   const std::unique_ptr<Trainer> trainer = make_trainer(*distributed);
 
   process.begin(Phase::prepare);
+  distributed->construct_optimizer();
   distributed->prepare();
   walk.training.begin = end_of(process.recording());
   const Walk* other = distributed->ranks_step_alike() ? options.other_rank : nullptr;
   if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
     train(process, *trainer, *distributed, options);
-    if (job.evaluation) evaluate(process, *trainer, *job.evaluation);
+    if (std::optional<Evaluation> evaluation = job.evaluation) {
+      evaluation->rows *= distributed->batch_multiple();
+      evaluate(process, *trainer, *evaluation);
+    }
   }
   walk.training.end = end_of(process.recording());
   if (job.saving) {

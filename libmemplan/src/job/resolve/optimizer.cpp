@@ -58,6 +58,7 @@ void resolve_optimizer(Resolver& resolver) {
     refuse_further_state(resolver);
   resolver.job.optimizer = *optimizer;
   resolver.job.optimizer.clips_gradients = settings.number("max_grad_norm") > 0;
+  resolver.job.optimizer.decays_weights = settings.number("weight_decay") > 0;
   resolver.job.parallelism.zero.own_optimizer = by_deepspeed;
 }
 

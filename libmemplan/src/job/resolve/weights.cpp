@@ -7,6 +7,7 @@
 #include "input/json.h"
 #include "input/text.h"
 #include "job/behaviour/defaults.h"
+#include "job/behaviour/methods.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -44,7 +45,7 @@ DType loaded_dtype(Resolver& resolver) {
   if (is_bitsandbytes(method) || method == Quantization::gptq || method == Quantization::awq) {
     return assumed(DType::float16, "no dtype was given, and this transformers then loads a quantized model in float16");
   }
-  if (method == Quantization::mxfp4)
+  if (method == Quantization::mxfp4 || job.weights.dequantized_from == Quantization::mxfp4)
     return assumed(DType::bfloat16, "no dtype was given, and MXFP4 then takes bfloat16");
   return assumed(DType::float32, "no dtype was given, and this transformers then loads float32");
 }
@@ -124,6 +125,32 @@ void read_stored_quantization(Resolver& resolver, const Value& stored) {
   }
 }
 
+// What from_pretrained does with the checkpoint's format, which may depend on packages that a request does not name.
+void follow_stored_format(Resolver& resolver) {
+  Job& job = resolver.job;
+  Weights& weights = job.weights;
+  const Quantization method = weights.quantization;
+  const int capability = job.hardware.card.compute_capability;
+  bool dequantizes = false;
+  if (method == Quantization::mxfp4) {
+    if (!job.architecture.checkpoint_dtype) job.architecture.checkpoint_dtype = DType::bfloat16;
+    dequantizes = capability < 75 ||
+                  resolver.given_or("dequantize", true, "without the `kernels` package, MXFP4 is widened at load");
+  } else if (method == Quantization::fp8 && dequantizes_fp8(job.stack)) {
+    dequantizes = capability < 89 || resolver.given_or("dequantize", false, "FineGrainedFP8Config's default");
+  } else if (resolver.settings.given<bool>("dequantize").value_or(false)) {
+    resolver.reaches_nothing(resolver.settings.find("dequantize"), "it is for MXFP4, and for FP8 from transformers 5");
+  }
+  if (method == Quantization::gptq || method == Quantization::awq) {
+    resolver.assume("quantization_config.backend", method == Quantization::gptq ? "triton" : "gemm_triton",
+                    "GPTQModel's trainable layer, which dequantizes the weight for each product");
+  }
+  if (!dequantizes) return;
+  weights.dequantized_from = method;
+  weights.quantization = Quantization::none;
+  weights.prequantized = false;
+}
+
 void read_targets(Resolver& resolver, Lora& lora) {
   lora.targets = resolver.settings.words("lora_target_modules");
   lora.target_parameters = resolver.settings.words("lora_target_parameters");
@@ -161,7 +188,14 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   } else if (asked) {
     read_bitsandbytes(settings, weights);
   }
+  follow_stored_format(resolver);
   weights.dtype = loaded_dtype(resolver);
+  if (weights.quantization == Quantization::awq && weights.dtype == DType::bfloat16 &&
+      awq_replaces_bf16(resolver.stack)) {
+    weights.dtype = DType::float16;
+    resolver.notice("awq-loads-float16",
+                    "AWQ's kernels have no bfloat16, so transformers loads this model in float16.");
+  }
   if (weights.quantization == Quantization::bnb4 && !weights.prequantized) assume_4bit_dtypes(resolver);
   weights.low_cpu_mem_usage = settings.flag("low_cpu_mem_usage") || weights.quantization != Quantization::none;
 }

@@ -1,44 +1,51 @@
 #pragma once
 
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "model/module.h"
+#include "train/optim/trained.h"
 
 namespace memplan {
 
-// One tensor that an optimizer updates: a parameter, or this rank's part of one or of many.
-struct Trained {
-  Shape shape;
-  DType dtype;
-  Place place;
-  ScopeId scope;
-  bool decays = true;         // Trainer puts biases and norms in a group of their own
-  bool is_embedding = false;  // Trainer keeps an 8-bit optimizer's state of these in 32 bits
-  bool distributed = false;   // a DTensor
-};
-
-Trained as_trained(const Parameter& parameter);
-
-// An optimizer's state, made at its first step, and the temporaries of each step.
-class OptimizerState {
+// What one family of optimizers keeps, and takes for a step.
+class Algorithm {
  public:
-  OptimizerState(Process& process, const Optimizer& settings) : process_(process), settings_(settings) {}
+  explicit Algorithm(Process& process) : process_(process) {}
+  Algorithm(const Algorithm&) = delete;
+  Algorithm& operator=(const Algorithm&) = delete;
+  virtual ~Algorithm() = default;
 
-  void step(std::span<const Trained> tensors);
-  const std::vector<Tensor>& tensors() const { return state_; }
-  // The dtypes of the buffers, each as large as the tensor, that it keeps for one.
-  std::vector<DType> moments_of(const Trained& tensor) const;
+  virtual std::vector<DType> moments_of(const Trained& tensor) const = 0;
+  virtual void add_state(const Trained& tensor) = 0;
+  // All the tensors, in the order of Trainer's groups. The first step makes the state.
+  virtual void step(const TrainedGroup& tensors, bool first) = 0;
+
+ protected:
+  Process& process() const { return process_; }
+  void keep(Tensor tensor) { state_.push_back(std::move(tensor)); }
 
  private:
-  void step_group(const std::vector<const Trained*>& group);
-  void add_state(const Trained& tensor);
-  Tensor like(const Trained& tensor, const char* what);
-
   Process& process_;
-  Optimizer settings_;
-  bool started_ = false;
   std::vector<Tensor> state_;
+};
+
+// An optimizer's state, and the temporaries of each step.
+class OptimizerState {
+ public:
+  OptimizerState(Process& process, const Optimizer& settings);
+
+  // The constructor of the real one: Adagrad makes its state there, and the others at their first step.
+  void construct(Module& model);
+  void step(std::span<const Trained> tensors);
+  // The dtypes of the buffers, each as large as the tensor, that it keeps for one.
+  std::vector<DType> moments_of(const Trained& tensor) const { return algorithm_->moments_of(tensor); }
+
+ private:
+  Optimizer settings_;
+  std::unique_ptr<Algorithm> algorithm_;
+  bool has_state_ = false;
 };
 
 }  // namespace memplan

@@ -6,6 +6,7 @@
 #include "job/behaviour/models.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
+#include "train/optim/clipping.h"
 #include "train/weights/loading.h"
 
 namespace memplan {
@@ -24,9 +25,20 @@ void widen(Outputs& outputs, const CausalLm& model) {
   for (Tensor& cached : outputs.cache) cached = to(cached, DType::float32);
 }
 
+// PEFT saves the whole embedding and head beside the adapters if either has one.
+bool is_adapted_end(const CausalLm& model, const Parameter& parameter) {
+  const bool at_an_end = &parameter == &model.embedding().weight() || &parameter == &model.head().weight();
+  return at_an_end && (model.embedding().adapter || model.head().adapter);
+}
+
 }  // namespace
 
 void Distribution::place() { move_to(model_, Place::card0); }
+
+void Distribution::construct_optimizer() {
+  const Strategy strategy = job().parallelism.strategy;
+  if (strategy == Strategy::single || strategy == Strategy::ddp) optimizer_.construct(model_);
+}
 
 Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   Wrapper* wrapper = model_.outer != nullptr ? model_.outer : model_.inner;
@@ -69,6 +81,7 @@ void Distribution::step() {
       if (tensor.dtype == DType::bfloat16) process().raise(FaultKind::unscale_bf16_gradients, where);
     }
   }
+  if (job().optimizer.clips_gradients) clip_gradients(process(), tensors);
   optimizer_.step(tensors);
   zero_grad();
 }
@@ -78,7 +91,7 @@ void Distribution::save(const Saving& /*saving*/) {
   if (process().rank() != 0) return;
   std::vector<Tensor> copies;
   for (const Parameter* parameter : model_.parameters()) {
-    if (job().lora && !parameter->trained) continue;
+    if (job().lora && !parameter->trained && !is_adapted_end(model_, *parameter)) continue;
     const Scoped label(process().label, parameter->label());
     copies.push_back(to(detach(parameter->value), Place::host));
   }

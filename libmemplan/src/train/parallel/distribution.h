@@ -24,6 +24,10 @@ class Distribution {
   virtual void place();
   // At the start of training.
   virtual void prepare() {}
+  // Just before that, unless the model must be sharded first.
+  void construct_optimizer();
+  // Trainer multiplies the batch by the cards that it means to use.
+  virtual std::int64_t batch_multiple() const { return 1; }
   // In place of both, for a model that is only evaluated: DPO's reference.
   virtual void prepare_reference() { place(); }
 

@@ -1,8 +1,10 @@
-#include "base/errors.h"
+#include <algorithm>
+
 #include "train/parallel/ddp.h"
 #include "train/parallel/distribution.h"
 #include "train/parallel/fsdp1.h"
 #include "train/parallel/fsdp2.h"
+#include "train/parallel/one_process.h"
 #include "train/parallel/zero/zero.h"
 
 namespace memplan {
@@ -15,8 +17,10 @@ std::unique_ptr<Distribution> distribute(CausalLm& model) {
     case Strategy::deepspeed: return make_zero(model);
     case Strategy::single: break;
   }
-  if (parallelism.visible_gpus > 1) throw Unsupported("visible_gpus: one process on several cards is not modelled");
-  return std::make_unique<Distribution>(model);
+  if (parallelism.visible_gpus == 1) return std::make_unique<Distribution>(model);
+  const bool spread = std::ranges::any_of(
+      model.parameters(), [](const Parameter* parameter) { return parameter->value.place() > Place::card0; });
+  return spread ? make_dispatched(model) : make_data_parallel(model);
 }
 
 }  // namespace memplan

@@ -46,9 +46,9 @@ class Policy {
 
  private:
   bool wraps(const Module& module, std::int64_t size) const {
-    if (for_peft_ && module.children().empty() && !module.own_parameters.empty() && module.own_parameters[0]->trained) {
-      return true;
-    }
+    const bool trained_leaf =
+        module.children().empty() && !module.own_parameters.empty() && module.own_parameters[0]->trained;
+    if (for_peft_ && trained_leaf && module.class_name() != "ParameterDict") return true;  // that has no `weight`
     if (!for_peft_ && fsdp_.wrap == WrapPolicy::by_size) {
       // A tied weight, and containers, which are never called, stay with the root.
       const bool tied = !module.own_parameters.empty() && module.own_parameters[0].use_count() > 1;

@@ -3,21 +3,13 @@
 #include "job/behaviour/adapters.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
+#include "train/weights/quantization.h"
 
 namespace memplan {
 namespace {
 
 constexpr std::int64_t weights_per_scale = 64;
 constexpr std::int64_t scales_per_nested_scale = 256;
-
-// An attribute of the autograd context is no saved tensor: a checkpoint does not drop it, nor does the backward pass.
-// A leaf that gets no gradient lives just as long.
-Tensor held_by_graph(const Tensor& input) {
-  if (!input.requires_grad() || !product_4bit_holds_input(input.process().stack())) return {};
-  Tensor leaf = detach(input);
-  leaf.set_requires_grad(true);
-  return leaf;
-}
 
 class FourBit : public Quantized {
  public:
@@ -46,23 +38,28 @@ class FourBit : public Quantized {
     const bool follows_input = input_overrides_compute_dtype(stack) && x.dtype() != DType::float16;
     const DType compute = follows_input ? x.dtype() : x.process().job().weights.compute_dtype;
     const Tensor input = to(x, compute);
-    Op op(input, held_by_graph(input));
+    Op op(input, product_4bit_holds_input(stack) ? held_by_graph(input, input) : Tensor());
     Tensor product;
     {
       const auto grad_mode = no_grad(x.process());
       const bool fused = has_fused_4bit_product(stack);
       const Tensor scales = fused ? widened_scales() : Tensor();
       const Tensor offset_scales = scales ? empty_like(scales, "absmax") : Tensor();
-      Tensor dense = fused ? dequantized(compute) : dequantized_as_loaded();
+      Tensor dense = fused ? dequantized(compute) : dequantized_weight();
       dense = to(dense, compute);
       product = detach(memplan::linear(input, dense, bias ? to(bias, compute) : bias));
     }
     product = op.finish(std::move(product), [this](Backward& pass) {
-      Tensor dense = dequantized_as_loaded();
+      Tensor dense = dequantized_weight();
       dense = to(dense, pass.grad().dtype());
       pass.give(0, matmul(pass.grad(), dense, "grad"));
     });
     return to(product, x.dtype());
+  }
+
+  Tensor dequantized_weight() const override {
+    const Tensor scales = widened_scales();
+    return dequantized(dtype_);
   }
 
  private:
@@ -76,11 +73,6 @@ class FourBit : public Quantized {
     return empty_beside(scales_, shape_, dtype, "dequantized_weight");
   }
 
-  Tensor dequantized_as_loaded() const {
-    const Tensor scales = widened_scales();
-    return dequantized(dtype_);
-  }
-
   Shape shape_;
   DType dtype_;
   Tensor scales_;
@@ -92,11 +84,6 @@ class FourBit : public Quantized {
 
 }  // namespace
 
-void quantize_4bit(Parameter& weight) {
-  weight.category = Category::quantized_weights;
-  weight.trained = false;
-  const Scoped label(weight.owner->process().label, weight.label());
-  weight.quantized = std::make_shared<FourBit>(weight);
-}
+void quantize_4bit(Parameter& weight) { weight.quantized = std::make_shared<FourBit>(weight); }
 
 }  // namespace memplan

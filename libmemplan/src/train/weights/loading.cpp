@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "job/behaviour/loading.h"
+#include "train/parallel/device_map.h"
 #include "train/parallel/zero/zero.h"
 #include "train/weights/expert_loading.h"
 #include "train/weights/quantization.h"
+#include "train/weights/stored_formats.h"
 
 namespace memplan {
 namespace {
@@ -31,12 +33,14 @@ bool is_in_tensor_parallel_plan(const CausalLm& model, const Parameter& paramete
 
 // One block as large as the model is taken and dropped, so that the weights need no cudaMalloc each. Once a process
 // group is up, transformers counts the linear layers as if tensor parallelism split them.
-void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameters) {
+void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameters, const DeviceLayout& layout,
+                       Place place) {
   Process& process = model.process();
   const Job& job = process.job();
   const bool guesses = job.weights.quantization != Quantization::none && !warm_up_knows_quantized_sizes(job.stack);
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
+    if (layout.place_of(*parameter) != place) continue;
     const bool split = is_in_tensor_parallel_plan(model, *parameter);
     const Bytes bytes =
         guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(model, *parameter);
@@ -45,7 +49,7 @@ void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameter
   constexpr Bytes left_free = 12 * GiB / 10;
   if (job.hardware.gpu_memory) total = std::clamp<Bytes>(*job.hardware.gpu_memory - left_free, 0, total);
   const Scoped label(process.label, {0, Category::weights});
-  empty(process, {total / (guesses ? 4 : 2)}, DType::float16, Place::card0, "allocator_warmup");
+  empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup");
 }
 
 bool loads_for_node(const Job& job) {
@@ -87,11 +91,23 @@ Tensor read_weight(const Parameter& parameter, const Shape& shape, Place destina
   return is_card(destination) ? empty_like(on_host, dtype, destination, parameter.name) : on_host;
 }
 
+void load_parameter(const CausalLm& model, Parameter& parameter, Place destination) {
+  const bool quantizable = is_quantizable(model, parameter);
+  if (quantizable && model.process().job().weights.prequantized) {
+    load_quantized(parameter, destination);
+    return;
+  }
+  const auto read = is_dequantized_at_load(model, parameter) ? read_dequantized : read_weight;
+  parameter.assign(read_converted(parameter, [&](const Shape& shape) { return read(parameter, shape, destination); }));
+  if (quantizable) quantize(parameter);
+}
+
 }  // namespace
 
 std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   const Job& job = process.job();
   auto model = std::make_unique<CausalLm>(process, job.architecture);
+  check_stored_format(*model);
   if (partitions_at_load(job)) {
     load_partitioned(*model);
     return model;
@@ -107,7 +123,11 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
   const bool left_to_rank_zero = loads_for_node(job) && process.local_rank() != 0 && !quantized;
   const Place placeholders = waiting_ranks_fill_with_zeros(job.stack) ? Place::host : Place::untouched;
-  if (onto_card && warms_up_allocator(job.stack, quantized)) warm_up_allocator(*model, parameters);
+  const bool spread_by_trl = mapped && job.parallelism.visible_gpus > 1;
+  const DeviceLayout layout(*model, spread_by_trl ? DeviceMap::balanced : job.parallelism.device_map);
+  if (onto_card && warms_up_allocator(job.stack, quantized)) {
+    for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(*model, parameters, layout, card(index));
+  }
   const Tensor shard = left_to_rank_zero ? Tensor() : read_shard(process, parameters);
   for (Parameter* parameter : parameters) {
     const Scoped label(process.label, parameter->label());
@@ -115,10 +135,8 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
       parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
       continue;
     }
-    const Place destination = onto_card ? Place::card0 : Place::host;
-    parameter->assign(
-        read_converted(*parameter, [&](const Shape& shape) { return read_weight(*parameter, shape, destination); }));
-    if (is_quantizable(*model, *parameter)) quantize(*parameter);
+    const Place destination = onto_card ? layout.place_of(*parameter) : Place::host;
+    load_parameter(*model, *parameter, destination);
     if (quantized) park(*parameter);
   }
   return model;

@@ -7,6 +7,8 @@
 #include "model/experts/parametrized.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
+#include "train/weights/dora.h"
+#include "train/weights/embedding_lora.h"
 #include "train/weights/parameter_lora.h"
 
 namespace memplan {
@@ -20,7 +22,7 @@ Linear& add_factor(Linear& layer, const char* name, std::int64_t in, std::int64_
   weight.category = Category::adapters;
   const Tensor& base = layer.weight().value;
   const Scoped label(layer.process().label, weight.label());
-  const DType dtype = is_floating(base.dtype()) ? base.dtype() : DType::float32;
+  const DType dtype = base.dtype() > DType::float8 ? base.dtype() : DType::float32;
   const Place place = base.place() == Place::meta ? Place::host : result_place(base.place());
   weight.assign(empty(layer.process(), weight.shape, dtype, place, "weight"));
   return factor;
@@ -42,21 +44,27 @@ class LoraAdapter : public Adapter {
   LoraAdapter(Linear& layer, const Lora& lora)
       : down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
         up_(add_factor(layer, "lora_B", lora.rank, layer.out_features())),
+        magnitude_(lora.dora ? &layer.add_child<Magnitude>(down_, up_) : nullptr),
         dropout_(lora.dropout) {}
 
   Tensor forward(Linear& layer, const Tensor& x) override {
     Tensor result = layer.base_forward(x);
     if (!enabled) return result;
     const DType dtype = result.dtype();
-    if (!layer.weight().quantized) {
+    const Quantization method = layer.weight().quantized ? x.process().job().weights.quantization : Quantization::none;
+    if (method != Quantization::bnb4 && method != Quantization::bnb8) {
       const Tensor input = to(x, down_.weight().value.dtype());
-      result = add_change(result, update(input));
+      result = magnitude_ != nullptr ? decomposed(input, result) : add_change(result, update(input));
       return to(result, dtype);
     }
-    // Beside a quantized layer, PEFT leaves the casts to autocast if that is on.
-    result = clone(result);
+    // Beside bitsandbytes' layers, PEFT leaves the casts to autocast if that is on.
+    if (method == Quantization::bnb4) result = clone(result);
     const bool converts = !x.process().autocast;
     const Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
+    if (magnitude_ != nullptr) {
+      result = decomposed(input, result);
+      return converts ? to(result, dtype) : result;
+    }
     Tensor change = update(input);
     if (converts) change = to(change, dtype);
     return add_change(result, change);
@@ -71,8 +79,16 @@ class LoraAdapter : public Adapter {
     return scale(low_rank);
   }
 
+  // With dropout, the base layer's result was of another input, and DoRA cannot use it.
+  Tensor decomposed(const Tensor& x, const Tensor& result) {
+    const bool drops = dropout_ > 0 && x.process().training;
+    const Tensor input = dropout(x, dropout_);
+    return add(result, magnitude_->change(input, drops ? Tensor() : result), "output");
+  }
+
   Linear& down_;
   Linear& up_;
+  Magnitude* magnitude_;
   double dropout_;
 };
 
@@ -97,7 +113,6 @@ void train_copy(Module& module) {
 }  // namespace
 
 void apply_lora(CausalLm& model, const Lora& lora) {
-  if (lora.dora) throw Unsupported("use_dora is not modelled");
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
   const std::vector<std::string>& targets =
       lora.targets.empty() ? model.architecture().default_lora_targets : lora.targets;
@@ -115,9 +130,14 @@ void apply_lora(CausalLm& model, const Lora& lora) {
     const bool wanted =
         all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
     if (!wanted || is_mistaken_for_expert(*module)) continue;
+    if (auto* table = dynamic_cast<Embedding*>(module)) {
+      adapt_embedding(*table, lora);
+      matched = true;
+      continue;
+    }
     if (module->kind() != ModuleKind::linear) {
       throw Unsupported("lora_target_modules: an adapter on " + module->path() +
-                        ", which is no linear layer, is not modelled");
+                        ", which is no linear layer or embedding, is not modelled");
     }
     auto& layer = static_cast<Linear&>(*module);
     layer.adapter = std::make_unique<LoraAdapter>(layer, lora);
@@ -138,6 +158,9 @@ void apply_lora(CausalLm& model, const Lora& lora) {
 void enable_adapters(Module& model, bool enabled) {
   for (Module* module : model.modules()) {
     if (auto* parametrized = dynamic_cast<Parametrized*>(module)) parametrized->adapters_enabled = enabled;
+    if (auto* table = dynamic_cast<Embedding*>(module); table != nullptr && table->adapter) {
+      table->adapter->enabled = enabled;
+    }
     if (module->kind() != ModuleKind::linear) continue;
     if (auto* adapter = dynamic_cast<LoraAdapter*>(static_cast<Linear*>(module)->adapter.get())) {
       adapter->enabled = enabled;

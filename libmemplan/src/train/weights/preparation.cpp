@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
 #include "job/behaviour/adapters.h"
+#include "train/weights/freezing.h"
 #include "train/weights/lora.h"
+#include "train/weights/quantization.h"
 
 namespace memplan {
 namespace {
@@ -18,10 +19,6 @@ void cast_if(CausalLm& model, DType dtype, const Predicate& wanted) {
 
 bool is_trained(const Parameter& parameter) { return parameter.trained; }
 bool is_norm(const Parameter& parameter) { return parameter.owner->kind() == ModuleKind::norm; }
-
-bool is_bitsandbytes(const Job& job) {
-  return job.weights.quantization == Quantization::bnb4 || job.weights.quantization == Quantization::bnb8;
-}
 
 // prepare_model_for_kbit_training
 void prepare_for_kbit_training(CausalLm& model, bool only_norms) {
@@ -57,7 +54,8 @@ void add_adapters(CausalLm& model, Lora lora) {
   const Job& job = model.process().job();
   const Stack& stack = job.stack;
   const TrainerKind trainer = job.training.trainer;
-  const bool trl_prepares = is_bitsandbytes(job) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
+  const bool trl_prepares =
+      uses_bitsandbytes(job.weights) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
   const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(model);
   if (trl_prepares && !spared) prepare_for_kbit_training(model, trl_upcasts_only_norms(stack, trainer));
 
@@ -67,7 +65,8 @@ void add_adapters(CausalLm& model, Lora lora) {
 
   const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
   if (trl_prepares && !spared && bf16_qlora && trl_narrows_embeddings(stack, trainer)) narrow_all_but_norms(model);
-  if (is_bitsandbytes(job) && trl_narrows_adapters(stack, trainer)) cast_if(model, DType::bfloat16, is_trained);
+  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(stack, trainer))
+    cast_if(model, DType::bfloat16, is_trained);
 }
 
 // With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
@@ -82,7 +81,7 @@ bool enables_input_gradients(const Job& job) {
 void prepare_for_training(CausalLm& model) {
   Process& process = model.process();
   const Job& job = process.job();
-  if (!job.weights.trained_patterns.empty()) throw Unsupported("trainable_modules is not modelled");
+  if (!job.weights.trained_patterns.empty()) freeze_all_but(model, job.weights.trained_patterns);
   if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model, false);
   if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
   if (job.lora) {

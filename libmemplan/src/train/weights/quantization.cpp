@@ -1,39 +1,120 @@
 #include "train/weights/quantization.h"
 
 #include <algorithm>
+#include <string>
+#include <string_view>
 
 #include "base/errors.h"
 #include "job/behaviour/families.h"
 #include "train/weights/bnb4.h"
+#include "train/weights/bnb8.h"
+#include "train/weights/stored_formats.h"
 
 namespace memplan {
+namespace {
+
+bool is_fused_experts(const Parameter& parameter) {
+  const std::string_view name = parameter.name;
+  return parameter.shape.rank() == 3 && (name == "gate_up_proj" || name == "down_proj");
+}
+
+// A name spares the module that it names, and all inside it.
+bool is_spared(const Module& module, const std::vector<std::string>& names) {
+  for (const Module* part = &module; part != nullptr; part = part->parent()) {
+    if (std::ranges::any_of(names, [&](const std::string& name) { return part->path_ends_with(name); })) return true;
+  }
+  return false;
+}
+
+bool is_within_layer(const Module& module) {
+  return module.kind() == ModuleKind::layer || (module.parent() != nullptr && is_within_layer(*module.parent()));
+}
+
+bool applies_to(Quantization method, const CausalLm& model, const Parameter& parameter) {
+  if (method == Quantization::none) return false;
+  const Module& owner = *parameter.owner;
+  const Job& job = model.process().job();
+  if (is_spared(owner, job.weights.unquantized_modules)) return false;
+  if (is_fused_experts(parameter)) return method == Quantization::fp8 || method == Quantization::mxfp4;
+  if (owner.kind() != ModuleKind::linear || parameter.shape.rank() != 2 || &owner == &model.head()) return false;
+  switch (method) {
+    case Quantization::bnb4:
+    case Quantization::bnb8:
+      return !static_cast<const Linear&>(owner).subclassed || !quantizer_skips_linear_subclasses(job.stack);
+    case Quantization::gptq: return is_within_layer(owner) && !model.in_tower(owner);
+    default: return method != Quantization::mxfp4;
+  }
+}
+
+void mark_quantized(Parameter& weight) {
+  weight.category = Category::quantized_weights;
+  weight.trained = false;
+}
+
+}  // namespace
 
 bool is_quantizable(const CausalLm& model, const Parameter& parameter) {
-  const Weights& weights = model.process().job().weights;
-  const Module& owner = *parameter.owner;
-  const auto names_owner = [&](const std::string& name) { return owner.path_ends_with(name); };
-  const auto is_skipped_subclass = [&] {
-    const bool by_bitsandbytes =
-        weights.quantization == Quantization::bnb4 || weights.quantization == Quantization::bnb8;
-    return by_bitsandbytes && static_cast<const Linear&>(owner).subclassed &&
-           quantizer_skips_linear_subclasses(model.process().stack());
-  };
-  return weights.quantization != Quantization::none && owner.kind() == ModuleKind::linear && !is_skipped_subclass() &&
-         parameter.shape.rank() == 2 && &owner != &model.head() &&
-         std::ranges::none_of(weights.unquantized_modules, names_owner);
+  return applies_to(model.process().job().weights.quantization, model, parameter);
+}
+
+bool is_dequantized_at_load(const CausalLm& model, const Parameter& parameter) {
+  return applies_to(model.process().job().weights.dequantized_from, model, parameter);
 }
 
 Bytes expected_bytes(const CausalLm& model, const Parameter& parameter) {
+  const Weights& weights = model.process().job().weights;
   const std::int64_t count = parameter.shape.numel();
-  return is_quantizable(model, parameter) ? count / 2 : count * size_of(model.process().job().weights.dtype);
+  if (!is_quantizable(model, parameter)) return count * size_of(weights.dtype);
+  return count * (weights.quantization == Quantization::bnb8 ? 8 : weights.bits) / 8;
+}
+
+void check_stored_format(CausalLm& model) {
+  Process& process = model.process();
+  const Job& job = process.job();
+  const Quantization method = job.weights.quantization;
+  if (method == Quantization::fp8 || method == Quantization::mxfp4) {
+    // Without adapters Trainer has another complaint first, with the same cure.
+    process.raise(job.lora ? FaultKind::quantization_not_trainable : FaultKind::quantized_without_adapters, {},
+                  method == Quantization::fp8 ? "FP8" : "MXFP4");
+  }
+  if (method != Quantization::gptq && method != Quantization::awq) return;
+  const Parallelism& parallelism = job.parallelism;
+  if (parallelism.strategy == Strategy::fsdp ||
+      (parallelism.strategy == Strategy::deepspeed && parallelism.zero.stage == 3)) {
+    throw Unsupported("model: GPTQ and AWQ weights are buffers, and FSDP or ZeRO-3 around them is not modelled");
+  }
+  if (job.lora && job.lora->dora) throw Unsupported("use_dora: PEFT has no DoRA for GPTQ and AWQ layers");
+  if (std::ranges::any_of(model.parameters(), [](const Parameter* weight) { return is_fused_experts(*weight); })) {
+    throw Unsupported("model: fused experts from a GPTQ or AWQ checkpoint are not modelled");
+  }
 }
 
 void quantize(Parameter& weight) {
-  const Weights& weights = weight.owner->process().job().weights;
-  if (weights.quantization != Quantization::bnb4 || weights.prequantized) {
-    throw Unsupported("of the kinds of quantization, only load_in_4bit is modelled");
+  mark_quantized(weight);
+  Process& process = weight.owner->process();
+  const Scoped label(process.label, weight.label());
+  process.job().weights.quantization == Quantization::bnb4 ? quantize_4bit(weight) : quantize_8bit(weight);
+}
+
+void load_quantized(Parameter& weight, Place place) {
+  Process& process = weight.owner->process();
+  const Weights& weights = process.job().weights;
+  if (uses_bitsandbytes(weights)) {
+    // The same tensors as if it were quantized here, from a dense weight that takes no room.
+    weight.assign(empty(process, {0}, weights.dtype, place, weight.name));
+    quantize(weight);
+    return;
   }
-  quantize_4bit(weight);
+  mark_quantized(weight);
+  const Scoped label(process.label, weight.label());
+  load_packed(weight, place);
+}
+
+Tensor held_by_graph(const Tensor& attribute, const Tensor& input) {
+  if (!attribute || !input.requires_grad()) return {};
+  Tensor leaf = detach(attribute);
+  leaf.set_requires_grad(true);
+  return leaf;
 }
 
 }  // namespace memplan
