@@ -23,6 +23,7 @@ struct Command {
 
 extern const Command estimate_command;
 extern const Command check_command;
+extern const Command plan_command;
 extern const Command batch_command;
 extern const Command list_command;
 extern const Command schema_command;
@@ -34,6 +35,8 @@ int dispatch(const std::vector<std::string>& words, const memplan_request* base 
 // Both throw if the bytes do not all arrive.
 void print(std::string_view text);
 void write_file(const std::string& path, std::string_view bytes);
+// A JSON string, for a command's options.
+std::string json_text(std::string_view text);
 // One line on standard error.
 void complain(std::string_view message);
 

@@ -28,6 +28,15 @@ void write_file(const std::string& path, std::string_view bytes) {
   if (std::fclose(file) != 0 || !written) fail_to_write(path);
 }
 
+std::string json_text(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') quoted += '\\';
+    quoted += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
+  }
+  return quoted + '"';
+}
+
 void complain(std::string_view message) {
   std::string line = "memplan: ";
   for (const char c : message) line += static_cast<unsigned char>(c) < ' ' || c == '\x7f' ? '?' : c;

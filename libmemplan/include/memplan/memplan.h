@@ -109,6 +109,7 @@ MEMPLAN_API memplan_status memplan_peak_allocated(const memplan_context* context
                                                   int64_t* bytes, memplan_error** error);
 /* Any command, by name. A null request is an empty one, and null options are the defaults.
  *   "estimate"  {"timeline": true} adds memory over the run to the result's JSON
+ *   "plan"      {"maximize": KEY, "minimize": "num_processes", "keep": [KEY...], "nodes": [NAME...]}, each optional
  *   "list"      {"what": "models" | "gpus" | "nodes" | "settings"}
  *   "schema"    {"what": "request" | "result"} */
 MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const char* command,

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "advice/overheads.h"
 #include "memory/replay.h"
 #include "train/run.h"
 
@@ -18,16 +19,18 @@ constexpr int fewer_layers = 3;
 // The layers between the second and the last but one lie between those two in every respect.
 enum LayerSlot : std::uint8_t { first_layer, second_layer, penultimate_layer, last_layer, layer_slots };
 
-bool can_fold(const Job& job) {
-  const Architecture& model = job.architecture;
+// Buckets, partitions and maps across cards fill up by size, and not by layer.
+bool grows_by_layer(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
-  const bool layers_alike = std::ranges::count(model.sliding_layers, model.slides(0)) == model.layers &&
-                            model.unrotated_layers.empty() && !model.mixture && !model.linear_attention &&
-                            model.towers.empty() && job.weights.trained_patterns.empty();
-  // Buckets, partitions and maps across cards fill up by size, and not by layer.
   const bool sharded_by_layer = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.wrap == WrapPolicy::by_layer;
   const bool on_one_card = parallelism.strategy == Strategy::single && parallelism.visible_gpus == 1;
-  return model.layers > fewer_layers + 1 && layers_alike && (sharded_by_layer || on_one_card);
+  return job.architecture.layers > fewer_layers + 1 && !job.architecture.linear_attention &&
+         job.weights.trained_patterns.empty() && (sharded_by_layer || on_one_card);
+}
+
+bool has_like_layers(const Architecture& model) {
+  return std::ranges::count(model.sliding_layers, model.slides(0)) == model.layers && model.unrotated_layers.empty() &&
+         !model.mixture && model.towers.empty();
 }
 
 // For each scope: its layer's slot, or a slot of its own after those.
@@ -45,57 +48,95 @@ std::vector<std::size_t> slots_of(const Recording& recording, const Architecture
   return slots;
 }
 
-// The most that is allocated within each slot, for each phase in turn.
-std::vector<Bytes> peaks_by_moment(const Recording& recording, const Architecture& model) {
+struct Moment {
+  Phase phase{};
+  Bytes allocated = 0;
+};
+
+// Adds the most that is allocated within each slot, for each phase in turn.
+void add_moments(const Recording& recording, const Architecture& model, std::vector<Moment>& moments) {
   const std::vector<std::size_t> slots = slots_of(recording, model);
   const std::size_t width = std::max<std::size_t>(std::ranges::max(slots) + 1, layer_slots);
-  std::vector<Bytes> peaks;
-  Bytes allocated = 0;
+  const std::size_t first = moments.size();
+  std::vector<Bytes> allocated(static_cast<std::size_t>(recording.cards));
   for (const Event event : recording.events) {
-    if (event.kind == EventKind::phase) peaks.resize(peaks.size() + width);
+    if (event.kind == EventKind::phase) moments.resize(moments.size() + width, {static_cast<Phase>(event.operand)});
     if (event.kind > EventKind::free_later) continue;
     const Allocation& allocation = recording.allocations[event.operand];
     if (!is_card(allocation.place)) continue;
+    Bytes& on_card = allocated[static_cast<std::uint8_t>(allocation.place)];
     if (event.kind != EventKind::allocate) {
-      allocated -= round_up(allocation.bytes, 512);
+      on_card -= round_up(allocation.bytes, 512);
       continue;
     }
-    allocated += round_up(allocation.bytes, 512);
-    Bytes& peak = peaks[peaks.size() - width + slots[allocation.scope]];
-    peak = std::max(peak, allocated);
+    on_card += round_up(allocation.bytes, 512);
+    Bytes& peak = moments[moments.size() - width + slots[allocation.scope]].allocated;
+    peak = std::max(peak, on_card);
   }
-  if (model.layers == fewer_layers) {
-    for (std::size_t row = 0; row < peaks.size(); row += width)
-      peaks[row + penultimate_layer] = peaks[row + second_layer];
+  if (model.layers != fewer_layers) return;
+  for (std::size_t row = first; row < moments.size(); row += width) {
+    moments[row + penultimate_layer] = moments[row + second_layer];
   }
-  return peaks;
 }
 
-// Calls `use` with the recording of each kind of rank that the job asks about.
+// Calls `use` with each kind of rank that the job asks about, and its walk.
 template <class Use>
 void walk_ranks(const Job& job, ThirdStep third_step, const Use& use) {
-  const Walk first = walk_run(job, job.rank.value_or(0), {.third_step = third_step});
-  use(first.recording);
-  if (job.rank) return;
-  for (const RankKind& kind : rank_kinds(job)) {
-    if (kind.rank != 0) use(walk_run(job, kind.rank, {&first, third_step}).recording);
+  std::vector<RankKind> kinds = rank_kinds(job);
+  if (job.rank) kinds = {{.rank = *job.rank}};
+  const Walk first = walk_run(job, kinds.front().rank, {.third_step = third_step});
+  use(kinds.front(), first);
+  for (const RankKind& kind : kinds) {
+    if (&kind != &kinds.front()) use(kind, walk_run(job, kind.rank, {&first, third_step}));
   }
 }
 
-std::vector<Bytes> peaks_with(Job job, int layers) {
-  job.architecture.layers = layers;
-  job.architecture.sliding_layers.resize(static_cast<std::size_t>(layers));
-  std::vector<Bytes> peaks;
-  walk_ranks(job, ThirdStep::left_out, [&](const Recording& recording) {
-    const std::vector<Bytes> more = peaks_by_moment(recording, job.architecture);
-    peaks.insert(peaks.end(), more.begin(), more.end());
+enum class Host : bool { left_out, counted };
+
+struct Sample {
+  std::vector<Moment> moments;
+  RoughNeeds needs;  // but for `allocated`
+};
+
+Sample sample(const Job& job, Host host) {
+  Sample found;
+  walk_ranks(job, ThirdStep::left_out, [&](const RankKind& kind, const Walk& walk) {
+    add_moments(walk.recording, job.architecture, found.moments);
+    found.needs.crashes = found.needs.crashes || !walk.faults.empty();
+    found.needs.events += walk.recording.events.size();
+    if (host == Host::left_out) return;
+    const PhaseBytes peaks = host_usage(walk.recording, host_overhead(job)).phase_peaks;
+    for (std::size_t phase = 0; phase < peaks.size(); ++phase)
+      found.needs.node[phase] += kind.on_first_node * peaks[phase];
   });
-  return peaks;
+  return found;
+}
+
+RoughNeeds highest(Sample found) {
+  for (const Moment& moment : found.moments) {
+    Bytes& peak = found.needs.allocated[static_cast<std::size_t>(moment.phase)];
+    peak = std::max(peak, moment.allocated);
+  }
+  return found.needs;
+}
+
+RoughNeeds fold(const Job& job, Host host) {
+  const Sample fewer = sample(with_layers(job, fewer_layers), host);
+  Sample more = sample(with_layers(job, fewer_layers + 1), host);
+  if (fewer.moments.size() != more.moments.size()) return highest(sample(job, host));
+  const auto extend = [&](Bytes& with_more, Bytes with_fewer) {
+    if (with_fewer > 0) with_more += (with_more - with_fewer) * (job.architecture.layers - fewer_layers - 1);
+  };
+  for (std::size_t i = 0; i < more.moments.size(); ++i) extend(more.moments[i].allocated, fewer.moments[i].allocated);
+  for (std::size_t i = 0; i < more.needs.node.size(); ++i) extend(more.needs.node[i], fewer.needs.node[i]);
+  more.needs.events += fewer.needs.events;
+  return highest(std::move(more));
 }
 
 Bytes unfolded_peak(const Job& job) {
   Bytes peak = 0;
-  walk_ranks(job, ThirdStep::copied_if_alike, [&](const Recording& recording) {
+  walk_ranks(job, ThirdStep::copied_if_alike, [&](const RankKind& /*kind*/, const Walk& walk) {
+    const Recording& recording = walk.recording;
     for (int device = 0; device < recording.cards; ++device) {
       CardReplay replay(recording, device);
       CachingAllocator allocator(job.allocator);
@@ -111,16 +152,25 @@ Bytes unfolded_peak(const Job& job) {
 }  // namespace
 
 Bytes folded_peak_allocated(const Job& job) {
-  if (!can_fold(job)) return unfolded_peak(job);
-  const std::vector<Bytes> fewer = peaks_with(job, fewer_layers);
-  const std::vector<Bytes> more = peaks_with(job, fewer_layers + 1);
-  if (fewer.size() != more.size()) return unfolded_peak(job);
-  Bytes peak = 0;
-  for (std::size_t moment = 0; moment < more.size(); ++moment) {
-    const Bytes growth = fewer[moment] > 0 ? more[moment] - fewer[moment] : 0;
-    peak = std::max(peak, more[moment] + growth * (job.architecture.layers - fewer_layers - 1));
-  }
-  return peak;
+  if (!grows_by_layer(job) || !has_like_layers(job.architecture)) return unfolded_peak(job);
+  return std::ranges::max(fold(job, Host::left_out).allocated);
+}
+
+RoughNeeds rough_needs(const Job& job) {
+  if (grows_by_layer(job)) return fold(job, Host::counted);
+  // DDP's gradient buckets grow by layer too. Only its first broadcast does not, and that phase is left out.
+  Job alone = job;
+  alone.parallelism.strategy = Strategy::single;
+  if (job.parallelism.strategy != Strategy::ddp || !grows_by_layer(alone)) return highest(sample(job, Host::counted));
+  RoughNeeds needs = fold(job, Host::counted);
+  needs.allocated[static_cast<std::size_t>(Phase::prepare)] = 0;
+  return needs;
+}
+
+Job with_layers(Job job, int layers) {
+  job.architecture.layers = std::min(job.architecture.layers, layers);
+  job.architecture.sliding_layers.resize(static_cast<std::size_t>(job.architecture.layers));
+  return job;
 }
 
 }  // namespace memplan

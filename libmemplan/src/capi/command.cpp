@@ -18,6 +18,7 @@ struct Command {
 
 constexpr Command commands[] = {
     {"estimate", estimate_command},
+    {"plan", plan_command},
     {"list", list_command},
     {"schema", schema_command},
 };

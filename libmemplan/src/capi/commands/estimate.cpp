@@ -6,6 +6,7 @@
 #include "input/json.h"
 #include "input/text.h"
 #include "report/html.h"
+#include "report/plans.h"
 #include "report/result.h"
 #include "report/schedulers.h"
 #include "report/screen.h"
@@ -31,10 +32,11 @@ constexpr EstimateFormat estimate_formats[] = {
 
 class EstimateAnswer final : public Answer {
  public:
-  explicit EstimateAnswer(Estimate estimate) : estimate_(std::move(estimate)) {}
+  EstimateAnswer(Estimate estimate, const Call& call)
+      : estimate_(std::move(estimate)), request_(call.request), catalog_(call.catalog) {}
 
   Value json() const override { return report::result_value(estimate_); }
-  std::string text() const override { return report::estimate_text(estimate_); }
+  std::string text() const override { return report::estimate_text(estimate_) + plan_line(); }
   const Estimate* estimate() const override { return &estimate_; }
 
   std::string render(std::string_view format) const override {
@@ -53,7 +55,17 @@ class EstimateAnswer final : public Answer {
   }
 
  private:
+  std::string plan_line() const {
+    const Verdict verdict = estimate_.verdict;
+    const Hardware& hardware = estimate_.resolved.job.hardware;
+    const bool fails = verdict == Verdict::gpu_oom || verdict == Verdict::host_oom || verdict == Verdict::will_crash;
+    if (!fails || (!hardware.gpu_memory && !hardware.allocator_limit)) return {};
+    return report::best_plan_line(plan(request_, catalog_, {.most_plans = 1}));
+  }
+
   Estimate estimate_;
+  Request request_;
+  Catalog catalog_;
 };
 
 }  // namespace
@@ -61,7 +73,7 @@ class EstimateAnswer final : public Answer {
 std::unique_ptr<Answer> estimate_command(const Call& call) {
   call.options.allow({"timeline"});
   const EstimateOptions options{.timeline = call.options.get("timeline", false)};
-  return std::make_unique<EstimateAnswer>(estimate(resolve(call.request, call.catalog), options));
+  return std::make_unique<EstimateAnswer>(estimate(resolve(call.request, call.catalog), options), call);
 }
 
 }  // namespace memplan::capi

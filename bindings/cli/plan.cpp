@@ -1,0 +1,51 @@
+#include "commands.h"
+
+namespace cli {
+namespace {
+
+// Each option may be repeated, and each value may list several, with commas.
+std::string json_list(const std::vector<std::string>& values) {
+  std::string list;
+  for (const std::string& value : values) {
+    for (std::size_t start = 0; start <= value.size();) {
+      const std::size_t end = std::min(value.find(',', start), value.size());
+      if (end > start) list += (list.empty() ? "" : ", ") + json_text(value.substr(start, end - start));
+      start = end + 1;
+    }
+  }
+  return '[' + list + ']';
+}
+
+int run_plan(Arguments& arguments) {
+  const std::string format = arguments.take_format();
+  std::string options = R"({"maximize": )" + json_text(arguments.take_option("--maximize").value_or(""));
+  options += R"(, "minimize": )" + json_text(arguments.take_option("--minimize").value_or(""));
+  options += R"(, "keep": )" + json_list(arguments.take_options("--keep"));
+  options += R"(, "nodes": )" + json_list(arguments.take_options("--nodes")) + '}';
+  const auto context = arguments.take_context();
+  const auto request = arguments.take_request();
+  print(render(*create<memplan_result>(memplan_run, context.get(), "plan", request.get(), options.c_str()), format));
+  return exit_ok;
+}
+
+}  // namespace
+
+const Command plan_command{"plan", "what to change so that the job fits, or how far it can go",
+                           R"(usage: memplan plan [FILE...] [--KEY VALUE...] [OPTION...] [-- LAUNCH COMMAND]
+
+Prints up to five plans, least harmful first: those that train the same model, those that change
+it, and those that need other hardware. Each keeps the effective batch, has been checked by a whole
+estimate, and names the file and line to edit. Your files are never written. If nothing fits, it
+says what is in the way. Exits 0 with any answer, and 2 on bad input.
+
+options:
+  --maximize KEY     the largest max_length, per_device_train_batch_size or lora_r that fits
+  --minimize num_processes
+                     the fewest cards that fit
+  --keep KEY         never change this setting; may be repeated
+  --nodes A,B,C      choose among these machines
+  --json             the plans as data
+)",
+                           run_plan, true};
+
+}  // namespace cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "advice/plan/levers.h"
+
+namespace memplan {
+
+// A request with changes laid over it.
+class Draft {
+ public:
+  Draft(const Request& request, const Catalog& catalog, const std::vector<std::string>& keep);
+
+  // Nothing if the change touches a key that is to be kept, or gives a request that is refused.
+  std::optional<Draft> with(const Change& change, PlanKind kind = PlanKind::same_model) const;
+  std::optional<Finding> first_crash() const;
+  // With the fixes of its crashes, as far as they have any.
+  Draft cured() const;
+
+  const Catalog& catalog() const { return *catalog_; }
+  const ResolvedJob& resolved() const { return resolved_; }
+  const Job& job() const { return resolved_.job; }
+  // Estimates the request with the changes as the user would make them.
+  Plan finish() const;
+
+ private:
+  const Request* original_;
+  const Catalog* catalog_;
+  const std::vector<std::string>* keep_;
+  Request request_;
+  ResolvedJob resolved_;
+  Value changes_ = Value::Object{};
+  std::vector<std::string> costs_;
+  PlanKind kind_ = PlanKind::same_model;
+};
+
+// What stops a job, and by how much.
+std::string obstacle_in(const Estimate& estimate);
+
+}  // namespace memplan

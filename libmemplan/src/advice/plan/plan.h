@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "advice/estimate.h"
+#include "advice/plan/step_cost.h"
+
+namespace memplan {
+
+// The worst that a plan does, in rising order.
+enum class PlanKind : std::uint8_t { same_model, changes_model, other_hardware };
+
+// One changed key, as the user spells it, and where they set it; no source if they did not.
+struct Edit {
+  std::string key;
+  Value value;
+  std::string source;
+  int line = 0;
+};
+
+struct Plan {
+  Value changes;  // laid over the request, they give `result`
+  std::vector<Edit> edits;
+  PlanKind kind{};
+  std::vector<std::string> costs;  // in words
+  StepCost step;
+  Estimate result;
+};
+
+struct PlanOptions {
+  std::string maximize;  // max_length, per_device_train_batch_size or lora_r
+  std::string minimize;  // num_processes
+  std::vector<std::string> keep;
+  std::vector<std::string> nodes;
+  std::size_t most_plans = 5;
+};
+
+struct Plans {
+  std::vector<Plan> plans;  // best first; one with no changes if the job fits as it is
+  StepCost step_now;
+  std::string obstacle;  // with no plans: what is in the way, and by how much
+};
+
+// Every plan's verdict is `fits`, by the whole walk. Throws InputError for bad options, or if no capacity is known.
+Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options = {});
+
+}  // namespace memplan

@@ -1,0 +1,100 @@
+#include "advice/plan/step_cost.h"
+
+#include <algorithm>
+
+#include "job/families/mixture.h"
+
+namespace memplan {
+namespace {
+
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+// The share of the weights that one token is multiplied by.
+double active_share(const Architecture& model, double total) {
+  double idle = model.tied_embeddings ? 0 : real(model.vocab_size * model.hidden_size);
+  if (const MixtureOfExperts* mixture = model.mixture.get()) {
+    const std::int64_t layers = std::ranges::count(mixture->sparse_layers, true);
+    idle += real(layers * (mixture->experts - mixture->active)) * real(3 * mixture->width * model.hidden_size);
+  }
+  return 1 - idle / total;
+}
+
+// A product costs two operations a weight and token going forward, as many for the input's gradient, and as many again
+// if the weight is trained.
+double flops_of(const Job& job, const ParameterCounts& counts) {
+  const Architecture& model = job.architecture;
+  const TrainerKind trainer = job.training.trainer;
+  const bool pairs = trainer != TrainerKind::transformers && trainer != TrainerKind::sft && trainer != TrainerKind::kto;
+  const double tokens = real(job.batch.rows * job.batch.length) * real(job.batch.accumulation) * (pairs ? 2 : 1);
+  const double share = active_share(model, real(counts.total));
+  const double weights = 2 * share * real(counts.total);
+  const double trained = job.lora ? 2 * real(counts.trainable) : 2 * share * real(counts.trainable);
+  const double attention = 2 * real(model.layers * model.heads * model.head_dim) * real(job.batch.length);
+  const double head = 2 * real(model.vocab_size * model.hidden_size);
+
+  double per_token = 2 * weights + trained + 3 * attention;
+  if (job.training.checkpointing != Checkpointing::none || job.parallelism.fsdp.activation_checkpointing) {
+    per_token += weights - head + attention;
+  }
+  if (job.training.chunked_loss) per_token += head;
+  const bool has_reference = trainer == TrainerKind::dpo || trainer == TrainerKind::kto;
+  if (has_reference && !job.training.precompute_reference) per_token += weights + attention;
+  return tokens * per_token;
+}
+
+// How often in a step the weights are gathered and the gradients reduced, and among how many ranks.
+struct Traffic {
+  double gathers = 0;
+  double reductions = 0;
+  int ranks = 1;
+  bool weights_on_host = false;
+  bool optimizer_on_host = false;
+};
+
+Traffic traffic_of(const Job& job) {
+  const Parallelism& parallelism = job.parallelism;
+  const double batches = real(job.batch.accumulation);
+  if (parallelism.strategy == Strategy::fsdp) {
+    const Fsdp& fsdp = parallelism.fsdp;
+    const bool reshards = fsdp.sharding == FsdpSharding::full_shard || fsdp.sharding == FsdpSharding::hybrid_shard;
+    const double reductions = job.batch.sync_each_batch ? batches : 1;
+    if (fsdp.sharding == FsdpSharding::no_shard) return {0, 2 * reductions, parallelism.processes};
+    return {reshards ? 2 * batches : batches, reductions, fsdp.shard_size, fsdp.offload, fsdp.offload};
+  }
+  if (parallelism.strategy == Strategy::deepspeed) {
+    const Zero& zero = parallelism.zero;
+    const double reductions = zero.stage >= 2 ? batches : 1;
+    // Below stage 3 the updated weights go round once, which costs what a reduction does.
+    return {zero.stage == 3 ? 2 * batches : 0, reductions + (zero.stage == 3 ? 0 : 1), parallelism.processes,
+            zero.offload_parameters, zero.offload_optimizer};
+  }
+  return {0, 2, parallelism.processes};  // an all-reduce is a reduce-scatter and a gather
+}
+
+}  // namespace
+
+StepCost step_cost(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
+  const ParameterCounts& counts = estimate.parameters;
+  const double width = real(size_of(job.training.autocast.value_or(job.weights.dtype)));
+  const double embeddings =
+      real(job.architecture.vocab_size * job.architecture.hidden_size) * (job.architecture.tied_embeddings ? 1 : 2);
+  const bool packed = job.weights.quantization == Quantization::bnb4;
+  const double weights =
+      packed ? (real(counts.total) - embeddings) / 2 + embeddings * width : real(counts.total) * width;
+  const double gradients = real(counts.trainable) * width;
+
+  const Traffic traffic = traffic_of(job);
+  const double gathered = traffic.gathers * weights;
+  const double reduced = traffic.reductions * gradients;
+  StepCost cost{.flops = flops_of(job, counts)};
+  cost.interconnect_bytes = (gathered + reduced) * (traffic.ranks - 1) / traffic.ranks;
+  cost.pcie_bytes =
+      ((traffic.weights_on_host ? gathered : 0) + (traffic.optimizer_on_host ? reduced : 0)) / traffic.ranks;
+  if (job.training.activation_offloading && !traffic.optimizer_on_host) {
+    cost.pcie_bytes += 2 * real(estimate.host.pinned) * real(job.batch.accumulation);
+  }
+  return cost;
+}
+
+}  // namespace memplan

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "advice/plan/plan.h"
+#include "base/value.h"
+
+namespace memplan::report {
+
+Value plans_value(const Plans& plans);
+std::string plans_text(const Plans& plans);
+// The last line of a failing estimate.
+std::string best_plan_line(const Plans& plans);
+
+}  // namespace memplan::report
