@@ -1,6 +1,8 @@
 // Each constant is the difference between measured runs that differ in that one cause, on an H200 with torch 2.11.
 #include "advice/overheads.h"
 
+#include "job/families/mixture.h"
+
 namespace memplan {
 namespace {
 
@@ -25,6 +27,11 @@ constexpr Bytes preference_loss_kernels = 140 * MiB;
 constexpr Bytes label_smoothing_kernels = 80 * MiB;
 constexpr Bytes chunked_loss_forward_kernels = 75 * MiB;
 constexpr Bytes chunked_loss_backward_kernels = 105 * MiB;
+constexpr Bytes top_k_kernels = 48 * MiB;
+constexpr Bytes routing_forward_kernels = 140 * MiB;  // sorting, counting and gathering the experts' tokens
+constexpr Bytes routing_backward_kernels = 50 * MiB;
+constexpr Bytes linear_attention_kernels = 105 * MiB;  // convolution and the triangular solver
+constexpr Bytes scan_kernels = 70 * MiB;               // linear attention's, and among those of routing
 constexpr Bytes deepspeed_imports = 10 * MiB;
 constexpr Bytes deepspeed_step_kernels = 120 * MiB;
 constexpr Bytes zero_init_kernels = 200 * MiB;  // loaded early, to fill the new weights on the card
@@ -47,14 +54,30 @@ bool uses_nccl(const Parallelism& parallelism) {
   return parallelism.strategy != Strategy::single || data_parallel;
 }
 
+// Llama 4 gives every token to every expert.
+bool routes_tokens(const Architecture& model) { return model.mixture && model.mixture->kind != MixtureKind::llama4; }
+
+Bytes family_forward_kernels(const Architecture& model) {
+  const bool linear = model.linear_attention != nullptr;
+  return when(model.mixture != nullptr, top_k_kernels) + when(linear, linear_attention_kernels) +
+         (routes_tokens(model) ? routing_forward_kernels : when(linear, scan_kernels));
+}
+
+// The chunked loss gathers rows with the same kernels as routing does.
+Bytes first_backward_growth(const Job& job) {
+  return backward_kernels + (job.training.chunked_loss
+                                 ? chunked_loss_backward_kernels
+                                 : when(routes_tokens(job.architecture), routing_backward_kernels));
+}
+
 Bytes first_forward_growth(const Job& job) {
   const TrainerKind trainer = job.training.trainer;
   const bool trl = trainer != TrainerKind::transformers;
   const bool preference = trl && trainer != TrainerKind::sft;
   const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
-  return forward_kernels + when(job.lora.has_value(), adapters) + when(job.batch.padded, attention_mask_kernels) +
-         when(fsdp2, dtensor) + when(trl, trl_metric_kernels) + when(preference, preference_loss_kernels) +
-         when(job.training.label_smoothing, label_smoothing_kernels) +
+  return forward_kernels + family_forward_kernels(job.architecture) + when(job.lora.has_value(), adapters) +
+         when(job.batch.padded, attention_mask_kernels) + when(fsdp2, dtensor) + when(trl, trl_metric_kernels) +
+         when(preference, preference_loss_kernels) + when(job.training.label_smoothing, label_smoothing_kernels) +
          when(job.training.chunked_loss, chunked_loss_forward_kernels) -
          when(job.training.liger, kernels_that_liger_replaces);
 }
@@ -78,8 +101,7 @@ HostOverhead host_overhead(const Job& job) {
   return {.at_start = job.site.interpreter.value_or(interpreter) +
                       when(job.training.trainer != TrainerKind::transformers, trl_imports) +
                       when(deepspeed, deepspeed_imports),
-          .growth = {loaded_early, first_forward_growth(job) - loaded_early,
-                     backward_kernels + when(job.training.chunked_loss, chunked_loss_backward_kernels), first_step}};
+          .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step}};
 }
 
 Bytes gpu_margin(Bytes least_limit) { return least_limit / 100 * gpu_margin_percent + gpu_margin_outside; }

@@ -16,6 +16,10 @@ Tensor input_sized(const Backward& pass, int input) {
 // For a product with a factor: the product, and then its multiple.
 Tensor scaled_input_sized(const Backward& pass, int input) { return empty_like(input_sized(pass, input), "grad"); }
 
+void copy_for_blas(const Tensor& x) {
+  if (x.strides()[-1] != 1 && x.strides()[-2] != 1) empty_like(x, "contiguous");
+}
+
 }  // namespace
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_features) {
@@ -43,16 +47,23 @@ Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b)
   Op op(a, b);
   op.save(a);
   op.save(b);
-  return op.finish(empty_like(base, "adapted_weight"), [](Backward& pass) {
+  Tensor result = empty_like(base, "adapted_weight");
+  copy_for_blas(a);
+  return op.finish(std::move(result), [](Backward& pass) {
     if (pass.needs(0)) pass.give(0, scaled_input_sized(pass, 0));
-    if (pass.needs(1)) pass.give(1, scaled_input_sized(pass, 1));
+    if (!pass.needs(1)) return;
+    const Tensor product = input_sized(pass, 1);
+    copy_for_blas(pass.saved(0));
+    pass.give(1, empty_like(product, "grad"));
   });
 }
 
 Tensor solve_triangular(const Tensor& system, const Tensor& right) {
   Op op(system, right);
   op.save(system);
-  const Tensor solution = empty_like(right, "solution");
+  const Shape& shape = right.shape();
+  const Shape by_columns = shape.with(-2, shape[-1]).with(-1, shape[-2]);
+  const Tensor solution = detach(transpose(empty_beside(right, by_columns, right.dtype(), "solution"), -1, -2));
   op.save_output(solution);
   return op.finish(solution, [](Backward& pass) {
     const Tensor solved = empty_like(pass.saved(1), "grad");

@@ -84,6 +84,7 @@ Architecture read_gpt_oss(const ConfigReader& config) {
                                                 .max_positions = 131072});
   read_attention_bias(config, model, true);
   model.norm = NormKind::rms_wide;
+  model.checkpoint_dtype = DType::bfloat16;  // the published configs name none
   model.supports_sdpa = false;
   model.has_tensor_parallel_plan = false;
   model.kept_in_fp32 = {"post_attention_layernorm", "input_layernorm", "norm"};

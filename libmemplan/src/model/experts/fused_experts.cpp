@@ -28,6 +28,11 @@ Tensor clamped_gate(const Tensor& gate_up) {
 
 Tensor rows_of(const Tensor& table, const Tensor& rows) { return table ? index_rows(table, rows) : table; }
 
+Tensor grouped_linear(const Tensor& rows, const Tensor& matrices, std::int64_t out_features, const Tensor& row_biases) {
+  const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
+  return row_biases ? add_in_place(product, row_biases) : product;
+}
+
 }  // namespace
 
 FusedExperts::FusedExperts(Module& parent, const Architecture& a)
@@ -70,12 +75,6 @@ Tensor FusedExperts::sum_for_each_token(const Tensor& weighted, const Tensor& x)
   return to(reshape(total, x.shape()), x.dtype());
 }
 
-Tensor FusedExperts::grouped_linear(const Tensor& rows, Matrix which, const Tensor& row_biases) const {
-  const Tensor matrices = matrix(which);
-  const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features(which));
-  return row_biases ? add_in_place(product, row_biases) : product;
-}
-
 // No size here depends on where the tokens go.
 Tensor FusedExperts::grouped(const Tensor& x) const {
   const Stack& stack = process().stack();
@@ -89,14 +88,16 @@ Tensor FusedExperts::grouped(const Tensor& x) const {
   const Tensor row_weights = index_rows(reshape(routing_weights_, {-1}), order);
   const Tensor elsewhere = compare(experts);  // rows for the experts of other ranks, under expert parallelism
   const bool masks = grouped_mm_masks_its_products(stack);
+  Tensor matrices = matrix(Matrix::gate_up);
   Tensor row_biases = rows_of(bias(Matrix::gate_up), experts);
   if (!copies_first) rows = masked_fill_in_place(rows, elsewhere);
 
-  Tensor hidden = grouped_linear(rows, Matrix::gate_up, row_biases);
+  Tensor hidden = grouped_linear(rows, matrices, out_features(Matrix::gate_up), row_biases);
   if (masks) hidden = masked_fill(hidden, elsewhere);
   hidden = apply_gate(hidden);
+  matrices = matrix(Matrix::down);
   row_biases = rows_of(bias(Matrix::down), experts);
-  hidden = grouped_linear(hidden, Matrix::down, row_biases);
+  hidden = grouped_linear(hidden, matrices, out_features(Matrix::down), row_biases);
   if (masks) hidden = masked_fill(hidden, elsewhere);
 
   Tensor weighted = mul(hidden, unsqueeze(row_weights, -1), "weighted");

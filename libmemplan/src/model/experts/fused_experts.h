@@ -29,7 +29,6 @@ class FusedExperts : public Parametrized, public Fusable {
   Tensor apply_gate(const Tensor& gate_up) const;
   Tensor sum_for_each_token(const Tensor& weighted, const Tensor& x) const;
 
-  Tensor grouped_linear(const Tensor& rows, Matrix which, const Tensor& row_biases) const;
   Tensor grouped(const Tensor& x) const;
   Tensor batched(const Tensor& x) const;
   Tensor one_expert(const Tensor& rows, Matrix which, std::int64_t count) const;

@@ -45,9 +45,10 @@ Tensor SparseBlock::forward(const Inputs& inputs) {
   if (mixture_.jitters && process().training) hidden = mul(hidden, empty_like(hidden, "noise"), "jittered");
   const Tensor x = reshape(hidden, {-1, hidden.size(-1)});
   Tensor shared = shared_gate_ != nullptr ? (*shared_)(x) : Tensor();
-  const Tensor logits = (*router_)(x);
+  const bool takes_own_view = shared_ != nullptr && shared_gate_ == nullptr;  // DeepSeek's router
+  const Tensor logits = (*router_)(takes_own_view ? reshape(hidden, x.shape()) : x);
   if (process().job().training.router_loss && !process().in_backward) router_logits_ = logits;
-  Tensor output = reshape(route(x, logits), hidden.shape());
+  Tensor output = reshape(route(takes_own_view ? reshape(hidden, x.shape()) : x, logits), hidden.shape());
   if (shared_ == nullptr) return output;
   if (shared_gate_ != nullptr) {
     shared = mul(activation_saving_output((*shared_gate_)(x), "sigmoid"), shared, "gated");

@@ -1,8 +1,11 @@
 // Gemma 4. Where it has experts, they work beside the MLP and not in its place.
 #include "job/families/gemma4.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "job/families/mixture.h"
 #include "model/attention.h"
@@ -17,6 +20,41 @@
 
 namespace memplan {
 namespace {
+
+class Gemma4Decoder : public Decoder {
+ public:
+  using Decoder::Decoder;
+
+  void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
+    Decoder::decode(batch, use_cache, outputs);
+    const bool checkpointed = layers().front()->checkpointing != Checkpointing::none && process().grad_enabled;
+    if (!checkpointed) shared_ = {};
+  }
+
+  // The last layer of each type leaves its keys and values in a dict, even if no layer shares them. A checkpoint holds
+  // that dict until the first layer has been recomputed.
+  void share(int layer, const Tensor& key, const Tensor& value) {
+    const std::vector<bool>& slides = architecture().sliding_layers;
+    const bool sliding = architecture().slides(layer);
+    const bool last = std::find(slides.begin() + layer + 1, slides.end(), sliding) == slides.end();
+    if (last) shared_[sliding ? 1 : 0] = {detach(key), detach(value)};
+    if (layer == 0 && process().in_backward) shared_ = {};
+  }
+
+ protected:
+  void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
+    const auto add_tables = [&](Inputs& layer, std::int64_t width) {
+      layer.hidden = embeddings;
+      add_rotary_tables(layer, batch.position_rows(), width);
+      layer.hidden = {};
+    };
+    add_tables(inputs.sliding, architecture().head_dim);
+    add_tables(inputs.full, architecture().details_as<Gemma4Details>().full_head_dim);
+  }
+
+ private:
+  std::array<std::pair<Tensor, Tensor>, 2> shared_;
+};
 
 class Gemma4Attention : public AttentionModule {
  public:
@@ -47,10 +85,13 @@ class Gemma4Attention : public AttentionModule {
     key = turned(key, inputs);
     value = transpose(unweighted_rms_norm(value), 1, 2);
     update_cache(key, value, inputs);
+    decoder().share(layer(), key, value);
     return (*output_)(attend_and_merge(query, key, value, inputs));
   }
 
  private:
+  Gemma4Decoder& decoder() const { return static_cast<Gemma4Decoder&>(*parent()->parent()->parent()); }
+
   // It rotates before it moves the heads to the front.
   static Tensor turned(const Tensor& x, const Inputs& inputs) { return transpose(apply_rotary(x, inputs, 2), 1, 2); }
 
@@ -144,22 +185,6 @@ class Gemma4Layer : public Module {
   Module* after_mlp_ = nullptr;
   Module* after_experts_ = nullptr;
   Module* before_experts_ = nullptr;
-};
-
-class Gemma4Decoder : public Decoder {
- public:
-  using Decoder::Decoder;
-
- protected:
-  void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
-    const auto add_tables = [&](Inputs& layer, std::int64_t width) {
-      layer.hidden = embeddings;
-      add_rotary_tables(layer, batch.position_rows(), width);
-      layer.hidden = {};
-    };
-    add_tables(inputs.sliding, architecture().head_dim);
-    add_tables(inputs.full, architecture().details_as<Gemma4Details>().full_head_dim);
-  }
 };
 
 }  // namespace

@@ -120,14 +120,20 @@ Tensor initial_state(const Chunks& chunks) {
   return empty_beside(chunks.key, shape, DType::float32, "state");
 }
 
-Tensor advance(const Tensor& state, const Tensor& decay, const Tensor& keys, const Tensor& values) {
-  const Tensor decayed = mul(state, decay, "state");
-  return add(decayed, matmul(transposed(keys), values), "state");
+Tensor advance(const Tensor& decayed_state, const Tensor& keys, const Tensor& values) {
+  return add(decayed_state, matmul(transposed(keys), values), "state");
+}
+
+// From chunks back to the shape and dtype of the values.
+Tensor joined(Tensor& output, const DeltaRuleInputs& inputs) {
+  output = reshape(output, {output.size(0), output.size(1), -1, output.size(-1)});
+  if (output.size(2) != inputs.value.size(1)) output = slice(output, 2, inputs.value.size(1));
+  return to_contiguous(transpose(output, 1, 2), inputs.query.dtype());
 }
 
 Tensor last_of(const Tensor& decay) { return slice(decay, 3, 1); }
 
-Tensor solve_and_scan(Chunks& chunks) {
+Tensor solve_and_scan(Chunks& chunks, const DeltaRuleInputs& inputs) {
   const Tensor system = mul(matmul(chunks.key_beta, transposed(chunks.key)), chunks.pairwise, "system");
   const Tensor within = mul(matmul(chunks.query, transposed(chunks.key)), chunks.pairwise, "scores");
   const Tensor decayed_keys = mul(chunks.key_beta, exp(chunks.decay));
@@ -145,13 +151,13 @@ Tensor solve_and_scan(Chunks& chunks) {
     new_values = sub(own_values, matmul(part(readers), state));
     across = matmul(part(chunks.query), state);
     output = assign_part(output, add(across, matmul(part(within), new_values)));
-    const Tensor decay = part(chunk_decay);
-    state = advance(state, decay, part(chunks.key), new_values);
+    const Tensor decayed = mul(state, part(chunk_decay), "state");
+    state = advance(decayed, part(chunks.key), new_values);
   });
-  return output;
+  return joined(output, inputs);
 }
 
-Tensor substitute_and_scan(const Chunks& chunks) {
+Tensor substitute_and_scan(const Chunks& chunks, const DeltaRuleInputs& inputs) {
   Tensor scores = mul(matmul(chunks.key_beta, transposed(chunks.key)), chunks.pairwise, "system");
   scores = inverted_by_substitution(scale(scores, "system"));
   const Tensor values = matmul(scores, chunks.value_beta);
@@ -168,10 +174,10 @@ Tensor substitute_and_scan(const Chunks& chunks) {
     const Tensor new_values = sub(part(values), read);
     const Tensor across = matmul(mul(query, exp(decay)), state);
     output = assign_part(output, add(across, matmul(scores, new_values)));
-    const Tensor decayed_keys = mul(key, exp(sub(last_of(decay), decay)));
-    state = advance(state, exp(last_of(decay)), decayed_keys, new_values);
+    const Tensor decayed = mul(state, exp(last_of(decay)), "state");
+    state = advance(decayed, mul(key, exp(sub(last_of(decay), decay))), new_values);
   });
-  return output;
+  return joined(output, inputs);
 }
 
 }  // namespace
@@ -182,10 +188,8 @@ Tensor chunked_delta_rule(const DeltaRuleInputs& inputs) {
   Tensor value;
   Tensor beta;
   Chunks chunks = cut_into_chunks(inputs, value, beta);
-  Tensor output = delta_rule_solves_by_kernel(process.stack()) ? solve_and_scan(chunks) : substitute_and_scan(chunks);
-  output = reshape(output, value.shape());
-  if (output.size(2) != inputs.value.size(1)) output = slice(output, 2, inputs.value.size(1));
-  return to_contiguous(transpose(output, 1, 2), inputs.query.dtype());
+  return delta_rule_solves_by_kernel(process.stack()) ? solve_and_scan(chunks, inputs)
+                                                      : substitute_and_scan(chunks, inputs);
 }
 
 }  // namespace memplan

@@ -101,7 +101,8 @@ GatedDeltaNet::Projections GatedDeltaNet::project_jointly(const Tensor& x) const
   result.gate = reshape(parts[3], by_value_head);
   result.beta = reshape(rates[0], flat);
   result.decay = reshape(rates[1], flat);
-  result.mixed = cat(std::array{reshape(parts[0], flat), reshape(parts[1], flat), reshape(value, flat)}, -1, "mixed");
+  result.unmixed = {reshape(parts[0], flat), reshape(parts[1], flat), reshape(value, flat)};
+  result.mixed = cat(result.unmixed, -1, "mixed");
   return result;
 }
 
@@ -116,6 +117,7 @@ Tensor GatedDeltaNet::forward(const Inputs& inputs) {
   const Tensor x = process().job().batch.padded ? scale(inputs.hidden, "masked") : inputs.hidden;
   Projections projected = sizes_.joint_projections ? project_jointly(x) : project_apart(x);
   projected.mixed = filter_(projected.mixed);
+  projected.unmixed.clear();
   const std::vector<Tensor> parts =
       split(projected.mixed, -1, std::array{all_keys(sizes_), all_keys(sizes_), all_values(sizes_)});
   DeltaRuleInputs rule;

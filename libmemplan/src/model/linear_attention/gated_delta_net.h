@@ -20,6 +20,7 @@ class GatedDeltaNet : public Module {
     Tensor gate;   // [batch, tokens, heads, value size]
     Tensor beta;   // this and the next: [batch, tokens, heads]
     Tensor decay;
+    std::vector<Tensor> unmixed{};
     std::vector<Tensor> held{};  // what Python's variables keep until the end
   };
   Projections project_jointly(const Tensor& x) const;
