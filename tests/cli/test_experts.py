@@ -71,9 +71,9 @@ def test_a_long_loop_gives_every_expert_its_optimizer_state(memplan):
 
 
 def test_fusing_a_split_checkpoint_takes_a_second_copy_of_a_layers_experts(memplan):
-    job = {"model": MIXTRAL | {"hidden_size": 1024, "intermediate_size": 4096}, "device_map": "cuda"}
+    job = {"model": QWEN | {"hidden_size": 1024, "moe_intermediate_size": 1024}, "device_map": "cuda"}
     split, fused = results(memplan, job | {"experts_checkpoint": "split"}, job | {"experts_checkpoint": "fused"})
-    assert peak(split, "load") - peak(fused, "load") == pytest.approx(8 * 2 * 4096 * 1024 * 2, rel=0.1)
+    assert peak(split, "load") - peak(fused, "load") == pytest.approx(40 * 2 * 1024 * 1024 * 2, rel=0.1)
 
 
 def test_the_routers_loss_keeps_a_probability_for_each_token_and_expert(memplan):
@@ -86,7 +86,10 @@ def test_the_routers_loss_keeps_a_probability_for_each_token_and_expert(memplan)
 def test_a_folded_scan_grows_with_the_tokens_as_a_whole_one_does(memplan):
     lengths = (1024, 2048, 4096 + 1024)
     short, whole, folded = (
-        peak(each, "forward") for each in results(memplan, *({"model": HYBRID, "max_length": n} for n in lengths))
+        peak(each, "forward")
+        for each in results(
+            memplan, *({"model": HYBRID, "max_length": n, "attn_implementation": "sdpa"} for n in lengths)
+        )
     )
     assert folded - whole == pytest.approx(3 * (whole - short), rel=0.03)
 
@@ -97,6 +100,7 @@ def test_a_folded_scan_grows_with_the_tokens_as_a_whole_one_does(memplan):
         ("lora-experts-dropout", {"lora_dropout": 0.05}),
         ("lora-experts-half-target", {"lora_target_modules": ["q_proj", "w1"]}),
         ("lora-experts-all-linear", {"versions": {"transformers": "5.9.0", "peft": "0.19.1"}}),
+        ("lora-target-unsupported", {"lora_target_modules": ["self_attn"]}),
         ("lora-on-llama4-router", {"model": MIXTRAL | {"model_type": "llama4_text", "intermediate_size_mlp": 64}}),
     ],
 )

@@ -189,6 +189,10 @@ Wording wording_of(FaultKind kind, const Job& job) {
     case FaultKind::past_learned_positions:
       return {"past-learned-positions", "A sequence is longer than the model's table of positions.",
               "CUDA error: device-side assert triggered", Fix{{"max_length", job.architecture.max_positions}}};
+    case FaultKind::unadaptable_target:
+      return {"lora-target-unsupported", "A LoRA target names {0}, a {1}, which PEFT cannot adapt.",
+              "is not supported. Currently, only the following modules are supported",
+              Fix{{"lora_target_modules", "all-linear"}}};
     case FaultKind::adapter_on_router:
       return {"lora-on-llama4-router", "{0} is a linear layer that returns a pair, which a LoRA adapter cannot wrap.",
               "AttributeError: 'tuple' object has no attribute 'dtype'",

@@ -95,6 +95,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   resolve_trainer(resolver);
+  resolve_towers(resolver);
   resolve_weights(resolver, stored_quantization);
   resolve_lora(resolver);
   resolve_batch(resolver);

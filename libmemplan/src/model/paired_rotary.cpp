@@ -33,7 +33,7 @@ Tensor rotate_pairs(const Tensor& first, const Tensor& second, const Tensor& cos
 
 Tensor complex_table(const Tensor& embeddings, std::int64_t rows, std::int64_t width) {
   const Tensor frequencies = frequencies_for(embeddings, rows, width);
-  return scale(empty_beside(embeddings, frequencies.shape().with(-1, width), DType::float32, "rotations"), "rotations");
+  return scale(empty_beside(embeddings, frequencies.shape().with(-1, width), DType::int32, "rotations"), "rotations");
 }
 
 void rotate_as_complex(Tensor& query, Tensor& key, const Tensor& table) {

@@ -12,7 +12,7 @@ void add_half_tables(Inputs& inputs, const Tensor& embeddings, std::int64_t rows
 // Turns the pairs (first, second) by such tables, and joins the results.
 Tensor rotate_pairs(const Tensor& first, const Tensor& second, const Tensor& cos, const Tensor& sin);
 
-// One table of complex numbers, which we count as twice as many floats: [rows, tokens, width].
+// One table of complex numbers, as [rows, tokens, width] four-byte integers: nothing that casts floats touches either.
 Tensor complex_table(const Tensor& embeddings, std::int64_t rows, std::int64_t width);
 // Both in place, as Python rebinds them. `table` must broadcast to them.
 void rotate_as_complex(Tensor& query, Tensor& key, const Tensor& table);

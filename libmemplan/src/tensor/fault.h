@@ -34,6 +34,7 @@ enum class FaultKind : std::uint8_t {
   ddp_unused_parameters,  // where: one of them
   past_learned_positions,
   nothing_requires_grad,
+  unadaptable_target,  // detail: its class
   adapter_on_router,
   parameter_adapter_dropout,
   parameter_adapter_dora,

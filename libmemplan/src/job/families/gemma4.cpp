@@ -104,6 +104,7 @@ Architecture read_gemma4(const ConfigReader& config) {
   Architecture model = read_family(config.nested("text_config"), "gemma4_text");
   if (config.has("audio_config")) config.refuse("audio_config");
   model.tied_embeddings = config.flag("tie_word_embeddings", true);
+  model.wrapper_passes_use_cache = true;
   model.paths.decoder = "model.language_model";
   model.other_layer_classes = {"Gemma4VisionEncoderLayer", "Gemma4VisionPatchEmbedder"};
   model.default_lora_targets.clear();

@@ -72,6 +72,14 @@ bool skips_towers(Resolver& resolver) {
 
 }  // namespace
 
+void resolve_towers(Resolver& resolver) {
+  Architecture& model = resolver.job.architecture;
+  if (!model.auto_class_drops_towers || !skips_towers(resolver)) return;
+  resolver.job.weights.skips_towers = true;
+  // Qwen3.5's class still names its tower's blocks, which FSDP then fails to find. Llama 4's does not.
+  if (model.mixture && model.mixture->kind == MixtureKind::llama4) model.other_layer_classes.clear();
+}
+
 void resolve_family(Resolver& resolver) {
   Job& job = resolver.job;
   const Architecture& model = job.architecture;
@@ -81,7 +89,6 @@ void resolve_family(Resolver& resolver) {
     resolver.assume("linear_attention", "torch",
                     "flash-linear-attention is taken not to be installed; its kernels are not modelled");
   }
-  job.weights.skips_towers = model.auto_class_drops_towers && skips_towers(resolver);
 }
 
 }  // namespace memplan

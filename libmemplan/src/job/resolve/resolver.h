@@ -67,6 +67,7 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog);
 // Returns how many cards a node has, if that is known.
 std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
 void resolve_trainer(Resolver& resolver);
+void resolve_towers(Resolver& resolver);
 void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
 void resolve_batch(Resolver& resolver);

@@ -115,7 +115,8 @@ bool builds_cache(Resolver& resolver) {
   if (by_trl || models_skip_cache_in_training(job.stack)) return false;
   if (family_skips_cache_in_training(job.stack, job.architecture.text_type)) return false;
   // Trainer and scripts turn it off in a wrapper's config, which its language model does not read.
-  if (!job.architecture.towers.empty()) return job.architecture.use_cache;
+  const bool wrapped = !job.architecture.towers.empty() && !job.weights.skips_towers;
+  if (wrapped && !job.architecture.wrapper_passes_use_cache) return job.architecture.use_cache;
   if (const auto given = resolver.settings.given<bool>("use_cache")) return *given;
   if (trainer_turns_cache_off(job.stack) || !job.architecture.use_cache) return false;
   if (job.training.checkpointing == Checkpointing::none)

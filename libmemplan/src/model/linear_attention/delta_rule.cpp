@@ -105,12 +105,23 @@ Tensor inverted_by_substitution(const Tensor& system) {
                    [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
 }
 
+// `x[:, :, i]`. Several chunks stand for as many steps, each of which takes its own without a copy.
+Tensor chunks_of(const Tensor& x, std::int64_t count) {
+  Shape strides = x.strides();
+  strides[1] = strides[2] * count;
+  strides[0] = strides[1] * x.size(1);
+  Op op(x);
+  return op.finish(alias(x, x.shape().with(2, count), strides), [](Backward& pass) {
+    pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
+  });
+}
+
 // Runs `step(part)` over the chunks, where `part` picks the current ones of a tensor and `state` is cut to match.
 template <class Step>
 void scan(Tensor& state, std::int64_t chunks, const Step& step) {
   for (std::int64_t done = 0; done < chunks; done += state.size(2)) {
-    if (chunks - done < state.size(2)) state = slice(state, 2, chunks - done);
-    step([count = state.size(2)](const Tensor& x) { return slice(x, 2, count); });
+    if (chunks - done < state.size(2)) state = chunks_of(state, chunks - done);
+    step([count = state.size(2)](const Tensor& x) { return chunks_of(x, count); });
   }
 }
 

@@ -2,10 +2,18 @@
 
 #include <vector>
 
+#include "job/families/mixture.h"
 #include "model/experts/parametrized.h"
 #include "tensor/views.h"
 
 namespace memplan {
+
+bool reads_down_projection_first(const Module& module) {
+  if (module.name() != "experts" || module.own_parameters.empty()) return false;
+  const Job& job = module.process().job();
+  const ExpertNames& names = job.architecture.mixture->names;
+  return !job.weights.experts_stored_apart || names.down < names.gate;
+}
 
 Tensor read_converted(const Parameter& parameter, const ReadTensor& read) {
   const auto* owner = dynamic_cast<const Parametrized*>(parameter.owner);

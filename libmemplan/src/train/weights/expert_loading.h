@@ -6,6 +6,9 @@
 
 namespace memplan {
 
+// Whether these are fused experts whose keys sort so: "down_proj" before "gate_proj", but "w1" before "w2".
+bool reads_down_projection_first(const Module& module);
+
 // Reads one tensor of the checkpoint to where the weights go.
 using ReadTensor = std::function<Tensor(const Shape& shape)>;
 

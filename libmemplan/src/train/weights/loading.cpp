@@ -14,9 +14,11 @@ namespace {
 
 // transformers reads a checkpoint in the order of its keys, with layer numbers compared as numbers.
 void collect_in_key_order(const Module& module, std::vector<Parameter*>& found) {
+  const std::ptrdiff_t first = std::ssize(found);
   for (const auto& parameter : module.own_parameters) {
     if (parameter->owner == &module) found.push_back(parameter.get());
   }
+  if (reads_down_projection_first(module)) std::reverse(found.begin() + first, found.end());
   std::vector<const Module*> children;
   for (const auto& child : module.children()) children.push_back(child.get());
   if (module.class_name() != "ModuleList") std::ranges::sort(children, {}, &Module::name);

@@ -1,6 +1,7 @@
 #include "train/weights/lora.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/errors.h"
 #include "job/behaviour/adapters.h"
@@ -120,6 +121,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
   if (has_no_target) model.process().raise(FaultKind::no_default_lora_target);
   const bool all_linear = lora.all_linear || has_no_target;
   bool matched = false;
+  bool met_unadaptable = false;
   for (Module* module : model.modules()) {
     if (is_named(*module, lora.modules_to_save)) {
       for (Module* part : module->modules()) {
@@ -132,6 +134,14 @@ void apply_lora(CausalLm& model, const Lora& lora) {
     if (!wanted || is_mistaken_for_expert(*module)) continue;
     if (auto* table = dynamic_cast<Embedding*>(module)) {
       adapt_embedding(*table, lora);
+      matched = true;
+      continue;
+    }
+    const bool known_to_peft = module->kind() == ModuleKind::linear || module->class_name().starts_with("Conv");
+    if (!known_to_peft) {
+      if (!std::exchange(met_unadaptable, true)) {
+        model.process().raise(FaultKind::unadaptable_target, module->path(), module->class_name());
+      }
       matched = true;
       continue;
     }
