@@ -83,7 +83,7 @@ def test_data_parallel_keeps_the_optimizer_on_the_first_card(memplan):
     first, second, third = cards(replicated)
     weights = 2 * alone["parameters"]["total"]
     assert first > cards(alone)[0]
-    assert second == third == pytest.approx(2 * weights, rel=0.3)
+    assert weights < second == third < 2 * weights  # a gradient takes the place of each weight
 
 
 def test_an_8bit_model_gets_the_batch_of_every_card(memplan):
@@ -158,5 +158,8 @@ def test_methods_combine_with_every_placement(memplan):
     small = {"model": TINY_MODEL}
     jobs = [small | a | b | c for a, b, c in itertools.product(methods, placements, steps)]
     for job, result in zip(jobs, results(memplan, *jobs), strict=True):
+        if job.get("load_in_8bit") and job.get("fsdp_config", {}).get("fsdp_version") == 2:
+            assert "load_in_8bit" in result["error"]["message"]
+            continue
         assert "error" not in result, (job, result)
         assert sum(result["gpu"]["at_peak"].values()) == result["gpu"]["peak_allocated"]

@@ -16,7 +16,8 @@ bool is_dequantized_at_load(const CausalLm& model, const Parameter& parameter);
 // What transformers expects it to take on the card once loaded, scales aside.
 Bytes expected_bytes(const CausalLm& model, const Parameter& parameter);
 
-// Raises the fault that Trainer has for the checkpoint's format, or throws Unsupported for one that is not modelled.
+// Raises the fault that Trainer has for the checkpoint's format, or throws Unsupported where quantized weights are not
+// modelled.
 void check_stored_format(CausalLm& model);
 
 // Quantizes a dense weight that has just been read onto its card.
