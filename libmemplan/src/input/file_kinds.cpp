@@ -143,6 +143,7 @@ struct TextKind {
 };
 
 constexpr std::array text_kinds = std::to_array<TextKind>({
+    {is_shell_script, read_shell_script},
     {is_requirements, read_requirements},
 });
 

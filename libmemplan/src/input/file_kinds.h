@@ -21,6 +21,10 @@ void read_document(const Value& document, const LayerOptions& origin, Request& r
 // The keys of TrainingArguments, or of a TRL config, which then tell the trainer.
 void read_recipe(const Value& recipe, const LayerOptions& origin, Request& request);
 
+// A shell or Slurm script that holds a launch command.
+bool is_shell_script(const std::string& text, const std::filesystem::path& path);
+void read_shell_script(const std::string& text, const std::filesystem::path& path, Request& request);
+
 // A requirements.txt, or what `pip freeze` or `pip list` prints.
 bool is_requirements(const std::string& text, const std::filesystem::path& path);
 void read_requirements(const std::string& text, const std::filesystem::path& path, Request& request);

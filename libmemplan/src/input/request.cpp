@@ -65,7 +65,8 @@ constexpr const char* how_to_read_python =
 bool gives(const Layer& layer, const std::string& key) {
   const Setting* setting = meaning_of(key).setting;
   return std::any_of(layer.entries.begin(), layer.entries.end(), [&](const Entry& entry) {
-    return entry.implied_by.empty() && (setting != nullptr ? entry.setting == setting : entry.spelling == key);
+    const bool is_within = entry.spelling == key || entry.spelling.starts_with(key + '.');
+    return entry.implied_by.empty() && (setting != nullptr ? entry.setting == setting : is_within);
   });
 }
 

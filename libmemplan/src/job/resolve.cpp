@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/errors.h"
+#include "input/launch/command.h"
 #include "input/text.h"
 #include "job/resolve/resolver.h"
 
@@ -86,7 +87,8 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   result.assumed.reserve(16);
   result.notices = request.notices();
   for (const Notice& notice : result.notices) {
-    if (notice.supplied_by == "model" && !settings.has("model")) throw InputError(notice.message);
+    const bool lacks_model = notice.supplied_by == "model" && !settings.has("model");
+    if (lacks_model || notice.id == unknown_value) throw InputError(notice.message);
   }
   Resolver resolver(settings, result);
   review_other_keys(resolver);

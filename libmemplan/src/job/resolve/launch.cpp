@@ -33,7 +33,7 @@ Strategy strategy_asked(const Resolver& resolver) {
 
 // The cards of one node that the job may use, if anything tells.
 std::optional<int> usable_cards(const Settings& settings, std::optional<int> cards_in_node) {
-  if (settings.has("visible_gpus")) return static_cast<int>(settings.integer("visible_gpus"));
+  if (settings.has("visible_gpus")) cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
   const std::vector<std::string> ids = settings.words("gpu_ids");
   if (ids.empty() || same_ignoring_case(ids[0], "all")) return cards_in_node;
   return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));

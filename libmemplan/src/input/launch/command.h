@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/value.h"
+#include "input/layer.h"
+
+namespace memplan {
+
+class Request;
+
+// A word of a command, after the shell's expansions. Parts of it may be unknown without running something.
+struct Word {
+  std::string text;
+  int line = 0;
+
+  bool known() const { return text.find('\0') == std::string::npos; }
+  // It is one variable that nothing sets, and no more.
+  bool unset() const;
+  // With its unknown parts as they were written.
+  std::string shown() const;
+};
+using Words = std::vector<Word>;
+
+// An unknown part of a word's text. It lies between NULs, which no file or argument holds, and has no blanks, so it
+// survives being stored in a variable, split and read again.
+enum class Doubt : char { unset = 'u', computed = 'c' };
+std::string unknown_part(Doubt doubt, std::string_view written);
+
+using NamedWords = std::map<std::string, Word, std::less<>>;
+
+struct Command {
+  Words words;  // the program first
+  std::string source;
+  std::filesystem::path folder;  // of the script that holds it
+  bool changed_folder = false;   // `folder` is where the script went, so it comes before the working directory
+  NamedWords environment;
+  NamedWords allocation;  // Slurm's options, by their long names
+  bool under_srun = false;
+  int launchers = 0;  // how many stand before it
+
+  // The same command from word `first` on.
+  Command from(std::size_t first) const;
+  LayerOptions origin(Reader reader = Reader::any) const;
+  // A path that it names. Throws InputError if that is unknown.
+  std::filesystem::path path(const Word& name) const;
+  [[noreturn]] void fail(const Word& at, const std::string& what) const;
+};
+
+// `--name value`, with underscores for the dashes in its name.
+struct Option {
+  std::string name;
+  Words values;
+  int line = 0;
+};
+using Options = std::vector<Option>;
+
+bool is_option(const Word& word);
+bool is_listed(std::string_view name, std::string_view names);  // `names` has spaces between them
+const Option* last_option(const Options& options, std::string_view names);
+std::optional<std::int64_t> whole_number(const Word& word);
+
+// Reads the options from word `next` up to the first operand. Each takes one value, except the `switches`.
+Options take_options(const Command& command, std::size_t& next, std::string_view switches);
+// Reads options that take every word up to the next option, as a script's do. The words before them are `operands`.
+Options split_options(const Words& words, Words& operands);
+
+// The id of a notice about a value that is unknown. The job is refused unless a later layer supplies that value.
+inline constexpr std::string_view unknown_value = "value-unknown";
+
+// Collects one layer of settings from a command's words.
+class CommandLayer {
+ public:
+  CommandLayer(const Command& command, Request& request) : command_(command), request_(request) {}
+
+  void set(const std::string& key, Value value, int line);
+  // A word that is unknown is reported, if its key can change memory.
+  void set(const std::string& key, const Word& word);
+  void set_unknown(const std::string& key, const Word& word);
+  // Adds the layer to the request.
+  void add(const LayerOptions& options);
+
+ private:
+  const Command& command_;
+  Request& request_;
+  Value settings_ = Value::Object{};
+  std::vector<Notice> notices_;
+};
+
+// An unknown word where an option could stand. A variable that nothing sets gets a warning; else it throws.
+void report_unknown_options(const Command& command, const Word& word, Request& request);
+// The JSON or YAML object in a file that the command names.
+Value read_named_file(const Command& command, const Word& name, Request& request);
+
+}  // namespace memplan

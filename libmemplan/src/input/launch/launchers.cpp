@@ -1,0 +1,219 @@
+#include "input/launch/launchers.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "input/launch/slurm.h"
+#include "input/limits.h"
+#include "input/request.h"
+#include "input/text.h"
+
+namespace memplan {
+namespace {
+
+struct LauncherKind {
+  std::string_view names;  // of the program, and of its modules for `python -m`
+  void (*read)(const Command& command, Request& request);
+  std::string_view overwrites;  // variables that it sets whatever they held
+};
+
+constexpr std::string_view set_by_accelerate = "ACCELERATE_MIXED_PRECISION ACCELERATE_DYNAMO_BACKEND";
+
+constexpr std::array launcher_kinds = std::to_array<LauncherKind>({
+    {"python", read_python},
+    {"torchrun torch.distributed.run torch.distributed.launch", read_torchrun},
+    {"deepspeed ds deepspeed.launcher.runner", read_deepspeed_launcher},
+    {"accelerate accelerate-launch accelerate.commands.launch accelerate.commands.accelerate_cli",
+     read_accelerate_command, set_by_accelerate},
+    {"trl trl.cli", read_trl, set_by_accelerate},
+});
+
+// A program that runs the command after its own options.
+struct Wrapper {
+  std::string_view name;
+  std::string_view subcommands;
+  std::string_view valued;   // its options that take a value
+  std::size_t operands = 0;  // before the command
+};
+
+constexpr std::string_view conda_options = "n name p prefix cwd r root_prefix";
+constexpr std::string_view container_options = "B bind env env_file H home pwd W workdir o overlay";
+
+constexpr std::array wrappers = std::to_array<Wrapper>({
+    {"env", "", "u unset C chdir"},
+    {"nohup"},
+    {"exec", "", "a"},
+    {"setsid"},
+    {"time", "", "f format o output"},
+    {"nice", "", "n adjustment"},
+    {"stdbuf", "", "i o e"},
+    {"timeout", "", "s signal k kill_after", 1},
+    {"taskset", "", "", 1},
+    {"numactl", "", "N cpunodebind m membind C physcpubind i interleave p preferred"},
+    {"uv", "run", "with with_requirements with_editable python p project directory extra group package env_file index"},
+    {"poetry", "run"},
+    {"pipenv", "run"},
+    {"pdm", "run"},
+    {"pixi", "run", "e environment manifest_path"},
+    {"conda", "run", conda_options},
+    {"mamba", "run", conda_options},
+    {"micromamba", "run", conda_options},
+    {"singularity", "exec run", container_options, 1},
+    {"apptainer", "exec run", container_options, 1},
+});
+
+const LauncherKind* launcher_named(std::string_view program) {
+  const auto* found = std::find_if(launcher_kinds.begin(), launcher_kinds.end(),
+                                   [&](const LauncherKind& kind) { return is_listed(program, kind.names); });
+  return found != launcher_kinds.end() ? found : nullptr;
+}
+
+bool take_variable(const Word& word, NamedWords& environment) {
+  const std::size_t end =
+      word.text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
+  if (end == 0 || end == std::string::npos || word.text[end] != '=') return false;
+  environment[word.text.substr(0, end)] = {word.text.substr(end + 1), word.line};
+  return true;
+}
+
+// The word after a wrapper's own, or `at` if no wrapper stands there.
+std::size_t skip_wrapper(Command& command, std::size_t at) {
+  const Words& words = command.words;
+  const std::string name = program_name(words[at]);
+  const auto* wrapper =
+      std::find_if(wrappers.begin(), wrappers.end(), [&](const Wrapper& each) { return each.name == name; });
+  if (wrapper == wrappers.end()) return at;
+  std::size_t next = at + 1;
+  if (!wrapper->subcommands.empty()) {
+    if (next == words.size() || !is_listed(words[next].text, wrapper->subcommands)) return at;
+    ++next;
+  }
+  while (next < words.size() && words[next].text.starts_with('-')) {
+    std::string option = words[next++].text;
+    option.erase(0, option.find_first_not_of('-'));
+    std::replace(option.begin(), option.end(), '-', '_');
+    if (name == "uv" && is_listed(option, "m module") && next < words.size()) return next;
+    if (next == words.size() || !is_listed(option, wrapper->valued)) continue;
+    if (name == "env" && is_listed(option, "u unset")) command.environment.erase(words[next].text);
+    if (option == "env") take_variable(words[next], command.environment);
+    ++next;
+  }
+  return std::min(next + wrapper->operands, words.size());
+}
+
+// The module's word in `python -u -m torch.distributed.run`, if that is a launcher; or else `at`.
+std::size_t skip_interpreter(const Command& command, std::size_t at) {
+  const Words& words = command.words;
+  if (program_name(words[at]) != "python") return at;
+  for (std::size_t next = at + 1; next + 1 < words.size() && is_option(words[next]); ++next) {
+    if (words[next].text.ends_with('m')) return is_launcher(words[next + 1].text) ? next + 1 : at;
+    if (is_listed(words[next].text, "-W -X")) ++next;
+  }
+  return at;
+}
+
+void add_environment(const Command& command, std::string_view overwritten, Request& request) {
+  CommandLayer layer(command, request);
+  for (const auto& [name, value] : command.environment) {
+    if (!is_listed(name, overwritten)) layer.set("env." + name, value);
+  }
+  layer.add(command.origin());
+}
+
+}  // namespace
+
+std::string program_name(const Word& word) {
+  const std::string name = word.text.substr(word.text.rfind('/') + 1);
+  const bool is_python = name.starts_with("python") && name.find_first_not_of("0123456789.", 6) == std::string::npos;
+  return is_python ? "python" : name;
+}
+
+bool is_launcher(std::string_view program) { return launcher_named(program) != nullptr; }
+
+bool counts_cards(const Word& word) {
+  const std::string text = word.shown();
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
+  const bool is_one_part = word.text.starts_with('\0') && word.text.find('\0', 1) == word.text.size() - 1;
+  return is_one_part && !text.starts_with("$((") &&
+         ((has("nvidia-smi") && has("wc -l")) || has("cuda.device_count()") || has("SLURM_GPUS_ON_NODE"));
+}
+
+void unwrap(Command& command) {
+  std::size_t at = 0;
+  while (at < command.words.size()) {
+    std::size_t next = at + 1;
+    if (program_name(command.words[at]) == "srun") {
+      take_slurm_options(command, next);
+      command.under_srun = true;
+    } else if (!take_variable(command.words[at], command.environment)) {
+      next = std::max(skip_wrapper(command, at), skip_interpreter(command, at));
+    }
+    if (next == at) break;
+    at = next;
+  }
+  command.words.erase(command.words.begin(), command.words.begin() + static_cast<std::ptrdiff_t>(at));
+  if (!command.words.empty() && command.words[0].text.ends_with(".py")) {
+    command.words.insert(command.words.begin(), {"python", command.words[0].line});
+  }
+}
+
+void read_launch(const Command& command, Request& request) {
+  const LauncherKind& kind = *launcher_named(program_name(command.words.at(0)));
+  add_allocation(command, request);
+  add_environment(command, kind.overwrites, request);
+  kind.read(command, request);
+}
+
+Options take_launcher_options(const Command& command, std::size_t& next, std::string_view switches, Request& request) {
+  Options options = take_options(command, next, switches);
+  const auto may_hold_options = [&](const Word& word) {
+    const bool script_follows =
+        std::any_of(command.words.begin() + static_cast<std::ptrdiff_t>(next) + 1, command.words.end(),
+                    [](const Word& later) { return later.text.ends_with(".py"); });
+    return !word.known() && !word.text.ends_with(".py") && script_follows;
+  };
+  while (next < command.words.size() && may_hold_options(command.words[next])) {
+    report_unknown_options(command, command.words[next++], request);
+    for (Option& option : take_options(command, next, switches)) options.push_back(std::move(option));
+  }
+  return options;
+}
+
+void read_started(const Command& command, std::size_t first, Request& request) {
+  if (first >= command.words.size()) {
+    command.fail(command.words.back(), quote(command.words[0].shown()) + " is given no script to run");
+  }
+  Command started = command.from(first);
+  if (++started.launchers > static_cast<int>(limits::nesting)) command.fail(command.words[0], "too many launchers");
+  const std::string name = program_name(started.words[0]);
+  if (name == "python") {  // after --no_python
+    std::size_t next = 1;
+    take_options(started, next, "u m O B E s");
+    read_started(started, next, request);
+  } else if (const LauncherKind* kind = launcher_named(name)) {
+    kind->read(started, request);
+  } else {
+    read_training_script(started, request);
+  }
+}
+
+void read_python(const Command& command, Request& request) {
+  std::size_t next = 1;
+  const Options options = take_launcher_options(command, next, "u m O B E I P s S b d i q v", request);
+  if (last_option(options, "c") != nullptr) command.fail(command.words[0], "`python -c` names no script to read");
+  CommandLayer layer(command, request);
+  const int line = command.words[0].line;
+  const auto world = command.environment.find("WORLD_SIZE");
+  if (world != command.environment.end() && command.environment.contains("LOCAL_RANK")) {
+    layer.set("launcher", "torchrun", line);
+    layer.set("num_processes", world->second);
+    add_slurm_nodes(command, layer);
+  } else if (!add_slurm_tasks(command, layer, request)) {
+    layer.set("launcher", "none", line);
+  }
+  layer.add(command.origin());
+  read_started(command, next, request);
+}
+
+}  // namespace memplan

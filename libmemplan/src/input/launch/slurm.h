@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+
+#include "input/launch/command.h"
+
+// What `#SBATCH`, `sbatch` and `srun` ask for.
+namespace memplan {
+
+// Reads Slurm's options from word `next` on into the command's allocation.
+void take_slurm_options(Command& command, std::size_t& next);
+// The variables that Slurm sets in such an allocation.
+NamedWords slurm_variables(const NamedWords& allocation);
+
+// The cards and the host memory of one node.
+void add_allocation(const Command& command, Request& request);
+void add_slurm_nodes(const Command& command, CommandLayer& layer);
+// For `srun python`, whose tasks are the ranks. False if there is only one.
+bool add_slurm_tasks(const Command& command, CommandLayer& layer, Request& request);
+
+}  // namespace memplan

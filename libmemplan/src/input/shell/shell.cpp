@@ -1,0 +1,424 @@
+// Follows a shell script's statements, without running any, to the command that starts the job.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "base/errors.h"
+#include "input/file_kinds.h"
+#include "input/launch/launchers.h"
+#include "input/launch/slurm.h"
+#include "input/limits.h"
+#include "input/request.h"
+#include "input/shell/statements.h"
+#include "input/shell/variables.h"
+#include "input/text.h"
+
+namespace memplan {
+namespace {
+
+using Statements = std::span<const Statement>;
+
+bool has_shell_extension(const std::filesystem::path& path) {
+  return is_listed(lowercase(path.extension().string()), ".sh .bash .zsh .slurm .sbatch .sl .job .pbs");
+}
+
+// How likely a command is to be the job, among a script's others. 0 if it cannot be.
+int likelihood_of_job(const Command& command) {
+  const Words& words = command.words;
+  const std::string program = program_name(words[0]);
+  if (words.size() < 2 || !is_launcher(program) || is_listed(words[1].text, "-c -V --version -h --help - env config"))
+    return 0;
+  if (words.size() > 2 && words[1].text == "-m" && is_listed(words[2].text, "pip venv ensurepip")) return 0;
+  const bool trains = std::any_of(words.begin() + 1, words.end(), [](const Word& word) {
+    const std::string name = lowercase(program_name(word));
+    if (is_option(word)) return name.starts_with("--per_device_train") || name.starts_with("--learning_rate");
+    const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
+    return has("train") || has("tune") || has("sft") || has("dpo");
+  });
+  return 1 + (trains ? 1 : 0) + (program != "python" ? 2 : 0);
+}
+
+class Shell {
+ public:
+  explicit Shell(Request& request) : request_(request) {}
+
+  // `context` holds the script's name and folder, and what the commands around it have set.
+  void run_script(const std::string& text, Command context, Words arguments) {
+    read_directives(text, context);
+    const std::string outer_script = std::exchange(variables_.script, context.source);
+    const Words outer_arguments = std::exchange(variables_.arguments, std::move(arguments));
+    run_text(text, std::move(context), 0);
+    variables_.script = outer_script;
+    variables_.arguments = outer_arguments;
+  }
+
+  void run_text(const std::string& text, Command context, int fixed_line) {
+    variables_.spend(text.size(), fixed_line);
+    const std::vector<Statement> statements = split_statements(text, context.source, fixed_line);
+    for (auto& [name, value] : slurm_variables(context.allocation)) variables_.set(name, {std::move(value)});
+    for (auto& [name, value] : std::exchange(context.environment, {})) {
+      variables_.set(name, {std::move(value)});
+      variables_.mark_exported(name, 0);
+    }
+    context.words.clear();
+    run(statements, context);
+  }
+
+  void run_command(Command command) {
+    unwrap(command);
+    if (command.words.empty()) return;
+    const std::string program = program_name(command.words[0]);
+    if (is_listed(program, "bash sh zsh sbatch")) {
+      run_inner_shell(std::move(command), program == "sbatch");
+    } else if (has_shell_extension(program)) {
+      run_file(command, 0);
+    } else if (const int likelihood = likelihood_of_job(command); likelihood > best_likelihood_) {
+      best_likelihood_ = likelihood;
+      best_ = std::move(command);
+      rival_.clear();
+    } else if (likelihood > 0 && likelihood == best_likelihood_ && rival_.empty()) {
+      rival_ = place(command.source, command.words[0].line);
+    }
+  }
+
+  // False if no command starts a job.
+  bool add_job() {
+    if (best_likelihood_ == 0) return false;
+    if (!rival_.empty()) {
+      request_.add_notice(
+          {"several-commands", fmt::format("{}: another launch, which is not counted; the answer is for {}", rival_,
+                                           place(best_.source, best_.words[0].line))});
+    }
+    read_launch(best_, request_);
+    return true;
+  }
+
+ private:
+  // sbatch reads its lines up to the first command, and its own options override them.
+  static void read_directives(const std::string& text, Command& context) {
+    Command directive{.source = context.source};
+    int line = 0;
+    bool in_head = true;
+    for_each_word(text, '\n', [&](std::string_view each) {
+      ++line;
+      in_head = in_head && (trim(each).empty() || trim(each).starts_with('#'));
+      if (!in_head || !each.starts_with("#SBATCH")) return;
+      directive.words.clear();
+      for (std::string word : split(each.substr(7, each.find(" #") - 7), " \t")) {
+        std::erase_if(word, [](char c) { return c == '"' || c == '\''; });
+        directive.words.push_back({word.empty() ? "''" : word, line});
+      }
+      directive.words.push_back({"", line});  // an option whose value is optional may end the line
+      std::size_t next = 0;
+      take_slurm_options(directive, next);
+    });
+    context.allocation.merge(directive.allocation);
+  }
+
+  void run_inner_shell(Command command, bool is_sbatch) {
+    const Words& words = command.words;
+    std::size_t next = 1;
+    bool has_text = false;
+    if (is_sbatch) take_slurm_options(command, next);
+    for (; !is_sbatch && next < words.size() && is_option(words[next]); ++next) {
+      has_text = has_text || (words[next].text[1] != '-' && words[next].text.find('c') != std::string::npos);
+      if (words[next].text.ends_with('o')) ++next;
+    }
+    if (next >= words.size()) return;
+    if (has_text) {
+      run_text(words[next].text, command, words[next].line);
+    } else {
+      run_file(command, next);
+    }
+  }
+
+  void run_file(const Command& command, std::size_t at) {
+    const Word& name = command.words[at];
+    std::error_code ignored;
+    if (!name.known() || !std::filesystem::is_regular_file(command.path(name), ignored)) {
+      if (depth_ == 0) command.fail(name, "there is no file " + quote(name.shown()));
+      not_followed(command, name);
+      return;
+    }
+    Command inner = command.from(at + 1);
+    const std::filesystem::path path = command.path(name);
+    inner.source = path.string();
+    if (!inner.changed_folder) inner.folder = path.parent_path();
+    run_script(read_text(path), inner, inner.words);
+  }
+
+  void not_followed(const Command& command, const Word& name) {
+    if (std::exchange(missed_file_, true)) return;
+    request_.add_notice({"script-not-read", fmt::format("{}: what {} sets is unknown, since it cannot be found",
+                                                        place(command.source, name.line), quote(name.shown()))});
+  }
+
+  void source_file(Command& context, const Word& name) {
+    const std::string text = name.shown();
+    for (const std::string_view set_up : {"activate", "conda", "bashrc", "profile", "/etc/", "module"}) {
+      if (text.find(set_up) != std::string::npos) return;
+    }
+    std::error_code ignored;
+    if (!name.known() || !std::filesystem::is_regular_file(context.path(name), ignored)) {
+      not_followed(context, name);
+      return;
+    }
+    Command inner = context;
+    inner.source = context.path(name).string();
+    run_text(read_text(inner.source), inner, 0);
+  }
+
+  void run(Statements statements, Command& context) {
+    if (++depth_ > limits::nesting) {
+      throw InputError(
+          fmt::format("{}: nested deeper than the limit of {}", place(context.source, 0), limits::nesting));
+    }
+    bool after_test = false;
+    for (std::size_t at = 0; at < statements.size(); ++at) {
+      const Statement& statement = statements[at];
+      const Word& first = statement.words[0];
+      variables_.spend(sizeof(Statement), first.line);
+      after_test =
+          statement.after == Statement::After::failure || (statement.after == Statement::After::success && after_test);
+      if (first.text == "function" && statement.words.size() > 1) {
+        at += define_function(statement.words[1].text, statements.subspan(at + 1));
+      } else if (!follow_block(statement, after_test)) {
+        if (after_test) variables_.open_block(first.line);
+        run_simple(statement.words, context);
+        if (after_test) variables_.close_block();
+      }
+      after_test = after_test || is_listed(first.text, "[ [[ test grep command which let");
+    }
+    --depth_;
+  }
+
+  // Returns how many statements its body has.
+  std::size_t define_function(const std::string& name, Statements rest) {
+    std::size_t length = 0;
+    for (int open = 0; length < rest.size() && (length == 0 || open > 0); ++length) {
+      const Words& words = rest[length].words;
+      for (const Word& word : words) variables_.spend(word.text.size() + sizeof(Word), word.line);
+      open += is_listed(words[0].text, "{ (") ? 1 : is_listed(words[0].text, "} )") ? -1 : 0;
+    }
+    functions_[name].assign(rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(length));
+    return length;
+  }
+
+  bool follow_block(const Statement& statement, bool is_conditional) {
+    const Words& words = statement.words;
+    const std::string& keyword = words[0].text;
+    if (keyword == "{") braces_.push_back(is_conditional);
+    if (is_listed(keyword, "if while until case for select (") || (keyword == "{" && is_conditional)) {
+      variables_.open_block(words[0].line);
+    } else if (is_listed(keyword, "elif else ;;")) {
+      variables_.next_branch();
+    } else if (is_listed(keyword, "fi done esac )") || (keyword == "}" && !braces_.empty() && braces_.back())) {
+      variables_.close_block();
+    } else if (!is_listed(keyword, "then do { } !")) {
+      return false;
+    }
+    if (keyword == "}" && !braces_.empty()) braces_.pop_back();
+    if (is_listed(keyword, "for select") && words.size() > 1) {
+      const Words values = words.size() == 4 ? variables_.fields(words[3]) : Words{};
+      if (values.size() == 1 && values[0].text.find_first_of("{*") == std::string::npos) {
+        variables_.set(words[1].text, values);
+      } else {
+        forget_names_in(words[1]);
+      }
+    }
+    return true;
+  }
+
+  // For `read`, `let` and loops, which give variables values that only running would tell.
+  void forget_names_in(const Word& word) {
+    for (std::string_view rest = word.text; !rest.empty();) {
+      const std::size_t length = name_length(rest);
+      const std::string_view after = trim(rest.substr(length));
+      const bool is_set = length == word.text.size() || after.starts_with("++") || after.starts_with("--") ||
+                          (after.substr(0, 2).find('=') != std::string_view::npos && after.find_first_of("<>!") != 0 &&
+                           !after.starts_with("=="));
+      if (length > 0 && is_set) variables_.set_unknown(std::string(rest.substr(0, length)), word.line);
+      rest.remove_prefix(std::max<std::size_t>(length, 1));
+    }
+  }
+
+  // Returns the variable's name, and moves `at` past its assignment; or nothing if there is none there.
+  std::optional<std::string> assign(const Words& words, std::size_t& at) {
+    const Word& word = words[at];
+    const std::size_t length = name_length(word.text);
+    const std::string name = word.text.substr(0, length);
+    const bool appends = word.text.compare(length, 2, "+=") == 0;
+    if (length == 0 || (!appends && word.text.compare(length, 1, "=") != 0)) return std::nullopt;
+    const Word written{word.text.substr(length + (appends ? 2 : 1)), word.line};
+    Words items = appends ? variables_.find(name).value_or(Variables::Variable{}).items : Words{};
+    ++at;
+    if (written.text == "(") {
+      for (; at < words.size() && words[at].text != ")"; ++at) {
+        for (Word& item : variables_.fields(words[at])) items.push_back(std::move(item));
+      }
+      ++at;
+    } else {
+      if (items.empty()) items.push_back({"", word.line});
+      items[0].text += variables_.text(written).text;
+    }
+    variables_.set(name, std::move(items));
+    return name;
+  }
+
+  void declare(const Words& words, std::size_t at) {
+    bool exports = words[at++].text == "export";
+    while (at < words.size()) {
+      const Word& word = words[at];
+      std::optional<std::string> name = assign(words, at);
+      if (!name) {
+        ++at;
+        exports = exports || word.text == "-x";
+        const Word expanded = variables_.text(word);  // export "A=b"
+        const std::size_t length = name_length(expanded.text);
+        if (length == 0) continue;
+        name = expanded.text.substr(0, length);
+        if (length < expanded.text.size()) variables_.set(*name, {{expanded.text.substr(length + 1), word.line}});
+      }
+      if (exports) variables_.mark_exported(*name, word.line);
+    }
+  }
+
+  void run_simple(const Words& words, Command& context) {
+    const auto is_assignment = [](const Word& word) {
+      const std::size_t length = name_length(word.text);
+      return length > 0 && (word.text.compare(length, 1, "=") == 0 || word.text.compare(length, 2, "+=") == 0);
+    };
+    const auto program = std::find_if_not(words.begin(), words.end(), is_assignment);
+    if (program == words.end() || words[0].text.ends_with("=(")) {
+      for (std::size_t at = 0; at < words.size();) {
+        const std::optional<std::string> name = assign(words, at);
+        if (!name) break;
+        if (exports_all_) variables_.mark_exported(*name, words[0].line);
+      }
+      return;
+    }
+    if (is_listed(program->text, "export declare typeset local readonly")) {
+      declare(words, static_cast<std::size_t>(program - words.begin()));
+      return;
+    }
+    Words expanded;
+    for (auto word = program; word != words.end(); ++word) {
+      for (Word& field : variables_.fields(*word)) expanded.push_back(std::move(field));
+    }
+    if (expanded.size() > limits::settings)
+      context.fail(words[0], fmt::format("more than the limit of {} words", limits::settings));
+    if (expanded.empty() || run_builtin(expanded, context)) return;
+    Command command = context;
+    command.environment = variables_.environment();
+    for (const auto& [name, value] : command.environment)
+      variables_.spend(name.size() + value.text.size(), words[0].line);
+    for (auto word = words.begin(); word != program; ++word) command.words.push_back(variables_.text(*word));
+    command.words.insert(command.words.end(), expanded.begin(), expanded.end());
+    run_command(std::move(command));
+  }
+
+  bool run_builtin(const Words& words, Command& context) {
+    const std::string& name = words[0].text;
+    const Words operands(words.begin() + 1, words.end());
+    if (const auto function = functions_.find(name); function != functions_.end()) {
+      const std::vector<Statement> body = function->second;  // it may define itself anew
+      const Words outer = std::exchange(variables_.arguments, operands);
+      run(body, context);
+      variables_.arguments = outer;
+    } else if (name == "eval") {
+      std::string text;
+      for (const Word& word : operands) text += word.text + ' ';
+      run_text(text, context, words[0].line);
+    } else if (is_listed(name, "source .") && !operands.empty()) {
+      source_file(context, operands[0]);
+    } else if (is_listed(name, "cd pushd") && !operands.empty()) {
+      std::error_code ignored;
+      if (operands[0].known() && std::filesystem::is_directory(context.path(operands[0]), ignored)) {
+        context.folder = context.path(operands[0]);
+        context.changed_folder = true;
+      }
+    } else if (name == "shift") {
+      Words& arguments = variables_.arguments;
+      const std::int64_t count = operands.empty() ? 1 : whole_number(operands[0]).value_or(0);
+      arguments.erase(arguments.begin(), arguments.begin() + std::clamp<std::int64_t>(count, 0, std::ssize(arguments)));
+    } else if (is_listed(name, "set unset read let mapfile")) {
+      for (const Word& word : operands) {
+        if (name == "set" && is_listed(word.text, "-a +a")) exports_all_ = word.text == "-a";
+        if (name == "unset") variables_.unset(word.text);
+        if (name != "set" && name != "unset") forget_names_in(word);
+      }
+    } else {
+      return is_listed(name, "echo printf mkdir [ [[ :");
+    }
+    return true;
+  }
+
+  Request& request_;
+  Variables variables_;
+  std::map<std::string, std::vector<Statement>> functions_;
+  std::vector<bool> braces_;  // for each that is open, whether it is a branch
+  std::size_t depth_ = 0;
+  bool exports_all_ = false;
+  bool missed_file_ = false;
+  Command best_;
+  int best_likelihood_ = 0;
+  std::string rival_;  // the place of another command that is as likely
+};
+
+constexpr const char* known_launchers = "python, torchrun, accelerate launch, deepspeed or trl";
+
+}  // namespace
+
+bool is_shell_script(const std::string& text, const std::filesystem::path& path) {
+  if (has_shell_extension(path)) return true;
+  if (is_listed(lowercase(path.extension().string()), ".json .yaml .yml")) return false;
+  bool found = text.starts_with("#!");
+  for_each_word(std::string_view(text).substr(0, limits::yaml_bytes), '\n', [&](std::string_view line) {
+    const std::vector<std::string> words = found ? std::vector<std::string>{} : split(line, " \t");
+    // Not "accelerate 1.0", "trl >= 0.9" or "trl @ git+...", which are requirements.
+    for (std::size_t i = 0;
+         i + 1 < words.size() && !words[i].starts_with('#') && words[i].find(':') == std::string::npos; ++i) {
+      const bool takes_word = name_length(words[i + 1]) > 0 || words[i + 1].find_first_of("-./\\$") == 0;
+      found = found || (takes_word && is_launcher(program_name({words[i]})));
+    }
+    found = found || line.starts_with("#SBATCH");
+  });
+  return found;
+}
+
+void read_shell_script(const std::string& text, const std::filesystem::path& path, Request& request) {
+  Shell shell(request);
+  shell.run_script(text, {.source = path.string(), .folder = path.parent_path()}, {});
+  if (!shell.add_job()) {
+    throw InputError(
+        fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), known_launchers));
+  }
+}
+
+void Request::add_command(const std::vector<std::string>& words) {
+  Command command{.source = "launch command"};
+  std::size_t bytes = 0;
+  for (const std::string& word : words) {
+    bytes += word.size();
+    if (command.words.size() >= limits::settings || bytes > limits::yaml_bytes) {
+      command.fail(
+          {}, fmt::format("longer than the limit of {} words or {} KiB", limits::settings, limits::yaml_bytes >> 10));
+    }
+    if (word.find('\0') != std::string::npos) command.fail({}, "a word holds a NUL");
+    command.words.push_back({word});
+  }
+  Shell shell(*this);
+  if (words.size() == 1 && words[0].find(' ') != std::string::npos) {  // the whole command, in quotes
+    shell.run_text(words[0], command, 0);
+  } else {
+    shell.run_command(command);
+  }
+  if (shell.add_job()) return;
+  command.fail({},
+               fmt::format("{} starts no job; expected {}, with a script", quote(join(words, " ")), known_launchers));
+}
+
+}  // namespace memplan
