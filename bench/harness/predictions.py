@@ -36,6 +36,7 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     versions = {**STACK, "deepspeed": DEEPSPEED_VERSION} if uses_deepspeed(row) else STACK
     request = {"padded": False, **row["job"], "model": measured_config(row, models), "rank": row.get("rank", 0)}
     request.update(versions=dig(row, "measured", "versions") or versions, gpu=dig(row, "measured", "gpu") or gpu)
+    request["experts_checkpoint"] = "fused"  # the harness writes the parameters as the model holds them
     request["save_strategy"] = "steps" if row.get("gather_state_dict") or row.get("save_checkpoint") else "no"
     if row.get("gather_state_dict"):
         request["save_only_model"] = True

@@ -144,7 +144,11 @@ class Search {
     for (const std::size_t lever : by_harm_) {
       if ((forbidden >> lever & 1U) != 0) continue;
       const int level = top_level(levels, lever);
-      if (level <= levels[lever]) continue;
+      if (level <= levels[lever]) {
+        // A lever that helped can come to hinder, as accumulation does once the gradients are what fills the card.
+        if (level > 0 && excess(changed(levels, lever, 0)) < before) return changed(levels, lever, 0);
+        continue;
+      }
       Levels next = changed(levels, lever, level);
       const auto partner = static_cast<std::size_t>(
           std::ranges::find(levers(), levers()[lever].goes_with, &Lever::make) - levers().begin());

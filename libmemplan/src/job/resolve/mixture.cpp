@@ -12,20 +12,10 @@
 namespace memplan {
 namespace {
 
-bool names_a_checkpoint(const Resolver& resolver) {
-  const Value& model = resolver.settings.find("model")->value;
-  return model.get<std::string>() != nullptr || resolver.job.model_name != resolver.job.architecture.model_type;
-}
-
 bool experts_stored_apart(Resolver& resolver) {
   if (resolver.settings.has("experts_checkpoint")) return resolver.settings.text("experts_checkpoint") == "split";
-  if (names_a_checkpoint(resolver)) {
-    resolver.assume("experts_checkpoint", "split", "as published and as saved, so loading fuses the experts in memory");
-    return true;
-  }
-  resolver.assume("experts_checkpoint", "fused",
-                  "a bare config names no checkpoint; published ones are `split`, and take more memory to load");
-  return false;
+  resolver.assume("experts_checkpoint", "split", "as published and as saved, so loading fuses the experts in memory");
+  return true;
 }
 
 void resolve_experts(Resolver& resolver, const MixtureOfExperts& mixture) {
