@@ -27,6 +27,9 @@ target_include_directories(memplan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT
 target_link_libraries(memplan_core PUBLIC fmt::fmt
                       PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${yaml} Threads::Threads)
 set_source_files_properties(src/capi/boundary.cpp PROPERTIES COMPILE_DEFINITIONS MEMPLAN_VERSION="${PROJECT_VERSION}")
+# Eigen is slow to compile, so one file alone can see it.
+set_source_files_properties(src/advice/calibration/least_squares.cpp PROPERTIES
+                            COMPILE_OPTIONS "-isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>")
 memplan_unity_by_folder(memplan_core ${sources})
 
 # The shared library, from the same objects.

@@ -75,8 +75,10 @@ std::optional<std::string> Arguments::take_option(std::string_view name) {
   return values.empty() ? std::nullopt : std::optional(values.back());
 }
 
+bool Arguments::has_operand() const { return !words_.empty() && !is_flag(words_.front()); }
+
 std::string Arguments::take_operand(std::string_view what) {
-  if (words_.empty() || is_flag(words_.front())) throw Failure("expected " + std::string(what));
+  if (!has_operand()) throw Failure("expected " + std::string(what));
   std::string operand = std::move(words_.front());
   words_.erase(words_.begin());
   return operand;

@@ -21,6 +21,7 @@ class Arguments {
   std::optional<std::string> take_option(std::string_view name);
   // The first word that is left, which must be there and be no flag.
   std::string take_operand(std::string_view what);
+  bool has_operand() const;
   // From --format and --json.
   std::string take_format();
   // From --profiles and the environment.

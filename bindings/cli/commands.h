@@ -25,6 +25,7 @@ extern const Command estimate_command;
 extern const Command check_command;
 extern const Command plan_command;
 extern const Command batch_command;
+extern const Command calibrate_command;
 extern const Command list_command;
 extern const Command schema_command;
 

@@ -110,6 +110,7 @@ MEMPLAN_API memplan_status memplan_peak_allocated(const memplan_context* context
 /* Any command, by name. A null request is an empty one, and null options are the defaults.
  *   "estimate"  {"timeline": true} adds memory over the run to the result's JSON
  *   "plan"      {"maximize": KEY, "minimize": "num_processes", "keep": [KEY...], "nodes": [NAME...]}, each optional
+ *   "calibrate" {"records": [PATH...], "output": PATH} fits a site profile, and writes it if "output" is given
  *   "list"      {"what": "models" | "gpus" | "nodes" | "settings"}
  *   "schema"    {"what": "request" | "result"} */
 MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const char* command,

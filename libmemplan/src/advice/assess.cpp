@@ -10,6 +10,7 @@
 #include "advice/fault_findings.h"
 #include "advice/memory_findings.h"
 #include "advice/overheads.h"
+#include "advice/unknown_values.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
 #include "memory/stretch.h"
@@ -201,7 +202,8 @@ class Assessment {
     if (!failures_.empty()) {
       result_.verdict = failures_.begin()->second.verdict;
     } else if (limit_.bytes != unlimited) {
-      result_.verdict = tight_ ? Verdict::tight : Verdict::fits;
+      result_.has_room = !tight_;
+      result_.verdict = result_.has_room && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
     }
   }
 

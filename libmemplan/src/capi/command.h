@@ -68,6 +68,7 @@ std::unique_ptr<Answer> run_command(std::string_view name, const Call& call);
 
 std::unique_ptr<Answer> estimate_command(const Call& call);
 std::unique_ptr<Answer> plan_command(const Call& call);
+std::unique_ptr<Answer> calibrate_command(const Call& call);
 std::unique_ptr<Answer> list_command(const Call& call);
 std::unique_ptr<Answer> schema_command(const Call& call);
 

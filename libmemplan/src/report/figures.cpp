@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "advice/unknown_values.h"
 #include "input/json.h"
 #include "input/text.h"
 
@@ -112,6 +113,18 @@ void flatten_settings(const Value& settings, const std::string& prefix, std::vec
   }
 }
 
+std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
+  constexpr std::size_t most_named = 6;
+  std::vector<std::string> unknown = unknown_values(estimate.resolved);
+  if (unknown.empty()) return fmt::format("Tight: {}, within the estimate's error.", needs);
+  if (const std::size_t count = unknown.size(); count > most_named) {
+    unknown.resize(most_named);
+    unknown.push_back(fmt::format("and {} more", count - most_named));
+  }
+  return fmt::format("Tight, since values that bear on memory are unknown ({}): without them, {}{}.",
+                     join(unknown, ", "), needs, estimate.has_room ? "" : ", within the estimate's error");
+}
+
 }  // namespace
 
 std::optional<Bytes> gpu_capacity(const Estimate& estimate) {
@@ -185,7 +198,7 @@ std::string verdict_sentence(const Estimate& estimate) {
   const std::string needs = fmt::format("the job needs {} and {}", gpu_need(estimate), host_need(estimate));
   switch (estimate.verdict) {
     case Verdict::fits: return fmt::format("Fits: {}.", needs);
-    case Verdict::tight: return fmt::format("Tight: {}, within the estimate's error.", needs);
+    case Verdict::tight: return tight_sentence(estimate, needs);
     case Verdict::gpu_oom: return gpu_oom_sentence(estimate);
     case Verdict::host_oom:
       return fmt::format("Does not fit: the host {} {}.",

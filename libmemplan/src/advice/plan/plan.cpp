@@ -32,7 +32,7 @@ void check_options(const PlanOptions& options) {
 
 Plans only(Plan plan) {
   Plans found;
-  if (plan.result.verdict == Verdict::fits) {
+  if (plan.result.has_room) {
     found.plans.push_back(std::move(plan));
   } else {
     found.obstacle = obstacle_in(plan.result);
@@ -73,7 +73,7 @@ Plans maximize(const Draft& start, const std::string& key) {
   const auto fits = [&](std::int64_t value) {
     if (const auto known = verdicts.find(value); known != verdicts.end()) return known->second;
     const std::optional<Draft> draft = draft_at(value);
-    return verdicts[value] = draft && estimate(draft->resolved()).verdict == Verdict::fits;
+    return verdicts[value] = draft && estimate(draft->resolved()).has_room;
   };
   const Bytes room = job.hardware.allocator_limit.value_or(job.hardware.gpu_memory.value_or(0));
   most = last_holding(least, most, [&](std::int64_t value) {

@@ -43,7 +43,8 @@ struct Plans {
   std::string obstacle;  // with no plans: what is in the way, and by how much
 };
 
-// Every plan's verdict is `fits`, by the whole walk. Throws InputError for bad options, or if no capacity is known.
+// Every plan has room, by the whole walk: its verdict is `fits` unless some of the job's values are unknown.
+// Throws InputError for bad options, or if no capacity is known.
 Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options = {});
 
 }  // namespace memplan

@@ -122,7 +122,7 @@ class Search {
     ++whole_walks_;
     Plan plan = known.draft->finish();
     const Verdict verdict = plan.result.verdict;
-    if (verdict == Verdict::fits) {
+    if (plan.result.has_room) {
       known.plan = std::move(plan);
     } else {
       known.excess = verdict == Verdict::will_crash ? impossible : std::numeric_limits<double>::min();

@@ -1,0 +1,132 @@
+#include "advice/calibration/records.h"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <system_error>
+
+#include "base/errors.h"
+#include "input/json.h"
+#include "input/limits.h"
+#include "input/text.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t record_version = 1;
+constexpr std::size_t longest_record = std::size_t{1} << 20;
+
+// False at the end of the file. Reads one byte more than a record may have, at most.
+bool read_line(std::istream& file, std::string& line) {
+  line.clear();
+  for (char letter = 0; line.size() <= longest_record && file.get(letter);) {
+    if (letter == '\n') return true;
+    line += letter;
+  }
+  return !line.empty();
+}
+
+void move_to_line(Value& value, int line) {
+  value.set_line(line);
+  if (auto* members = value.get<Value::Object>()) {
+    for (Value::Member& member : *members) move_to_line(member.second, line);
+  }
+}
+
+std::optional<Bytes> measured_size(const Value& measured, std::string_view key, const std::string& where) {
+  const Value* value = measured.find(key);
+  if (value == nullptr || value->is_null()) return std::nullopt;
+  double size = NAN;
+  if (const auto* whole = value->get<std::int64_t>()) size = static_cast<double>(*whole);
+  if (const auto* real = value->get<double>()) size = *real;
+  if (!(std::abs(size) <= static_cast<double>(limits::bytes))) {
+    throw InputError(
+        fmt::format("{}: measured.{}: expected bytes or null, not {}", where, key, quote(to_json(*value))));
+  }
+  // Paged optimizers and shared cards can make a difference of two readings negative, which measures nothing.
+  return size > 0 ? std::optional(static_cast<Bytes>(size)) : std::nullopt;
+}
+
+Value parse_line(const std::string& text, const std::string& where) {
+  try {
+    return parse_json(decode_text(text, "record"), "record");
+  } catch (const InputError& error) {
+    const std::string_view message = error.what();
+    throw InputError(fmt::format("{}: not a record: {}", where, message.substr(message.find(' ') + 1)));
+  }
+}
+
+void check_version(const Value& document, const std::string& where) {
+  const Value* version = document.find("memplan_record");
+  if (version == nullptr) throw InputError(where + ": not a record of MemplanCallback: it has no memplan_record");
+  const auto* number = version->get<std::int64_t>();
+  if (number == nullptr || *number < 1) {
+    throw InputError(fmt::format("{}: memplan_record: expected a version, not {}", where, quote(to_json(*version))));
+  }
+  if (*number > record_version) {
+    throw InputError(
+        fmt::format("{}: memplan_record: version {} is newer than this memplan reads ({}); upgrade memplan", where,
+                    *number, record_version));
+  }
+}
+
+RunRecord parse_record(const std::string& text, const std::string& source, int line) {
+  const std::string where = place(source, line);
+  const Value document = parse_line(text, where);
+  check_version(document, where);
+  const auto object = [&](std::string_view key) -> const Value& {
+    const Value* value = document.find(key);
+    if (value == nullptr || value->get<Value::Object>() == nullptr) {
+      throw InputError(fmt::format("{}: {}: expected an object", where, key));
+    }
+    return *value;
+  };
+  RunRecord record{.source = source, .line = line, .fingerprint = std::hash<std::string_view>()(trim(text))};
+  record.request = object("request");
+  record.outside_allocator = measured_size(object("measured"), "outside_allocator", where);
+  record.host_peak = measured_size(object("measured"), "host_peak", where);
+  if (const Value* rank = document.find("rank")) {
+    const auto* number = rank->get<std::int64_t>();
+    if (number == nullptr || *number < 0) throw InputError(where + ": rank: expected a whole number from 0");
+    record.rank = *number;
+  }
+  const Value* card = document.find("card");
+  const Value* name = card != nullptr ? card->find("name") : nullptr;
+  if (name != nullptr && name->get<std::string>() != nullptr) record.card = *name->get<std::string>();
+  // Without a card the model lay on the host, which is another job than the one in the request.
+  if (card != nullptr && card->is_null()) record.host_peak = std::nullopt;
+  record.request["rank"] = record.rank;
+  move_to_line(record.request, line);
+  return record;
+}
+
+}  // namespace
+
+void for_each_record(const std::filesystem::path& path, const std::function<void(const RunRecord&)>& visit) {
+  const std::string source = path.string();
+  const auto unreadable = [&] {
+    const int cause = errno;
+    return InputError(fmt::format("{}: cannot be read: {}", place(source, 0), std::generic_category().message(cause)));
+  };
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw unreadable();
+  std::string text;
+  for (int line = 1; read_line(file, text); ++line) {
+    if (text.size() > longest_record) throw InputError(place(source, line) + ": not a record: longer than 1 MiB");
+    if (!trim(text).empty()) visit(parse_record(text, source, line));
+  }
+  if (file.bad()) throw unreadable();
+}
+
+bool holds_records(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  while (read_line(file, text) && trim(text).empty()) continue;
+  return text.find("\"memplan_record\"") != std::string::npos;
+}
+
+}  // namespace memplan

@@ -1,0 +1,19 @@
+#include "advice/unknown_values.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace memplan {
+
+std::vector<std::string> unknown_values(const ResolvedJob& resolved) {
+  std::vector<std::string> names;
+  for (const Notice& notice : resolved.notices) {
+    if (notice.supplied_by.empty() && !notice.id.ends_with("-unresolved")) continue;
+    std::string name = notice.supplied_by;
+    if (name.empty()) name = "what is set at " + notice.message.substr(0, notice.message.find(": "));
+    if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+}  // namespace memplan

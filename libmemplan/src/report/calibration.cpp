@@ -1,0 +1,84 @@
+#include "report/calibration.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "input/text.h"
+#include "report/result.h"
+#include "report/terminal.h"
+
+namespace memplan::report {
+namespace {
+
+constexpr int site_version = 1;
+constexpr std::array<std::string_view, 2> memory_words = {"gpu", "host"};
+
+std::string_view memory_word(Memory memory) { return memory_words.at(static_cast<std::size_t>(memory)); }
+std::string whole_mib(Bytes bytes) { return fmt::format("{:.0f}", static_cast<double>(bytes) / MiB); }
+
+}  // namespace
+
+Value site_value(const Site& site) {
+  Value value = Value::Object{{"memplan_site", site_version}};
+  for (const SiteTerm& term : site_terms) {
+    if (const std::optional<Bytes> size = site.*term.member) value[term.name] = *size;
+  }
+  return value;
+}
+
+Value calibration_value(const Calibration& calibration) {
+  Value::Array terms;
+  for (int term = 0; term < fitted_terms; ++term) {
+    const std::optional<Bytes> size = calibration.site.*site_terms[term].member;
+    terms.emplace_back(Value::Object{{"name", site_terms[term].name},
+                                     {"built_in", calibration.built_in[term]},
+                                     {"fitted", size ? Value(*size) : Value()},
+                                     {"why_unset", size ? Value() : Value(calibration.why_unset[term])}});
+  }
+  Value held_out;
+  for (std::size_t memory = 0; memory < memory_words.size(); ++memory) {
+    const HeldOutError& error = calibration.errors[memory];
+    Value& item = held_out[memory_words[memory]];
+    if (error.runs > 0) item = Value::Object{{"runs", error.runs}, {"before", error.before}, {"after", error.after}};
+  }
+  Value::Array outliers;
+  for (const Outlier& one : calibration.outliers) {
+    outliers.emplace_back(Value::Object{
+        {"source", one.source}, {"line", one.line}, {"memory", memory_word(one.memory)}, {"excess", one.excess}});
+  }
+  return Value::Object{
+      {"schema", result_schema_version}, {"site", site_value(calibration.site)},
+      {"records", calibration.records},  {"runs", calibration.runs},
+      {"terms", std::move(terms)},       {"held_out_error", std::move(held_out)},
+      {"outliers", std::move(outliers)}, {"notes", Value::Array(calibration.notes.begin(), calibration.notes.end())}};
+}
+
+std::string calibration_text(const Calibration& calibration) {
+  std::string remarks;
+  std::vector<Row> terms = {{"Term (MiB)", "built in", "fitted"}};
+  for (int term = 0; term < fitted_terms; ++term) {
+    const std::string name(site_terms[term].name);
+    const std::optional<Bytes> size = calibration.site.*site_terms[term].member;
+    terms.push_back({name, whole_mib(calibration.built_in[term]), size ? whole_mib(*size) : "unset"});
+    if (!size) remarks += paragraph("Unset:    ", name + ": " + calibration.why_unset[term]);
+  }
+  std::vector<Row> errors = {{"Held-out error (MiB)", "before", "after", "runs"}};
+  for (std::size_t memory = 0; memory < memory_words.size(); ++memory) {
+    const HeldOutError& error = calibration.errors[memory];
+    if (error.runs == 0) continue;
+    errors.push_back({std::string(memory_words[memory]), whole_mib(error.before), whole_mib(error.after),
+                      std::to_string(error.runs)});
+  }
+  for (const Outlier& one : calibration.outliers) {
+    remarks +=
+        paragraph("Outlier:  ", fmt::format("{}: {}: {} MiB {} the runs like it, so it is left out",
+                                            place(one.source, one.line), memory_word(one.memory),
+                                            whole_mib(std::abs(one.excess)), one.excess > 0 ? "above" : "below"));
+  }
+  for (const std::string& note : calibration.notes) remarks += paragraph("Note:     ", note);
+  return fmt::format("Fitted to {} records of {} runs.\n\n{}\n{}{}{}", calibration.records, calibration.runs,
+                     table(terms, "<>>"), table(errors, "<>>>"), remarks.empty() ? "" : "\n", remarks);
+}
+
+}  // namespace memplan::report
