@@ -316,3 +316,30 @@ def test_a_bad_file_gets_a_clear_error(tmp_path, name, content, words):
     (tmp_path / name).write_text(content)
     with pytest.raises(memplan.InputError, match=words):
         memplan.estimate(tmp_path / name)
+
+
+UNKNOWN_BATCH = """
+    args = SFTConfig("out", per_device_train_batch_size=pick(), max_length=64, learning_rate=pick())
+    SFTTrainer(NAME, args=args).train()
+"""
+
+
+def test_a_job_with_an_unknown_value_is_tight_at_best(script, python):
+    path = script(UNKNOWN_BATCH)
+    result = memplan.estimate(path, gpu="H200")
+    assert result.verdict == "tight" and "unknown (per_device_train_batch_size)" in result.summary
+    assert python("-m", "memplan", "check", "--strict", path, "--gpu", "H200").returncode == 1
+    assert memplan.check(path, gpu="H200", per_device_train_batch_size=2, strict=True).verdict == "fits"
+    assert memplan.estimate(path, gpu_memory="2GiB").verdict == "gpu_oom"
+    assert memplan.estimate(path).verdict == "unknown"
+
+
+def test_unknown_arguments_are_named_by_their_place(script):
+    path = script('SFTTrainer(NAME, args=SFTConfig("out", max_length=64, **pick())).train()')
+    result = memplan.estimate(path, gpu="H200")
+    assert result.verdict == "tight" and f"train.py:{FIRST_LINE})" in result.summary
+
+
+def test_plans_for_a_job_with_an_unknown_value_say_so(script):
+    best = memplan.plan(script(UNKNOWN_BATCH), gpu="H200")[0]
+    assert (best.changes, best.result.verdict) == ({}, "tight") and "unknown" in best.result.summary

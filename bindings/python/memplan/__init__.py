@@ -20,16 +20,20 @@ __version__ = _native.version()
 
 # MemplanCallback is left out, since `import *` would then import transformers.
 __all__ = [
+    "Calibration",
     "InputError",
     "InternalError",
     "MemplanError",
     "MemplanWarning",
     "MissingPackageError",
+    "Plan",
+    "Plans",
     "Result",
     "Sweep",
     "UnknownModelError",
     "UnsupportedError",
     "WillFailError",
+    "calibrate",
     "check",
     "estimate",
     "list_gpus",
@@ -37,6 +41,7 @@ __all__ = [
     "list_nodes",
     "list_settings",
     "peak_allocated",
+    "plan",
     "schema",
     "sweep",
 ]
@@ -45,11 +50,23 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import check, estimate, list_gpus, list_models, list_nodes, list_settings, peak_allocated, schema
+    from ._calibration import Calibration, calibrate
     from ._callback import MemplanCallback as MemplanCallback
+    from ._plan import Plan, Plans, plan
     from ._result import Result
     from ._sweep import Sweep, sweep
 else:
-    _MODULES = {"MemplanCallback": "_callback", "Result": "_result", "Sweep": "_sweep", "sweep": "_sweep"}
+    _MODULES = {
+        "MemplanCallback": "_callback",
+        "Result": "_result",
+        "Sweep": "_sweep",
+        "sweep": "_sweep",
+        "Calibration": "_calibration",
+        "calibrate": "_calibration",
+        "Plan": "_plan",
+        "Plans": "_plan",
+        "plan": "_plan",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in __all__ and name not in _MODULES:

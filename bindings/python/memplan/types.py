@@ -1,4 +1,4 @@
-"""The parts of a result. Their names are those of the JSON, and sizes are in bytes."""
+"""The parts of a result, a plan and a calibration. Their names are those of the JSON, and sizes are in bytes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Verdict = Literal["fits", "tight", "gpu_oom", "host_oom", "will_crash", "unknown"]
+PlanKind = Literal["same_model", "changes_model", "other_hardware"]
 PhaseName = Literal["load", "prepare", "forward", "backward", "optimizer", "evaluate", "save"]
 
 
@@ -129,3 +130,58 @@ class TimelinePoint:
     allocated: dict[str, int]
     reserved: int
     host: int
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A key that a plan changes, as you spell it, and where you set it. A `value` of None removes it."""
+
+    key: str
+    value: Any
+    source: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class StepCost:
+    """For one card and one optimizer step. `extra_flops` is beside the job as it is."""
+
+    flops: float
+    extra_flops: float
+    pcie_bytes: int
+    interconnect_bytes: int
+
+
+@dataclass(frozen=True)
+class Term:
+    """A term of a site profile. It has either `fitted` or `why_unset`."""
+
+    name: str
+    built_in: int
+    fitted: int | None
+    why_unset: str | None
+
+
+@dataclass(frozen=True)
+class HeldOutError:
+    """The mean absolute error with the built-in terms, and with terms that were fitted without the run at hand."""
+
+    runs: int
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class HeldOutErrors:
+    gpu: HeldOutError | None
+    host: HeldOutError | None
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """A run that was left out of the fit. `excess` is over the median of the runs like it."""
+
+    source: str
+    line: int
+    memory: Literal["gpu", "host"]
+    excess: int

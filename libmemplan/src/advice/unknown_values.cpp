@@ -8,7 +8,9 @@ namespace memplan {
 std::vector<std::string> unknown_values(const ResolvedJob& resolved) {
   std::vector<std::string> names;
   for (const Notice& notice : resolved.notices) {
-    if (notice.supplied_by.empty() && !notice.id.ends_with("-unresolved")) continue;
+    // These two stand for any number of settings, so they name none.
+    const bool hides_settings = notice.id == "script-unresolved" || notice.id == "variable-unset";
+    if (notice.supplied_by.empty() && !hides_settings) continue;
     std::string name = notice.supplied_by;
     if (name.empty()) name = "what is set at " + notice.message.substr(0, notice.message.find(": "));
     if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));

@@ -1,0 +1,56 @@
+"""Fits what lies outside the allocator to MemplanCallback's records."""
+
+from __future__ import annotations
+
+import os
+from html import escape
+
+from . import _native, types
+from ._api import Profiles, run
+from ._errors import InputError
+from ._report import Report
+from ._typed import Member
+
+
+class Calibration(Report):
+    """What `calibrate` returns. `site` is the profile, which `estimate(..., site=...)` takes."""
+
+    site = Member[dict[str, int]]()
+    records = Member[int]()
+    runs = Member[int]()
+    terms = Member[list[types.Term]]()
+    held_out_error = Member[types.HeldOutErrors]()
+    outliers = Member[list[types.Outlier]]()
+    notes = Member[list[str]]()
+
+    def __repr__(self) -> str:
+        def size(term: types.Term) -> str:
+            return "unset" if term.fitted is None else f"{term.fitted / 2**20:.0f} MiB"
+
+        return f"<Calibration of {self.runs} runs: {', '.join(f'{term.name} {size(term)}' for term in self.terms)}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
+
+
+def _path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"calibrate: expected a path, not a value of type {type(path).__name__}")
+    return os.path.expanduser(os.fsdecode(path))
+
+
+def calibrate(
+    *records: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, profiles: Profiles = ()
+) -> Calibration:
+    """Fits the CUDA context, NCCL and the interpreter to your own runs.
+
+    Args:
+        records: Files that MemplanCallback wrote.
+        output: The site profile to write. None writes nothing.
+        profiles: Folders of your own models, cards and nodes.
+
+    Raises:
+        InputError: A line is no record, no term can be fitted, or `output` holds records or cannot be written.
+    """
+    options = {"records": [_path(path) for path in records], "output": None if output is None else _path(output)}
+    return Calibration(run("calibrate", _native.Request(), options, profiles))

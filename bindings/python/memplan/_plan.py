@@ -1,0 +1,136 @@
+"""What to change so that a job fits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from html import escape
+from typing import Any, Literal, overload
+
+from . import _native, types
+from ._api import Profiles, estimate_request, run
+from ._report import Report, html_table
+from ._request import add_keywords, build_request
+from ._result import Result
+from ._typed import Member, convert
+
+_KINDS = {
+    "same_model": "trains the same model",
+    "changes_model": "changes what is trained",
+    "other_hardware": "needs other hardware",
+}
+
+
+def _edit_text(edit: types.Edit) -> str:
+    if edit.value is None:
+        return f"remove {edit.key}"
+    return f"{edit.key}={edit.value if isinstance(edit.value, str) else json.dumps(edit.value)}"
+
+
+def _edit_with_place(edit: types.Edit) -> str:
+    place = ":".join(str(part) for part in (edit.source, edit.line) if part)
+    return _edit_text(edit) + (f" ({place})" if place else "")
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """One way to make the job fit. `changes`, given as a later source or as keywords, gives `result`."""
+
+    changes: dict[str, Any]
+    kind: types.PlanKind
+    costs: str
+    per_step: types.StepCost
+    edits: list[types.Edit]
+    result: Result
+
+    def to_dict(self) -> dict[str, Any]:
+        """As one of the `plans` in `Plans.to_dict()`."""
+        return {
+            "changes": json.loads(json.dumps(self.changes)),
+            "kind": self.kind,
+            "costs": self.costs,
+            "per_step": dict(vars(self.per_step)),
+            "edits": [dict(vars(edit)) for edit in self.edits],
+            "result": self.result.to_dict(),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.kind}: {', '.join(map(_edit_text, self.edits)) or 'no change'}>"
+
+    def _repr_html_(self) -> str:
+        return _table([self])
+
+
+def _table(plans: Iterable[Plan]) -> str:
+    def row(plan: Plan) -> list[str]:
+        edits = "\n".join(map(_edit_with_place, plan.edits)) or "nothing"
+        return [edits, _KINDS[plan.kind], plan.result.summary, plan.costs]
+
+    return html_table(["change", "kind", "result", "cost"], map(row, plans))
+
+
+class Plans(Report):
+    """What `plan` returns: a sequence of plans, best first. If it is empty, `obstacle` says what is in the way."""
+
+    obstacle = Member[str | None]()
+
+    def __init__(self, request: _native.Request, options: dict[str, Any], profiles: Profiles) -> None:
+        super().__init__(run("plan", request, options, profiles))
+        self.plans: list[Plan] = []
+        for item in self._data["plans"]:
+            # Estimated again, since a Result also draws and renders what the JSON does not hold.
+            changed = request.copy()
+            add_keywords(changed, item["changes"], "plan")
+            per_step, edits = convert(types.StepCost, item["per_step"]), convert(list[types.Edit], item["edits"])
+            result = estimate_request(changed, profiles)
+            self.plans.append(Plan(item["changes"], item["kind"], item["costs"], per_step, edits, result))
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    def __iter__(self) -> Iterator[Plan]:
+        return iter(self.plans)
+
+    @overload
+    def __getitem__(self, index: int) -> Plan: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Plan]: ...
+    def __getitem__(self, index: int | slice) -> Plan | list[Plan]:
+        return self.plans[index]
+
+    def __repr__(self) -> str:
+        if not self.plans:
+            return f"<Plans: none fits. {self.obstacle}>"
+        return "<Plans:" + "".join(f"\n  {plan!r}" for plan in self.plans) + ">"
+
+    def _repr_html_(self) -> str:
+        return _table(self.plans) if self.plans else f"<p>{escape(str(self))}</p>"
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
+
+
+def plan(
+    *sources: object,
+    maximize: Literal["max_length", "per_device_train_batch_size", "lora_r"] | None = None,
+    minimize: Literal["num_processes"] | None = None,
+    keep: str | Iterable[str] = (),
+    nodes: str | Iterable[str] = (),
+    profiles: Profiles = (),
+    **settings: Any,
+) -> Plans:
+    """Up to five ways to make the job fit, least harmful first. The job is given as for `estimate`.
+
+    Args:
+        maximize: Instead, find the largest value of this setting that fits.
+        minimize: Instead, find the fewest cards that fit.
+        keep: Settings that no plan may change.
+        nodes: Machines to choose among.
+
+    Raises:
+        InputError: The request or the goal is wrong, or no capacity is known.
+    """
+    options = {"maximize": maximize, "minimize": minimize, "keep": _names(keep), "nodes": _names(nodes)}
+    return Plans(build_request(sources, settings), options, profiles)
