@@ -62,7 +62,7 @@ const Command check_command{"check", "the same as a gate: the exit status says w
                             R"(usage: memplan check [FILE...] [--KEY VALUE...] [OPTION...] [-- LAUNCH COMMAND]
 
 Prints what `memplan estimate` prints, and takes its options. The exit status is
-  0  the job fits, or is tight (it fits, but within the estimate's error)
+  0  the job fits, or is tight (within the estimate's error, or with values that are unknown)
   1  the job will fail
   2  the input is bad, or no capacity is known
 

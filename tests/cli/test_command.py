@@ -111,3 +111,17 @@ def test_launch_script_gates_on_the_verdict(memplan, root, tmp_path):
         command = ["examples/launch.sh", node, *EXAMPLE, "train.py"]
         done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, check=False)
         assert (done.returncode, "launched launch" in done.stdout) == (status, status == 0)
+
+
+def test_a_shell_script_with_unknown_values_never_simply_fits(memplan, tmp_path):
+    script = tmp_path / "run.sh"
+    launch = "trl sft --model_name_or_path Qwen/Qwen2.5-0.5B --gradient_checkpointing false --max_length 64 $EXTRA\n"
+    script.write_text(launch)
+    result = memplan.estimate(script, "--gpu", "H200")
+    assert result["verdict"] == "tight" and f"unknown (what is set at {script}:1)" in result["summary"]
+    assert memplan("check", "--strict", script, "--gpu", "H200").returncode == 1
+    script.write_text("EXTRA=--bf16\n" + launch)
+    assert memplan.estimate(script, "--gpu", "H200")["verdict"] == "fits"
+    script.write_text(launch.replace("64 $EXTRA", "$(cat length)"))
+    assert "--max_length" in memplan.refusal("check", script, "--gpu", "H200")
+    assert memplan.estimate(script, "--gpu", "H200", "--max_length", "64")["verdict"] == "fits"

@@ -134,7 +134,7 @@ MEMPLAN_API void memplan_string_free(char* text);
 typedef enum memplan_verdict {
   MEMPLAN_VERDICT_UNKNOWN = 0, /* no capacity was given; also for a result that is null or no estimate */
   MEMPLAN_VERDICT_FITS = 1,
-  MEMPLAN_VERDICT_TIGHT = 2, /* fits, but inside the stated error */
+  MEMPLAN_VERDICT_TIGHT = 2, /* fits, but inside the stated error, or with unknown values */
   MEMPLAN_VERDICT_GPU_OOM = 3,
   MEMPLAN_VERDICT_HOST_OOM = 4,
   MEMPLAN_VERDICT_WILL_CRASH = 5
