@@ -15,6 +15,7 @@
 #include "job/builtin_profiles.h"
 #include "job/hub_cache.h"
 #include "job/profile.h"
+#include "job/this_machine.h"
 
 namespace memplan {
 namespace fs = std::filesystem;
@@ -153,6 +154,14 @@ struct Catalog::Content {
   std::vector<NodeProfile> nodes;
   std::mutex mutex;  // guards adding the built-in cards and nodes, which happens once
   bool has_builtin_hardware = false;
+  std::mutex probing;
+  std::optional<ThisMachine> probed;
+
+  const ThisMachine& this_machine(const Catalog& catalog) {
+    const std::lock_guard lock(probing);
+    if (!probed) probed = probe_this_machine(catalog);
+    return *probed;
+  }
 
   void add(ModelProfile profile) { own_models.push_back(std::move(profile)); }
   void add(CardProfile profile) { cards.push_back(std::move(profile)); }
@@ -200,10 +209,12 @@ ModelConfig Catalog::model(const std::string& name) const {
 }
 
 const CardProfile& Catalog::card(std::string_view name) const {
+  if (same_ignoring_case(name, "auto")) return content_->this_machine(*this).card;
   return find_hardware(cards(), name, "gpu", "gpu_memory");
 }
 
 const NodeProfile& Catalog::node(std::string_view name) const {
+  if (same_ignoring_case(name, "auto")) return content_->this_machine(*this).node;
   return find_hardware(nodes(), name, "node", "gpu and host_memory");
 }
 

@@ -50,6 +50,10 @@ void list_given(const Settings& settings, ResolvedJob& result) {
     const Value& value = key.name() == "model" ? Value(result.job.model_name) : entry->value;
     if (entry->implied_by.empty()) {
       result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});
+    } else if (key.name() == "gpu") {  // a guess that may have been passed over
+      const Hardware& hardware = result.job.hardware;
+      if (hardware.node.empty() && !hardware.card.name.empty())
+        result.assumed.push_back({"gpu", hardware.card.name, entry->implied_by});
     } else if (!key.name().starts_with("versions.")) {  // those are listed as one
       result.assumed.push_back({std::string(key.name()), value, entry->implied_by});
     }
@@ -94,6 +98,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   review_other_keys(resolver);
   check_named_files(resolver);
   resolve_stack(resolver);
+  if (const auto as_read = with_config_over_launch_options(request, resolver)) return resolve(*as_read, catalog);
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   resolve_trainer(resolver);

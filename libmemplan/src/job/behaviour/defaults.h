@@ -61,6 +61,7 @@ inline bool launcher_has_ram_efficient_loading(const Stack& stack) { return stac
 inline bool launcher_uses_orig_params_by_default(const Stack& stack) { return stack.accelerate >= Version{0, 25}; }
 inline bool plugin_limits_all_gathers_by_default(const Stack& stack) { return stack.accelerate >= Version{0, 26}; }
 inline bool launcher_reads_backward_prefetch_policy(const Stack& stack) { return stack.accelerate < Version{1, 0}; }
+inline bool launch_options_override_config(const Stack& stack) { return stack.accelerate >= Version{1, 5}; }
 inline bool accelerate_has_fsdp2(const Stack& stack) { return stack.accelerate >= Version{1, 6}; }
 inline bool torch_has_fsdp2(const Stack& stack) { return stack.torch >= Version{2, 6}; }
 inline bool rejects_device_map_when_distributed(const Stack& stack) { return stack.accelerate >= Version{0, 22}; }

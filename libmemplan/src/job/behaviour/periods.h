@@ -8,17 +8,18 @@
 // Which releases were current together, and which are known at all.
 namespace memplan {
 
-// The latest releases in spring 2023 and at the end of each half year since, in the order of Stack's members; then the
-// newest measured stack. Liger's first release stands in for it before it existed.
+// The latest releases on PyPI in mid-April 2023 and at the end of each half year since, in the order of Stack's
+// members; then the newest measured stack. Liger's first release stands in for it before it existed, and
+// transformers 4.41 for 4.42, which had only the last days of its half year.
 inline constexpr std::array periods = std::to_array<Stack>({
-    {{2, 0, 0}, {4, 28, 0}, {0, 18, 0}, {0, 2, 0}, {0, 4, 1}, {0, 38, 0}, {0, 1, 0}, {1, 0, 0}, {0, 9, 0}},
-    {{2, 0, 1}, {4, 30, 2}, {0, 20, 3}, {0, 3, 0}, {0, 4, 6}, {0, 39, 1}, {0, 1, 0}, {1, 0, 8}, {0, 9, 5}},
+    {{2, 0, 0}, {4, 28, 1}, {0, 18, 0}, {0, 2, 0}, {0, 4, 1}, {0, 38, 1}, {0, 1, 0}, {1, 0, 1}, {0, 9, 0}},
+    {{2, 0, 1}, {4, 30, 2}, {0, 20, 3}, {0, 3, 0}, {0, 4, 6}, {0, 39, 1}, {0, 1, 0}, {1, 0, 7}, {0, 9, 5}},
     {{2, 1, 2}, {4, 36, 2}, {0, 25, 0}, {0, 7, 1}, {0, 7, 7}, {0, 41, 3}, {0, 1, 0}, {2, 4, 2}, {0, 12, 6}},
     {{2, 3, 1}, {4, 41, 2}, {0, 31, 0}, {0, 11, 1}, {0, 9, 4}, {0, 43, 1}, {0, 1, 0}, {2, 5, 9}, {0, 14, 4}},
     {{2, 5, 1}, {4, 47, 1}, {1, 2, 1}, {0, 14, 0}, {0, 13, 0}, {0, 45, 0}, {0, 5, 2}, {2, 7, 2}, {0, 16, 2}},
     {{2, 7, 1}, {4, 53, 0}, {1, 8, 1}, {0, 15, 2}, {0, 19, 0}, {0, 46, 0}, {0, 5, 10}, {2, 8, 0}, {0, 17, 1}},
     {{2, 9, 1}, {4, 57, 3}, {1, 12, 0}, {0, 18, 0}, {0, 26, 2}, {0, 49, 0}, {0, 6, 4}, {2, 8, 3}, {0, 18, 3}},
-    {{2, 12, 0}, {5, 9, 0}, {1, 14, 0}, {0, 19, 1}, {1, 7, 0}, {0, 49, 2}, {0, 8, 0}, {2, 8, 3}, {0, 19, 0}},
+    {{2, 12, 1}, {5, 12, 1}, {1, 14, 0}, {0, 19, 1}, {1, 7, 0}, {0, 49, 2}, {0, 8, 0}, {2, 8, 3}, {0, 19, 2}},
     {},
 });
 

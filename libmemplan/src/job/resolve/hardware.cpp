@@ -32,6 +32,18 @@ Bytes parse_cublas_workspace(std::string_view text) {
   return static_cast<Bytes>(bytes);
 }
 
+// Null if the name is a site's own, or fits several cards.
+const CardProfile* guessed_card(Resolver& resolver, const Catalog& catalog) {
+  const std::string_view name = resolver.settings.text("gpu");
+  try {
+    return &catalog.card(name);
+  } catch (const InputError&) {
+    resolver.notice("card-unknown", fmt::format("{}: {} does not tell which card it is; give it with --gpu",
+                                                resolver.where("gpu"), quote(name)));
+    return nullptr;
+  }
+}
+
 void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
   const std::optional<Bytes> given = resolver.settings.given<std::int64_t>(key);
   if (!given) return;
@@ -50,16 +62,20 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
   Hardware& hardware = job.hardware;
   std::optional<int> cards_in_node;
   const CardProfile* card = nullptr;
-  if (settings.has("node")) {
-    const NodeProfile* node =
-        read_text_of(resolver, "node", [&](std::string_view name) { return &catalog.node(name); });
+  const bool probes = same_ignoring_case(settings.text("gpu"), "auto");
+  if (settings.has("node") || probes) {
+    const NodeProfile* node = read_text_of(resolver, settings.has("node") ? Key("node") : Key("gpu"),
+                                           [&](std::string_view name) { return &catalog.node(name); });
     hardware.node = node->name;
     hardware.host_memory = node->host_memory;
     cards_in_node = node->gpus;
     card = &catalog.card(node->gpu);
   }
-  if (settings.has("gpu"))
+  if (settings.has("gpu") && settings.find("gpu")->implied_by.empty()) {
     card = read_text_of(resolver, "gpu", [&](std::string_view name) { return &catalog.card(name); });
+  } else if (settings.has("gpu") && card == nullptr) {
+    card = guessed_card(resolver, catalog);
+  }
   if (card != nullptr) {
     hardware.card = card->card;
     hardware.gpu_memory = card->memory;

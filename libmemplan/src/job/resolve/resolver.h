@@ -62,6 +62,8 @@ std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<
 
 // The steps, in their order. Each reads what those before it have resolved.
 void resolve_stack(Resolver& resolver);
+// The request as these versions read it, if that differs.
+std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
 // Returns how many cards a node has, if that is known.
