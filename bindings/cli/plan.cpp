@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "commands.h"
 
 namespace cli {

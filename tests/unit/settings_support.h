@@ -5,6 +5,7 @@
 #include <fstream>
 #include <random>
 #include <string>
+#include <system_error>
 
 #include "input/document.h"
 #include "job/resolve.h"

@@ -1,3 +1,4 @@
+#include <iterator>
 #include <utility>
 
 #include "capi/boundary.h"

@@ -1,5 +1,8 @@
 #include "input/document.h"
 
+#include <algorithm>
+#include <system_error>
+
 #include "input/json.h"
 #include "input/text.h"
 

@@ -1,6 +1,7 @@
 #include "input/request.h"
 
 #include <algorithm>
+#include <system_error>
 
 #include "base/errors.h"
 #include "input/document.h"

@@ -60,7 +60,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"experts_implementation", Type::choice, "", "How experts are computed. By default as transformers chooses.", "",
      "eager batched_mm grouped_mm"},
     {"experts_checkpoint", Type::choice, "",
-     "Whether the checkpoint holds a tensor for each expert, which transformers 5 fuses as it loads. By default `split` for a named model.",
+     "Whether the checkpoint holds a tensor for each expert, which transformers 5 fuses as it loads. By default `split`, for every model.",
      "", "split fused"},
     {"model_class", Type::choice, "",
      "Qwen3.5 and Llama 4 load without their vision tower as `causal_lm`. By default TRL's trainers load it, and `Trainer` does not.",

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <mutex>
+#include <system_error>
 #include <utility>
 
 #include "base/errors.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <system_error>
 #include <utility>
 
 #include "base/errors.h"

@@ -1,5 +1,6 @@
 // The launchers that only start processes: torchrun, and DeepSpeed's.
 #include <algorithm>
+#include <system_error>
 
 #include "input/launch/launchers.h"
 #include "input/request.h"

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <span>
+#include <system_error>
 #include <utility>
 
 #include "base/errors.h"

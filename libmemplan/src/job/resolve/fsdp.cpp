@@ -143,15 +143,16 @@ class FsdpResolver {
     }
     const std::optional<FsdpSharding> in_words = by_plugin_ ? sharding_in_words() : std::nullopt;
     const std::optional<FsdpSharding> in_reshard = sharding_named(text_of(reshard));
-    const bool first_version_word = in_words && (is_hybrid(*in_words) || *in_words == FsdpSharding::no_shard);
+    const FsdpSharding worded = in_words.value_or(FsdpSharding::full_shard);
+    const bool first_version_word = is_hybrid(worded) || worded == FsdpSharding::no_shard;
     conflicts_.fsdp2_strategy_name = in_reshard || (first_version_word && by_config_alone_);
-    if (conflicts_.fsdp2_strategy_name) return in_reshard ? *in_reshard : *in_words;
+    if (conflicts_.fsdp2_strategy_name) return in_reshard.value_or(worded);
     if (reshard != nullptr) return is_on(reshard) ? FsdpSharding::full_shard : FsdpSharding::shard_grad_op;
     if (by_plugin_ && !arguments_pass_strategy_as_reshard(stack_)) {
       resolver_.assume(key.name(), false, "TrainingArguments' default in this version");
       return FsdpSharding::shard_grad_op;
     }
-    if (in_words) return first_version_word ? FsdpSharding::full_shard : *in_words;
+    if (in_words) return first_version_word ? FsdpSharding::full_shard : worded;
     const Entry* strategy = launched("fsdp_config.sharding_strategy");
     if (text_of(strategy) != "FULL_SHARD")
       resolver_.reaches_nothing(strategy, "FSDP2 reads `reshard_after_forward` instead");
