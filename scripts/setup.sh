@@ -51,6 +51,8 @@ packages() {
 }
 
 build_packages() {
+  command -v "${CXX:-c++}" >/dev/null || packages g++ cxx-compiler gcc
+  command -v cmake >/dev/null || packages cmake cmake cmake
   packages "make libfmt-dev nlohmann-json3-dev libyaml-cpp-dev libeigen3-dev" \
     "make fmt=9 nlohmann_json yaml-cpp=0.7 eigen" \
     "fmt nlohmann-json yaml-cpp eigen"
