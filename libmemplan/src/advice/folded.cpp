@@ -48,13 +48,13 @@ std::vector<std::size_t> slots_of(const Recording& recording, const Architecture
   return slots;
 }
 
-struct Moment {
+struct SlotPeak {
   Phase phase{};
   Bytes allocated = 0;
 };
 
 // Adds the most that is allocated within each slot, for each phase in turn.
-void add_moments(const Recording& recording, const Architecture& model, std::vector<Moment>& moments) {
+void add_moments(const Recording& recording, const Architecture& model, std::vector<SlotPeak>& moments) {
   const std::vector<std::size_t> slots = slots_of(recording, model);
   const std::size_t width = std::max<std::size_t>(std::ranges::max(slots) + 1, layer_slots);
   const std::size_t first = moments.size();
@@ -94,7 +94,7 @@ void walk_ranks(const Job& job, ThirdStep third_step, const Use& use) {
 enum class Host : bool { left_out, counted };
 
 struct Sample {
-  std::vector<Moment> moments;
+  std::vector<SlotPeak> moments;
   RoughNeeds needs;  // but for `allocated`
 };
 
@@ -113,7 +113,7 @@ Sample sample(const Job& job, Host host) {
 }
 
 RoughNeeds highest(Sample found) {
-  for (const Moment& moment : found.moments) {
+  for (const SlotPeak& moment : found.moments) {
     Bytes& peak = found.needs.allocated[static_cast<std::size_t>(moment.phase)];
     peak = std::max(peak, moment.allocated);
   }

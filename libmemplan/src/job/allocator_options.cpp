@@ -27,18 +27,18 @@ constexpr std::array<std::string_view, 7> options_without_effect = {
     "pinned_use_hip_host_register",     "pinned_num_register_threads", "pinned_use_background_threads",
     "graph_capture_record_stream_reuse"};
 
-struct ConfEntry {
+struct AllocatorOption {
   std::string_view key;
   std::string_view value;
 };
 
-[[noreturn]] void reject(const ConfEntry& option, std::string_view expected) {
+[[noreturn]] void reject(const AllocatorOption& option, std::string_view expected) {
   throw InputError(fmt::format("allocator option {} must be {}, not '{}'", option.key, expected, option.value));
 }
 
 // Splits "a:1,b:[2:3,4:5]" at the commas outside brackets.
-std::vector<ConfEntry> split_entries(std::string_view text) {
-  std::vector<ConfEntry> options;
+std::vector<AllocatorOption> split_options(std::string_view text) {
+  std::vector<AllocatorOption> options;
   while (!text.empty()) {
     std::size_t end = text.find(',');
     if (text.find('[') < end) end = text.find(',', text.find(']'));
@@ -54,7 +54,7 @@ std::vector<ConfEntry> split_entries(std::string_view text) {
 }
 
 // Like PyTorch, this reads the leading digits, so "128MB" is 128.
-std::int64_t integer(const ConfEntry& option) {
+std::int64_t integer(const AllocatorOption& option) {
   std::int64_t number = 0;
   const char* first = option.value.data();
   if (std::from_chars(first, first + option.value.size(), number).ec != std::errc{} || number < 0) {
@@ -63,19 +63,19 @@ std::int64_t integer(const ConfEntry& option) {
   return number;
 }
 
-Bytes mebibytes(const ConfEntry& option, Bytes least) {
+Bytes mebibytes(const AllocatorOption& option, Bytes least) {
   const Bytes bytes = std::min(integer(option), largest_mebibytes) * MiB;
   if (bytes < least) reject(option, fmt::format("at least {}", least / MiB));
   return bytes;
 }
 
-std::uint64_t power_of_two(const ConfEntry& option) {
+std::uint64_t power_of_two(const AllocatorOption& option) {
   const auto number = static_cast<std::uint64_t>(integer(option));
   if (!std::has_single_bit(number)) reject(option, "a power of two");
   return number;
 }
 
-double fraction(const ConfEntry& option) {
+double fraction(const AllocatorOption& option) {
   std::istringstream stream{std::string(option.value)};
   stream.imbue(std::locale::classic());
   double number = 0;
@@ -83,13 +83,13 @@ double fraction(const ConfEntry& option) {
   return number;
 }
 
-bool boolean(const ConfEntry& option) {
+bool boolean(const AllocatorOption& option) {
   if (option.value != "True" && option.value != "False") reject(option, "True or False");
   return option.value == "True";
 }
 
 // "4", or "[256:1,512:2,>:8]": the first entry also covers all smaller sizes, and ">" all larger than the last.
-std::array<Bytes, 16> divisions(const ConfEntry& option) {
+std::array<Bytes, 16> divisions(const AllocatorOption& option) {
   std::array<Bytes, 16> table{};
   if (!option.value.starts_with('[')) {
     table.fill(static_cast<Bytes>(power_of_two(option)));
@@ -97,7 +97,7 @@ std::array<Bytes, 16> divisions(const ConfEntry& option) {
   }
   if (!option.value.ends_with(']')) reject(option, "a list that ends with ]");
   std::optional<int> last;
-  for (const ConfEntry& entry : split_entries(option.value.substr(1, option.value.size() - 2))) {
+  for (const AllocatorOption& entry : split_options(option.value.substr(1, option.value.size() - 2))) {
     const auto count = static_cast<Bytes>(entry.value == "0" ? 0 : power_of_two({option.key, entry.value}));
     if (entry.key == ">") {
       std::fill(table.begin() + last.value_or(0) + 1, table.end(), count);
@@ -110,7 +110,7 @@ std::array<Bytes, 16> divisions(const ConfEntry& option) {
   return table;
 }
 
-void apply_option(const ConfEntry& option, AllocatorOptions& options) {
+void apply_option(const AllocatorOption& option, AllocatorOptions& options) {
   const auto& [key, value] = option;
   if (key == "expandable_segments") {
     options.expandable_segments = boolean(option);
@@ -144,14 +144,14 @@ void apply_option(const ConfEntry& option, AllocatorOptions& options) {
 AllocatorOptions parse_allocator_options(std::string_view text) {
   std::string compact(text);
   std::erase_if(compact, [](unsigned char letter) { return std::isspace(letter) != 0; });
-  const std::vector<ConfEntry> given = split_entries(compact);
+  const std::vector<AllocatorOption> given = split_options(compact);
   AllocatorOptions options;
   // First, because it bounds the others.
-  for (const ConfEntry& option : given) {
+  for (const AllocatorOption& option : given) {
     if (option.key == "large_segment_size_mb") options.large_segment_size = mebibytes(option, 11 * MiB);
   }
   options.max_non_split_rounding = options.large_segment_size;
-  for (const ConfEntry& option : given) apply_option(option, options);
+  for (const AllocatorOption& option : given) apply_option(option, options);
   return options;
 }
 

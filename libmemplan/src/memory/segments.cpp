@@ -92,7 +92,8 @@ bool CachingAllocator::release_oversize(PoolId pool, Bytes size) {
   const Bytes wanted = std::max(size, options_.max_split_size);
   std::size_t index = std::min(list.best_fit(wanted) + 1, list.size());
   Bytes released = 0;
-  while (released < wanted && index-- > 0 && list[index].size >= options_.max_split_size) {
+  while (released < wanted && index > 0 && list[index - 1].size >= options_.max_split_size) {
+    --index;
     if (!is_whole_segment(list[index].block)) continue;
     released += list[index].size;
     release_segment(pool, index);

@@ -9,12 +9,12 @@
 namespace memplan {
 namespace {
 
-Tensor input_sized(const Backward& pass, int input) {
+Tensor operand_gradient(const Backward& pass, int input) {
   return empty_beside(pass.grad(), pass.input_shape(input), pass.grad().dtype(), "grad");
 }
 
 // For a product with a factor: the product, and then its multiple.
-Tensor scaled_input_sized(const Backward& pass, int input) { return empty_like(input_sized(pass, input), "grad"); }
+Tensor scaled_input_sized(const Backward& pass, int input) { return empty_like(operand_gradient(pass, input), "grad"); }
 
 void copy_for_blas(const Tensor& x) {
   if (x.strides()[-1] != 1 && x.strides()[-2] != 1) empty_like(x, "contiguous");
@@ -38,7 +38,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_f
       const auto category = categorized(pass.process(), Category::gradients);
       weight_gradient = empty_beside(pass.grad(), pass.saved(0).shape(), pass.grad().dtype(), "weight.grad");
     }
-    if (pass.needs(0)) pass.give(0, input_sized(pass, 0));
+    if (pass.needs(0)) pass.give(0, operand_gradient(pass, 0));
     if (pass.needs(1)) pass.give(1, std::move(weight_gradient));
   });
 }
@@ -52,7 +52,7 @@ Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b)
   return op.finish(std::move(result), [](Backward& pass) {
     if (pass.needs(0)) pass.give(0, scaled_input_sized(pass, 0));
     if (!pass.needs(1)) return;
-    const Tensor product = input_sized(pass, 1);
+    const Tensor product = operand_gradient(pass, 1);
     copy_for_blas(pass.saved(0));
     pass.give(1, empty_like(product, "grad"));
   });
@@ -87,8 +87,8 @@ Tensor depthwise_conv1d(const Tensor& x, const Tensor& filters) {
   return op.finish(empty_beside(input, shape, input.dtype(), "conv1d"), [](Backward& pass) {
     const Tensor& saved = pass.saved(0);
     const Tensor again = saved.is_contiguous() ? saved : empty_like(saved, "contiguous");
-    if (pass.needs(1)) pass.give(1, input_sized(pass, 1));
-    if (pass.needs(0)) pass.give(0, input_sized(pass, 0));
+    if (pass.needs(1)) pass.give(1, operand_gradient(pass, 1));
+    if (pass.needs(0)) pass.give(0, operand_gradient(pass, 0));
   });
 }
 

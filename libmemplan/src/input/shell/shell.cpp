@@ -250,7 +250,7 @@ class Shell {
   std::optional<std::string> assign(const Words& words, std::size_t& at) {
     const Word& word = words[at];
     const std::size_t length = name_length(word.text);
-    const std::string name = word.text.substr(0, length);
+    std::string name = word.text.substr(0, length);
     const bool appends = word.text.compare(length, 2, "+=") == 0;
     if (length == 0 || (!appends && word.text.compare(length, 1, "=") != 0)) return std::nullopt;
     const Word written{word.text.substr(length + (appends ? 2 : 1)), word.line};

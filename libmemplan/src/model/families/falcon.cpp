@@ -7,25 +7,10 @@
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
 #include "tensor/sdpa.h"
+#include "tensor/selection.h"
 
 namespace memplan {
 namespace {
-
-// `x += other`
-Tensor add_in_place(const Tensor& x, const Tensor& other) {
-  Op op(x, other);
-  return op.finish(detach(x), [](Backward& pass) {
-    for (const int input : {0, 1}) {
-      if (pass.needs(input)) pass.give(input, pass.grad());
-    }
-  });
-}
-
-// `x /= 2.0`
-Tensor scale_in_place(const Tensor& x) {
-  Op op(x);
-  return op.finish(detach(x), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
-}
 
 // `x[..., [i], :]`: indexing by a list makes a copy.
 Tensor copy_one_head(const Tensor& x) { return clone(slice(x, -2, 1)); }
