@@ -24,6 +24,7 @@ struct Command {
 extern const Command estimate_command;
 extern const Command check_command;
 extern const Command plan_command;
+extern const Command explain_command;
 extern const Command batch_command;
 extern const Command calibrate_command;
 extern const Command list_command;

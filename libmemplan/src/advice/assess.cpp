@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "advice/checks/check.h"
 #include "advice/fault_findings.h"
 #include "advice/memory_findings.h"
 #include "advice/overheads.h"
@@ -57,6 +58,7 @@ class Assessment {
     result_.outside_allocator = outside_allocator(job_);
     result_.evidence = evidence_for(job_);
     for (const RankWalk& rank : walks_) add_rank(rank);
+    add_checks();
     add_faults();
     choose_worst_card(options);
     add_gpu_failure();
@@ -102,11 +104,21 @@ class Assessment {
            (less_margin < card.peak_reserved && ledger.failure_under(less_margin).has_value());
   }
 
+  void add_checks() {
+    for (CheckResult& check : run_checks({job_, result_.resolved.conflicts, result_, recording(0)})) {
+      if (check.finding.severity == Severity::error) {
+        failures_.insert({moment_before(recording(0), check.event), {Verdict::will_crash, std::move(check.finding)}});
+      } else {
+        remarks_.push_back(std::move(check.finding));
+      }
+    }
+  }
+
   void add_faults() {
     for (const RankWalk& rank : walks_) {
       for (const Fault& fault : rank.walk.faults) {
-        failures_.insert(
-            {moment_before(rank.walk.recording, fault.event), {Verdict::will_crash, finding_for(fault, job_)}});
+        failures_.insert({moment_before(rank.walk.recording, fault.event),
+                          {Verdict::will_crash, finding_for(fault, result_.resolved)}});
       }
     }
   }

@@ -13,6 +13,9 @@ struct RankWalk {
   Walk walk;
 };
 
+// One walk for each kind of rank.
+std::vector<RankWalk> walk_ranks(const Job& job);
+
 // Turns the walks of a job's ranks into sizes, findings and a verdict.
 Estimate assess(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options = {});
 

@@ -8,21 +8,32 @@
 #include <utility>
 
 #include "job/behaviour/methods.h"
+#include "advice/checks/fixes.h"
+#include "job/behaviour/adapters.h"
+#include "job/behaviour/faults.h"
+#include "job/behaviour/loading.h"
 
 namespace memplan {
 namespace {
 
-using Fix = Value::Object;
-
 // In the texts, {0} is the fault's module and {1} its detail.
 struct Wording {
   std::string_view id;
-  std::string_view message;
+  std::string message;
   std::string_view symptom;
   Fix fix;
 };
 
-Fix in_fsdp_config(const char* key, Value value) { return {{"fsdp_config", Fix{{key, std::move(value)}}}}; }
+bool trl_upcasts_model(const Job& job) {
+  return job.lora && !job.lora->applied_by_script && job.weights.quantization != Quantization::none &&
+         trl_prepares_for_kbit(job.stack, job.training.trainer);
+}
+
+// Whether TRL would leave the model as it is, were its 4-bit weights to wait on the host.
+bool ram_efficient_loading_spares(const Job& job) {
+  return trl_spares_sharded_qlora(job.stack, job.training.trainer) && quantized_weights_leave_card(job.stack) &&
+         (trl_sees_sharded_qlora_on_meta(job.stack) || !only_first_rank_keeps_quantized_model(job.stack));
+}
 
 Value targets(std::initializer_list<const char*> names) { return Value::Array(names.begin(), names.end()); }
 
@@ -33,25 +44,69 @@ Fix uniform_dtype(const Job& job) {
   if (weights.quantization == Quantization::bnb8) fix = {{"load_in_8bit", false}, {"load_in_4bit", true}};
   if (weights.quantization == Quantization::bnb8 ||
       (weights.quantization == Quantization::bnb4 && weights.storage_dtype != weights.dtype)) {
-    fix.emplace_back("bnb_4bit_quant_storage", name_of(weights.dtype));
+    const DType dtype = weights.quantization == Quantization::bnb4 && is_half(weights.storage_dtype)
+                            ? weights.storage_dtype
+                            : weights.dtype;
+    fix.emplace_back("dtype", name_of(dtype));
+    fix.emplace_back("bnb_4bit_quant_storage", name_of(dtype));
   }
   if (weights.prepare_for_kbit) fix.emplace_back("prepare_model_for_kbit_training", false);
-  // A TRL trainer that is handed a finished PeftModel upcasts nothing.
-  if (job.lora && weights.quantization != Quantization::none && job.training.trainer != TrainerKind::transformers) {
-    fix.emplace_back("peft_in_script", true);
+  if (weights.upcast_norms) fix.emplace_back("upcast_layernorm", false);
+  if (trl_upcasts_model(job) && !ram_efficient_loading_spares(job)) {
+    fix.emplace_back("peft_in_script", true);  // a TRL trainer that is handed a finished PeftModel upcasts nothing
+  } else if (trl_upcasts_model(job) && !job.parallelism.fsdp.ram_efficient_loading) {
+    fix.emplace_back("fsdp_config", Fix{{"cpu_ram_efficient_loading", true}, {"sync_module_states", true}});
   }
   if (fix.empty() && job.lora) fix.emplace_back("autocast_adapter_dtype", false);
   return fix;
 }
 
+Wording integer_weights(const Job& job, std::string_view symptom) {
+  return {"fsdp1-integer-weights", "FSDP1 cannot shard quantized weights that are stored as integers, as in {0}.",
+          symptom, uniform_dtype(job)};
+}
+
+// Names what put two dtypes into one unit.
+Wording mixed_dtypes(const Job& job, const Conflicts& conflicts) {
+  const Weights& weights = job.weights;
+  const std::string_view symptom = fsdp1_has_first_wording(job.stack)
+                                       ? "ValueError: `FlatParameter` requires uniform dtype but got {1}"
+                                       : "ValueError: Must flatten tensors with uniform dtype but got {1}";
+  const auto because = [&](std::string_view id, std::string_view cause) {
+    return Wording{id, "FSDP1 flattens {0} into one tensor, but it holds both {1}." + std::string(cause), symptom,
+                   uniform_dtype(job)};
+  };
+  if (weights.quantization != Quantization::none && !is_floating(weights.storage_dtype))
+    return integer_weights(job, symptom);
+  if (trl_upcasts_model(job) && !trl_spares_sharded_qlora(job.stack, job.training.trainer)) {
+    return because(job.training.trainer == TrainerKind::sft ? "fsdp1-mixed-dtypes" : "dpo-kbit-fsdp1",
+                   " Given a `peft_config`, this trainer always calls prepare_model_for_kbit_training, which makes the "
+                   "norms fp32.");
+  }
+  if (weights.quantization == Quantization::bnb4 && weights.storage_dtype != weights.dtype) {
+    return because("quant-storage-mismatch", " `bnb_4bit_quant_storage` is not the dtype that the model is loaded in.");
+  }
+  if (weights.prepare_for_kbit)
+    return because("fsdp1-mixed-dtypes", " prepare_model_for_kbit_training makes the norms fp32.");
+  if (!trl_upcasts_model(job)) return because("fsdp1-mixed-dtypes", "");
+  return because(
+      "fsdp1-mixed-dtypes",
+      conflicts.ram_efficient_overwritten
+          ? " TrainingArguments turned RAM-efficient loading off again, and without it the trainer makes the norms "
+            "fp32."
+          : " The trainer makes the norms fp32 unless RAM-efficient loading has left the 4-bit weights on the host.");
+}
+
 Fix fp32_trained_parameters(const Job& job) {
-  if (job.lora && !job.lora->autocast_adapter_dtype) return {{"autocast_adapter_dtype", true}};
-  return {{"dtype", "float32"}};
+  if (!job.lora) return {{"dtype", "float32"}};
+  if (!job.lora->autocast_adapter_dtype && takes_autocast_adapter_dtype(job.stack))
+    return {{"autocast_adapter_dtype", true}};
+  return {{"upcast_trainable", true}};
 }
 
 Fix without_bf16_gradients(const Job& job) {
-  if (job.hardware.card.compute_capability < 80 && !job.lora) return {{"dtype", "float32"}};
-  return {{"fp16", false}, {"bf16", true}};
+  if (job.hardware.card.compute_capability >= 80) return {{"fp16", false}, {"bf16", true}};
+  return job.lora ? Fix{{"upcast_trainable", true}} : Fix{{"dtype", "float32"}};
 }
 
 Fix plain_loss(const Job& job) {
@@ -81,23 +136,24 @@ Wording fp8_needs_newer_card(const Job& job) {
           dequantized(job)};
 }
 
-Wording wording_of(FaultKind kind, const Job& job) {
+Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
   switch (kind) {
-    case FaultKind::fsdp1_mixed_dtypes:
-      return {"fsdp1-mixed-dtypes", "FSDP1 flattens {0} into one tensor, but it holds both {1}.",
-              "ValueError: Must flatten tensors with uniform dtype but got {1}", uniform_dtype(job)};
+    case FaultKind::fsdp1_mixed_dtypes: return mixed_dtypes(job, conflicts);
     case FaultKind::fsdp1_integer_weights:
-      return {"fsdp1-integer-weights", "FSDP1 cannot shard quantized weights that are stored as integers, as in {0}.",
-              "ValueError: Cannot flatten integer dtype tensors", uniform_dtype(job)};
+      return integer_weights(job, fsdp1_has_first_wording(job.stack)
+                                      ? "ValueError: Integer parameters are unsupported"
+                                      : "ValueError: Cannot flatten integer dtype tensors");
     case FaultKind::fsdp2_wraps_container:
       return {"fsdp2-wraps-container", "FSDP2's policy by size picks {0}, which is a list and is never called.",
               "ValueError: fully_shard does not support containers that do not implement forward",
-              in_fsdp_config("fsdp_auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
+              in_fsdp_config("auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
     case FaultKind::fsdp1_mixed_requires_grad:
       return {"fsdp1-mixed-requires-grad",
               "FSDP1 flattens {0} into one tensor, but it holds both frozen and trained parameters.",
-              "ValueError: Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`",
-              in_fsdp_config("fsdp_use_orig_params", true)};
+              fsdp1_has_first_wording(job.stack)
+                  ? "ValueError: `FlatParameter` requires uniform `requires_grad`"
+                  : "ValueError: Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`",
+              in_fsdp_config("use_orig_params", true)};
     case FaultKind::fsdp2_mixed_dtypes:
       return {"fsdp2-mixed-dtypes", "FSDP2 gathers {0} as one unit, but its parameters differ in dtype.",
               "AssertionError: FSDP expects uniform original parameter dtype", Fix{{"autocast_adapter_dtype", false}}};
@@ -106,7 +162,7 @@ Wording wording_of(FaultKind kind, const Job& job) {
               job.lora && job.parallelism.fsdp.version == 1
                   ? "Could not find the transformer layer class to wrap in the model."
                   : "Could not find the transformer layer class {1} in the model.",
-              in_fsdp_config("fsdp_transformer_layer_cls_to_wrap", job.architecture.layer_class)};
+              in_fsdp_config("transformer_layer_cls_to_wrap", job.architecture.layer_class)};
     case FaultKind::recomputed_metadata_differs:
       if (job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2) {
         return {"fsdp2-checkpoint-inputs",
@@ -118,7 +174,7 @@ Wording wording_of(FaultKind kind, const Job& job) {
               "FSDP1's own activation checkpointing recomputes the adapters' inputs in another dtype than it saved.",
               "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than during "
               "the forward pass.",
-              Fix{{"fsdp_config", Fix{{"fsdp_activation_checkpointing", false}}}, {"gradient_checkpointing", true}}};
+              Fix{{"fsdp_config", Fix{{"activation_checkpointing", false}}}, {"gradient_checkpointing", true}}};
     case FaultKind::unscale_fp16_gradients:
       return {"fp16-unscale", "fp16 mixed precision needs the trained parameters in float32, and they are float16.",
               "ValueError: Attempting to unscale FP16 gradients.", fp32_trained_parameters(job)};
@@ -224,8 +280,8 @@ Wording wording_of(FaultKind kind, const Job& job) {
 
 }  // namespace
 
-Finding finding_for(const Fault& fault, const Job& job) {
-  Wording wording = wording_of(fault.kind, job);
+Finding finding_for(const Fault& fault, const ResolvedJob& resolved) {
+  Wording wording = wording_of(fault.kind, resolved.job, resolved.conflicts);
   const std::string where = fault.where.empty() ? "the model's root" : fault.where;
   return {std::string(wording.id), Severity::error, fmt::format(fmt::runtime(wording.message), where, fault.detail),
           fmt::format(fmt::runtime(wording.symptom), where, fault.detail), std::move(wording.fix)};

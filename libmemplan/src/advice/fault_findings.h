@@ -1,12 +1,12 @@
 #pragma once
 
 #include "advice/finding.h"
-#include "job/job.h"
+#include "job/resolve.h"
 #include "tensor/fault.h"
 
 namespace memplan {
 
 // What the user would see of a fault that the walk met, and what cures it.
-Finding finding_for(const Fault& fault, const Job& job);
+Finding finding_for(const Fault& fault, const ResolvedJob& resolved);
 
 }  // namespace memplan

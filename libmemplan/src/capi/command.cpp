@@ -19,6 +19,11 @@ struct Command {
 constexpr Command commands[] = {
     {"estimate", estimate_command}, {"plan", plan_command},     {"calibrate", calibrate_command},
     {"list", list_command},         {"schema", schema_command},
+    {"estimate", estimate_command},
+    {"plan", plan_command},
+    {"explain", explain_command},
+    {"list", list_command},
+    {"schema", schema_command},
 };
 
 class Document final : public Answer {
@@ -60,6 +65,10 @@ std::string Answer::render(std::string_view format) const {
 
 std::unique_ptr<Answer> document(Value json, std::string text) {
   return std::make_unique<Document>(std::move(json), std::move(text));
+}
+
+void respell_fix(Finding& finding, const Request& request) {
+  if (finding.fix != Value(Value::Object{})) finding.fix = request.respelled(finding.fix);
 }
 
 std::unique_ptr<Answer> run_command(std::string_view name, const Call& call) {

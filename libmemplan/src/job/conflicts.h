@@ -47,6 +47,8 @@ struct Conflicts {
   // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and
   // TrainingArguments turned it off again.
   bool ram_efficient_overwritten = false;
+  // On one node, for too_few_cards.
+  int usable_cards = 0;
   // FSDP was set up by `fsdp` in TrainingArguments, and not by accelerate's config: a fix goes there.
   bool fsdp_from_arguments = false;
 };

@@ -16,6 +16,7 @@ struct Listing {
 Listing list_models(const Catalog& catalog);
 Listing list_gpus(const Catalog& catalog);
 Listing list_nodes(const Catalog& catalog);
+Listing list_checks(const Catalog& catalog);
 Listing list_settings(const Catalog& catalog);
 
 }  // namespace memplan::report

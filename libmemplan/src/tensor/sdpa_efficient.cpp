@@ -30,24 +30,6 @@ Tile backward_tile(int capability, DType dtype, std::int64_t head_size, bool dro
   return half && head_size <= 128 ? Tile{128, 128} : Tile{128, 64, half};
 }
 
-Bytes backward_scratch(const Tensor& query, const Tensor& value, const Tile& tile) {
-  const Job& job = query.process().job();
-  if (job.hardware.card.rocm) return query.numel() * size_of(DType::float32);
-  const std::int64_t heads = query.size(0) * query.size(1);
-  const std::int64_t tokens = query.size(2);
-  const bool splits_keys = job.hardware.card.compute_capability >= 70;
-  const std::int64_t key_tiles = splits_keys ? ceil_div(tokens, tile.keys) : 1;
-  const std::int64_t staged_keys = sdpa_efficient_scratch_is_quadratic(job.stack)
-                                       ? key_tiles * round_up(tokens, tile.keys)
-                                       : std::clamp<std::int64_t>(200 / heads, 1, key_tiles) * tile.keys;
-  const std::int64_t width = round_up(query.size(3), tile.queries) + round_up(value.size(3), tile.queries);
-  const std::int64_t query_tiles = ceil_div(tokens, tile.queries) * ceil_div(query.size(3), tile.keys);
-  const std::int64_t for_keys = tile.spills ? staged_keys * width : 0;
-  const std::int64_t for_queries =
-      splits_keys || is_half(query.dtype()) ? query_tiles * (tile.queries * tile.keys + 4) : 0;
-  return heads * (for_keys + for_queries) * size_of(DType::float32);
-}
-
 // A [batch, heads, tokens, head size] tensor that lies in memory with the tokens before the heads.
 Tensor empty_by_token(const Tensor& model, const char* what) {
   const Shape shape{model.size(0), model.size(2), model.size(1), model.size(3)};
@@ -76,11 +58,31 @@ void give_gradients(Backward& pass, bool dropout) {
   const Tile tile =
       backward_tile(card.compute_capability, query.dtype(), std::max(query.size(3), value.size(3)), dropout);
   Tensor delta = row_products(grad, is_half(query.dtype()) && !(tile.spills && card.compute_capability == 70));
-  const Tensor workspace = scratch(grad, backward_scratch(query, value, tile), "backward_scratch");
+  const Bytes bytes =
+      efficient_backward_scratch(pass.process().job(), query.shape(), query.dtype(), value.size(3), dropout);
+  const Tensor workspace = scratch(grad, bytes, "backward_scratch");
   delta = {};
 }
 
 }  // namespace
+
+Bytes efficient_backward_scratch(const Job& job, const Shape& query, DType dtype, std::int64_t value_size,
+                                 bool dropout) {
+  if (job.hardware.card.rocm) return query.numel() * size_of(DType::float32);
+  const Tile tile = backward_tile(job.hardware.card.compute_capability, dtype, std::max(query[3], value_size), dropout);
+  const std::int64_t heads = query[0] * query[1];
+  const std::int64_t tokens = query[2];
+  const bool splits_keys = job.hardware.card.compute_capability >= 70;
+  const std::int64_t key_tiles = splits_keys ? ceil_div(tokens, tile.keys) : 1;
+  const std::int64_t staged_keys = sdpa_efficient_scratch_is_quadratic(job.stack)
+                                       ? key_tiles * round_up(tokens, tile.keys)
+                                       : std::clamp<std::int64_t>(200 / heads, 1, key_tiles) * tile.keys;
+  const std::int64_t width = round_up(query[3], tile.queries) + round_up(value_size, tile.queries);
+  const std::int64_t query_tiles = ceil_div(tokens, tile.queries) * ceil_div(query[3], tile.keys);
+  const std::int64_t for_keys = tile.spills ? staged_keys * width : 0;
+  const std::int64_t for_queries = splits_keys || is_half(dtype) ? query_tiles * (tile.queries * tile.keys + 4) : 0;
+  return heads * (for_keys + for_queries) * size_of(DType::float32);
+}
 
 Tensor efficient_attention(const SdpaCall& call) {
   const Tensor& query = call.query;

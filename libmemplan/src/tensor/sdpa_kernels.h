@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "job/job.h"
 #include "tensor/tensor.h"
 
 // The kernels behind scaled_dot_product_attention. Its flash kernel is in flash.h.
@@ -26,5 +27,9 @@ SdpaKernel choose_sdpa_kernel(const SdpaCall& call);
 Tensor cudnn_attention(const SdpaCall& call);
 Tensor efficient_attention(const SdpaCall& call);
 Tensor math_attention(const SdpaCall& call);
+
+// What the memory-efficient kernel's backward pass takes for a query of [batch, heads, tokens, head size].
+Bytes efficient_backward_scratch(const Job& job, const Shape& query, DType dtype, std::int64_t value_size,
+                                 bool dropout);
 
 }  // namespace memplan

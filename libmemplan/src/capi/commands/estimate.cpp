@@ -73,7 +73,9 @@ class EstimateAnswer final : public Answer {
 std::unique_ptr<Answer> estimate_command(const Call& call) {
   call.options.allow({"timeline"});
   const EstimateOptions options{.timeline = call.options.get("timeline", false)};
-  return std::make_unique<EstimateAnswer>(estimate(resolve(call.request, call.catalog), options), call);
+  Estimate result = estimate(resolve(call.request, call.catalog), options);
+  for (Finding& finding : result.findings) respell_fix(finding, call.request);
+  return std::make_unique<EstimateAnswer>(std::move(result), call);
 }
 
 }  // namespace memplan::capi

@@ -14,10 +14,8 @@ struct Subject {
 };
 
 constexpr Subject subjects[] = {
-    {"models", report::list_models},
-    {"gpus", report::list_gpus},
-    {"nodes", report::list_nodes},
-    {"settings", report::list_settings},
+    {"models", report::list_models}, {"gpus", report::list_gpus},         {"nodes", report::list_nodes},
+    {"checks", report::list_checks}, {"settings", report::list_settings},
 };
 
 }  // namespace

@@ -76,6 +76,7 @@ void count_processes(Resolver& resolver, std::optional<int> cards) {
   parallelism.processes = static_cast<int>(processes);
   parallelism.machines = static_cast<int>(machines);
   resolver.conflicts.too_few_cards = cards && parallelism.processes_per_node() > *cards;
+  resolver.conflicts.usable_cards = cards.value_or(0);
 }
 
 void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> cards) {

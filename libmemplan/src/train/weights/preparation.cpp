@@ -4,6 +4,7 @@
 
 #include "job/behaviour/adapters.h"
 #include "train/weights/freezing.h"
+#include "job/behaviour/faults.h"
 #include "train/weights/lora.h"
 #include "train/weights/quantization.h"
 
@@ -44,9 +45,11 @@ void narrow_all_but_norms(CausalLm& model) {
 
 // How TRL tells that a 4-bit model is about to be sharded.
 bool waits_on_host(CausalLm& model) {
+  const bool sees_meta = trl_sees_sharded_qlora_on_meta(model.process().stack());
   return model.process().job().weights.quantization == Quantization::bnb4 &&
-         std::ranges::any_of(model.parameters(), [](const Parameter* parameter) {
-           return parameter->quantized && !is_card(parameter->value.place());
+         std::ranges::any_of(model.parameters(), [sees_meta](const Parameter* parameter) {
+           const Place place = parameter->value.place();
+           return parameter->quantized && !is_card(place) && (sees_meta || place != Place::meta);
          });
 }
 

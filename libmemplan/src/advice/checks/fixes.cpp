@@ -1,0 +1,41 @@
+#include "advice/checks/fixes.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace memplan {
+
+bool runs_fsdp(const Job& job, int version) {
+  return job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == version;
+}
+
+bool is_assumed(const Subject& subject, std::string_view key) {
+  return std::ranges::any_of(subject.estimate.resolved.assumed,
+                             [key](const Assumption& assumed) { return assumed.key == key; });
+}
+
+Fix in_fsdp_config(const char* key, Value value) { return {{"fsdp_config", Fix{{key, std::move(value)}}}}; }
+
+Fix with_version(const char* library, const char* version) { return {{"versions", Fix{{library, version}}}}; }
+
+Fix fp16_instead_of_bf16(const Job& job) {
+  const Weights& weights = job.weights;
+  const bool any_half_will_do = runs_fsdp(job, 1) || job.parallelism.strategy == Strategy::deepspeed;
+  Fix fix{{"bf16", false}, {"fp16", true}};
+  if (is_half(weights.dtype)) fix.emplace_back("dtype", job.lora || any_half_will_do ? "float16" : "float32");
+  if (weights.compute_dtype == DType::bfloat16) fix.emplace_back("bnb_4bit_compute_dtype", "float16");
+  if (weights.storage_dtype == DType::bfloat16) fix.emplace_back("bnb_4bit_quant_storage", "float16");
+  if (job.lora && !any_half_will_do) fix.emplace_back("upcast_trainable", true);
+  return fix;
+}
+
+Fix launched_instead(const Job& job) {
+  Fix fix{{"launcher", "torchrun"}, {"num_processes", job.parallelism.visible_gpus}};
+  if (job.parallelism.device_map == DeviceMap::first_card) fix.emplace_back("device_map", "cuda");
+  if (job.lora && job.training.checkpointing == Checkpointing::reentrant) {
+    fix.emplace_back("ddp_find_unused_parameters", false);
+  }
+  return fix;
+}
+
+}  // namespace memplan

@@ -1,0 +1,112 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "advice/checks/fixes.h"
+#include "advice/memory_findings.h"
+
+namespace memplan {
+namespace {
+
+Outcome gathers_full_state(const Subject& subject) {
+  const Job& job = subject.job;
+  if (job.parallelism.strategy != Strategy::fsdp || !job.saving ||
+      job.parallelism.fsdp.state_dict_type != StateDictType::full)
+    return {};
+  const auto& peaks = subject.estimate.ranks.front().host.phase_peaks;
+  const Bytes gathered =
+      peaks[static_cast<std::size_t>(Phase::save)] - peaks[static_cast<std::size_t>(Phase::optimizer)];
+  const Bytes roomy = job.hardware.host_memory ? *job.hardware.host_memory / 4 : 32 * GiB;
+  if (gathered < std::max(roomy, noticeable)) return {};
+  Fix fix = in_fsdp_config("state_dict_type", "SHARDED_STATE_DICT");
+  if (job.saving->model_only) fix.emplace_back("save_only_model", false);
+  return Hit{
+      fix,
+      fmt::format("With a full state dict, rank 0 gathers {} on its host at every save.", torch_size_text(gathered)),
+      "exitcode: -9"};
+}
+
+Outcome evaluation_keeps_logits(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.evaluation || !job.evaluation->keeps_logits || job.evaluation->accumulation_steps > 0) return {};
+  if (job.training.trainer != TrainerKind::transformers && job.training.trainer != TrainerKind::sft) return {};
+  const DType dtype = job.training.autocast ? DType::float32 : job.weights.dtype;
+  const double kept = static_cast<double>(job.evaluation->dataset_rows) *
+                      static_cast<double>(job.batch.length * job.architecture.vocab_size * size_of(dtype));
+  if (kept < static_cast<double>(noticeable)) return {};
+  const bool host_has_room = 4 * kept * job.parallelism.processes_per_node() <
+                             static_cast<double>(job.hardware.host_memory.value_or(64 * GiB));
+  return Hit{host_has_room ? Fix{{"eval_accumulation_steps", 1}} : Fix{{"prediction_loss_only", true}},
+             fmt::format("For `compute_metrics`, evaluation keeps the logits of all {} rows on the card, {:.1f} GiB, "
+                         "and copies them after every batch. `preprocess_logits_for_metrics` can reduce them first.",
+                         job.evaluation->dataset_rows, kept / GiB)};
+}
+
+Outcome evaluation_batch_is_larger(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.evaluation || job.evaluation->rows <= job.batch.rows || job.evaluation->keeps_logits) return {};
+  Bytes evaluating = 0;
+  Bytes otherwise = 0;
+  for (const PhasePeak& peak : subject.estimate.ranks.front().cards.front().phases) {
+    Bytes& most = peak.phase == Phase::evaluate ? evaluating : otherwise;
+    most = std::max(most, peak.allocated);
+  }
+  if (evaluating - otherwise < noticeable || !is_assumed(subject, "per_device_eval_batch_size")) return {};
+  return Hit{{{"per_device_eval_batch_size", job.batch.rows}},
+             fmt::format("Evaluation takes {} rows at a time by default, whatever the training batch is, and needs {} "
+                         "more than training.",
+                         job.evaluation->rows, torch_size_text(evaluating - otherwise))};
+}
+
+constexpr Check memory_rows[] = {
+    {.id = "gpu-oom",
+     .stage = Stage::forward,
+     .trigger = "A tensor does not fit on the card, in any phase. Given the job, `memplan explain` names the tensor "
+                "and what shrinks it.",
+     .symptoms = "out of memory. Tried to allocate\n"
+                 "would exceed allowed memory",
+     .cure = "Use a smaller batch with more accumulation, checkpointing, a fused loss, or sharding."},
+    {.id = "host-oom",
+     .stage = Stage::load,
+     .trigger = "The host ran out of memory, and the kernel killed the run. Usually every rank loads the whole model, "
+                "or offloaded state or a gathered checkpoint outgrows the node. RAM-efficient loading does not stop "
+                "every rank from reading a quantized model.",
+     .symptoms = "exitcode: -9\n"
+                 "exitcode : -9\n"
+                 "return code = -9\n"
+                 "SIGKILL\n"
+                 "Killed\n"
+                 "oom-kill\n"
+                 "oom_kill\n"
+                 "exit code 137\n"
+                 "DefaultCPUAllocator: can't allocate memory\n"
+                 "DefaultCPUAllocator: not enough memory",
+     .cure = "Use a 16-bit dtype, RAM-efficient loading, no offload, a sharded state dict, or more RAM."},
+    {.id = "full-state-dict-save",
+     .stage = Stage::save,
+     .severity = Severity::warning,
+     .trigger = "With `FULL_STATE_DICT`, rank 0 gathers the model and then the optimizer on its host, and may be "
+                "killed at the first save. A script's bare `state_dict()` under FSDP1 gathers on every card.",
+     .symptoms = "Failed to clone() tensor with name",
+     .cure = "Use `SHARDED_STATE_DICT`.",
+     .rule = gathers_full_state},
+    {.id = "eval-logits-accumulate",
+     .stage = Stage::evaluate,
+     .severity = Severity::warning,
+     .trigger = "With `compute_metrics`, the logits of the whole evaluation set stay on the card, which runs out "
+                "partway through.",
+     .cure = "Pass `preprocess_logits_for_metrics`, or set `eval_accumulation_steps`, which moves them to the host.",
+     .rule = evaluation_keeps_logits},
+    {.id = "eval-batch-default",
+     .stage = Stage::evaluate,
+     .severity = Severity::warning,
+     .trigger = "The evaluation batch is 8 rows by default, whatever the training batch is, and makes the peak.",
+     .cure = "Set `per_device_eval_batch_size`.",
+     .rule = evaluation_batch_is_larger},
+};
+
+}  // namespace
+
+CheckGroup memory_checks() { return {"Memory", memory_rows}; }
+
+}  // namespace memplan

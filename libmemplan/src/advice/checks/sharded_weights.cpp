@@ -1,0 +1,134 @@
+#include "advice/checks/fixes.h"
+#include "advice/memory_findings.h"
+#include "job/behaviour/faults.h"
+
+namespace memplan {
+namespace {
+
+Outcome ram_efficient_overwritten(const Subject& subject) {
+  if (!subject.conflicts.ram_efficient_overwritten) return {};
+  return Hit{in_fsdp_config("cpu_ram_efficient_loading", true)};
+}
+
+Outcome integer_weights_unsharded(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!runs_fsdp(job, 2) || job.parallelism.fsdp.shard_size == 1 || job.weights.quantization != Quantization::bnb4 ||
+      is_floating(job.weights.storage_dtype) || !fsdp2_leaves_integer_weights_whole(job.stack)) {
+    return {};
+  }
+  return Hit{{{"bnb_4bit_quant_storage", name_of(job.weights.dtype)}}};
+}
+
+Outcome saves_4bit_under_fsdp2(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!runs_fsdp(job, 2) || !job.saving || job.parallelism.fsdp.state_dict_type != StateDictType::full ||
+      job.weights.quantization != Quantization::bnb4 || quantized_state_dict_resolves(job.stack)) {
+    return {};
+  }
+  return Hit{with_version("bitsandbytes", "0.50.1")};
+}
+
+Outcome experts_not_quantized(const Subject& subject) {
+  const Job& job = subject.job;
+  const std::string& family = job.architecture.model_type;
+  const bool by_bitsandbytes =
+      job.weights.quantization == Quantization::bnb4 || job.weights.quantization == Quantization::bnb8;
+  if (!job.architecture.mixture || !by_bitsandbytes || !stores_experts_as_parameters(job.stack, family)) return {};
+  return Hit{last_transformers_4_has_expert_modules(family) ? with_version("transformers", "4.57.1") : Fix{}};
+}
+
+constexpr Check sharded_weight_rows[] = {
+    {.id = "fsdp1-mixed-dtypes",
+     .stage = Stage::prepare,
+     .trigger =
+         "One FSDP1 unit holds two dtypes. Usually `prepare_model_for_kbit_training` has made the norms fp32 beside "
+         "16-bit `bnb_4bit_quant_storage`; SFTTrainer calls it unless the 4-bit weights wait on the host.",
+     .versions = "all; SFTTrainer makes the call up to trl 0.25",
+     .symptoms = "Must flatten tensors with uniform dtype\n"
+                 "`FlatParameter` requires uniform dtype",
+     .cure = "Do not call it. For SFTTrainer, turn on `cpu_ram_efficient_loading` in `fsdp_config`, or use trl 0.26 or "
+             "later."},
+    {.id = "ram-efficient-env-overwritten",
+     .stage = Stage::arguments,
+     .severity = Severity::warning,
+     .trigger = "RAM-efficient loading was asked of the launcher or the environment, but TrainingArguments has `fsdp` "
+                "and resets it to false. Every rank then loads the whole model.",
+     .versions = "transformers 4.41 and later",
+     .cure = "Put `cpu_ram_efficient_loading: true` in the arguments' own `fsdp_config`.",
+     .rule = ram_efficient_overwritten},
+    {.id = "dpo-kbit-fsdp1",
+     .stage = Stage::prepare,
+     .trigger = "Given a `peft_config` and a quantized model, TRL's preference trainers call "
+                "`prepare_model_for_kbit_training`, which leaves fp32 norms beside 16-bit storage in each FSDP1 unit.",
+     .versions = "DPO: trl up to 0.28; KTO: up to 1.3; CPO and ORPO: all",
+     .symptoms = "Must flatten tensors with uniform dtype\n"
+                 "`FlatParameter` requires uniform dtype",
+     .clue = "dpo",
+     .cure = "Call `get_peft_model` in the script and pass no `peft_config`. DPO is cured in trl 0.29."},
+    {.id = "fsdp1-integer-weights",
+     .stage = Stage::prepare,
+     .trigger = "FSDP1 meets 8-bit weights, or 4-bit ones in the default uint8 storage.",
+     .versions = "all; float storage needs bitsandbytes 0.43, transformers 4.39 and peft 0.10",
+     .symptoms = "Cannot flatten integer dtype tensors\n"
+                 "Integer parameters are unsupported\n"
+                 "uniform dtype but got torch.bfloat16 and torch.uint8\n"
+                 "uniform dtype but got torch.float16 and torch.uint8\n"
+                 "uniform dtype but got torch.float32 and torch.uint8",
+     .cure = "Use 4-bit weights with `bnb_4bit_quant_storage` equal to the model's dtype, or DDP."},
+    {.id = "quant-storage-mismatch",
+     .stage = Stage::prepare,
+     .trigger = "Under FSDP1, `bnb_4bit_quant_storage` is not the model's dtype. With no dtype given, a quantized "
+                "model is float16 before transformers 5.",
+     .versions = "transformers 4.39 and later",
+     .symptoms = "Must flatten tensors with uniform dtype but got torch.bfloat16 and torch.float16\n"
+                 "Must flatten tensors with uniform dtype but got torch.float16 and torch.bfloat16",
+     .cure = "Set both to the same dtype."},
+    {.id = "fsdp1-mixed-requires-grad",
+     .stage = Stage::prepare,
+     .trigger = "One FSDP1 unit holds frozen and trained parameters, and `use_orig_params` is false.",
+     .versions = "LoRA: transformers before 4.39; layers frozen by hand: all",
+     .symptoms = "Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`\n"
+                 "`FlatParameter` requires uniform `requires_grad`",
+     .cure = "Set `use_orig_params: true`, or use PEFT's wrap policy."},
+    {.id = "fsdp2-mixed-dtypes",
+     .stage = Stage::forward,
+     .trigger = "One FSDP2 unit holds two dtypes, such as fp32 adapters on a bf16 base.",
+     .versions = "torch 2.6 and 2.7; later ones compare trained parameters only",
+     .symptoms = "FSDP expects uniform original parameter dtype",
+     .cure = "Set `autocast_adapter_dtype: false`, or use a newer torch."},
+    {.id = "fsdp2-uint8-unsharded",
+     .stage = Stage::prepare,
+     .severity = Severity::warning,
+     .trigger = "FSDP2 leaves out 4-bit weights that are stored as uint8, so every card holds all of them.",
+     .versions = "accelerate 1.14 and later, with torch 2.7 and later",
+     .symptoms = "non-floating frozen Params4bit",
+     .cure = "Set `bnb_4bit_quant_storage` to the model's dtype.",
+     .rule = integer_weights_unsharded},
+    {.id = "fsdp2-4bit-save",
+     .stage = Stage::save,
+     .trigger = "FSDP2 gathers the full state dict of a 4-bit model, and this bitsandbytes cannot resolve its keys.",
+     .versions = "bitsandbytes before 0.50",
+     .symptoms = "'Params4bit' object has no attribute 'absmax'",
+     .cure = "Use bitsandbytes 0.50 or later, or `SHARDED_STATE_DICT`.",
+     .rule = saves_4bit_under_fsdp2},
+    {.id = "quantized-without-adapters",
+     .stage = Stage::trainer,
+     .trigger = "Trainer is given a quantized model with no adapters.",
+     .versions = "all; this text from transformers 4.34",
+     .symptoms = "You cannot perform fine-tuning on purely quantized models",
+     .cure = "Add LoRA, or do not quantize."},
+    {.id = "moe-experts-not-quantized",
+     .stage = Stage::load,
+     .severity = Severity::warning,
+     .trigger = "bitsandbytes replaces only linear modules. These experts are fused 3-D parameters, so most of the "
+                "model stays unquantized.",
+     .versions = "transformers 5.0 and later; gpt-oss and Llama 4: all",
+     .cure = "Use transformers 4.57, where most families have a module for each expert.",
+     .rule = experts_not_quantized},
+};
+
+}  // namespace
+
+CheckGroup sharded_weight_checks() { return {"FSDP and quantization", sharded_weight_rows}; }
+
+}  // namespace memplan

@@ -1,0 +1,78 @@
+#include "advice/checks/fixes.h"
+
+namespace memplan {
+namespace {
+
+Outcome peft_model_and_config(const Subject& subject) {
+  if (!subject.conflicts.peft_model_and_config) return {};
+  return Hit{{{"passes_peft_config", false}}};
+}
+
+Outcome chunked_loss_conflict(const Subject& subject) {
+  const Conflicts& conflicts = subject.conflicts;
+  if (conflicts.chunked_loss_with_head_adapter) {
+    return Hit{{{"loss_type", "nll"}},
+               "SFT's chunked loss reads the head's weight directly, and so cannot train an adapter on `lm_head`."};
+  }
+  if (!conflicts.chunked_loss_with_liger) return {};
+  return Hit{{{"loss_type", "nll"}},
+             "SFT's chunked loss and Liger's fused loss are both asked for.",
+             "is not compatible with `use_liger_kernel=True`"};
+}
+
+Outcome chunked_loss_too_new(const Subject& subject) {
+  if (!subject.conflicts.chunked_loss_too_new) return {};
+  return Hit{{{"loss_type", Value{}}}};
+}
+
+constexpr Check trainer_rows[] = {
+    {.id = "chunked-loss-conflict",
+     .stage = Stage::trainer,
+     .trigger = "`chunked_nll` meets an adapter on `lm_head`, or Liger.",
+     .versions = "trl 1.4 and later; the default loss from 1.7",
+     .symptoms = "is not supported when `lm_head` is wrapped by a PEFT adapter\n"
+                 "is not compatible with `use_liger_kernel=True`",
+     .cure = "Set `loss_type: nll`.",
+     .rule = chunked_loss_conflict},
+    {.id = "chunked-loss-needs-newer-trl",
+     .stage = Stage::trainer,
+     .trigger = "`chunked_nll` is asked of a TRL that lacks it.",
+     .versions = "trl before 1.4",
+     .symptoms = "Invalid `loss_type`",
+     .cure = "Drop `loss_type`, or use trl 1.4 or later.",
+     .rule = chunked_loss_too_new},
+    {.id = "peft-model-and-config",
+     .stage = Stage::trainer,
+     .trigger = "A TRL trainer is given both a `PeftModel` and a `peft_config`.",
+     .versions = "trl 0.27 and later",
+     .symptoms = "You passed a `PeftModel` instance together with a `peft_config`",
+     .cure = "Pass one of them.",
+     .rule = peft_model_and_config},
+    {.id = "lora-target-missing",
+     .stage = Stage::trainer,
+     .trigger = "No module of the model matches LoRA's targets.",
+     .symptoms = "not found in the base model",
+     .cure = "Name the model's own modules, or `all-linear`."},
+    {.id = "lora-targets-required",
+     .stage = Stage::trainer,
+     .trigger = "No LoRA targets are given, and PEFT has no default for the family.",
+     .symptoms = "Please specify `target_modules`",
+     .cure = "Name the modules, or `all-linear`."},
+    {.id = "nothing-requires-grad",
+     .stage = Stage::backward,
+     .trigger = "No gradient reaches a trained parameter, as when reentrant checkpointing follows frozen embeddings.",
+     .symptoms = "element 0 of tensors does not require grad and does not have a grad_fn",
+     .cure = "Set `use_reentrant: false`, or call `enable_input_require_grads`."},
+    {.id = "past-learned-positions",
+     .stage = Stage::forward,
+     .trigger = "A sequence is longer than the model's table of positions.",
+     .symptoms = "device-side assert triggered",
+     .clue = "pos",
+     .cure = "Lower `max_length` to the model's limit."},
+};
+
+}  // namespace
+
+CheckGroup trainer_checks() { return {"PEFT and the trainers", trainer_rows}; }
+
+}  // namespace memplan

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "advice/explain/log.h"
+#include "advice/finding.h"
+#include "input/request.h"
+#include "job/catalog.h"
+#include "memory/usage.h"
+
+namespace memplan {
+
+struct Cause {
+  Finding finding;
+  std::optional<TensorInfo> tensor{};  // the one that could not be allocated
+};
+
+struct Explanation {
+  std::string summary;
+  std::vector<Cause> causes;  // likeliest first
+};
+
+// Names the causes behind a log. A request that has a model is taken as the job that printed it.
+Explanation explain(const Log& log, const Request& request, const Catalog& catalog);
+
+}  // namespace memplan

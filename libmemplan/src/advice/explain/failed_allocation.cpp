@@ -1,0 +1,163 @@
+#include "advice/explain/failed_allocation.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "advice/memory_findings.h"
+#include "input/text.h"
+#include "job/behaviour/faults.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::size_t most_sizes = 3;
+constexpr std::size_t most_remedies_named = 4;
+constexpr Bytes most_that_one_process_holds_outside = 3 * GiB;  // its CUDA context and NCCL
+
+struct SameSize {
+  OomMessage first;
+  std::vector<std::string> ranks{};
+};
+
+std::vector<SameSize> group_by_size(const std::vector<OomMessage>& messages) {
+  const auto size_of_message = [](const OomMessage& message) { return message.tried ? message.tried->bytes : -1; };
+  std::vector<SameSize> groups;
+  for (const OomMessage& message : messages) {
+    auto group = std::ranges::find_if(
+        groups, [&](const SameSize& other) { return size_of_message(other.first) == size_of_message(message); });
+    if (group == groups.end()) group = groups.insert(group, {message});
+    if (!group->first.allocated) group->first = message;  // another rank's line broke into it
+    if (message.rank && std::ranges::count(group->ranks, std::to_string(*message.rank)) == 0)
+      group->ranks.push_back(std::to_string(*message.rank));
+  }
+  std::ranges::stable_partition(groups, [](const SameSize& group) { return group.first.tried.has_value(); });
+  groups.resize(std::min(groups.size(), most_sizes));
+  return groups;
+}
+
+std::string what_failed(const SameSize& group, const std::optional<Sighting>& sighting, const KnownJob* job) {
+  const OomMessage& message = group.first;
+  const std::string who =
+      group.ranks.empty() ? "PyTorch" : (group.ranks.size() > 1 ? "Ranks " : "Rank ") + join(group.ranks, ", ");
+  if (!message.tried) return who + " ran out of GPU memory, and the log gives no size that a card could hold.";
+  std::string text = fmt::format("{} could not allocate {}", who, torch_size_text(message.tried->bytes));
+  if (job == nullptr) return text + ". Give the job's files or flags as well, and memplan will name the tensor.";
+  if (sighting) {
+    const TensorInfo& tensor = sighting->tensor;
+    const bool any_small_tensor =
+        message.is_segment_size && message.tried->bytes <= job->job().allocator.large_segment_size;
+    return text + fmt::format("{} {} ({}), in the {} phase.",
+                              any_small_tensor ? ", a new segment for a small tensor such as" : ": that is",
+                              tensor.name, name_of(tensor.category), name_of(sighting->phase));
+  }
+  text += ". No tensor of the job as given has that size, so the run had other settings, or a shorter batch.";
+  const Bytes tokens = message.tried->bytes / (job->job().architecture.vocab_size * size_of(DType::float32));
+  if (tokens >= 256) text += fmt::format(" The fp32 logits of about {} tokens would have it.", tokens);
+  return text;
+}
+
+std::string what_helps(const std::vector<Remedy>& remedies, const KnownJob& job) {
+  const bool some_shrink = std::ranges::any_of(remedies, &Remedy::shrinks_tensor);
+  std::vector<std::string> named;
+  for (const Remedy& remedy : remedies) {
+    if ((some_shrink && !remedy.shrinks_tensor) || named.size() == most_remedies_named) continue;
+    named.push_back(fmt::format("{} ({})", remedy.what, torch_size_text(remedy.required)));
+  }
+  const std::string need = fmt::format(" The job needs {} a card", torch_size_text(job.required()));
+  if (named.empty()) return need + ", and no one setting lowers that.";
+  return fmt::format("{}. {}, with the need after it: {}.", need,
+                     some_shrink ? "What shrinks the tensor" : "What makes room", join(named, "; "));
+}
+
+// One after which the job fits, if there is one, and for choice one that shrinks the tensor.
+Value best_changes(const std::vector<Remedy>& remedies) {
+  if (remedies.empty()) return Value::Object{};
+  const auto merit = [](const Remedy& remedy) {
+    const bool fits = remedy.verdict == Verdict::fits;
+    const bool may_fit = fits || remedy.verdict == Verdict::tight || remedy.verdict == Verdict::unknown;
+    return std::tuple(may_fit, remedy.shrinks_tensor, fits, may_fit ? 0 : -remedy.required);
+  };
+  return std::ranges::max_element(remedies, {}, merit)->changes;
+}
+
+std::optional<Bytes> held_by_others(const OomMessage& message) {
+  if (!message.capacity || !message.free || !message.allocated || !message.cached || !message.tried) return {};
+  const Bytes outside = *message.capacity - *message.free - *message.allocated - *message.cached;
+  const Bytes foreign = outside - most_that_one_process_holds_outside;
+  const bool decisive = foreign > *message.capacity / 10 && foreign + *message.free >= message.tried->bytes;
+  return decisive ? std::optional(outside) : std::nullopt;
+}
+
+bool cache_would_hold_it(const OomMessage& message) {
+  // Every run has some crumbs cached. They count only if they are a real part of the card.
+  return message.tried && message.cached && message.allocated && *message.cached >= *message.allocated / 20 &&
+         *message.cached + message.free.value_or(0) >= message.tried->bytes;
+}
+
+bool tensors_alone_overflow(const KnownJob& job, const OomMessage& message) {
+  const Estimate& estimate = job.estimate();
+  const Bytes capacity = message.capacity.value_or(job.job().hardware.gpu_memory.value_or(unlimited));
+  return estimate.gpu.peak_allocated + estimate.outside_allocator > capacity;
+}
+
+Value defragmenting(const KnownJob* job) {
+  const bool expandable = job == nullptr || has_expandable_segments(job->job().stack);
+  return Value::Object{{"pytorch_cuda_alloc_conf", expandable ? "expandable_segments:True" : "max_split_size_mb:128"}};
+}
+
+Cause explain_one(const SameSize& group, const KnownJob* job) {
+  const OomMessage& message = group.first;
+  const std::optional<Sighting> sighting = job != nullptr ? job->find(message) : std::nullopt;
+  Cause cause{{"gpu-oom", Severity::error, what_failed(group, sighting, job), "out of memory"}};
+  Finding& finding = cause.finding;
+  if (sighting) cause.tensor = sighting->tensor;
+  if (message.tried) finding.symptom += ". Tried to allocate " + torch_size_text(message.tried->bytes);
+
+  const bool overflows = job != nullptr && tensors_alone_overflow(*job, message);
+  const bool already_expandable = job != nullptr && job->job().allocator.expandable_segments;
+  if (const std::optional<Bytes> outside = held_by_others(message)) {
+    finding.id = "gpu-used-by-others";
+    finding.message += fmt::format(
+        " {} of the card is held outside this process's PyTorch, by another job or by other ranks on the same card; "
+        "`nvidia-smi` shows them.",
+        torch_size_text(*outside));
+    if (!overflows) return cause;
+  } else if (cache_would_hold_it(message) && !overflows && !already_expandable) {
+    finding.id = "gpu-fragmentation";
+    finding.message += fmt::format(" This is fragmentation: {} is reserved but unused, in pieces too small for it.",
+                                   torch_size_text(message.cached.value_or(0)));
+    finding.fix = defragmenting(job);
+    return cause;
+  } else if (overflows) {
+    finding.message += " The need is real, not fragmentation: the job's tensors alone outgrow the card.";
+  } else if (message.tried && message.cached) {
+    finding.message +=
+        fmt::format(" The need is real, not fragmentation: only {} is reserved but unused, and {} is free.",
+                    torch_size_text(*message.cached), torch_size_text(message.free.value_or(0)));
+  }
+  if (job == nullptr) return cause;
+
+  if (sighting && message.allocated &&
+      *message.allocated - sighting->allocated_before > std::max(GiB, *message.allocated / 10)) {
+    finding.message +=
+        fmt::format(" The run held {} by then, and the job as given holds {}; the rest is not explained.",
+                    torch_size_text(*message.allocated), torch_size_text(sighting->allocated_before));
+  }
+  const std::vector<Remedy> remedies = job->remedies(sighting);
+  finding.message += what_helps(remedies, *job);
+  finding.fix = best_changes(remedies);
+  return cause;
+}
+
+}  // namespace
+
+std::vector<Cause> explain_failed_allocations(const std::vector<OomMessage>& messages, const KnownJob* job) {
+  std::vector<Cause> causes;
+  for (const SameSize& group : group_by_size(messages)) causes.push_back(explain_one(group, job));
+  return causes;
+}
+
+}  // namespace memplan

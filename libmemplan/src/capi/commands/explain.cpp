@@ -1,0 +1,45 @@
+#include "advice/explain/explain.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "capi/command.h"
+#include "report/figures.h"
+#include "report/result.h"
+#include "report/screen.h"
+#include "report/terminal.h"
+
+namespace memplan::capi {
+namespace {
+
+Log log_in(const Options& options) {
+  options.allow({"log", "log_file"});
+  const bool pasted = options.find("log") != nullptr;
+  if (pasted == (options.find("log_file") != nullptr))
+    throw InvalidArgument("explain takes either 'log' or 'log_file'");
+  return pasted ? Log(options.get("log", std::string())) : Log::read(options.get("log_file", std::string()));
+}
+
+}  // namespace
+
+std::unique_ptr<Answer> explain_command(const Call& call) {
+  Explanation explanation = explain(log_in(call.options), call.request, call.catalog);
+  Value::Array causes;
+  std::string text = report::paragraph("", explanation.summary);
+  for (auto& [finding, tensor] : explanation.causes) {
+    respell_fix(finding, call.request);
+    Value& cause = causes.emplace_back(report::finding_value(finding));
+    text += '\n' + report::finding_text(finding);
+    if (!tensor) continue;
+    cause["tensor"] = report::tensor_value(*tensor);
+    text += report::paragraph(
+        "  tensor: ", fmt::format("{}, {}, {} bytes", tensor->name, report::shape_text(*tensor), tensor->bytes));
+  }
+  return document(
+      Value::Object{
+          {"schema", report::result_schema_version}, {"summary", explanation.summary}, {"causes", std::move(causes)}},
+      std::move(text));
+}
+
+}  // namespace memplan::capi
