@@ -53,12 +53,12 @@ std::vector<CheckResult> run_checks(const Subject& subject) {
   for (const CheckGroup& group : check_groups()) {
     for (const Check& check : group.checks) {
       if (Outcome hit = check.rule != nullptr ? check.rule(subject) : std::nullopt) {
-        results.push_back(
+        results.insert(
+            std::ranges::upper_bound(results, check.stage, {}, &CheckResult::stage),
             {finding_of(check, std::move(*hit)), check.stage, events_before(check.stage, subject.recording)});
       }
     }
   }
-  std::ranges::stable_sort(results, {}, &CheckResult::stage);
   return results;
 }
 

@@ -69,9 +69,9 @@ void rank_matches(std::vector<Match>& matches) {
                     other.position < match.position + match.symptom.size();
            });
   });
-  std::ranges::stable_sort(matches, {}, [](const Match& match) {
+  std::ranges::sort(matches, {}, [](const Match& match) {
     return std::tuple(match.check->severity != Severity::error, is_host_kill(match), match.predicted == nullptr,
-                      match.position, match.check->clue.empty(), -std::ssize(match.symptom));
+                      match.position, match.check->clue.empty(), -std::ssize(match.symptom), match.check->id);
   });
 }
 

@@ -33,7 +33,7 @@ std::vector<SameSize> group_by_size(const std::vector<OomMessage>& messages) {
     if (message.rank && std::ranges::count(group->ranks, std::to_string(*message.rank)) == 0)
       group->ranks.push_back(std::to_string(*message.rank));
   }
-  std::ranges::stable_partition(groups, [](const SameSize& group) { return group.first.tried.has_value(); });
+  if (groups.size() > 1) std::erase_if(groups, [](const SameSize& group) { return !group.first.tried; });
   groups.resize(std::min(groups.size(), most_sizes));
   return groups;
 }

@@ -1,0 +1,247 @@
+"""For every check: a job on which it fires, and the change that makes a near miss of it."""
+
+from typing import NamedTuple
+
+from jobs import TINY_MODEL
+
+
+class Case(NamedTuple):
+    check: str
+    job: dict
+    near_miss: dict
+    severity: str = "error"
+
+
+def overlay(request, changes):
+    """Nested objects merge, and None removes a key."""
+    merged = dict(request)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = overlay(merged[key] if isinstance(merged.get(key), dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def job(*parts, **settings):
+    request = {
+        "model": TINY_MODEL | {"num_hidden_layers": 1},
+        "gpu": "A40",
+        "dtype": "bfloat16",
+        "max_length": 64,
+        "per_device_train_batch_size": 1,
+        "save_strategy": "no",
+    }
+    for part in (*parts, settings):
+        request = overlay(request, part)
+    return request
+
+
+def versions(**releases):
+    return {"versions": releases}
+
+
+def fsdp(**keys):
+    return {"fsdp_config": {f"fsdp_{key}": value for key, value in keys.items()}}
+
+
+def model(**keys):
+    return {"model": keys}
+
+
+MID_2024 = versions(transformers="4.41.2")
+SPRING_2023 = versions(transformers="4.28.1", torch="2.0.1")
+LORA = {"use_peft": True}
+QLORA = LORA | {"load_in_4bit": True, "bnb_4bit_quant_storage": "bfloat16", "bnb_4bit_compute_dtype": "bfloat16"}
+SFT = {"trainer": "sft", "gradient_checkpointing": False}
+TWO = {"num_processes": 2}
+FSDP1 = TWO | {"distributed_type": "FSDP"} | fsdp(auto_wrap_policy="TRANSFORMER_BASED_WRAP")
+FSDP2 = overlay(FSDP1, fsdp(version=2))
+BY_ARGUMENTS = TWO | {"fsdp": "full_shard auto_wrap"}
+ENVIRONMENT = {"env": {"ACCELERATE_USE_FSDP": "1", "FSDP_CPU_RAM_EFFICIENT_LOADING": "1"}}
+SAVING = {"save_strategy": "steps"}
+FLASH = {"attn_implementation": "flash_attention_2"}
+LIGER = {"use_liger_kernel": True}
+REENTRANT = {"gradient_checkpointing": True, "gradient_checkpointing_kwargs": {"use_reentrant": True}}
+# Large enough for a trap to be worth a warning; with one layer it is as quick as any.
+WIDE = model(hidden_size=4096, num_attention_heads=32, vocab_size=128000)
+ZERO3 = TWO | {"bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}
+GPT2 = model(model_type="gpt2", n_embd=128, n_layer=1, n_head=2, n_positions=64)
+MIXTRAL = model(model_type="mixtral", num_local_experts=4, num_experts_per_tok=2, num_key_value_heads=2)
+EVALUATING = {"eval_strategy": "epoch", "max_length": 1024}
+
+CASES = [
+    Case(
+        "fsdp1-mixed-dtypes",
+        job(FSDP1, QLORA, MID_2024, prepare_model_for_kbit_training=True),
+        {"prepare_model_for_kbit_training": False},
+    ),
+    Case("fsdp1-mixed-dtypes", job(BY_ARGUMENTS, ENVIRONMENT, QLORA, SFT, MID_2024), versions(transformers="4.40.0")),
+    Case(
+        "fsdp1-mixed-dtypes",
+        job(FSDP1, QLORA, SFT, versions(transformers="4.45.2", trl="0.9.4")),
+        versions(trl="0.11.4"),
+    ),
+    Case(
+        "ram-efficient-env-overwritten",
+        job(BY_ARGUMENTS, ENVIRONMENT, MID_2024),
+        versions(transformers="4.40.0"),
+        "warning",
+    ),
+    Case("dpo-kbit-fsdp1", job(FSDP1, QLORA, MID_2024, trainer="dpo"), {"trainer": "sft"}),
+    Case("dpo-kbit-fsdp1", job(FSDP1, QLORA, trainer="cpo"), {"trainer": "dpo"}),
+    Case("fsdp1-integer-weights", job(FSDP1, QLORA, bnb_4bit_quant_storage="uint8"), {"distributed_type": "MULTI_GPU"}),
+    Case("fsdp1-integer-weights", job(FSDP1, LORA, load_in_8bit=True), {"load_in_8bit": False}),
+    Case("quant-storage-mismatch", job(FSDP1, QLORA, MID_2024, dtype=None), {"bnb_4bit_quant_storage": "float16"}),
+    Case(
+        "fsdp1-mixed-requires-grad",
+        job(FSDP1, LORA, fsdp(use_orig_params=False), versions(transformers="4.38.2")),
+        versions(transformers="4.39.3"),
+    ),
+    Case("fsdp2-mixed-dtypes", job(FSDP2, LORA, versions(torch="2.7.1")), versions(torch="2.11.0")),
+    Case("fsdp2-uint8-unsharded", job(FSDP2, QLORA, bnb_4bit_quant_storage="uint8"), {"num_processes": 1}, "warning"),
+    Case(
+        "fsdp2-4bit-save",
+        job(
+            FSDP2,
+            QLORA,
+            SAVING,
+            fsdp(state_dict_type="FULL_STATE_DICT"),
+            versions(transformers="5.17.0", bitsandbytes="0.49.2"),
+        ),
+        fsdp(state_dict_type="SHARDED_STATE_DICT"),
+    ),
+    Case("quantized-without-adapters", job(load_in_4bit=True), {"load_in_4bit": False}),
+    Case("moe-experts-not-quantized", job(MIXTRAL, QLORA), {"load_in_4bit": False}, "warning"),
+    Case("fsdp-without-launcher", job(fsdp="full_shard", launcher="none", visible_gpus=2), {"launcher": "accelerate"}),
+    Case(
+        "wrap-class-missing",
+        job(FSDP1, fsdp(transformer_layer_cls_to_wrap="GPT2Block")),
+        fsdp(transformer_layer_cls_to_wrap="LlamaMLP"),
+    ),
+    Case("fsdp-no-wrap", job(FSDP1, fsdp(auto_wrap_policy="NO_WRAP")), LORA, "warning"),
+    Case("fsdp-no-wrap", job(TWO, SPRING_2023, fsdp="full_shard"), {"fsdp": "no_shard"}, "warning"),
+    Case(
+        "fsdp2-wraps-container",
+        job(FSDP2, model(num_hidden_layers=2), fsdp(auto_wrap_policy="SIZE_BASED_WRAP", min_num_params=200000)),
+        fsdp(version=1),
+    ),
+    Case(
+        "double-checkpointing",
+        job(FSDP1, fsdp(activation_checkpointing=True), trainer="sft"),
+        {"trainer": "transformers"},
+    ),
+    Case("ram-efficient-needs-sync", job(FSDP1, fsdp(sync_module_states=False)), fsdp(cpu_ram_efficient_loading=False)),
+    Case(
+        "ram-efficient-needs-sync",
+        job(BY_ARGUMENTS, MID_2024, fsdp_config={"cpu_ram_efficient_loading": True, "sync_module_states": False}),
+        versions(transformers="4.40.0"),
+    ),
+    Case("fsdp-version-keys", job(FSDP2, fsdp(reshard_after_forward="FULL_SHARD")), fsdp(version=1)),
+    Case(
+        "fsdp-version-keys",
+        job(TWO, fsdp=True, fsdp_config={"version": 1, "reshard_after_forward": True}),
+        {"fsdp_config": {"version": 2}},
+    ),
+    Case("fsdp-version-keys", job(FSDP2, fsdp(state_dict_type="LOCAL_STATE_DICT")), fsdp(version=1)),
+    Case("fsdp2-needs-newer-torch", job(FSDP2, versions(torch="2.5.1", accelerate="1.8.1")), versions(torch="2.6.0")),
+    Case(
+        "save-only-model-fsdp",
+        job(FSDP1, SAVING, save_only_model=True, load_best_model_at_end=True),
+        {"load_best_model_at_end": False},
+    ),
+    Case("save-only-model-fsdp", job(FSDP2, SAVING, save_only_model=True), fsdp(state_dict_type="FULL_STATE_DICT")),
+    Case("fsdp-accumulation-unsharded", job(FSDP1, WIDE, gradient_accumulation_steps=2), LORA, "warning"),
+    Case(
+        "fsdp-accumulation-unsharded",
+        job(FSDP1, WIDE, versions(transformers="4.57.1"), gradient_accumulation_steps=2, sync_each_batch=True),
+        versions(transformers="5.2.0"),
+        "warning",
+    ),
+    Case("chunked-loss-fsdp2-offload", job(FSDP2, SFT, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
+    Case("liger-fsdp2-offload", job(FSDP2, LIGER, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
+    Case("liger-fsdp2-untied", job(FSDP2, LIGER), model(tie_word_embeddings=True)),
+    Case(
+        "fsdp1-checkpoint-adapters",
+        job(FSDP1, LORA, fsdp(activation_checkpointing=True), bf16=True),
+        {"use_peft": False},
+    ),
+    Case("zero3-device-map", job(ZERO3, device_map="cuda"), {"deepspeed": {"zero_optimization": {"stage": 2}}}),
+    Case(
+        "deepspeed-mismatch",
+        job(ZERO3, deepspeed={"train_micro_batch_size_per_gpu": 4}),
+        {"per_device_train_batch_size": 4},
+    ),
+    Case("fp16-and-bf16", job(fp16=True, bf16=True), {"fp16": False}),
+    Case("bf16-needs-ampere", job(versions(torch="2.2.2"), gpu="T4", bf16=True), {"gpu": "L4"}),
+    Case("bf16-needs-ampere", job(QLORA, trainer="sft", gpu="T4"), {"gpu": "L4"}, "warning"),
+    Case("tf32-needs-ampere", job(gpu="V100-32GB", tf32=True), {"gpu": "A100-40GB"}),
+    Case("4bit-and-8bit", job(QLORA, load_in_8bit=True), {"load_in_8bit": False}),
+    Case("fp32-by-default", job(WIDE, SFT, dtype=None), {"dtype": "float32"}, "warning"),
+    Case(
+        "bnb-optimizer-offload",
+        job(FSDP1, MID_2024, fsdp(offload_params=True), optim="paged_adamw_8bit"),
+        fsdp(offload_params=False),
+    ),
+    Case("bnb-optimizer-fsdp2", job(FSDP2, optim="adamw_8bit"), fsdp(version=1)),
+    Case("bnb-8bit-fsdp1-save", job(FSDP1, SAVING, MID_2024, optim="adamw_8bit"), {"save_only_model": True}),
+    Case("fp16-unscale", job(dtype="float16", fp16=True), FSDP1),
+    Case("fp16-unscale", job(LORA, MID_2024, dtype="float16", fp16=True), versions(peft="0.12.0")),
+    Case("fp16-with-bf16-weights", job(fp16=True), LORA),
+    Case("fp16-with-bf16-weights", job(QLORA, SFT, gpu="T4", dtype="float16", fp16=True), {"trainer": "transformers"}),
+    Case("sdpa-unsupported", job(GPT2, MID_2024, attn_implementation="sdpa"), versions(transformers="4.42.4")),
+    Case("fa2-needs-ampere", job(FLASH, gpu="T4"), {"gpu": "L4"}),
+    Case("flash-needs-half", job(FLASH, dtype="float32"), {"dtype": "float16"}),
+    Case("fa1-head-dim", job(FLASH, SPRING_2023, model(num_attention_heads=1)), {"gpu": "A100-80GB"}),
+    Case(
+        "fa2-head-dim",
+        job(FLASH, model(head_dim=256), versions(flash_attn="2.5.4", transformers="4.45.2")),
+        model(head_dim=192),
+    ),
+    Case("fa2-head-dim", job(FLASH, model(head_dim=512), gpu="H200"), model(head_dim=256)),
+    Case("sdpa-backward-scratch", job(WIDE, MID_2024, max_length=8192, padded=True), {"gpu": "A100-80GB"}, "warning"),
+    Case("sdpa-backward-scratch", job(WIDE, MID_2024, max_length=8192), model(num_attention_heads=64), "warning"),
+    Case("too-few-cards", job(num_processes=4, visible_gpus=2), {"num_machines": 2}),
+    Case("device-map-distributed", job(TWO, device_map="auto"), {"num_processes": 1}),
+    Case("quantized-wrong-device", job(TWO, QLORA, device_map={"": 0}), {"num_processes": 1}),
+    Case("accidental-dataparallel", job(visible_gpus=2), {"device_map": "auto"}, "warning"),
+    Case("dataparallel-scalar", job(versions(transformers="4.46.2"), visible_gpus=2), versions(transformers="4.47.1")),
+    Case("ddp-reentrant-unused", job(TWO, LORA, REENTRANT), {"use_peft": False}),
+    Case(
+        "ddp-unused-parameters",
+        job(TWO, model="google/gemma-3-4b-it", gpu="H200", gradient_checkpointing=True),
+        {"num_processes": 1},
+    ),
+    Case(
+        "chunked-loss-conflict",
+        job(SFT, LORA, lora_target_modules=["q_proj", "lm_head"]),
+        {"lora_target_modules": "all-linear"},
+    ),
+    Case("chunked-loss-conflict", job(SFT, LIGER, loss_type="chunked_nll"), {"loss_type": None}),
+    Case(
+        "chunked-loss-needs-newer-trl", job(SFT, versions(trl="1.3.0"), loss_type="chunked_nll"), versions(trl="1.4.0")
+    ),
+    Case("peft-model-and-config", job(SFT, peft_in_script=True, passes_peft_config=True), versions(trl="0.26.2")),
+    Case(
+        "lora-target-missing", job(LORA, lora_target_modules=["c_attn"]), {"lora_target_modules": ["c_attn", "q_proj"]}
+    ),
+    Case("lora-targets-required", job(LORA, model(model_type="olmo2")), model(model_type="llama")),
+    Case("past-learned-positions", job(GPT2, max_length=65), model(n_positions=65)),
+    Case("gpu-oom", job(WIDE, gpu_memory="4GiB"), {"gpu_memory": "40GiB"}),
+    Case("host-oom", job(WIDE, MID_2024, num_processes=8, dtype="float32", host_memory="16GiB"), {"num_processes": 1}),
+    Case(
+        "full-state-dict-save",
+        job(FSDP1, WIDE, SAVING, dtype="float32", host_memory="24GiB"),
+        {"save_strategy": "no"},
+        "warning",
+    ),
+    Case(
+        "eval-logits-accumulate",
+        job(WIDE, EVALUATING, compute_metrics=True, eval_rows=16),
+        {"compute_metrics": False},
+        "warning",
+    ),
+    Case("eval-batch-default", job(WIDE, LORA, EVALUATING), {"per_device_train_batch_size": 8}, "warning"),
+]
