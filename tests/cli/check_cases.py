@@ -70,6 +70,12 @@ WIDE = model(hidden_size=4096, num_attention_heads=32, vocab_size=128000)
 ZERO3 = TWO | {"bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}
 GPT2 = model(model_type="gpt2", n_embd=128, n_layer=1, n_head=2, n_positions=64)
 MIXTRAL = model(model_type="mixtral", num_local_experts=4, num_experts_per_tok=2, num_key_value_heads=2)
+LLAMA4 = model(
+    model_type="llama4",
+    text_config=TINY_MODEL | {"num_key_value_heads": 2, "num_local_experts": 2},
+    vision_config={"num_hidden_layers": 1},
+)
+EXPERTS = LORA | {"lora_dropout": 0, "lora_target_parameters": ["mlp.experts.down_proj"]}
 EVALUATING = {"eval_strategy": "epoch", "max_length": 1024}
 
 CASES = [
@@ -160,9 +166,11 @@ CASES = [
         versions(transformers="5.2.0"),
         "warning",
     ),
-    Case("chunked-loss-fsdp2-offload", job(FSDP2, SFT, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
-    Case("liger-fsdp2-offload", job(FSDP2, LIGER, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
-    Case("liger-fsdp2-untied", job(FSDP2, LIGER), model(tie_word_embeddings=True)),
+    Case(
+        "chunked-loss-fsdp2-offload", job(FSDP2, LORA, SFT, fsdp(offload_params=True)), model(tie_word_embeddings=True)
+    ),
+    Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
+    Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER), {"use_peft": False}),
     Case(
         "fsdp1-checkpoint-adapters",
         job(FSDP1, LORA, fsdp(activation_checkpointing=True), bf16=True),
@@ -192,6 +200,7 @@ CASES = [
     Case("fp16-with-bf16-weights", job(fp16=True), LORA),
     Case("fp16-with-bf16-weights", job(QLORA, SFT, gpu="T4", dtype="float16", fp16=True), {"trainer": "transformers"}),
     Case("sdpa-unsupported", job(GPT2, MID_2024, attn_implementation="sdpa"), versions(transformers="4.42.4")),
+    Case("flash-unsupported", job(LLAMA4, FLASH), {"attn_implementation": "sdpa"}),
     Case("fa2-needs-ampere", job(FLASH, gpu="T4"), {"gpu": "L4"}),
     Case("flash-needs-half", job(FLASH, dtype="float32"), {"dtype": "float16"}),
     Case("fa1-head-dim", job(FLASH, SPRING_2023, model(num_attention_heads=1)), {"gpu": "A100-80GB"}),
@@ -228,6 +237,30 @@ CASES = [
         "lora-target-missing", job(LORA, lora_target_modules=["c_attn"]), {"lora_target_modules": ["c_attn", "q_proj"]}
     ),
     Case("lora-targets-required", job(LORA, model(model_type="olmo2")), model(model_type="llama")),
+    Case(
+        "lora-on-llama4-router",
+        job(LLAMA4, LORA, lora_target_modules=["q_proj", "router"]),
+        {"lora_target_modules": ["q_proj"]},
+    ),
+    Case("lora-experts-dropout", job(MIXTRAL, EXPERTS, lora_dropout=0.1), {"lora_target_parameters": None}),
+    Case("lora-experts-dora", job(MIXTRAL, EXPERTS, use_dora=True), {"lora_target_parameters": None}),
+    Case(
+        "lora-experts-half-target",
+        job(MIXTRAL, LORA, lora_dropout=0, lora_target_modules=["w1"]),
+        {"lora_target_modules": ["w1", "w3"]},
+    ),
+    Case(
+        "lora-experts-all-linear",
+        job(
+            MIXTRAL,
+            LORA,
+            versions(peft="0.19.1", transformers="5.9.0"),
+            lora_dropout=0,
+            lora_target_modules="all-linear",
+        ),
+        {"lora_target_modules": ["q_proj"]},
+    ),
+    Case("nothing-requires-grad", job(trainable_modules=["c_attn"]), {"trainable_modules": ["q_proj"]}),
     Case("past-learned-positions", job(GPT2, max_length=65), model(n_positions=65)),
     Case("gpu-oom", job(WIDE, gpu_memory="4GiB"), {"gpu_memory": "40GiB"}),
     Case("host-oom", job(WIDE, MID_2024, num_processes=8, dtype="float32", host_memory="16GiB"), {"num_processes": 1}),

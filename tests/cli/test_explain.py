@@ -7,8 +7,8 @@ from check_cases import FSDP1, MID_2024, QLORA, WIDE, job, overlay
 # Each says that 3.91 GiB did not fit on a card of 12 GiB, of which PyTorch had 0.1 GiB cached.
 NEW = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.91 GiB. GPU 0 has a total capacity of 12.00 GiB "
-    "of which 2.50 GiB is free. Including non-PyTorch memory, this process has 9.50 GiB memory in use. Of the allocated "
-    "memory 9.00 GiB is allocated by PyTorch, and 102.40 MiB is reserved by PyTorch but unallocated."
+    "of which 2.50 GiB is free. Including non-PyTorch memory, this process has 9.50 GiB memory in use. Of the "
+    "allocated memory 9.00 GiB is allocated by PyTorch, and 102.40 MiB is reserved by PyTorch but unallocated."
 )
 OLD = (
     "RuntimeError: CUDA out of memory. Tried to allocate 3.91 GiB (GPU 0; 12.00 GiB total capacity; 9.00 GiB already "

@@ -21,6 +21,7 @@ __version__ = _native.version()
 # MemplanCallback is left out, since `import *` would then import transformers.
 __all__ = [
     "Calibration",
+    "Explanation",
     "InputError",
     "InternalError",
     "MemplanError",
@@ -36,6 +37,8 @@ __all__ = [
     "calibrate",
     "check",
     "estimate",
+    "explain",
+    "list_checks",
     "list_gpus",
     "list_models",
     "list_nodes",
@@ -53,10 +56,25 @@ if TYPE_CHECKING:
     from ._calibration import Calibration, calibrate
     from ._callback import MemplanCallback as MemplanCallback
     from ._plan import Plan, Plans, plan
+    from ._api import (
+        check,
+        estimate,
+        list_checks,
+        list_gpus,
+        list_models,
+        list_nodes,
+        list_settings,
+        peak_allocated,
+        schema,
+    )
+    from ._callback import MemplanCallback as MemplanCallback
+    from ._explain import Explanation, explain
     from ._result import Result
     from ._sweep import Sweep, sweep
 else:
     _MODULES = {
+        "Explanation": "_explain",
+        "explain": "_explain",
         "MemplanCallback": "_callback",
         "Result": "_result",
         "Sweep": "_sweep",

@@ -104,6 +104,11 @@ def list_settings() -> list[dict[str, Any]]:
     return _list("settings")
 
 
+def list_checks() -> list[dict[str, Any]]:
+    """The known failures, with their triggers, versions, symptoms and cures."""
+    return _list("checks")
+
+
 def schema(what: Literal["request", "result"]) -> dict[str, Any]:
     """The JSON Schema of a request, or of `Result.to_dict()`."""
     return dict(_describe("schema", what))

@@ -98,6 +98,13 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Cause(Finding):
+    """A finding that explains a log. `tensor` is the one that could not be allocated, if the job has it."""
+
+    tensor: Tensor | None
+
+
+@dataclass(frozen=True)
 class Assumption:
     key: str
     value: Any

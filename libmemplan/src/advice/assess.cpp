@@ -117,6 +117,8 @@ class Assessment {
   void add_faults() {
     for (const RankWalk& rank : walks_) {
       for (const Fault& fault : rank.walk.faults) {
+        const bool follows = &fault != &rank.walk.faults.front() && result_.parameters.trainable == 0;
+        if (follows && fault.kind == FaultKind::nothing_requires_grad) continue;
         failures_.insert({moment_before(rank.walk.recording, fault.event),
                           {Verdict::will_crash, finding_for(fault, result_.resolved)}});
       }

@@ -220,7 +220,7 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "not support training.",
               dequantized(job)};
     case FaultKind::head_on_host:
-      return {job.training.liger ? "liger-fsdp2-offload" : "chunked-loss-fsdp2-offload",
+      return {"chunked-loss-fsdp2-offload",
               "The loss reads the head's weight without calling the head, so FSDP2 still has it on the host.",
               "RuntimeError: Expected all tensors to be on the same device", plain_loss(job)};
     case FaultKind::head_sharded:
@@ -271,9 +271,9 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
     case FaultKind::nothing_requires_grad:
       return {"nothing-requires-grad", "No gradient reaches a trained parameter, so the loss has no backward pass.",
               "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
-              job.training.checkpointing == Checkpointing::reentrant
+              job.weights.trained_patterns.empty()
                   ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
-                  : Fix{}};
+                  : Fix{{"trainable_modules", Value{}}}};
   }
   throw std::logic_error("a fault of no known kind");
 }

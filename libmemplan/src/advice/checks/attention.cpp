@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "advice/checks/fixes.h"
 #include "advice/memory_findings.h"
 #include "job/behaviour/attention.h"
@@ -92,14 +94,14 @@ Outcome sdpa_quadratic_scratch(const Subject& subject) {
     return efficient_backward_scratch(job, {job.batch.rows, model.heads, tokens, model.head_dim}, dtype, model.head_dim,
                                       model.attention_dropout > 0);
   };
-  const Bytes bytes = walked > 0 ? walked : scratch_at(job.batch.length);
+  const Bytes bytes = std::max(walked, scratch_at(job.batch.length));
   const bool quadratic = scratch_at(job.batch.length) > 3 * scratch_at(ceil_div(job.batch.length, 2));
   if (!quadratic || bytes < noticeable) return {};
   const std::string size = fmt::format("{} of attention scratch ({} bytes), which grows with the square of the length",
                                        torch_size_text(bytes), bytes);
   return Hit{
       with_version("torch", "2.4.1"),
-      walked > 0
+      walked == bytes
           ? fmt::format("SDPA's memory-efficient kernel, which padding calls for, takes {}. Newer torch and "
                         "FlashAttention need none of it.",
                         size)

@@ -1,6 +1,7 @@
 #include "advice/checks/fixes.h"
-#include "advice/memory_findings.h"
+#include "job/behaviour/experts.h"
 #include "job/behaviour/faults.h"
+#include "job/families/mixture.h"
 
 namespace memplan {
 namespace {
@@ -30,11 +31,12 @@ Outcome saves_4bit_under_fsdp2(const Subject& subject) {
 
 Outcome experts_not_quantized(const Subject& subject) {
   const Job& job = subject.job;
-  const std::string& family = job.architecture.model_type;
   const bool by_bitsandbytes =
       job.weights.quantization == Quantization::bnb4 || job.weights.quantization == Quantization::bnb8;
-  if (!job.architecture.mixture || !by_bitsandbytes || !stores_experts_as_parameters(job.stack, family)) return {};
-  return Hit{last_transformers_4_has_expert_modules(family) ? with_version("transformers", "4.57.1") : Fix{}};
+  if (!job.architecture.mixture || !by_bitsandbytes) return {};
+  if (!job.architecture.mixture->once_modules) return Hit{};
+  if (!experts_are_fused(job.stack)) return {};
+  return Hit{with_version("transformers", "4.57.1")};
 }
 
 constexpr Check sharded_weight_rows[] = {

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include "advice/checks/fixes.h"
-#include "advice/memory_findings.h"
 #include "input/json.h"
 #include "job/behaviour/distribution.h"
 
@@ -179,18 +178,13 @@ constexpr Check sharding_setting_rows[] = {
      .rule = accumulates_unsharded},
     {.id = "chunked-loss-fsdp2-offload",
      .stage = Stage::forward,
-     .trigger = "SFT's chunked loss reads an untied head's weight without calling the head, so FSDP2 with offload "
-                "still has it on the host.",
+     .trigger =
+         "With LoRA, SFT's chunked loss reads an untied head's weight without calling the head, so FSDP2 with offload "
+         "still has it on the host.",
      .versions = "trl 1.4 and later; the default loss from 1.7",
      .symptoms = "Expected all tensors to be on the same device",
      .clue = "chunk",
      .cure = "Set `loss_type: nll`, or do not offload."},
-    {.id = "liger-fsdp2-offload",
-     .stage = Stage::forward,
-     .trigger = "Liger's fused loss reads a head's weight that FSDP2 with offload still has on the host.",
-     .symptoms = "Expected all tensors to be on the same device",
-     .clue = "liger",
-     .cure = "Turn Liger off, or do not offload."},
     {.id = "fsdp1-checkpoint-adapters",
      .stage = Stage::backward,
      .trigger = "FSDP1's own `activation_checkpointing` meets fp32 LoRA adapters under mixed precision.",
@@ -199,7 +193,7 @@ constexpr Check sharding_setting_rows[] = {
      .cure = "Use `gradient_checkpointing` instead."},
     {.id = "liger-fsdp2-untied",
      .stage = Stage::forward,
-     .trigger = "Liger's fused loss reads an untied head that FSDP2 has not gathered.",
+     .trigger = "With LoRA, Liger's fused loss reads an untied head that FSDP2 has not gathered.",
      .versions = "accelerate 1.14 and later",
      .symptoms = "got mixed torch.Tensor and DTensor",
      .cure = "Turn Liger off, or use FSDP1."},

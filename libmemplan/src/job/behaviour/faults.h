@@ -37,13 +37,6 @@ inline bool token_count_is_scalar_tensor(const Stack& stack, std::string_view mo
 }
 inline bool trainer_has_liger_switch(const Stack& stack) { return stack.transformers >= Version{4, 45}; }
 inline bool data_parallel_takes_4bit(const Stack& stack) { return stack.transformers < Version{5, 6}; }
-inline bool stores_experts_as_parameters(const Stack& stack, std::string_view model_type) {
-  return stack.transformers >= Version{5, 0} || model_type == "gpt_oss" || model_type == "llama4";
-}
-inline bool last_transformers_4_has_expert_modules(std::string_view model_type) {
-  const Stack last{.transformers = {4, 57}};
-  return !stores_experts_as_parameters(last, model_type) && model_type != "gemma4" && model_type != "qwen3_5_moe";
-}
 
 // trl. Before, it knew sharded QLoRA only by weights on the CPU, and the other ranks' may be on meta.
 inline bool trl_sees_sharded_qlora_on_meta(const Stack& stack) { return stack.trl >= Version{0, 11, 4}; }

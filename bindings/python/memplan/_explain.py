@@ -1,0 +1,64 @@
+"""From a failed run's log to its cause."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from . import _native, types
+from ._api import Profiles, run
+from ._request import build_request
+from ._typed import convert
+
+
+class Explanation:
+    """What `explain` returns. `causes` has the likeliest first, and is empty if nothing matches."""
+
+    def __init__(self, answer: _native.Answer) -> None:
+        self._data: dict[str, Any] = json.loads(answer.render("json"))
+        self._text = answer.render("text").decode()
+        self.summary: str = self._data["summary"]
+        self.causes: list[types.Cause] = [convert(types.Cause, {"tensor": None} | one) for one in self._data["causes"]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `memplan explain --json` prints."""
+        return copy.deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        return self._text.rstrip()
+
+
+def _is_path(log: str) -> bool:
+    # An error message has spaces in it, and a path seldom does.
+    return log.split(maxsplit=1) == [log] or os.path.isfile(log)
+
+
+def explain(
+    log: str | bytes | os.PathLike[str] | BaseException, *sources: object, profiles: Profiles = (), **settings: Any
+) -> Explanation:
+    """Names the cause behind a failed run.
+
+    Args:
+        log: The log's path or its text, or the exception that the run raised.
+        sources: The job, as for `estimate`. It is optional; with it, the tensor that did not fit is named.
+        profiles: Folders of your own models, cards and nodes.
+        settings: As for `estimate`.
+
+    Raises:
+        InputError: The log cannot be read, or the job is wrong.
+    """
+    request = build_request(sources, settings)
+    if isinstance(log, BaseException):
+        log = "".join(traceback.format_exception(log))
+    if isinstance(log, os.PathLike) or (isinstance(log, str) and _is_path(log)):
+        return Explanation(run("explain", request, {"log_file": os.fspath(log)}, profiles))
+    # A file takes any bytes at any length, which the options' JSON does not.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log")
+        path.write_bytes(log.encode(errors="replace") if isinstance(log, str) else log)
+        return Explanation(run("explain", request, {"log_file": str(path)}, profiles))
