@@ -3,7 +3,7 @@
 namespace cli {
 namespace {
 
-constexpr const Command* commands[] = {&estimate_command,  &check_command, &plan_command, &explain_command,  &batch_command,
+constexpr const Command* commands[] = {&estimate_command,  &check_command, &plan_command, &explain_command, &explain_command,  &batch_command,
                                        &calibrate_command, &list_command,  &schema_command};
 
 constexpr std::string_view introduction =

@@ -67,6 +67,8 @@ LIGER = {"use_liger_kernel": True}
 REENTRANT = {"gradient_checkpointing": True, "gradient_checkpointing_kwargs": {"use_reentrant": True}}
 # Large enough for a trap to be worth a warning; with one layer it is as quick as any.
 WIDE = model(hidden_size=4096, num_attention_heads=32, vocab_size=128000)
+DEEP = model(hidden_size=8192, intermediate_size=32768, num_attention_heads=64, num_hidden_layers=6)
+FP8 = model(quantization_config={"quant_method": "fp8"})
 ZERO3 = TWO | {"bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}
 GPT2 = model(model_type="gpt2", n_embd=128, n_layer=1, n_head=2, n_positions=64)
 MIXTRAL = model(model_type="mixtral", num_local_experts=4, num_experts_per_tok=2, num_key_value_heads=2)
@@ -262,6 +264,26 @@ CASES = [
     ),
     Case("nothing-requires-grad", job(trainable_modules=["c_attn"]), {"trainable_modules": ["q_proj"]}),
     Case("past-learned-positions", job(GPT2, max_length=65), model(n_positions=65)),
+    Case("lora-target-unsupported", job(LORA, lora_target_modules=["mlp"]), {"lora_target_modules": ["mlp.up_proj"]}),
+    Case(
+        "quantized-model-spills",
+        job(LORA, DEEP, load_in_8bit=True, device_map="auto", gpu_memory="6GiB"),
+        {"gpu_memory": "12GiB"},
+    ),
+    Case(
+        "chunked-loss-device-map",
+        job(SFT, model(num_hidden_layers=4), visible_gpus=2, device_map="auto"),
+        {"visible_gpus": 1},
+    ),
+    Case("dataparallel-patched-forward", job(LIGER, visible_gpus=2), {"visible_gpus": 1}),
+    Case("adafactor-fsdp2", job(FSDP2, optim="adafactor"), fsdp(version=1)),
+    Case("fp8-needs-ada", job(FP8, LORA, versions(transformers="4.57.1")), {"gpu": "L4"}),
+    Case("quantization-not-trainable", job(FP8, LORA, gpu="L4"), {"gpu": "A40"}),
+    Case(
+        "fsdp2-checkpoint-inputs",
+        job(FSDP2, QLORA, bf16=True, gradient_checkpointing=True, prepare_model_for_kbit_training=True),
+        {"prepare_model_for_kbit_training": False},
+    ),
     Case("gpu-oom", job(WIDE, gpu_memory="4GiB"), {"gpu_memory": "40GiB"}),
     Case("host-oom", job(WIDE, MID_2024, num_processes=8, dtype="float32", host_memory="16GiB"), {"num_processes": 1}),
     Case(

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -71,6 +72,13 @@ def test_a_near_miss_stays_quiet(index, near_misses):
 
 def test_every_check_has_a_case(checks):
     assert {case.check for case in CASES} == {name for name, check in checks.items() if check["predicted"]}
+
+
+def test_every_fault_of_the_walk_is_listed(checks, root):
+    source = (root / "libmemplan/src/advice/fault_findings.cpp").read_text()
+    named = set(re.findall(r'return \{"([a-z0-9-]+)",', source))
+    assert len(named) > 20
+    assert named <= checks.keys()
 
 
 def test_a_plain_job_has_no_findings(memplan):

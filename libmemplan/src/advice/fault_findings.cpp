@@ -7,11 +7,11 @@
 #include <string_view>
 #include <utility>
 
-#include "job/behaviour/methods.h"
 #include "advice/checks/fixes.h"
 #include "job/behaviour/adapters.h"
 #include "job/behaviour/faults.h"
 #include "job/behaviour/loading.h"
+#include "job/behaviour/methods.h"
 
 namespace memplan {
 namespace {

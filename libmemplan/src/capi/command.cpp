@@ -24,6 +24,8 @@ constexpr Command commands[] = {
     {"explain", explain_command},
     {"list", list_command},
     {"schema", schema_command},
+    {"estimate", estimate_command}, {"plan", plan_command},     {"explain", explain_command},
+    {"list", list_command},         {"schema", schema_command},
 };
 
 class Document final : public Answer {

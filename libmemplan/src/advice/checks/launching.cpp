@@ -3,6 +3,7 @@
 #include "advice/checks/fixes.h"
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/faults.h"
+#include "job/behaviour/methods.h"
 
 namespace memplan {
 namespace {
@@ -22,7 +23,7 @@ bool falls_into_data_parallel(const Job& job) {
   const Quantization quantization = job.weights.quantization;
   return parallelism.strategy == Strategy::single && parallelism.visible_gpus > 1 &&
          parallelism.device_map <= DeviceMap::first_card && quantization != Quantization::bnb8 &&
-         (quantization != Quantization::bnb4 || data_parallel_takes_4bit(job.stack));
+         (quantization != Quantization::bnb4 || !data_parallel_spares_4bit(job.stack));
 }
 
 Outcome too_few_cards(const Subject& subject) {
@@ -83,13 +84,23 @@ constexpr Check launch_rows[] = {
      .rule = device_map_distributed},
     {.id = "quantized-wrong-device",
      .stage = Stage::prepare,
-     .trigger = "Every rank maps its quantized model to card 0, or the cards are too small and a map sends part of it "
-                "to the CPU.",
+     .trigger = "Every rank maps its quantized model to card 0.",
      .versions = "accelerate 0.17 and later",
-     .symptoms = "precision on a different device than the one\n"
-                 "Some modules are dispatched on the CPU or the disk",
-     .cure = "Map each rank to its own card, with `device_map={\"\": local_rank}`; or use larger cards.",
+     .symptoms = "precision on a different device than the one",
+     .cure = "Map each rank to its own card, with `device_map={\"\": local_rank}`.",
      .rule = quantized_on_first_card},
+    {.id = "quantized-model-spills",
+     .stage = Stage::load,
+     .trigger = "The cards are too small for the quantized model, so the `device_map` sends part of it to the CPU.",
+     .symptoms = "Some modules are dispatched on the CPU or the disk",
+     .cure = "Use 4 bits, or more or larger cards."},
+    {.id = "chunked-loss-device-map",
+     .stage = Stage::forward,
+     .trigger = "SFT's chunked loss leaves the labels on the first card, and a `device_map` ends the model on another.",
+     .versions = "trl 1.4 and later; the default loss from 1.7",
+     .symptoms = "indices should be either on cpu or on the same device as the indexed tensor",
+     .clue = "chunk",
+     .cure = "Set `loss_type: nll`."},
     {.id = "accidental-dataparallel",
      .stage = Stage::prepare,
      .severity = Severity::warning,
@@ -107,6 +118,13 @@ constexpr Check launch_rows[] = {
      .symptoms = "chunk expects at least a 1-dimensional tensor",
      .cure = "Use a launcher, show the process one card, or use transformers 4.51 or later.",
      .rule = scatters_scalar},
+    {.id = "dataparallel-patched-forward",
+     .stage = Stage::forward,
+     .trigger = "SFT's chunked loss, or Liger's, is bound to the model on the first card, so DataParallel's replicas "
+                "all call that one.",
+     .symptoms = "Expected all tensors to be on the same device",
+     .clue = "in replica",
+     .cure = "Use a launcher, or the model's own loss."},
     {.id = "ddp-reentrant-unused",
      .stage = Stage::backward,
      .trigger = "DDP looks for unused parameters, as it does by default for a PEFT model, and reentrant checkpointing "

@@ -191,6 +191,12 @@ constexpr Check sharding_setting_rows[] = {
      .versions = "measured on the newest stack",
      .symptoms = "different metadata than during the forward pass",
      .cure = "Use `gradient_checkpointing` instead."},
+    {.id = "fsdp2-checkpoint-inputs",
+     .stage = Stage::backward,
+     .trigger = "FSDP2 casts a layer's fp32 inputs in the forward pass, but not when non-reentrant checkpointing "
+                "recomputes it.",
+     .symptoms = "Recomputed values for the following tensors have different metadata",
+     .cure = "Set `use_reentrant: true`."},
     {.id = "liger-fsdp2-untied",
      .stage = Stage::forward,
      .trigger = "With LoRA, Liger's fused loss reads an untied head that FSDP2 has not gathered.",

@@ -8,7 +8,7 @@
 
 #include "advice/memory_findings.h"
 #include "input/text.h"
-#include "job/behaviour/faults.h"
+#include "job/behaviour/options.h"
 
 namespace memplan {
 namespace {

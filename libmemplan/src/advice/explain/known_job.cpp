@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "job/behaviour/attention.h"
 #include "job/behaviour/defaults.h"
-#include "job/behaviour/faults.h"
+#include "job/behaviour/options.h"
 #include "memory/caching_allocator.h"
 #include "memory/replay.h"
 
@@ -43,7 +43,7 @@ std::vector<Remedy> candidates(const Job& job) {
   offer(training.checkpointing == Checkpointing::none, "gradient checkpointing", {{"gradient_checkpointing", true}});
   offer(training.trainer == TrainerKind::sft && sft_has_chunked_loss(job.stack) && !training.chunked_loss,
         "the chunked loss", {{"loss_type", "chunked_nll"}});
-  offer(!training.liger && !training.chunked_loss && trainer_has_liger_switch(job.stack), "Liger's fused loss",
+  offer(!training.liger && !training.chunked_loss && has_liger_option(job.stack), "Liger's fused loss",
         {{"use_liger_kernel", true}});
   offer(job.evaluation && job.evaluation->rows > 1, "a smaller evaluation batch", {{"per_device_eval_batch_size", 1}});
   offer(job.optimizer.kind == OptimizerKind::adamw && job.optimizer.implementation == OptimizerImplementation::foreach,

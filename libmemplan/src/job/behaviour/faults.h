@@ -11,7 +11,6 @@ namespace memplan {
 inline bool rejects_bf16_before_ampere(const Stack& stack) {
   return stack.torch < Version{2, 3} || stack.transformers < Version{4, 35};
 }
-inline bool has_expandable_segments(const Stack& stack) { return stack.torch >= Version{2, 1}; }
 inline bool fsdp1_has_first_wording(const Stack& stack) { return stack.torch < Version{2, 1}; }
 
 // flash-attn.
@@ -35,8 +34,6 @@ inline bool token_count_is_scalar_tensor(const Stack& stack, std::string_view mo
                         model_type == "gemma" || model_type == "gemma2" || model_type == "phi3";
   return takes_it && stack.transformers >= Version{4, 46, 2} && stack.transformers < Version{4, 47, 1};
 }
-inline bool trainer_has_liger_switch(const Stack& stack) { return stack.transformers >= Version{4, 45}; }
-inline bool data_parallel_takes_4bit(const Stack& stack) { return stack.transformers < Version{5, 6}; }
 
 // trl. Before, it knew sharded QLoRA only by weights on the CPU, and the other ranks' may be on meta.
 inline bool trl_sees_sharded_qlora_on_meta(const Stack& stack) { return stack.trl >= Version{0, 11, 4}; }

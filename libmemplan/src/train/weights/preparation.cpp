@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "job/behaviour/adapters.h"
-#include "train/weights/freezing.h"
 #include "job/behaviour/faults.h"
+#include "train/weights/freezing.h"
 #include "train/weights/lora.h"
 #include "train/weights/quantization.h"
 
