@@ -67,7 +67,7 @@ LIGER = {"use_liger_kernel": True}
 REENTRANT = {"gradient_checkpointing": True, "gradient_checkpointing_kwargs": {"use_reentrant": True}}
 # Large enough for a trap to be worth a warning; with one layer it is as quick as any.
 WIDE = model(hidden_size=4096, num_attention_heads=32, vocab_size=128000)
-DEEP = model(hidden_size=8192, intermediate_size=32768, num_attention_heads=64, num_hidden_layers=6)
+DEEP = model(hidden_size=8192, intermediate_size=32768, num_attention_heads=64, num_hidden_layers=12)
 FP8 = model(quantization_config={"quant_method": "fp8"})
 ZERO3 = TWO | {"bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}
 GPT2 = model(model_type="gpt2", n_embd=128, n_layer=1, n_head=2, n_positions=64)
@@ -267,8 +267,8 @@ CASES = [
     Case("lora-target-unsupported", job(LORA, lora_target_modules=["mlp"]), {"lora_target_modules": ["mlp.up_proj"]}),
     Case(
         "quantized-model-spills",
-        job(LORA, DEEP, load_in_8bit=True, device_map="auto", gpu_memory="6GiB"),
-        {"gpu_memory": "12GiB"},
+        job(LORA, DEEP, load_in_8bit=True, device_map="auto", gpu_memory="12GiB"),
+        {"gpu_memory": "24GiB"},
     ),
     Case(
         "chunked-loss-device-map",

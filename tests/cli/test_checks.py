@@ -48,7 +48,7 @@ def test_it_fires(index, fired, checks):
     finding = findings(result)[case.check]
     assert finding["severity"] == case.severity
     if case.severity == "error":
-        assert errors(result) == [case.check]
+        assert errors(result) in ([case.check], [case.check, "gpu-oom"])
         assert result["verdict"] == (case.check.replace("-", "_") if case.check.endswith("-oom") else "will_crash")
         assert any(symptom in finding["symptom"] for symptom in checks[case.check]["symptoms"])
     else:

@@ -73,7 +73,7 @@ def test_it_names_the_scratch_of_attention(explain):
     padded = job(WIDE, MID_2024, max_length=8192, padded=True)
     (cause,) = explain("CUDA out of memory. Tried to allocate 32.13 GiB.", padded)["causes"]
     assert cause["tensor"]["bytes"] == 34_494_087_168
-    assert "What shrinks the tensor, with the need after it: torch 2.4" in cause["message"]
+    assert "What shrinks the tensor, with the need after it: versions.torch=2.4.1" in cause["message"]
 
 
 def test_it_invents_no_tensor(explain):
@@ -128,7 +128,7 @@ def test_a_symptom_that_no_setting_predicts(explain):
 def test_every_symptom_leads_to_its_check(explain, memplan):
     checks = [check for check in json.loads(memplan.output("list", "checks", "--json"))["checks"] if check["symptoms"]]
     for choice in (0, -1):
-        log = "\n".join(f"{check['id']} flash_attn {check['symptoms'][choice]}" for check in checks)
+        log = "\n".join(f"{check['id']} flash_attn in replica {check['symptoms'][choice]}" for check in checks)
         assert {check["id"] for check in checks} - set(ids(explain(log + " 1.00 GiB"))) == set()
 
 

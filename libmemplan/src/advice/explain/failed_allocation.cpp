@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "advice/memory_findings.h"
+#include "input/json.h"
 #include "input/text.h"
 #include "job/behaviour/options.h"
 
@@ -59,12 +59,25 @@ std::string what_failed(const SameSize& group, const std::optional<Sighting>& si
   return text;
 }
 
+// "key=value" for each key of nested settings.
+std::vector<std::string> assignments(const Value& settings, const std::string& path = "") {
+  const auto* members = settings.get<Value::Object>();
+  const auto* text = settings.get<std::string>();
+  if (members == nullptr) return {path + '=' + (text != nullptr ? *text : to_json(settings))};
+  std::vector<std::string> all;
+  for (const auto& [key, value] : *members) {
+    const std::vector<std::string> inner = assignments(value, path.empty() ? key : fmt::format("{}.{}", path, key));
+    all.insert(all.end(), inner.begin(), inner.end());
+  }
+  return all;
+}
+
 std::string what_helps(const std::vector<Remedy>& remedies, const KnownJob& job) {
   const bool some_shrink = std::ranges::any_of(remedies, &Remedy::shrinks_tensor);
   std::vector<std::string> named;
   for (const Remedy& remedy : remedies) {
     if ((some_shrink && !remedy.shrinks_tensor) || named.size() == most_remedies_named) continue;
-    named.push_back(fmt::format("{} ({})", remedy.what, torch_size_text(remedy.required)));
+    named.push_back(fmt::format("{} ({})", join(assignments(remedy.changes), ", "), torch_size_text(remedy.required)));
   }
   const std::string need = fmt::format(" The job needs {} a card", torch_size_text(job.required()));
   if (named.empty()) return need + ", and no one setting lowers that.";
@@ -72,15 +85,15 @@ std::string what_helps(const std::vector<Remedy>& remedies, const KnownJob& job)
                      some_shrink ? "What shrinks the tensor" : "What makes room", join(named, "; "));
 }
 
-// One after which the job fits, if there is one, and for choice one that shrinks the tensor.
-Value best_changes(const std::vector<Remedy>& remedies) {
-  if (remedies.empty()) return Value::Object{};
-  const auto merit = [](const Remedy& remedy) {
-    const bool fits = remedy.verdict == Verdict::fits;
-    const bool may_fit = fits || remedy.verdict == Verdict::tight || remedy.verdict == Verdict::unknown;
-    return std::tuple(may_fit, remedy.shrinks_tensor, fits, may_fit ? 0 : -remedy.required);
+// The mildest change after which the job fits, and for choice one that shrinks the tensor; or else a plan of several.
+Value best_changes(const std::vector<Remedy>& remedies, const KnownJob& job) {
+  const auto suffices = [](const Remedy& remedy) {
+    return remedy.verdict == Verdict::fits || remedy.verdict == Verdict::unknown;
   };
-  return std::ranges::max_element(remedies, {}, merit)->changes;
+  const auto best = std::ranges::max_element(
+      remedies, {}, [&](const Remedy& remedy) { return std::pair(suffices(remedy), remedy.shrinks_tensor); });
+  if (best != remedies.end() && suffices(*best)) return best->changes;
+  return job.best_plan().value_or(best != remedies.end() ? best->changes : Value::Object{});
 }
 
 std::optional<Bytes> held_by_others(const OomMessage& message) {
@@ -148,7 +161,7 @@ Cause explain_one(const SameSize& group, const KnownJob* job) {
   }
   const std::vector<Remedy> remedies = job->remedies(sighting);
   finding.message += what_helps(remedies, *job);
-  finding.fix = best_changes(remedies);
+  finding.fix = best_changes(remedies, *job);
   return cause;
 }
 

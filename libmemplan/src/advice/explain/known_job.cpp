@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 #include <utility>
 
-#include "advice/checks/fixes.h"
+#include "advice/plan/levers.h"
 #include "base/errors.h"
-#include "job/behaviour/attention.h"
-#include "job/behaviour/defaults.h"
-#include "job/behaviour/options.h"
 #include "memory/caching_allocator.h"
 #include "memory/replay.h"
 
 namespace memplan {
 namespace {
+
+constexpr int most_levels = 4;
 
 bool rounds_to(Bytes bytes, PrintedSize printed) { return std::abs(bytes - printed.bytes) <= printed.rounding; }
 
@@ -23,41 +23,13 @@ std::string without_digits(std::string name) {
   return name;
 }
 
-// Those that train the same model come first.
-std::vector<Remedy> candidates(const Job& job) {
-  const Training& training = job.training;
-  const Parallelism& parallelism = job.parallelism;
-  const Card& card = job.hardware.card;
-  std::vector<Remedy> list;
-  const auto offer = [&list](bool applies, const char* what, Fix changes) {
-    if (applies) list.push_back({what, std::move(changes)});
-  };
-  offer(training.attention == Attention::sdpa && sdpa_efficient_scratch_is_quadratic(job.stack), "torch 2.4 or later",
-        with_version("torch", "2.4.1"));
-  offer(training.attention == Attention::eager && takes_attn_implementation(job.stack), "SDPA",
-        {{"attn_implementation", "sdpa"}});
-  offer(training.attention <= Attention::sdpa && card.compute_capability >= 80 && takes_attn_implementation(job.stack),
-        "FlashAttention 2", {{"attn_implementation", "flash_attention_2"}});
-  offer(job.batch.rows > 1, "one row at a time, with more accumulation",
-        {{"per_device_train_batch_size", 1}, {"gradient_accumulation_steps", job.batch.rows * job.batch.accumulation}});
-  offer(training.checkpointing == Checkpointing::none, "gradient checkpointing", {{"gradient_checkpointing", true}});
-  offer(training.trainer == TrainerKind::sft && sft_has_chunked_loss(job.stack) && !training.chunked_loss,
-        "the chunked loss", {{"loss_type", "chunked_nll"}});
-  offer(!training.liger && !training.chunked_loss && has_liger_option(job.stack), "Liger's fused loss",
-        {{"use_liger_kernel", true}});
-  offer(job.evaluation && job.evaluation->rows > 1, "a smaller evaluation batch", {{"per_device_eval_batch_size", 1}});
-  offer(job.optimizer.kind == OptimizerKind::adamw && job.optimizer.implementation == OptimizerImplementation::foreach,
-        "the fused AdamW", {{"optim", "adamw_torch_fused"}});
-  offer(parallelism.strategy == Strategy::fsdp && !parallelism.fsdp.offload, "CPU offload",
-        in_fsdp_config("offload_params", true));
-  offer(parallelism.strategy == Strategy::deepspeed && !parallelism.zero.offload_optimizer, "the optimizer on the CPU",
-        {{"deepspeed.zero_optimization.offload_optimizer.device", "cpu"}});
-  offer(job.weights.dtype == DType::float32, "16-bit weights",
-        {{"dtype", training.autocast == DType::float16 ? "float16" : "bfloat16"}});
-  offer(job.batch.length > 1, "half the length", {{"max_length", job.batch.length / 2}});
-  offer(!job.lora && job.optimizer.state_bits == 32, "an 8-bit optimizer", {{"optim", "adamw_bnb_8bit"}});
-  offer(!job.lora, "LoRA", {{"use_peft", true}});
-  offer(job.lora && job.weights.quantization == Quantization::none, "4-bit weights", {{"load_in_4bit", true}});
+// The levers that leave the hardware as it is, the least harmful first.
+std::vector<const Lever*> software_levers() {
+  std::vector<const Lever*> list;
+  for (const Lever& lever : levers()) {
+    if (lever.kind != PlanKind::other_hardware) list.push_back(&lever);
+  }
+  std::ranges::sort(list, {}, [](const Lever* lever) { return std::tuple(lever->kind, lever->harm, lever); });
   return list;
 }
 
@@ -116,25 +88,47 @@ Bytes KnownJob::largest_like(const TensorInfo& tensor) const {
   return largest;
 }
 
+std::optional<Remedy> KnownJob::verified(const Value& changes, const std::optional<Sighting>& sighting) const {
+  try {
+    Request request = request_;
+    request.add_settings(changes, "remedy");
+    const KnownJob changed(request, catalog_);
+    const bool helps = changed.required() < required() - required() / 50;
+    if (!helps || adds_crash(changed.estimate_, estimate_)) return {};
+    const bool shrinks = sighting && changed.largest_like(sighting->tensor) < largest_like(sighting->tensor);
+    return Remedy{request_.respelled(changes), shrinks, changed.required(), changed.estimate_.verdict};
+  } catch (const InputError&) {
+    return {};  // this job does not allow the change
+  }
+}
+
 std::vector<Remedy> KnownJob::remedies(const std::optional<Sighting>& sighting) const {
-  const Bytes size = sighting ? largest_like(sighting->tensor) : 0;
   std::vector<Remedy> found;
-  for (Remedy& remedy : candidates(job())) {
-    try {
-      Request request = request_;
-      request.add_settings(remedy.changes, "remedy");
-      const KnownJob changed(request, catalog_);
-      const bool helps = changed.required() < required() - required() / 50;
-      if (!helps || adds_crash(changed.estimate_, estimate_)) continue;
-      remedy.shrinks_tensor = sighting && changed.largest_like(sighting->tensor) < size;
-      remedy.required = changed.required();
-      remedy.verdict = changed.estimate_.verdict;
-      found.push_back(std::move(remedy));
-    } catch (const InputError&) {
-      continue;  // this job does not allow the change
+  const auto keep = [&found](std::optional<Remedy> remedy) {
+    if (remedy && std::ranges::count(found, remedy->changes, &Remedy::changes) == 0)
+      found.push_back(std::move(*remedy));
+  };
+  for (const Finding& finding : estimate_.findings) {
+    if (finding.severity == Severity::warning && finding.fix != Value(Value::Object{}))
+      keep(verified(finding.fix, sighting));
+  }
+  for (const Lever* lever : software_levers()) {
+    std::optional<Remedy> best;
+    for (int level = 1; level <= std::min(lever->levels, most_levels); ++level) {
+      const std::optional<Change> change = lever->make({estimate_.resolved, job(), catalog_, level});
+      if (!change) break;
+      if (std::optional<Remedy> remedy = verified(change->settings, sighting)) best = std::move(remedy);
+      if (best && best->verdict != Verdict::gpu_oom) break;
     }
+    keep(std::move(best));
   }
   return found;
+}
+
+std::optional<Value> KnownJob::best_plan() const {
+  if (estimate_.verdict != Verdict::gpu_oom) return {};
+  const Plans found = plan(request_, catalog_, {.most_plans = 1});
+  return found.plans.empty() ? std::nullopt : std::optional(found.plans.front().changes);
 }
 
 }  // namespace memplan

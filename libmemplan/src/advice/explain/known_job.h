@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "advice/assess.h"
@@ -21,8 +20,7 @@ struct Sighting {
 
 // A change of settings, and what the walk says of the job with it.
 struct Remedy {
-  std::string what;  // in words
-  Value changes;
+  Value changes;  // in the request's own spellings
   bool shrinks_tensor = false;
   Bytes required = 0;
   Verdict verdict{};
@@ -41,8 +39,11 @@ class KnownJob {
   std::optional<Sighting> find(const OomMessage& message) const;
   // The changes that lower the job's need and add no crash, each verified by a walk; the least harmful first.
   std::vector<Remedy> remedies(const std::optional<Sighting>& sighting) const;
+  // What `memplan plan` would change, if the job runs out of GPU memory.
+  std::optional<Value> best_plan() const;
 
  private:
+  std::optional<Remedy> verified(const Value& changes, const std::optional<Sighting>& sighting) const;
   Bytes largest_like(const TensorInfo& tensor) const;
 
   const Request& request_;
