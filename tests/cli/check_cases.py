@@ -281,8 +281,8 @@ CASES = [
     Case("quantization-not-trainable", job(FP8, LORA, gpu="L4"), {"gpu": "A40"}),
     Case(
         "fsdp2-checkpoint-inputs",
-        job(FSDP2, QLORA, bf16=True, gradient_checkpointing=True, prepare_model_for_kbit_training=True),
-        {"prepare_model_for_kbit_training": False},
+        job(FSDP2, model(model_type="olmo2"), bf16=True, gradient_checkpointing=True),
+        model(model_type="llama"),
     ),
     Case("gpu-oom", job(WIDE, gpu_memory="4GiB"), {"gpu_memory": "40GiB"}),
     Case("host-oom", job(WIDE, MID_2024, num_processes=8, dtype="float32", host_memory="16GiB"), {"num_processes": 1}),
