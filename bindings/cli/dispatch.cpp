@@ -3,8 +3,8 @@
 namespace cli {
 namespace {
 
-constexpr const Command* commands[] = {&estimate_command,  &check_command, &plan_command, &explain_command, &explain_command,  &batch_command,
-                                       &calibrate_command, &list_command,  &schema_command};
+constexpr const Command* commands[] = {&estimate_command, &check_command,     &plan_command, &explain_command,
+                                       &batch_command,    &calibrate_command, &list_command, &schema_command};
 
 constexpr std::string_view introduction =
     R"(memplan tells you, before you launch a fine-tuning job, what each GPU and the host will hold and

@@ -73,7 +73,8 @@ def test_flash_attention_keeps_one_more_output_with_padding(memplan):
 def test_which_trainers_upcast_a_sharded_4bit_model(memplan, trainer, trl, crashes):
     versions = {"trl": trl, "transformers": "4.57.1"}
     result = estimate(memplan, JOB | QLORA | FSDP1 | {"trainer": trainer, "max_length": 128, "versions": versions})
-    assert any(finding["id"] == "fsdp1-mixed-dtypes" for finding in result["findings"]) == crashes
+    assert any(finding["id"] == "dpo-kbit-fsdp1" for finding in result["findings"]) == crashes
+    assert (result["verdict"] == "will_crash") == crashes
 
 
 def test_older_loaders_keep_a_quantized_model_off_the_cards(memplan):

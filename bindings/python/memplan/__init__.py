@@ -52,10 +52,6 @@ __all__ = [
 # Each module is imported when it is first used, so that the command starts quickly.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import check, estimate, list_gpus, list_models, list_nodes, list_settings, peak_allocated, schema
-    from ._calibration import Calibration, calibrate
-    from ._callback import MemplanCallback as MemplanCallback
-    from ._plan import Plan, Plans, plan
     from ._api import (
         check,
         estimate,
@@ -67,8 +63,10 @@ if TYPE_CHECKING:
         peak_allocated,
         schema,
     )
+    from ._calibration import Calibration, calibrate
     from ._callback import MemplanCallback as MemplanCallback
     from ._explain import Explanation, explain
+    from ._plan import Plan, Plans, plan
     from ._result import Result
     from ._sweep import Sweep, sweep
 else:

@@ -47,7 +47,7 @@ Fix uniform_dtype(const Job& job) {
     const DType dtype = weights.quantization == Quantization::bnb4 && is_half(weights.storage_dtype)
                             ? weights.storage_dtype
                             : weights.dtype;
-    fix.emplace_back("dtype", name_of(dtype));
+    if (dtype != weights.dtype) fix.emplace_back("dtype", name_of(dtype));
     fix.emplace_back("bnb_4bit_quant_storage", name_of(dtype));
   }
   if (weights.prepare_for_kbit) fix.emplace_back("prepare_model_for_kbit_training", false);
