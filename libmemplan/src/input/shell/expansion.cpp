@@ -57,9 +57,10 @@ class Expansion {
       append(unknown_part(Doubt::unset, written));
       return;
     }
+    const bool joins = !splits_ || (quoted && written.find('*') != std::string_view::npos);
     for (const Word& item : *items) {
-      if (&item != items->data() && splits_) open_ = false;
-      if (&item != items->data() && !splits_) append(" ");
+      if (&item != items->data() && joins) append(" ");
+      if (&item != items->data() && !joins) open_ = false;
       // An array's item is best found where it was written.
       add_value(item.text, quoted, items->size() > 1 ? item.line : 0);
     }
