@@ -28,7 +28,8 @@ struct TraceRow {
 
 std::vector<TraceRow> read_trace(const std::filesystem::path& path) {
   const std::string command = "gzip -dc " + path.string() + " | tail -n +2 | cut -d, -f2-5 | tr , ' '";
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);  // NOLINT(cert-env33-c)
+  // NOLINTNEXTLINE(bugprone-command-processor): the paths are the repository's own
+  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   std::vector<TraceRow> rows;
   std::array<char, 128> line{};
   while (std::fgets(line.data(), line.size(), pipe.get()) != nullptr) {
