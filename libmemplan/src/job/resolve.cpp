@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/errors.h"
-#include "input/launch/command.h"
 #include "input/text.h"
+#include "input/unknown_value.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {

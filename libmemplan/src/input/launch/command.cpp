@@ -12,6 +12,7 @@
 #include "input/document.h"
 #include "input/request.h"
 #include "input/text.h"
+#include "input/unknown_value.h"
 
 namespace memplan {
 namespace {

@@ -72,9 +72,6 @@ Options take_options(const Command& command, std::size_t& next, std::string_view
 // Reads options that take every word up to the next option, as a script's do. The words before them are `operands`.
 Options split_options(const Words& words, Words& operands);
 
-// The id of a notice about a value that is unknown. The job is refused unless a later layer supplies that value.
-inline constexpr std::string_view unknown_value = "value-unknown";
-
 // Collects one layer of settings from a command's words.
 class CommandLayer {
  public:

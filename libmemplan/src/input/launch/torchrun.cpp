@@ -5,6 +5,7 @@
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/text.h"
+#include "input/unknown_value.h"
 
 namespace memplan {
 namespace {
