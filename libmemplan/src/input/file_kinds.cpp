@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "input/request.h"
 #include "input/text.h"
+#include "input/tools/tool.h"
 
 namespace memplan {
 namespace {
@@ -120,6 +121,11 @@ bool is_recipe(const Value& document) {
                   "model_name_or_path learning_rate num_train_epochs dataset_name dataset_text_field packing beta"));
 }
 
+template <const Tool& tool>
+void read_tool_file(const Value& document, const LayerOptions& origin, Request& request) {
+  request.add_recipe(tool, document, origin);
+}
+
 struct DocumentKind {
   bool (*recognises)(const Value& document);
   void (*read)(const Value& document, const LayerOptions& origin, Request& request);
@@ -129,6 +135,8 @@ struct DocumentKind {
 constexpr std::array document_kinds = std::to_array<DocumentKind>({
     {is_site, read_site},
     {is_adapter, read_adapter},
+    {is_axolotl, read_tool_file<axolotl>},
+    {is_llamafactory, read_tool_file<llamafactory>},
     {is_model, read_model},
     {is_quantization, read_quantization},
     {is_deepspeed, read_deepspeed},

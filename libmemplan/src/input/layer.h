@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -49,10 +50,13 @@ struct LayerOptions {
   std::string implied_by;  // the values are a tool's defaults or a guess, for this reason
 };
 
+struct Recipe;
+
 // One object of settings, flattened and checked. Harmless keys are left out.
 struct Layer {
   std::vector<Entry> entries;
   std::vector<Notice> notices;
+  std::shared_ptr<const Recipe> recipe;  // the tool's keys, if these were translated from them
 };
 
 // Throws InputError for a bad value.

@@ -8,6 +8,7 @@
 #include "input/file_kinds.h"
 #include "input/settings.h"
 #include "input/text.h"
+#include "input/tools/tool.h"
 
 namespace memplan {
 namespace {
@@ -95,7 +96,7 @@ void Request::add_settings(const Value& settings, const std::string& source) {
   if (settings.find("output_dir") != nullptr) {
     read_recipe(settings, {source}, *this);
   } else {
-    add_layer(settings, {source});
+    add_layer(change_recipe(settings, source), {source});
   }
 }
 
@@ -113,7 +114,8 @@ void Request::add_flag(const std::string& key, const std::string& text) {
   } else if (text.starts_with('{') && setting != nullptr && setting->type == Type::any) {
     value = parse_tree(text, "command line: " + name);
   }
-  add_layer(Value::Object{{name, std::move(value)}}, {.source = "command line", .unknown_is_error = true});
+  add_layer(change_recipe(Value::Object{{name, std::move(value)}}, "command line"),
+            {.source = "command line", .unknown_is_error = true});
 }
 
 void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments) {
@@ -167,7 +169,9 @@ Value Request::respelled(const Value& changes) const {
   const Settings settings(*this);
   std::vector<std::string> fsdp = settings.words("fsdp");
   Value result = Value::Object{};
-  for (const Entry& change : read_layer(changes, {"changes"}).entries) {
+  Value others = changes;
+  if (recipe() != nullptr && others.get<Value::Object>() != nullptr) result = take_in_tool_words(*recipe(), others);
+  for (const Entry& change : read_layer(others, {"changes"}).entries) {
     const bool is_object = change.setting != nullptr && change.setting->type == Type::file && !change.value.is_null();
     if (is_object || !change.implied_by.empty()) continue;
     if (change.setting == nullptr || change.reader == Reader::environment) {

@@ -11,6 +11,7 @@
 namespace memplan {
 
 class Request;
+struct Tool;
 
 // Adds a Python script's or notebook's settings to a request. `arguments` are the words that follow it in its command.
 using ScriptReader = void (*)(const std::filesystem::path& path, const std::vector<std::string>& arguments,
@@ -41,6 +42,10 @@ class Request {
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);
   void add_notice(Notice notice);
+  // A tool's file, with what its command overrides. From then on, a setting that the tool has a key for changes that
+  // key, so that the tool's defaults follow.
+  void add_recipe(const Tool& tool, const Value& keys, const LayerOptions& origin, const Value& overrides = {},
+                  const std::string& command_source = {});
 
   // The settings in force as one object under memplan's names, which gives the same job. Harmless keys are left out.
   Value merged() const;
@@ -52,6 +57,10 @@ class Request {
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
  private:
+  const Recipe* recipe() const;
+  // Returns the settings that no recipe takes.
+  Value change_recipe(Value settings, const std::string& source);
+
   std::vector<std::shared_ptr<const Layer>> layers_;
   ScriptReader script_reader_ = nullptr;
 };

@@ -24,6 +24,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. Those from `grpo` on are refused.", "",
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
      "reward=rewardtrainer grpo=grpotrainer ppo=ppotrainer rloo online_dpo gkd"},
+    {"tool", Type::choice, "", "The tool that prepares the model and builds the trainer. Its file tells it; see tools.md.", "",
+     "none axolotl llamafactory=llama-factory"},
     {"rank", Type::integer, "", "Report this rank, and not the worst.", "", "", 0, limits::ranks},
     {"id", Type::any, "", "Any value; `batch` echoes it in the answer."},
 
@@ -76,6 +78,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"loss_type", Type::list, "", "For SFT `nll` or `chunked_nll`, the default from trl 1.7 without Liger."},
     {"label_smoothing_factor", Type::number, "0", "Above 0, Trainer computes the loss itself.", "", "", 0, 1},
     {"router_aux_loss_coef", Type::number, "0.001", "Above 0, TRL adds the routers' balancing loss."},
+    {"output_router_logits", Type::boolean, "", "The model adds its routers' balancing loss. By default as its config says."},
     {"disable_dropout", Type::boolean, "true", "The preference and reward trainers turn dropout off."},
     {"precompute_ref_log_probs", Type::boolean, "false", "DPO and KTO run the reference before training."},
     {"optim", Type::choice, "", "By default AdamW, in the form that the versions choose. Those from `adamw_apex_fused` on are refused.", "",
@@ -90,6 +93,11 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"weight_decay", Type::number, "0", "Above 0, SGD and RMSprop copy the gradients to add it."},
     {"max_grad_norm", Type::number, "1", "Above 0, gradients are clipped.", "", "", -1},
     {"trainable_modules", Type::list, "", "Patterns of the parameters to train, without adapters. The rest are frozen."},
+    {"freeze_trainable_layers", Type::integer, "", "Without adapters, only so many last layers are trained; if negative, first.",
+     "", "", -limits::layers, limits::layers},
+    {"freeze_trainable_modules", Type::list, "all", "The modules that are trained in those layers."},
+    {"freeze_extra_modules", Type::list, "", "Modules outside the layers that are trained with them."},
+    {"use_llama_pro", Type::boolean, "false", "Those layers are spread evenly over the model."},
     {"upcast_trainable", Type::boolean, "false", "The script casts the trained parameters to fp32."},
     {"upcast_layernorm", Type::boolean, "false", "The script casts the norms to fp32."},
 

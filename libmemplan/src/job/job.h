@@ -66,6 +66,7 @@ struct Optimizer {
 };
 
 enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };
+enum class TrainingTool : std::uint8_t { none, axolotl, llamafactory };
 enum class Checkpointing : std::uint8_t { none, reentrant, non_reentrant };
 
 struct Batch {
@@ -89,9 +90,10 @@ struct Training {
   bool chunked_loss = false;  // SFT's chunked_nll
   bool label_smoothing = false;
   bool activation_offloading = false;
-  bool precompute_reference = false;  // DPO, KTO
-  bool dropout_disabled = false;      // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
-  bool router_loss = false;           // a mixture of experts adds the loss that balances its routers
+  bool precompute_reference = false;       // DPO, KTO
+  bool dropout_disabled = false;           // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
+  TrainingTool tool = TrainingTool::none;  // it prepares the model, and may replace the loss
+  bool router_loss = false;                // a mixture of experts adds the loss that balances its routers
 };
 
 struct Evaluation {

@@ -113,6 +113,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   if (result.job.parallelism.strategy == Strategy::fsdp) resolve_fsdp(resolver);
   if (result.job.parallelism.strategy == Strategy::deepspeed) resolve_zero(resolver);
   resolve_device_map(resolver);
+  resolve_tool(resolver);
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
   list_given(settings, result);

@@ -51,7 +51,9 @@ CausalLm::CausalLm(Process& process, const Architecture& architecture)
   const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
   decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
   add_towers(*this, architecture, true);
-  const bool scores = process.job().training.trainer == TrainerKind::reward;  // AutoModelForSequenceClassification
+  const Training& training = process.job().training;
+  // AutoModelForSequenceClassification
+  const bool scores = training.trainer == TrainerKind::reward && training.tool != TrainingTool::llamafactory;
   const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
   head_ =
       &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);

@@ -70,13 +70,17 @@ Tensor Module::call_checkpointed(const Inputs& inputs) {
   Inputs others = inputs.with({});
   others.cache = nullptr;
   others.attention_weights = nullptr;
+  Tensor input = inputs.hidden;
+  if (process_.job().training.tool == TrainingTool::llamafactory && process_.grad_enabled && !input.requires_grad()) {
+    input.set_requires_grad(true);  // the first trained layer's, after frozen ones
+  }
   return checkpoint(
       checkpointing,
       [this, others, enclosed](const Tensor& hidden) {
         return call_wrapped(enclosed, process_, others.with(hidden),
                             [this](const Inputs& entered) { return call_hooked(entered); });
       },
-      inputs.hidden);
+      input);
 }
 
 Tensor Module::call_hooked(const Inputs& inputs) {

@@ -8,6 +8,7 @@
 #include "input/limits.h"
 #include "input/request.h"
 #include "input/text.h"
+#include "input/tools/commands.h"
 
 namespace memplan {
 namespace {
@@ -27,6 +28,9 @@ constexpr std::array launcher_kinds = std::to_array<LauncherKind>({
     {"accelerate accelerate-launch accelerate.commands.launch accelerate.commands.accelerate_cli",
      read_accelerate_command, set_by_accelerate},
     {"trl trl.cli", read_trl, set_by_accelerate},
+    {"axolotl axolotl.cli.main", read_axolotl_command, set_by_accelerate},
+    {"axolotl.cli.train", read_axolotl_module},
+    {"llamafactory-cli lmf llamafactory.cli", read_llamafactory_command},
 });
 
 // A program that runs the command after its own options.

@@ -46,9 +46,10 @@ Launcher launcher_of(const Settings& settings, Strategy asked, std::optional<int
                                                                    {"deepspeed", Launcher::deepspeed}});
   if (named) return *named;
   if (settings.has("distributed_type")) return Launcher::accelerate;
-  const bool several = settings.has("num_processes") ? settings.integer("num_processes") > 1
-                                                     : settings.integer("num_machines") > 1 ||
-                                                           (asked != Strategy::single && cards.value_or(1) > 1);
+  const bool takes_every_card = asked != Strategy::single || settings.text("tool") == "llamafactory";
+  const bool several = settings.has("num_processes")
+                           ? settings.integer("num_processes") > 1
+                           : settings.integer("num_machines") > 1 || (takes_every_card && cards.value_or(1) > 1);
   // An fsdp_config given by itself says nothing of how the job is started.
   const bool fsdp_implied = settings.has("fsdp") && !settings.find("fsdp")->implied_by.empty();
   return several || fsdp_implied ? Launcher::torchrun : Launcher::none;

@@ -47,13 +47,15 @@ bool has_router_loss(const Resolver& resolver, const MixtureOfExperts& mixture) 
   const Training& training = resolver.job.training;
   if (!mixture.has_router_loss || training.trainer == TrainerKind::reward) return false;
   const bool overridden = training.trainer == TrainerKind::sft && trl_asks_for_router_loss(resolver.stack);
-  return training.router_loss || (mixture.asks_for_router_loss && !overridden);
+  const bool asked = resolver.settings.given<bool>("output_router_logits").value_or(mixture.asks_for_router_loss);
+  return training.router_loss || (asked && !overridden);
 }
 
 bool skips_towers(Resolver& resolver) {
   if (resolver.settings.has("model_class")) return resolver.settings.text("model_class") == "causal_lm";
-  if (resolver.uses_trl()) {
-    resolver.assume("model_class", "multimodal", "TRL builds the class that the config names, with its vision tower");
+  if (resolver.uses_trl() || resolver.job.training.tool != TrainingTool::none) {
+    resolver.assume("model_class", "multimodal",
+                    "TRL, Axolotl and LLaMA-Factory build the class that the config names, with its vision tower");
     return false;
   }
   resolver.assume("model_class", "causal_lm", "AutoModelForCausalLM loads this model without its vision tower");

@@ -31,6 +31,12 @@ class Resolver {
     result_.assumed.push_back({std::string(key), Value(value), std::move(why)});
     return value;
   }
+  // The same, in place of what an earlier step assumed.
+  template <class T>
+  T revise(Key key, T value, std::string why) {
+    std::erase_if(result_.assumed, [&](const auto& assumed) { return assumed.key == key.name(); });
+    return assume(key.name(), value, std::move(why));
+  }
   // The value given; or else the fallback, or the declared default, which is then listed as assumed.
   template <class T>
   T given_or(Key key, T fallback, std::string_view why) {
@@ -80,6 +86,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
 void resolve_fsdp(Resolver& resolver);
 void resolve_zero(Resolver& resolver);
 void resolve_device_map(Resolver& resolver);
+void resolve_tool(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
 

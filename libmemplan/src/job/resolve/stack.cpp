@@ -5,6 +5,7 @@
 
 #include "input/text.h"
 #include "job/behaviour/periods.h"
+#include "job/behaviour/tools.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -65,6 +66,10 @@ void resolve_stack(Resolver& resolver) {
         why = fmt::format("{}; any others are from the period of {}", implied_by, package.name());
     }
     stack.*package.library = known;
+  }
+  if (why.empty() && resolver.settings.text("tool") == "llamafactory") {
+    stack = llamafactory_stack();
+    why = "the newest that LLaMA-Factory 0.9.5 allows";
   }
   Value::Object versions;
   versions.reserve(packages.size());

@@ -167,6 +167,9 @@ void resolve_trainer(Resolver& resolver) {
   resolver.assume_default("trainer", "no trainer was named");
   Training& training = resolver.job.training;
   training.trainer = *kind;
+  training.tool = look_up<TrainingTool>(resolver.settings.text("tool"), {{"axolotl", TrainingTool::axolotl},
+                                                                         {"llamafactory", TrainingTool::llamafactory}})
+                      .value_or(TrainingTool::none);
   training.dropout_disabled = compares_answers(*kind) && resolver.settings.flag("disable_dropout");
 }
 

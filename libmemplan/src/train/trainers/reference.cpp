@@ -36,10 +36,12 @@ void hash_weights(CausalLm& model) {
 void Reference::set_up(const Pass& precompute) {
   const Job& job = policy_.model().process().job();
   const bool second_model = !job.lora && !job.training.precompute_reference;
-  const bool new_form = loads_reference(job.stack, job.training.trainer);
+  const bool by_tool = job.training.tool != TrainingTool::none;
+  const bool new_form =
+      job.training.tool != TrainingTool::llamafactory && loads_reference(job.stack, job.training.trainer);
   // Weights that are packed or partitioned are not copied: the script loads its own reference.
   const bool loaded =
-      new_form || job.weights.quantization != Quantization::none || job.parallelism.zero.init_partitioned;
+      new_form || by_tool || job.weights.quantization != Quantization::none || job.parallelism.zero.init_partitioned;
   if (second_model && !loaded) copy_policy();
   policy_.place();
   if (new_form && job.lora && job.lora->applied_by_script && job.lora->target_parameters.empty()) copy_adapters();

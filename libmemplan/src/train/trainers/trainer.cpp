@@ -24,6 +24,8 @@ Tensor smoothed_loss(const Tensor& logits) {
 }
 
 std::unique_ptr<Trainer> construct(Distribution& model, TrainerKind kind) {
+  if (model.model().process().job().training.tool == TrainingTool::llamafactory)
+    return make_llamafactory_trainer(model);
   switch (kind) {
     case TrainerKind::sft: return make_sft_trainer(model);
     case TrainerKind::dpo: return make_dpo_trainer(model);

@@ -14,5 +14,7 @@ std::unique_ptr<Trainer> make_dpo_trainer(Distribution& model);
 std::unique_ptr<Trainer> make_cpo_trainer(Distribution& model);
 std::unique_ptr<Trainer> make_kto_trainer(Distribution& model);
 std::unique_ptr<Trainer> make_reward_trainer(Distribution& model);
+// They derive from TRL's.
+std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model);
 
 }  // namespace memplan

@@ -72,6 +72,41 @@ void add_adapters(CausalLm& model, Lora lora) {
     cast_if(model, DType::bfloat16, is_trained);
 }
 
+// Axolotl's `_configure_embedding_dtypes`. What it widens stays so, unless adapters, FSDP or FlashAttention need it
+// narrow.
+void cast_as_axolotl(CausalLm& model) {
+  const Job& job = model.process().job();
+  if (job.parallelism.zero.init_partitioned) return;
+  const bool fsdp = job.parallelism.strategy == Strategy::fsdp;
+  const bool sharded_qlora = fsdp && job.weights.quantization == Quantization::bnb4;
+  const bool flash = job.training.attention != Attention::eager && job.training.attention != Attention::sdpa;
+  const bool narrows = (job.lora || fsdp || flash) && !sharded_qlora;
+  const auto at_an_end = [&](const Parameter& parameter) {
+    return parameter.owner == &model.embedding() || parameter.owner == &model.head();
+  };
+  // The releases that had FSDP1 widened nothing under it.
+  if (!fsdp || (!narrows && job.parallelism.fsdp.version == 2)) {
+    cast_if(model, DType::float32, [&](const Parameter& parameter) {
+      return is_norm(parameter) || parameter.owner->name() == "gate" || (!narrows && at_an_end(parameter));
+    });
+  }
+  if (job.lora && uses_bitsandbytes(job.weights) && !sharded_qlora &&
+      !(fsdp && job.parallelism.fsdp.ram_efficient_loading)) {
+    // Its patch of prepare_model_for_kbit_training spares the embeddings.
+    cast_if(model, DType::float32,
+            [&](const Parameter& parameter) { return is_half(parameter.value.dtype()) && !at_an_end(parameter); });
+  }
+  if (narrows) cast_if(model, job.weights.dtype, is_norm);
+}
+
+// LLaMA-Factory checkpoints only the layers that it trains, and leaves frozen embeddings without a gradient.
+void checkpoint_as_llamafactory(CausalLm& model) {
+  for (Module* layer : model.layers()) {
+    if (std::ranges::none_of(layer->parameters(), &Parameter::trained)) layer->checkpointing = Checkpointing::none;
+  }
+  model.embedding().output_requires_grad = model.process().job().lora.has_value();
+}
+
 // With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
 bool enables_input_gradients(const Job& job) {
   return job.training.checkpointing == Checkpointing::reentrant ||
@@ -85,6 +120,7 @@ void prepare_for_training(CausalLm& model) {
   Process& process = model.process();
   const Job& job = process.job();
   if (!job.weights.trained_patterns.empty()) freeze_all_but(model, job.weights.trained_patterns);
+  if (job.training.tool == TrainingTool::axolotl) cast_as_axolotl(model);
   if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model, false);
   if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
   if (job.lora) {
@@ -96,7 +132,9 @@ void prepare_for_training(CausalLm& model) {
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing);
     model.embedding().output_requires_grad = enables_input_gradients(job);
+    if (job.training.tool == TrainingTool::llamafactory) checkpoint_as_llamafactory(model);
   }
+  if (job.training.tool == TrainingTool::axolotl) process.empty_cache();
 }
 
 }  // namespace memplan

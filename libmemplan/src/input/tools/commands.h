@@ -1,0 +1,13 @@
+#pragma once
+
+#include "input/launch/command.h"
+
+// The tools' rows in the table of launchers.
+namespace memplan {
+
+void read_axolotl_command(const Command& command, Request& request);
+// `axolotl.cli.train`, as a launcher starts it.
+void read_axolotl_module(const Command& command, Request& request);
+void read_llamafactory_command(const Command& command, Request& request);
+
+}  // namespace memplan

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "job/behaviour/periods.h"
+
+// What Axolotl and LLaMA-Factory do by the versions of the libraries under them.
+namespace memplan {
+
+// The newest releases that LLaMA-Factory 0.9.5 allows.
+inline Stack llamafactory_stack() {
+  Stack stack = period_of(&Stack::transformers, {5, 6, 0});
+  stack.torch = Stack{}.torch;
+  stack.transformers = {5, 6, 0};
+  stack.accelerate = {1, 11, 0};
+  stack.peft = {0, 18, 1};
+  stack.trl = {0, 24, 0};
+  return stack;
+}
+
+// Empty if it sets none.
+inline const char* axolotl_allocator_options(const Stack& stack) {
+  if (stack.torch >= Version{2, 9}) return "expandable_segments:True";
+  return stack.torch >= Version{2, 2} ? "expandable_segments:True,roundup_power2_divisions:16" : "";
+}
+
+}  // namespace memplan
