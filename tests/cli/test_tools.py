@@ -1,0 +1,188 @@
+"""Axolotl's and LLaMA-Factory's files and commands."""
+
+import json
+
+import pytest
+from jobs import TINY_MODEL
+
+HIDDEN, VOCABULARY, LAYERS = 512, 8000, 8
+MODEL = TINY_MODEL | {
+    "hidden_size": HIDDEN,
+    "intermediate_size": 2048,
+    "num_attention_heads": 8,
+    "num_hidden_layers": LAYERS,
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": 8192,
+}
+AXOLOTL = {"base_model": "model", "sequence_len": 512, "micro_batch_size": 2, "learning_rate": 0.001}
+FACTORY = {
+    "model_name_or_path": "model",
+    "template": "default",
+    "cutoff_len": 512,
+    "per_device_train_batch_size": 2,
+    "bf16": True,
+}
+FLASH = {"attn_implementation": "flash_attention_2"}
+LORA = {"adapter": "lora", "lora_r": 4, "lora_target_linear": True, "lora_mlp_kernel": False}
+
+
+class Folder:
+    """Writes a recipe beside a small model, and runs memplan there."""
+
+    def __init__(self, memplan, path):
+        self.memplan, self.path = memplan, path
+        (path / "model").mkdir()
+        (path / "model/config.json").write_text(json.dumps(MODEL))
+
+    def write(self, recipe):
+        (self.path / "job.yml").write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in recipe.items()))
+
+    def estimate(self, recipe, *words):
+        self.write(recipe)
+        return self.memplan.estimate("--gpu", "A40", *([] if "--" in words else ["job.yml"]), *words, cwd=self.path)
+
+    def refusal(self, recipe):
+        self.write(recipe)
+        return self.memplan.refusal("estimate", "job.yml", cwd=self.path)
+
+
+@pytest.fixture
+def folder(memplan, tmp_path):
+    return Folder(memplan, tmp_path)
+
+
+def peak(result):
+    return result["gpu"]["peak_allocated"]
+
+
+def weights(result):
+    return result["gpu"]["at_peak"]["weights"]
+
+
+def assumed(result):
+    return {each["key"]: each["value"] for each in result["assumed"]}
+
+
+def messages(result):
+    return " ".join(finding["message"] for finding in result["findings"])
+
+
+def test_axolotl_packs_into_the_row_of_a_padding_free_job(folder):
+    packed = folder.estimate(AXOLOTL | FLASH | {"sample_packing": True})
+    plain = {"model": "model", "max_length": 512, "per_device_train_batch_size": 2, "padding_free": True, "bf16": True}
+    assert peak(packed) == peak(folder.estimate(plain | FLASH))
+    assert messages(packed) == ""
+
+
+def test_axolotl_leaves_norms_and_embeddings_wide_only_in_a_plain_full_fine_tune(folder):
+    widened = 2 * VOCABULARY * HIDDEN + (2 * LAYERS + 1) * HIDDEN
+    assert weights(folder.estimate(AXOLOTL)) - weights(folder.estimate(AXOLOTL | FLASH)) == 2 * widened
+    assert weights(folder.estimate(AXOLOTL | LORA)) == weights(folder.estimate(AXOLOTL | LORA | FLASH))
+
+
+def test_axolotl_warns_of_the_kernels_that_it_turns_on(folder):
+    assert "LoRA kernels" in messages(folder.estimate(AXOLOTL | LORA | {"lora_mlp_kernel": None}))
+    assert "LoRA kernels" not in messages(folder.estimate(AXOLOTL | LORA))
+
+
+def test_an_fsdp_list_means_the_first_version(folder):
+    config = {"fsdp_config": {"fsdp_offload_params": True, "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}}
+    for extra, version in [({}, 2), ({"fsdp": ["full_shard", "auto_wrap"]}, 1)]:
+        result = folder.estimate(AXOLOTL | config | extra, "--visible_gpus", 2)
+        assert assumed(result)["fsdp_config.version"] == version
+        assert "reaches nothing" not in messages(result)
+
+
+def test_llamafactory_trains_fp32_weights_unless_told_not_to(folder):
+    full = FACTORY | {"finetuning_type": "full"}
+    narrow = weights(folder.estimate(full | {"pure_bf16": True}))
+    assert weights(folder.estimate(full)) == pytest.approx(2 * narrow, rel=1e-3)
+    sharded = folder.estimate(full | {"deepspeed": "examples/deepspeed/ds_z3_config.json"}, "--visible_gpus", 2)
+    assert assumed(sharded)["upcast_trainable"] is False
+    assert "the one that LLaMA-Factory ships" in messages(sharded)
+
+
+def test_llama_pro_keeps_the_activations_of_the_frozen_layers_between(folder):
+    freeze = FACTORY | {"finetuning_type": "freeze", "freeze_trainable_layers": 4, "cutoff_len": 2048}
+    last, spread = folder.estimate(freeze), folder.estimate(freeze | {"use_llama_pro": True})
+    assert weights(last) == weights(spread) < weights(folder.estimate(freeze | {"finetuning_type": "full"}))
+    assert peak(spread) > 1.2 * peak(last)
+    assert "must divide the 8 layers" in folder.refusal(freeze | {"use_llama_pro": True, "freeze_trainable_layers": 3})
+
+
+@pytest.mark.parametrize(("stage", "rows", "copies"), [("dpo", 4, 4), ("kto", 2, 5), ("rm", 4, 2)])
+def test_llamafactory_holds_whole_logits_in_fp32(folder, stage, rows, copies):
+    result = folder.estimate(FACTORY | {"stage": stage})
+    assert peak(result) - weights(result) > copies * 4 * rows * 511 * VOCABULARY
+
+
+@pytest.mark.parametrize("recipe", [AXOLOTL, FACTORY])
+def test_a_rank_starts_on_every_card(folder, recipe):
+    assert assumed(folder.estimate(recipe, "--visible_gpus", 4))["num_processes"] == 4
+
+
+@pytest.mark.parametrize(
+    ("recipe", "command", "changes", "flags"),
+    [
+        (AXOLOTL, "axolotl train job.yml --micro-batch-size 4 --no-bf16", {"micro_batch_size": 4, "bf16": False}, ""),
+        (AXOLOTL, "axolotl train job.yml --num-processes 2", {}, "--num_processes 2"),
+        (AXOLOTL, "axolotl train job.yml --launcher torchrun -- --nproc_per_node=2", {}, "--num_processes 2"),
+        (AXOLOTL, "accelerate launch -m axolotl.cli.train job.yml --sequence_len=1024", {"sequence_len": 1024}, ""),
+        (FACTORY, "llamafactory-cli train job.yml quantization_bit=4", {"quantization_bit": 4}, ""),
+        (FACTORY, "FORCE_TORCHRUN=1 lmf train job.yml", {}, "--launcher torchrun"),
+        (FACTORY, "NNODES=2 NPROC_PER_NODE=2 lmf train job.yml", {}, "--num_processes 4 --num_machines 2"),
+    ],
+)
+def test_a_command_gives_the_job_of_the_changed_file(folder, recipe, command, changes, flags):
+    commanded = peak(folder.estimate(recipe, "--", *command.split()))
+    assert commanded == pytest.approx(peak(folder.estimate(recipe | changes, *flags.split())), rel=0.02)
+    assert commanded != pytest.approx(peak(folder.estimate(recipe)), rel=1e-4)
+
+
+def test_a_flag_changes_the_recipe_in_either_spelling(folder):
+    expected = peak(folder.estimate(AXOLOTL | LORA | {"adapter": "qlora", "load_in_4bit": True, "sequence_len": 256}))
+    assert peak(folder.estimate(AXOLOTL | LORA, "--load_in_4bit", "true", "--max_length", 256)) == expected
+    assert peak(folder.estimate(AXOLOTL | LORA, "--load_in_4bit", "true", "--sequence_len", 256)) == expected
+
+
+@pytest.mark.parametrize(
+    ("recipe", "text"),
+    [
+        (AXOLOTL | {"sequence_len": "long"}, "job.yml:2: sequence_len: "),
+        (AXOLOTL | {"plugins": ["a.CutCrossEntropyPlugin"]}, "job.yml:5: plugins: Cut Cross Entropy is not modelled"),
+        (AXOLOTL | LORA | {"lora_mlp_kernel": True}, "lora_mlp_kernel: Axolotl's LoRA kernel is not modelled"),
+        (AXOLOTL | {"plugins": ["a.LigerPlugin"], "liger_rope": True}, "liger_rms_norm: Liger without this kernel"),
+        (AXOLOTL | {"rl": "grpo"}, "job.yml:5: rl: grpo"),
+        (AXOLOTL | {"fsdp_config": 3}, "job.yml:5: fsdp_config: expected an object"),
+        (AXOLOTL | {"deepspeed": "mine.json"}, "there is no file"),
+        (FACTORY | {"use_galore": True}, "job.yml:6: use_galore: GaLore is not modelled"),
+        (FACTORY | {"image_max_pixels": 1000}, "image_max_pixels: image input is not modelled"),
+        (FACTORY | {"quantization_bit": 4, "quantization_method": "hqq"}, "quantization_method: quantizing by"),
+    ],
+)
+def test_a_refusal_names_the_users_key(folder, recipe, text):
+    assert text in folder.refusal(recipe)
+
+
+def test_an_unknown_key_gets_the_tools_nearest(folder):
+    assert "did you mean 'sample_packing'" in messages(folder.estimate(AXOLOTL | {"sample_paking": True}))
+    assert "did you mean 'cutoff_len'" in messages(folder.estimate(FACTORY | {"max_seq_length": 64}))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "rows"),
+    [
+        (AXOLOTL | {"sequence_len": 4096}, "micro_batch_size"),
+        (FACTORY | {"cutoff_len": 4096}, "per_device_train_batch_size"),
+    ],
+)
+def test_a_plan_can_be_pasted_into_the_file(folder, recipe, rows):
+    recipe |= {rows: 64}
+    folder.write(recipe)
+    machine = ["--gpu_memory", "3GiB"]
+    answer = folder.memplan("plan", "--json", "job.yml", "--gpu", "A40", *machine, cwd=folder.path)
+    plan = json.loads(answer.stdout)["plans"][0]
+    assert rows in plan["changes"]
+    edited = folder.estimate(recipe | plan["changes"], *machine)
+    assert peak(edited) == peak(plan["result"])
+    assert "not a known" not in messages(edited)
