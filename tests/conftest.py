@@ -17,7 +17,7 @@ class Memplan:
 
     def __init__(self, path, home):
         self.path = path
-        hidden = ("HF_", "HUGGINGFACE_", "XDG_", "MEMPLAN_")
+        hidden = ("HF_", "HUGGINGFACE_", "XDG_", "MEMPLAN_", "CUDA_", "SLURM_")
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(hidden)} | {"HOME": str(home)}
 
     def __call__(self, *words, input="", env=None, cwd=ROOT):

@@ -1,0 +1,309 @@
+"""Launch commands, shell and Slurm scripts, and the machine at hand."""
+
+import json
+import os
+import shlex
+
+import pytest
+from jobs import TINY_MODEL
+
+FSDP = """\
+compute_environment: LOCAL_MACHINE
+distributed_type: FSDP
+fsdp_config: {fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP, fsdp_offload_params: true}
+gpu_ids: all
+mixed_precision: bf16
+num_processes: 4
+"""
+RECIPE = "output_dir: out\nmax_length: 64\nper_device_train_batch_size: 2\npacking: false\n"
+
+
+class Folder:
+    """A user's folder with a model, an accelerate config and a recipe."""
+
+    def __init__(self, memplan, path):
+        self.memplan, self.path = memplan, path
+        self.write("config.json", json.dumps(TINY_MODEL))
+        self.write("fsdp.yaml", FSDP)
+        self.write("sft.yaml", RECIPE)
+
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+        return self.path / name
+
+    def estimate(self, words, **options):
+        return self.memplan.estimate("config.json", *shlex.split(words), cwd=self.path, **options)
+
+    def refusal(self, words, **options):
+        return self.memplan.refusal("check", "config.json", *shlex.split(words), cwd=self.path, **options)
+
+
+@pytest.fixture
+def folder(memplan, tmp_path):
+    return Folder(memplan, tmp_path)
+
+
+def given(result):
+    return {row["key"]: row["value"] for row in result["given"]}
+
+
+def sizes(result):
+    return result["gpu"], result["host"], result["ranks"]
+
+
+def warned(result, id):
+    return " ".join(finding["message"] for finding in result["findings"] if finding["id"] == id)
+
+
+def ranks(result):
+    return sum(row["count"] for row in result["ranks"])
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("accelerate launch --config_file fsdp.yaml train.py --config sft.yaml", "fsdp.yaml sft.yaml"),
+        (
+            "accelerate launch --num-processes=2 --config-file fsdp.yaml train.py --max_length 32 --config sft.yaml",
+            "fsdp.yaml sft.yaml --num_processes 2 --max_length 32",
+        ),
+        (
+            "python -m accelerate.commands.launch --config_file fsdp.yaml --multi_gpu train.py sft.yaml",
+            "fsdp.yaml sft.yaml --distributed_type MULTI_GPU",
+        ),
+        (
+            "accelerate launch --config_file fsdp.yaml --fsdp_offload_params false train.py sft.yaml",
+            "fsdp.yaml sft.yaml --fsdp_config.offload_params false",
+        ),
+        (
+            "accelerate launch --use_deepspeed --zero_stage 3 --num_processes 2 --mixed_precision bf16 t.py sft.yaml",
+            "sft.yaml --distributed_type DEEPSPEED --zero_stage 3 --num_processes 2 --mixed_precision bf16",
+        ),
+        ("ACCELERATE_MIXED_PRECISION=bf16 accelerate launch train.py --max_length 64", "--max_length 64"),
+        (
+            "nohup uv run --with trl python3.11 -u -m torch.distributed.run --nnodes 2:4 --nproc 2 t.py sft.yaml",
+            "sft.yaml --num_processes 4 --num_machines 2",
+        ),
+        (
+            "/env/bin/torchrun --standalone --nproc-per-node=2 t.py sft.yaml --fsdp full_shard auto_wrap --no_bf16",
+            "sft.yaml --num_processes 2 --fsdp full_shard auto_wrap --bf16 false",
+        ),
+        ("CUDA_VISIBLE_DEVICES=0,2,3 torchrun --nproc_per_node gpu t.py sft.yaml", "sft.yaml --num_processes 3"),
+        ("time env CUDA_VISIBLE_DEVICES=0,1 python t.py sft.yaml", "sft.yaml --visible_gpus 2"),
+        (
+            """deepspeed --include a:0,1@b:2,3 t.py sft.yaml --deepspeed '{"zero_optimization": {"stage": 2}}'""",
+            "sft.yaml --num_processes 4 --num_machines 2 --deepspeed.zero_optimization.stage 2",
+        ),
+        (
+            "srun -N 1 --gres gpu:2 --mem=64G deepspeed t.py sft.yaml",
+            "sft.yaml --num_processes 2 --host_memory 64GiB",
+        ),
+        (
+            "trl dpo --max_length 64 --use_peft --lora_target_modules q_proj v_proj --num_processes 2",
+            "--trainer dpo --max_length 64 --use_peft --lora_target_modules q_proj v_proj --num_processes 2",
+        ),
+        ("python train.py sft.yaml --rank 8 --gpu 0 --num_processes 4", "sft.yaml"),
+    ],
+)
+def test_a_command_equals_its_settings(folder, command, flags):
+    assert sizes(folder.estimate(f"--gpu A40 -- {command}")) == sizes(folder.estimate(f"{flags} --gpu A40"))
+
+
+def test_trl_hands_the_rest_of_its_config_to_accelerate(folder):
+    extra = "accelerate_config: fsdp2\nnum_processes: 4\nenv: {PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True'}\n"
+    folder.write("trl.yaml", RECIPE + extra)
+    values = given(folder.estimate("-- trl sft --config trl.yaml --num_processes 2"))
+    assert (values["trainer"], values["num_processes"], values["fsdp_config.version"]) == ("sft", 2, 2)
+    assert values["pytorch_cuda_alloc_conf"] == "expandable_segments:True"
+
+
+def test_accelerate_reads_its_default_config(folder):
+    folder.write("hf/accelerate/default_config.yaml", FSDP)
+    result = folder.estimate("-- accelerate launch train.py sft.yaml", env={"HF_HOME": folder.path / "hf"})
+    assert sizes(result) == sizes(folder.estimate("fsdp.yaml sft.yaml"))
+    assert "default_config.yaml" in warned(result, "default-config")
+
+
+def test_all_gpu_ids_leave_the_visible_devices(folder):
+    result = folder.estimate("-- CUDA_VISIBLE_DEVICES=0,1 accelerate launch --config_file fsdp.yaml train.py sft.yaml")
+    assert given(result)["gpu_ids"] == ["0", "1"]
+    assert result["verdict"] == "will_crash"
+
+
+def test_an_old_accelerate_prefers_its_config(folder):
+    old = "--versions.accelerate 1.4.0"
+    launch = "accelerate launch --config_file fsdp.yaml --fsdp_offload_params false train.py sft.yaml"
+    result = folder.estimate(f"{old} -- {launch}")
+    assert sizes(result) == sizes(folder.estimate(f"fsdp.yaml sft.yaml {old}"))
+    assert "fsdp.yaml:3" in warned(result, "setting-reaches-nothing")
+
+
+def test_memplans_flags_override_the_command_and_unknown_options_warn(folder):
+    result = folder.estimate("--max_length 16 -- python train.py --max_length 64 --gradient_checkpointng")
+    assert given(result)["max_length"] == 16
+    assert "gradient_checkpointing" in warned(result, "unknown-key")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("make train", "starts no job"),
+        ("torchrun --nproc_per_node 2", "no script"),
+        ("torchrun --nproc_per_node many train.py", "'many'"),
+        ("accelerate launch --config_file missing.yaml train.py", "no file 'missing.yaml'"),
+        ("accelerate launch --multi_gpu --use_fsdp train.py", "only one of"),
+        ("python train.py --max_length", "needs a value"),
+        ("python train.py --torch_compile", "torch.compile"),
+        ("trl grpo", "not modelled"),
+    ],
+)
+def test_a_bad_command_is_refused(folder, command, message):
+    assert message in folder.refusal(f"-- {command}")
+
+
+SLURM = r"""#!/bin/bash
+#SBATCH --job-name="a run"
+#SBATCH -N2 --gres=gpu:a40:4  # each node
+#SBATCH --cpus-per-task 8
+#SBATCH --mem-per-cpu=4G
+##SBATCH --mem=1G
+source ~/env/bin/activate
+cd "$(dirname "$0")"
+export PYTORCH_CUDA_ALLOC_CONF='expandable_segments:True'
+python prepare.py > prepare.log 2>&1
+cat <<EOF
+it's not torchrun other.py
+EOF
+LAUNCH="accelerate launch --config_file ../fsdp.yaml --main_process_ip $(scontrol show hostnames | head -n 1) \
+  --num_machines $SLURM_NNODES --num_processes $((SLURM_NNODES * SLURM_GPUS_ON_NODE)) --machine_rank \$SLURM_PROCID"
+ARGS=(
+  --max_length "${LENGTH:-32}"  # tokens
+  --output_dir "runs/$(date +%F)"
+)
+ARGS+=(--per_device_train_batch_size 3)
+srun --label bash -c "$LAUNCH train.py ${ARGS[*]}" 2>&1 | tee log
+"""
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_slurm_script_equals_its_settings(folder, line_end):
+    folder.write("jobs/run.sbatch", SLURM.replace("\n", line_end))
+    flags = (
+        "fsdp.yaml --gpu A40 --host_memory 32GiB --num_machines 2 --num_processes 8 --max_length 32 "
+        "--per_device_train_batch_size 3 --pytorch_cuda_alloc_conf expandable_segments:True"
+    )
+    assert sizes(folder.estimate("jobs/run.sbatch")) == sizes(folder.estimate(flags))
+    assert given(folder.estimate("jobs/run.sbatch", env={"LENGTH": 48}))["max_length"] == 48
+    assert folder.estimate("-- sbatch --mem 100G jobs/run.sbatch")["host"]["capacity"] == 100 * 2**30
+
+
+def test_a_sites_own_name_for_a_card_gives_no_verdict(folder):
+    folder.write("run.sh", "#SBATCH --gpus-per-node=big:1\npython train.py sft.yaml\n")
+    result = folder.estimate("run.sh")
+    assert result["verdict"] == "unknown" and "--gpu" in warned(result, "card-unknown")
+
+
+@pytest.mark.parametrize(
+    ("script", "length"),
+    [
+        ("N=16\nN=${N}0\npython train.py --max_length=$N", 160),
+        ("run() {\n  python train.py --max_length $((N * $1))\n}\nN=8\nrun 3", 24),
+        ("N=8\nif true; then\n  N=40\n  python train.py --max_length $N\nfi", 40),
+        (": ${N:=12}\nN=99 python train.py --max_length $N $OPTIONS", 12),
+        ("source vars.sh && eval python train.py --max_length \\$N &", 20),
+        ("for N in 28; do python train.py --max_length `expr $N + 1`; done", 29),
+    ],
+)
+def test_variables(folder, script, length):
+    folder.write("vars.sh", "export N=20\n")
+    folder.write("run", script + "\n")
+    assert given(folder.estimate("run"))["max_length"] == length
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "N=$(cat length.txt)",
+        "# N is never set",
+        "N=$1",
+        "N=8; if [ -f big ]; then N=4096; fi",
+        "N=8; [ -f big ] && N=4096",
+        "N=8; case $SIZE in big) N=4096 ;; esac",
+        "N=8; read N",
+        "N=8; (( N *= 512 ))",
+        "for N in 8 4096; do",
+    ],
+)
+def test_a_value_that_needs_running_is_never_a_default(folder, before):
+    folder.write("run.sh", f"{before}\npython train.py sft.yaml \\\n  --max_length $N\n")
+    message = folder.refusal("run.sh --gpu A40")
+    assert "run.sh:3" in message and "unknown" in message and "--max_length" in message
+    assert folder.estimate("run.sh --gpu A40 --max_length 32")["verdict"] == "fits"
+
+
+def test_counting_the_cards_means_all_of_them(folder):
+    folder.write("run.sh", "torchrun --nproc_per_node $(nvidia-smi -L | wc -l) train.py sft.yaml\n")
+    assert ranks(folder.estimate("run.sh --node g5.12xlarge")) == 4
+
+
+def test_nothing_is_run_and_other_launches_are_named(folder):
+    folder.write("run.sh", "touch a\npython train.py sft.yaml --run_name $(touch b) > c\npython train.py --bf16\n")
+    assert "run.sh:3" in warned(folder.estimate("run.sh"), "several-commands")
+    assert not any((folder.path / name).exists() for name in "abc")
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo hello\n", "no command"),
+        ("\npython train.py --run_name 'open\n", "run.sh:2: a quote"),
+        ("python train.py \\ \n  --bf16\n", "a blank follows the backslash"),
+        ("python train.py $(cat options)\n", "may hold any option"),
+        ("python train.py --config $RECIPE\n", "$RECIPE"),
+        ("A=xx\n" + "A=$A$A\n" * 60, "limit"),
+        ("f() { f; f; }\nf\n", "limit"),
+        ("bash run.sh\n", "limit"),
+        ("echo " + "$(" * 5000, "never closed"),
+        ("#" * 300_000, "limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_script_is_refused(folder, script, message):
+    folder.write("run.sh", script)
+    assert message in folder.refusal("run.sh")
+
+
+def with_smi(folder, body):
+    folder.write("bin/nvidia-smi", f"#!/bin/sh\n{body}\n").chmod(0o755)
+    return {"PATH": folder.path / "bin"}
+
+
+def test_auto_reads_the_cards_and_the_host(folder):
+    env = with_smi(folder, "echo 'NVIDIA A100-SXM4-80GB, 81920'; echo 'NVIDIA A40, 46068'; echo 'NVIDIA A40, 46068'")
+    launch = "--gpu auto -- torchrun --nproc_per_node gpu train.py sft.yaml"
+    result = folder.estimate(launch, env=env)
+    assert (result["gpu"], ranks(result)) == (folder.estimate("sft.yaml --gpu A40 --num_processes 3")["gpu"], 3)
+    assert 0 < result["host"]["capacity"] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    first = folder.estimate(launch, env=env | {"CUDA_VISIBLE_DEVICES": 0})
+    assert (first["gpu"]["capacity"] // 2**30, ranks(first)) == (79, 1)
+
+
+def test_auto_asks_about_a_card_without_a_profile(folder):
+    env = with_smi(folder, "case $1 in *compute_cap*) echo '7.5, 200' ;; *) echo 'Quadro X, 8192' ;; esac")
+    result = folder.estimate("sft.yaml --gpu auto --tf32", env=env)
+    assert result["gpu"]["capacity"] == 7992 * 2**20
+    assert warned(result, "tf32-needs-ampere")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("echo 'no driver'; exit 9", "no driver"), ("echo nonsense", "not understood"), (":", "no card")],
+)
+def test_auto_says_why_it_cannot_tell(folder, body, message):
+    assert "cannot be run" in folder.refusal("--gpu auto", env={"PATH": folder.path / "bin"})
+    assert message in folder.refusal("--gpu auto", env=with_smi(folder, body))
+
+
+def test_auto_does_not_wait_for_ever(folder):
+    assert "did not answer" in folder.refusal("--gpu auto", env=with_smi(folder, "exec /bin/sleep 60"))

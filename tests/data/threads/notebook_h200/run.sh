@@ -1,0 +1,3 @@
+#!/bin/bash
+# A notebook is one process without a launcher.
+CUDA_VISIBLE_DEVICES=0,1 python notebook.py
