@@ -220,7 +220,7 @@ TEST_CASE("the verdict compares the need with the capacity") {
   const Bytes host = 8 * GiB + host_overhead({}).at_start;
   const auto verdict = [&](const Hardware& hardware) { return assess({{.hardware = hardware}}, walks).verdict; };
   CHECK(verdict({}) == Verdict::unknown);
-  CHECK(verdict({.gpu_memory = required + gpu_margin(10 * GiB)}) == Verdict::fits);
+  CHECK(verdict({.gpu_memory = required + gpu_margin(Job{}, 10 * GiB)}) == Verdict::fits);
   CHECK(verdict({.gpu_memory = required}) == Verdict::tight);
   CHECK(verdict({.gpu_memory = required - 1}) == Verdict::gpu_oom);
   CHECK(verdict({.gpu_memory = 1}) == Verdict::gpu_oom);

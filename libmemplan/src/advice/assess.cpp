@@ -84,7 +84,9 @@ class Assessment {
       for (int device = 0; device < rank.walk.recording.cards; ++device) {
         CardLedger ledger(rank.walk.recording, device, job_.allocator, limit_);
         const CardUsage& card = usage.cards.emplace_back(ledger.usage(is_first ? nullptr : &first.front()));
-        if (is_reported(rank.kind) && is_tight(card, ledger)) tight_ = true;
+        if (!is_reported(rank.kind)) continue;
+        if (is_tight(card, ledger)) tight_ = true;
+        if (hangs_on_timing(card, rank.walk.recording)) hangs_on_timing_ = true;
       }
     }
     for (const CardUsage& card : usage.cards) reserved = std::max(reserved, card.peak_reserved);
@@ -99,9 +101,17 @@ class Assessment {
   // Success is not monotonic in the limit, so the run must also finish with the margin taken away.
   bool is_tight(const CardUsage& card, CardLedger& ledger) const {
     if (limit_.is_fraction || limit_.bytes == unlimited || card.failed_allocation) return false;
-    const Bytes less_margin = limit_.bytes - gpu_margin(card.least_limit);
+    const Bytes less_margin = limit_.bytes - gpu_margin(job_, card.least_limit);
     return less_margin < card.least_limit ||
            (less_margin < card.peak_reserved && ledger.failure_under(less_margin).has_value());
+  }
+
+  // The walk holds blocks back for as long as streams can. A card that keeps up with its host frees them at once, which
+  // leaves other holes, and a job that fits only one way may fail on any day.
+  bool hangs_on_timing(const CardUsage& card, const Recording& recording) const {
+    if (card.failed_allocation || limit_.bytes / 5 * 4 > card.peak_reserved) return false;
+    const std::optional<Recording> prompt = with_prompt_frees(recording);
+    return prompt && CardLedger(*prompt, card.device, job_.allocator, limit_).failure_under(limit_.bytes).has_value();
   }
 
   void add_checks() {
@@ -136,7 +146,7 @@ class Assessment {
         result_.gpu = card;
       }
     }
-    if (!limit_.is_fraction) result_.gpu_margin = gpu_margin(result_.gpu.least_limit);
+    if (!limit_.is_fraction) result_.gpu_margin = gpu_margin(job_, result_.gpu.least_limit);
     if (worst && options.timeline) {
       result_.gpu.timeline = timeline(recording(*worst), result_.gpu.device, job_.allocator, overheads_[*worst]);
     }
@@ -182,7 +192,7 @@ class Assessment {
       }
     }
     result_.node_peak = std::max(std::ranges::max(node), result_.host.peak);
-    result_.host_margin = host_margin(result_.node_peak);
+    result_.host_margin = host_margin(job_, result_.node_peak);
     if (!job_.hardware.host_memory) return;
     const Bytes capacity = *job_.hardware.host_memory;
     if (result_.node_peak + result_.host_margin > capacity && !limit_.is_fraction) tight_ = true;
@@ -203,6 +213,7 @@ class Assessment {
   }
 
   void conclude() {
+    if (hangs_on_timing_ && !limit_.is_fraction) tight_ = true;
     for (const Notice& notice : result_.resolved.notices) {
       result_.findings.push_back({notice.id, Severity::warning, notice.message});
     }
@@ -216,8 +227,8 @@ class Assessment {
     if (!failures_.empty()) {
       result_.verdict = failures_.begin()->second.verdict;
     } else if (limit_.bytes != unlimited) {
-      result_.has_room = !tight_;
-      result_.verdict = result_.has_room && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
+      result_.has_room = !tight_ && !hangs_on_timing_;
+      result_.verdict = !tight_ && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
     }
   }
 
@@ -229,6 +240,7 @@ class Assessment {
   std::multimap<Moment, Failure> failures_;
   std::vector<Finding> remarks_;
   bool tight_ = false;
+  bool hangs_on_timing_ = false;
 };
 
 }  // namespace

@@ -46,7 +46,7 @@ Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes c
                       name_of(phase), processes > 1 ? fmt::format("Its {} ranks need", processes) : "The process needs",
                       torch_size_text(node_peak), torch_size_text(capacity)),
           "Killed; Signal 9 (SIGKILL) received; exitcode: -9",
-          Value::Object{{"host_memory", fmt::format("{}GiB", ceil_div(node_peak + host_margin(node_peak), GiB))}}};
+          Value::Object{{"host_memory", fmt::format("{}GiB", ceil_div(node_peak + host_margin(job, node_peak), GiB))}}};
 }
 
 Finding managed_memory_note(Bytes managed, Bytes room_on_card) {

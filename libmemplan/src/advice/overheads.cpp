@@ -37,10 +37,13 @@ constexpr Bytes deepspeed_step_kernels = 120 * MiB;
 constexpr Bytes zero_init_kernels = 200 * MiB;  // loaded early, to fill the new weights on the card
 constexpr Bytes kernels_that_liger_replaces = 120 * MiB;
 
-// The margins cover the worst error that the accuracy bars allow in the walk, and a typical one in the figures above.
-constexpr Bytes gpu_margin_percent = 3;
-constexpr Bytes gpu_margin_outside = 256 * MiB;
-constexpr Bytes host_margin_percent = 10;
+// The margins cover the worst errors of first tries: docs/accuracy.md has them.
+constexpr Bytes walk_margin_percent = 1;
+constexpr Bytes stream_timing_margin_percent = 1;
+constexpr Bytes context_margin = 64 * MiB;
+constexpr Bytes unmeasured_outside_margin = 256 * MiB;  // NCCL among several ranks, or another generation's context
+constexpr Bytes host_margin_percent = 4;
+constexpr Bytes libraries_margin = 320 * MiB;  // for each process
 
 constexpr Bytes when(bool cause, Bytes bytes) { return cause ? bytes : 0; }
 
@@ -104,8 +107,17 @@ HostOverhead host_overhead(const Job& job) {
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step}};
 }
 
-Bytes gpu_margin(Bytes least_limit) { return least_limit / 100 * gpu_margin_percent + gpu_margin_outside; }
+Bytes gpu_margin(const Job& job, Bytes least_limit) {
+  const Card& card = job.hardware.card;
+  const bool context_known = job.site.cuda_context || (card.compute_capability == 90 && !card.rocm);
+  const bool nccl_known = job.site.nccl || !uses_nccl(job.parallelism);
+  const bool has_streams = shards(job.parallelism) || job.training.activation_offloading;
+  return least_limit / 100 * (walk_margin_percent + when(has_streams, stream_timing_margin_percent)) + context_margin +
+         when(!context_known || !nccl_known, unmeasured_outside_margin);
+}
 
-Bytes host_margin(Bytes node_peak) { return node_peak / 100 * host_margin_percent; }
+Bytes host_margin(const Job& job, Bytes node_peak) {
+  return node_peak / 100 * host_margin_percent + libraries_margin * job.parallelism.processes_per_node();
+}
 
 }  // namespace memplan

@@ -15,7 +15,7 @@ Bytes outside_allocator(const Job& job);
 HostOverhead host_overhead(const Job& job);
 
 // The stated errors. A job that fits by less is `tight`.
-Bytes gpu_margin(Bytes least_limit);
-Bytes host_margin(Bytes node_peak);
+Bytes gpu_margin(const Job& job, Bytes least_limit);
+Bytes host_margin(const Job& job, Bytes node_peak);
 
 }  // namespace memplan

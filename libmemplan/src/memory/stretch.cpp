@@ -69,4 +69,14 @@ bool same_on_cards(const Recording& first, const Recording& second) {
   return true;
 }
 
+std::optional<Recording> with_prompt_frees(const Recording& recording) {
+  if (std::ranges::count(recording.events, EventKind::free_later, &Event::kind) == 0) return std::nullopt;
+  Recording prompt = recording;
+  std::erase_if(prompt.events, [](Event event) { return event.kind == EventKind::release; });
+  for (Event& event : prompt.events) {
+    if (event.kind == EventKind::free_later) event.kind = EventKind::free;
+  }
+  return prompt;
+}
+
 }  // namespace memplan

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "memory/recording.h"
 
@@ -28,5 +29,8 @@ bool append_stretch(Recording& target, const Recording& source, const Stretch& s
 
 // Whether two recordings do the same to every card.
 bool same_on_cards(const Recording& first, const Recording& second);
+
+// The same run if no block waited for another stream; nothing if none does.
+std::optional<Recording> with_prompt_frees(const Recording& recording);
 
 }  // namespace memplan

@@ -87,13 +87,12 @@ std::string plans_text(const Plans& plans) {
 }
 
 std::string best_plan_line(const Plans& plans) {
-  if (plans.plans.empty()) return printable("Plan:     none fits. " + plans.obstacle) + '\n';
+  if (plans.plans.empty()) return paragraph("Plan:     ", "none fits. " + plans.obstacle);
   const Plan& best = plans.plans.front();
   std::vector<std::string> edits;
   for (const Edit& edit : best.edits) edits.push_back(edit_text(edit));
-  return printable(fmt::format("Plan:     {} ({}; `memplan plan` has more)", join(edits, ", "),
-                               kind_titles.at(static_cast<std::size_t>(best.kind)))) +
-         '\n';
+  const std::string_view title = kind_titles.at(static_cast<std::size_t>(best.kind));
+  return printable(fmt::format("Plan:     {} ({})", join(edits, ", "), title)) + '\n';
 }
 
 }  // namespace memplan::report

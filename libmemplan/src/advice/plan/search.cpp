@@ -106,12 +106,12 @@ class Search {
     double total = 0;
     for (const Bytes allocated : needs.allocated) {
       total += hardware.allocator_limit ? share_over(allocated, *hardware.allocator_limit)
-                                        : share_over(allocated + gpu_margin(allocated) + outside_allocator(job),
+                                        : share_over(allocated + gpu_margin(job, allocated) + outside_allocator(job),
                                                      hardware.gpu_memory.value_or(0));
     }
     for (const Bytes node : needs.node) {
       if (hardware.host_memory)
-        total += share_over(node + (hardware.allocator_limit ? 0 : host_margin(node)), *hardware.host_memory);
+        total += share_over(node + (hardware.allocator_limit ? 0 : host_margin(job, node)), *hardware.host_memory);
     }
     return total;
   }
