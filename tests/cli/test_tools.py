@@ -23,6 +23,7 @@ FACTORY = {
     "bf16": True,
 }
 FLASH = {"attn_implementation": "flash_attention_2"}
+EXPANDABLE = ["--pytorch_cuda_alloc_conf", "expandable_segments:True"]
 LORA = {"adapter": "lora", "lora_r": 4, "lora_target_linear": True, "lora_mlp_kernel": False}
 
 
@@ -70,7 +71,7 @@ def messages(result):
 def test_axolotl_packs_into_the_row_of_a_padding_free_job(folder):
     packed = folder.estimate(AXOLOTL | FLASH | {"sample_packing": True})
     plain = {"model": "model", "max_length": 512, "per_device_train_batch_size": 2, "padding_free": True, "bf16": True}
-    assert peak(packed) == peak(folder.estimate(plain | FLASH))
+    assert peak(packed) == peak(folder.estimate(plain | FLASH, *EXPANDABLE))
     assert messages(packed) == ""
 
 
@@ -86,7 +87,9 @@ def test_axolotl_warns_of_the_kernels_that_it_turns_on(folder):
 
 
 def test_an_fsdp_list_means_the_first_version(folder):
-    config = {"fsdp_config": {"fsdp_offload_params": True, "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}}
+    config = {
+        "fsdp_config": {"fsdp_cpu_ram_efficient_loading": True, "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}
+    }
     for extra, version in [({}, 2), ({"fsdp": ["full_shard", "auto_wrap"]}, 1)]:
         result = folder.estimate(AXOLOTL | config | extra, "--visible_gpus", 2)
         assert assumed(result)["fsdp_config.version"] == version
@@ -95,8 +98,8 @@ def test_an_fsdp_list_means_the_first_version(folder):
 
 def test_llamafactory_trains_fp32_weights_unless_told_not_to(folder):
     full = FACTORY | {"finetuning_type": "full"}
-    narrow = weights(folder.estimate(full | {"pure_bf16": True}))
-    assert weights(folder.estimate(full)) == pytest.approx(2 * narrow, rel=1e-3)
+    narrow = weights(folder.estimate(full | {"pure_bf16": True}, *EXPANDABLE))
+    assert weights(folder.estimate(full, *EXPANDABLE)) == pytest.approx(2 * narrow, rel=1e-3)
     sharded = folder.estimate(full | {"deepspeed": "examples/deepspeed/ds_z3_config.json"}, "--visible_gpus", 2)
     assert assumed(sharded)["upcast_trainable"] is False
     assert "the one that LLaMA-Factory ships" in messages(sharded)
@@ -137,6 +140,13 @@ def test_a_command_gives_the_job_of_the_changed_file(folder, recipe, command, ch
     commanded = peak(folder.estimate(recipe, "--", *command.split()))
     assert commanded == pytest.approx(peak(folder.estimate(recipe | changes, *flags.split())), rel=0.02)
     assert commanded != pytest.approx(peak(folder.estimate(recipe)), rel=1e-4)
+
+
+def test_a_script_is_read_for_its_training_command(folder):
+    folder.write(FACTORY)
+    (folder.path / "run.sh").write_text("lmf train job.yml cutoff_len=64\nlmf export merge_sft.yml\n")
+    scripted = folder.memplan.estimate("run.sh", "--gpu", "A40", cwd=folder.path)
+    assert peak(scripted) == peak(folder.estimate(FACTORY | {"cutoff_len": 64}))
 
 
 def test_a_flag_changes_the_recipe_in_either_spelling(folder):

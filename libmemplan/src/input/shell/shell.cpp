@@ -32,6 +32,7 @@ int likelihood_of_job(const Command& command) {
   const std::string program = program_name(words[0]);
   if (words.size() < 2 || !is_launcher(program) || is_listed(words[1].text, "-c -V --version -h --help - env config"))
     return 0;
+  if (is_listed(program, "axolotl llamafactory-cli lmf") && words[1].text != "train") return 0;
   if (words.size() > 2 && words[1].text == "-m" && is_listed(words[2].text, "pip venv ensurepip")) return 0;
   const bool trains = std::any_of(words.begin() + 1, words.end(), [](const Word& word) {
     const std::string name = lowercase(program_name(word));
@@ -369,7 +370,8 @@ class Shell {
   std::string rival_;  // the place of another command that is as likely
 };
 
-constexpr const char* known_launchers = "python, torchrun, accelerate launch, deepspeed or trl";
+constexpr const char* known_launchers =
+    "python, torchrun, accelerate launch, deepspeed, trl, axolotl or llamafactory-cli";
 
 }  // namespace
 

@@ -192,6 +192,7 @@ void read_fsdp(Translation& in) {
   const bool listed = in.is_on("fsdp");
   if (!configured && !listed) return;
   in.derive("fsdp", listed ? in.recipe.find("fsdp")->value : Value("full_shard auto_wrap"), "fsdp");
+  in.imply("env.ACCELERATE_USE_FSDP", true, " sets it before it loads the model");
   if (in.has("fsdp_version")) {
     in.give("fsdp_config.version", "fsdp_version");
   } else if (!in.has("fsdp_config.version")) {
@@ -236,12 +237,17 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
     if (theirs.find("adapter") == nullptr)
       theirs["adapter"] = on ? Value(is_set("load_in_4bit") ? "qlora" : "lora") : Value{};
     if (on && !is_set("lora_r") && theirs.find("lora_r") == nullptr) theirs["lora_r"] = 16;  // it has no default
+    if (on && !is_set("adapter")) {
+      if (!is_set("lora_target_modules")) theirs["lora_target_linear"] = true;
+      theirs["lora_mlp_kernel"] = false;  // so that the job is the one that was estimated
+    }
   } else if (key == "load_in_4bit") {
     theirs[key] = value;
     if (on || is_set("adapter")) theirs["adapter"] = on ? "qlora" : "lora";
   } else if (key == "lora_target_modules") {
     const bool all = value == Value("all-linear");
-    if (all || is_set("lora_target_linear")) theirs["lora_target_linear"] = all;
+    if (all || is_set("lora_target_linear") || theirs.find("lora_target_linear") != nullptr)
+      theirs["lora_target_linear"] = all;
     if (!all) theirs[key] = value;
   } else if (key.starts_with("bnb_4bit_") && key != "bnb_4bit_quant_type") {
     theirs["bnb_config_kwargs"][key] = value;

@@ -29,7 +29,7 @@ inline constexpr std::array spellings = std::to_array<Spelling>({
 });
 
 inline constexpr std::string_view shared =
-    "gradient_accumulation_steps max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
+    "gradient_accumulation_steps weight_decay max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
     "lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
     "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of";
 
@@ -62,10 +62,14 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "rl_beta dpo_beta dpo_label_smoothing dpo_loss_weights orpo_alpha kto_* eaft_* ddp device world_size "
      "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps float32 "
+     "trl vllm ebft pose_* flex_attn_compile_kwargs heads_k_stride ring_attn_func torch_compile_regional "
+     "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities processor_kwargs ray_* "
+     "resources_per_worker role_boundaries rope_scaling "
      "bnb_config_kwargs.bnb_4bit_quant_type bnb_config_kwargs.llm_int8_threshold model_config.rope_* "
      "model_config.max_position_embeddings model_config.router_aux_loss_coef overrides_of_model_config.rope_* "
      "overrides_of_model_config.max_position_embeddings overrides_of_model_config.router_aux_loss_coef"},
     {Effect::noted, "rows that the tokenizer adds to the embeddings are not counted", "tokens resize_token_embeddings_to_32x"},
+    {Effect::noted, "NEFTune's noise, which is freed before the first layer, is not counted", "noisy_embedding_alpha"},
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "gc_steps"},
     {Effect::noted, "the adapter that is resumed is taken to have this file's rank and targets", "lora_model_dir"},
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},
@@ -95,7 +99,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "do_causal_lm_eval do_bench_eval eval_table_size generate_samples dpo_generate_during_eval"},
     {Effect::refused, "a length of evaluation's own", "eval_sequence_len"},
     {Effect::refused, "a batch size for all steps of accumulation (give `gradient_accumulation_steps`)", "batch_size"},
-    {Effect::refused, "this way to pack", "multipack_real_batches use_pose"},
+    {Effect::refused, "this way to pack", "multipack_real_batches use_pose max_packed_sequence_len"},
     {Effect::refused, "context parallelism", "sequence_parallel_degree", "1"},
     {Effect::refused, "a limit on what a device map may place", "gpu_memory_limit"},
     {Effect::refused, "torch.compile", "deepcompile"},

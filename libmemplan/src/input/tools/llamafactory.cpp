@@ -19,6 +19,7 @@ constexpr std::array spellings = std::to_array<Spelling>({
 
 constexpr std::string_view shared =
     "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps bf16 fp16 tf32 optim optim_args "
+    "weight_decay use_liger_kernel gradient_checkpointing_kwargs "
     "max_grad_norm label_smoothing_factor upcast_layernorm low_cpu_mem_usage packing eval_strategy evaluation_strategy "
     "do_eval eval_on_start eval_accumulation_steps prediction_loss_only save_strategy save_only_model "
     "load_best_model_at_end ddp_find_unused_parameters ddp_bucket_cap_mb accelerator_config fsdp fsdp_config";
@@ -40,7 +41,7 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "kt_* loraplus_* pissa_iter pissa_convert create_new_adapter module_dropout oft_* pref_beta pref_ftx "
      "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type galore_* apollo_* badam_* use_swanlab swanlab_* "
      "asft_alpha eaft_alpha disable_shuffling early_stopping_steps plot_loss include_effective_tokens_per_second "
-     "ray_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
+     "hyper_parallel_args ray_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
      "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens"},
     {Effect::noted, "the predicted tokens that evaluation keeps are not counted", "compute_accuracy"},
     {Effect::noted, "an adapter that is resumed is taken to have this file's rank and targets", "adapter_name_or_path"},
@@ -102,7 +103,9 @@ void read_stage(Translation& in) {
   if (!compares) return;
   in.imply("model_in_script", true, " loads the model itself");
   if (stage == "rm") in.imply("disable_dropout", false);
-  if (in.flag("enable_liger_kernel")) in.refuse("enable_liger_kernel", "Liger without its fused loss");
+  for (const std::string_view liger : {"enable_liger_kernel", "use_liger_kernel"}) {
+    if (in.flag(liger)) in.refuse(liger, "Liger without its fused loss");
+  }
 }
 
 void read_lora(Translation& in) {
