@@ -3,6 +3,7 @@ project(memplan VERSION 1.0.0 LANGUAGES C CXX
         DESCRIPTION "Tells what a fine-tuning run will hold on each GPU and on the host")
 
 option(MEMPLAN_TESTS "Build the tests and the developer tools" OFF)
+option(MEMPLAN_FUZZ "Instrument everything for libFuzzer, and build its targets with the tests; needs clang" OFF)
 set(MEMPLAN_SANITIZE "" CACHE STRING "Sanitizers to build everything with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -19,6 +20,11 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(MEMPLAN_SANITIZE)
   add_compile_options(-fsanitize=${MEMPLAN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MEMPLAN_SANITIZE})
+endif()
+if(MEMPLAN_FUZZ)
+  # Coverage alone: tracing comparisons as well would slow the other sanitized tests, which share this build.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+  add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 
 include(GNUInstallDirs)

@@ -1,4 +1,7 @@
 add_subdirectory(capi)
+if(MEMPLAN_FUZZ)
+  add_subdirectory(fuzz)
+endif()
 
 find_package(Catch2 2 QUIET)
 if(NOT Catch2_FOUND)
