@@ -277,6 +277,15 @@ CASES = [
     ),
     Case("dataparallel-patched-forward", job(LIGER, visible_gpus=2), {"visible_gpus": 1}),
     Case("adafactor-fsdp2", job(FSDP2, optim="adafactor"), fsdp(version=1)),
+    Case("adagrad-fsdp1", job(FSDP1, optim="adagrad", bf16=True), {"dtype": "float32"}),
+    Case("adagrad-fsdp2", job(FSDP2, optim="adagrad"), fsdp(version=1)),
+    Case("linear-dtypes-differ", job(FSDP1, QLORA), {"load_in_4bit": False}),
+    Case("dora-fsdp1-orig-params", job(FSDP1, LORA, use_dora=True, bf16=True), {"use_dora": False}),
+    Case(
+        "wrap-class-missing",
+        job(FSDP2, model(model_type="gemma4_text", num_key_value_heads=2, hidden_size_per_layer_input=0)),
+        {"distributed_type": "MULTI_GPU"},
+    ),
     Case("fp8-needs-ada", job(FP8, LORA, versions(transformers="4.57.1")), {"gpu": "L4"}),
     Case("quantization-not-trainable", job(FP8, LORA, gpu="L4"), {"gpu": "A40"}),
     Case(

@@ -109,6 +109,12 @@ Fix without_bf16_gradients(const Job& job) {
   return job.lora ? Fix{{"upcast_trainable", true}} : Fix{{"dtype", "float32"}};
 }
 
+Fix mixed_precision(const Job& job) {
+  if (job.training.autocast) return {};
+  const bool by_fp16 = job.weights.dtype == DType::float16 || job.hardware.card.compute_capability < 80;
+  return {{by_fp16 ? "fp16" : "bf16", true}};
+}
+
 Fix plain_loss(const Job& job) {
   if (job.training.liger) return {{"use_liger_kernel", false}};
   return {{"loss_type", "nll"}};
@@ -167,7 +173,8 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
       if (job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2) {
         return {"fsdp2-checkpoint-inputs",
                 "FSDP2 casts a layer's fp32 inputs in the forward pass, but not when checkpointing recomputes {0}.",
-                "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata",
+                "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than "
+                "during the forward pass.",
                 Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", true}}}}};
       }
       return {"fsdp1-checkpoint-adapters",
@@ -196,6 +203,17 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
     case FaultKind::adafactor_on_dtensor:
       return {"adafactor-fsdp2", "Adafactor keeps plain tensors as state, and cannot add FSDP2's DTensors to them.",
               "RuntimeError: aten.add_.Tensor got mixed torch.Tensor and DTensor", Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::adagrad_state_orphaned:
+      return {"adagrad-fsdp2", "Adagrad makes its state before FSDP2 replaces the parameters, and then finds none.",
+              "KeyError: 'sum'", Fix{{"optim", "adamw_torch"}}};
+    case FaultKind::adagrad_state_too_narrow:
+      return {"adagrad-fsdp1", "Adagrad makes its state in 16 bits, before FSDP1's original parameters become fp32.",
+              "RuntimeError: Tensors of the same index must be on the same device and the same dtype except `step` "
+              "tensors that can be CPU and float32/64 notwithstanding",
+              in_fsdp_config("use_orig_params", false)};
+    case FaultKind::product_of_two_dtypes:
+      return {"linear-dtypes-differ", "The input and the weight of {0} differ in dtype, and no autocast casts them.",
+              "RuntimeError: expected mat1 and mat2 to have the same dtype", mixed_precision(job)};
     case FaultKind::quantized_model_spills:
       return {"quantized-model-spills",
               "The device map finds no room on a card for {0}, and bitsandbytes does not load a model in part.",

@@ -22,6 +22,9 @@ enum class FaultKind : std::uint8_t {
   bnb_optimizer_on_dtensor,
   bnb_optimizer_on_host,
   adafactor_on_dtensor,
+  adagrad_state_orphaned,
+  adagrad_state_too_narrow,
+  product_of_two_dtypes,
   bound_forward_replicated,
   chunked_loss_across_cards,
   quantized_model_spills,      // where: the first module that no card has room for

@@ -60,6 +60,10 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const c
   const Tensor cast_bias = autocast_low(bias);
   const Tensor cast_weight = autocast_low(weight);
   const Tensor cast_x = autocast_low(x);
+  if (cast_x.dtype() != cast_weight.dtype()) {
+    Process& process = x.process();
+    process.raise(FaultKind::product_of_two_dtypes, process.path_of(process.label.scope));
+  }
   const Tensor input = as_matrix(cast_x);
   Op op(input, cast_weight, cast_bias);
   op.save(cast_weight, input.requires_grad());

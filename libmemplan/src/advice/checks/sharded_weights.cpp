@@ -1,6 +1,8 @@
 #include "advice/checks/fixes.h"
+#include "job/behaviour/distribution.h"
 #include "job/behaviour/experts.h"
 #include "job/behaviour/faults.h"
+#include "job/behaviour/methods.h"
 #include "job/families/mixture.h"
 
 namespace memplan {
@@ -27,6 +29,16 @@ Outcome saves_4bit_under_fsdp2(const Subject& subject) {
     return {};
   }
   return Hit{with_version("bitsandbytes", "0.50.1")};
+}
+
+Outcome dora_reads_flat_shard(const Subject& subject) {
+  const Job& job = subject.job;
+  const Fsdp& fsdp = job.parallelism.fsdp;
+  if (!runs_fsdp(job, 1) || !job.lora || !job.lora->dora || !fsdp.use_orig_params || fsdp.shard_size == 1 ||
+      !trainer_adapts_fsdp1_to_peft(job.stack) || !dora_multiplies_identity(job.stack)) {
+    return {};
+  }
+  return Hit{in_fsdp_config("use_orig_params", false)};
 }
 
 Outcome experts_not_quantized(const Subject& subject) {
@@ -92,6 +104,15 @@ constexpr Check sharded_weight_rows[] = {
      .symptoms = "Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`\n"
                  "`FlatParameter` requires uniform `requires_grad`",
      .cure = "Set `use_orig_params: true`, or use PEFT's wrap policy."},
+    {.id = "dora-fsdp1-orig-params",
+     .stage = Stage::forward,
+     .trigger = "DoRA reads an adapter's width before calling it. With `use_orig_params`, FSDP1 has left that weight "
+                "as a flat piece of a shard.",
+     .versions = "peft 0.12 and later",
+     .symptoms = "IndexError: tuple index out of range",
+     .clue = "dora",
+     .cure = "Set `use_orig_params: false`.",
+     .rule = dora_reads_flat_shard},
     {.id = "fsdp2-mixed-dtypes",
      .stage = Stage::forward,
      .trigger = "One FSDP2 unit holds two dtypes, such as fp32 adapters on a bf16 base.",

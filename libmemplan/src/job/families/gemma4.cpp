@@ -69,6 +69,7 @@ Architecture read_gemma4_text(const ConfigReader& config) {
                                                 .tied = true,
                                                 .activation_key = "hidden_activation",
                                                 .activation = "gelu_pytorch_tanh"});
+  model.other_layer_classes = {"Gemma4VisionEncoderLayer", "Gemma4VisionPatchEmbedder", "Gemma4AudioLayer"};
   read_attention_bias(config, model);
   model.norm = NormKind::rms_wide;
   model.embedding_scale = EmbeddingScale::in_embedding;
@@ -106,7 +107,6 @@ Architecture read_gemma4(const ConfigReader& config) {
   model.tied_embeddings = config.flag("tie_word_embeddings", true);
   model.wrapper_passes_use_cache = true;
   model.paths.decoder = "model.language_model";
-  model.other_layer_classes = {"Gemma4VisionEncoderLayer", "Gemma4VisionPatchEmbedder"};
   model.default_lora_targets.clear();
   for (int i = 0; i < model.layers; ++i) {  // PEFT's pattern keeps out of the tower, whose layers it cannot adapt
     const std::string attention = "language_model.layers." + std::to_string(i) + ".self_attn.";

@@ -38,6 +38,23 @@ void Distribution::place() { move_to(model_, Place::card0); }
 void Distribution::construct_optimizer() {
   const Strategy strategy = job().parallelism.strategy;
   if (strategy == Strategy::single || strategy == Strategy::ddp) optimizer_.construct(model_);
+  for (const Parameter* parameter : model_.parameters()) {
+    if (parameter->trained && is_half(parameter->value.dtype())) constructed_on_half_ = true;
+  }
+}
+
+// Adagrad makes its state in its constructor. FSDP2 then swaps the parameters for others, and FSDP1's original
+// parameters follow their upcast shard only in the first forward pass. Only the `foreach` kernels mind the latter.
+void Distribution::check_adagrad_state(const std::vector<Trained>& tensors) const {
+  if (job().optimizer.kind != OptimizerKind::adagrad || job().parallelism.strategy != Strategy::fsdp) return;
+  const Fsdp& fsdp = job().parallelism.fsdp;
+  for (const Trained& tensor : tensors) {
+    if (fsdp.version == 2) {
+      process().raise(FaultKind::adagrad_state_orphaned);
+    } else if (fsdp.use_orig_params && constructed_on_half_ && !is_half(tensor.dtype) && is_card(tensor.place)) {
+      process().raise(FaultKind::adagrad_state_too_narrow);
+    }
+  }
 }
 
 Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
@@ -82,6 +99,7 @@ void Distribution::step() {
     }
   }
   if (job().optimizer.clips_gradients) clip_gradients(process(), tensors);
+  check_adagrad_state(tensors);
   optimizer_.step(tensors);
   zero_grad();
 }

@@ -62,8 +62,11 @@ class Distribution {
   virtual bool unscales_fp16() const { return false; }
 
  private:
+  void check_adagrad_state(const std::vector<Trained>& tensors) const;
+
   CausalLm& model_;
   OptimizerState optimizer_;
+  bool constructed_on_half_ = false;  // the optimizer was shown 16-bit parameters
 };
 
 std::unique_ptr<Distribution> distribute(CausalLm& model);
