@@ -153,7 +153,7 @@ void read_quantization(Translation& in) {
   in.imply("bnb_4bit_quant_storage", dtype);
 }
 
-void read_attention(Translation& in) {
+void read_flash_attn(Translation& in) {
   const std::string name = in.choice("flash_attn", "auto disabled=off=false sdpa fa2=true fa3", "auto");
   const auto known = std::ranges::find(attention_names, name, &Spelling::theirs);
   if (known != attention_names.end()) in.derive("attn_implementation", known->ours, "flash_attn");
@@ -166,7 +166,7 @@ void read_attention(Translation& in) {
   }
 }
 
-void translate_keys(Translation& in) {
+void translate_factory_keys(Translation& in) {
   for (const std::string_view key : first_version_keys) {
     if (in.has(key)) in.refuse(key, "LLaMA-Factory's v1 trainer");
   }
@@ -177,13 +177,13 @@ void translate_keys(Translation& in) {
   read_stage(in);
   read_method(in);
   read_quantization(in);
-  read_attention(in);
+  read_flash_attn(in);
   in.derive("gradient_checkpointing", !in.flag("disable_gradient_checkpointing") || in.flag("gradient_checkpointing"),
             "disable_gradient_checkpointing");
   if (in.is_on("moe_aux_loss_coef")) in.derive("output_router_logits", true, "moe_aux_loss_coef");
 }
 
-bool respell(std::string_view key, const Value& value, const Recipe& recipe, Value& theirs) {
+bool respell_for_factory(std::string_view key, const Value& value, const Recipe& recipe, Value& theirs) {
   const bool on = !is_off(value);
   if (key == "use_peft") {
     theirs["finetuning_type"] = on ? "lora" : "full";
@@ -221,8 +221,8 @@ constinit const Tool llamafactory = {.name = "llamafactory",
                                      .shared = shared,
                                      .interpreted = interpreted,
                                      .others = others,
-                                     .translate = translate_keys,
-                                     .respell = respell,
+                                     .translate = translate_factory_keys,
+                                     .respell = respell_for_factory,
                                      .deepspeed_files = deepspeed_files};
 
 bool is_llamafactory(const Value& document) {

@@ -12,13 +12,13 @@
 namespace memplan {
 namespace {
 
-struct Scores {
+struct TaggedScores {
   Tensor logits;
   Tensor log_probability;
 };
 
 // A forward pass, and `get_batch_logps`.
-Scores score(Distribution& model, const TokenBatch& batch) {
+TaggedScores score(Distribution& model, const TokenBatch& batch) {
   const Tensor logits = widen_logits(predict_logits(model, batch).logits);
   const Tensor log_probabilities = log_softmax(contiguous(without_last_token(logits)));
   return {logits, sum(pick_targets(log_probabilities), 1)};
@@ -38,7 +38,7 @@ class PreferenceTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
-    const Scores policy = score_answers(model(), batch);
+    const TaggedScores policy = score_answers(model(), batch);
     if (has_reference()) reference_.run([&](Distribution& other) { score_answers(other, batch); });
     process().synchronize();
     Outputs outputs;
@@ -50,11 +50,11 @@ class PreferenceTrainer : public Trainer {
   bool is_kto() const { return job().training.trainer == TrainerKind::kto; }
   bool has_reference() const { return is_kto() || job().training.trainer == TrainerKind::dpo; }
 
-  Scores score_answers(Distribution& scorer, const TokenBatch& batch) const {
-    Scores scores = score(scorer, batch);
+  TaggedScores score_answers(Distribution& scorer, const TokenBatch& batch) const {
+    TaggedScores scores = score(scorer, batch);
     if (!is_kto()) return scores;
     const Scoped no_grad(process().grad_enabled, false);
-    const Scores mismatched = score(scorer, batch);
+    const TaggedScores mismatched = score(scorer, batch);
     scores.logits = empty_like(scores.logits, "logits");  // picking the rows by their tags copies them
     return scores;
   }
