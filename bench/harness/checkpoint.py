@@ -16,10 +16,11 @@ import transformers
 from .rows import Json
 
 SHARD_BYTES = 5e9
+SAFETENSORS_DTYPES = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 
 
 def zero_checkpoint(fields: Json, store: Path) -> Path:
-    """The folder of a bf16 safetensors checkpoint for this config, written on first use."""
+    """The folder of a safetensors checkpoint for this config, written on first use."""
     text = json.dumps(fields)
     folder = store / f"model-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     if not folder.exists():
@@ -34,16 +35,17 @@ def zero_checkpoint(fields: Json, store: Path) -> Path:
 
 
 def write_sparse_shards(config: Any, folder: Path) -> None:
+    dtype, stored = config.dtype, SAFETENSORS_DTYPES[config.dtype]
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     shards: list[Json] = [{}]
     ends = [0]
     for name, weight in model.named_parameters():
-        size = weight.numel() * 2
+        size = weight.numel() * dtype.itemsize
         if ends[-1] and ends[-1] + size > SHARD_BYTES:
             shards.append({})
             ends.append(0)
-        shards[-1][name] = {"dtype": "BF16", "shape": list(weight.shape), "data_offsets": [ends[-1], ends[-1] + size]}
+        shards[-1][name] = {"dtype": stored, "shape": list(weight.shape), "data_offsets": [ends[-1], ends[-1] + size]}
         ends[-1] += size
     weight_map: dict[str, str] = {}
     for number, (shard, end) in enumerate(zip(shards, ends, strict=True)):

@@ -18,7 +18,10 @@ STACK = {
 }  # fmt: skip
 DEEPSPEED_VERSION = "0.20.3"
 RECORD_FORMAT = 1
-CASE_KEYS = ("model", "model_overrides", "job", "rank", "allocator_limit", "gather_state_dict", "save_checkpoint")
+CASE_KEYS = (
+    "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
+    "save_checkpoint",
+)  # fmt: skip
 
 
 def dig(result: Json, *keys: str) -> Any:
@@ -65,6 +68,13 @@ class Memplan:
         if len(results) != len(requests):
             raise ValueError(f"{len(requests)} requests gave {len(results)} results: {answer.stderr[-300:]}")
         return results
+
+    def plans(self, row: Json) -> list[Json]:
+        with tempfile.TemporaryDirectory() as folder:
+            request = Path(folder, "request.json")
+            request.write_text(json.dumps(self.request(row)))
+            answer = subprocess.run([self.command, "plan", str(request), "--json"], capture_output=True, check=False)
+        return list(json.loads(answer.stdout).get("plans", []))
 
     def explain(self, row: Json) -> list[Json]:
         """The causes that memplan gives for a row's log."""

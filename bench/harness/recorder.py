@@ -8,8 +8,11 @@ from typing import Any
 import torch
 import transformers
 
+from .ranks import replace
 from .rows import Json
 from .tracing import Tracer
+
+PEAKS = {f"peak_{kind}": f"{kind}_bytes.all.peak" for kind in ("allocated", "requested", "reserved")}
 
 
 class Recorder(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
@@ -17,20 +20,23 @@ class Recorder(transformers.TrainerCallback):  # type: ignore[misc, unused-ignor
         self.phases: list[Json] = []
         self.batch: dict[str, list[int]] = {}
         self.tracer: Tracer | None = None
+        self.peaks = dict.fromkeys(PEAKS, 0)
+        self.reset_counters = torch.cuda.reset_peak_memory_stats
+        # DeepSpeed resets the counters in the middle of a phase, whenever it logs its memory.
+        replace(torch.cuda, "reset_peak_memory_stats", self.keep_peaks)
+
+    def keep_peaks(self, *_: Any, **__: Any) -> None:
+        stats = torch.cuda.memory_stats()
+        self.peaks = {name: max(self.peaks[name], stats.get(key, 0)) for name, key in PEAKS.items()}
+        self.reset_counters()
 
     def close(self, phase: str) -> None:
-        stats = torch.cuda.memory_stats()
-        self.phases.append({
-            "phase": phase,
-            "ended": time.time(),
-            "peak_allocated": stats.get("allocated_bytes.all.peak", 0),
-            "peak_requested": stats.get("requested_bytes.all.peak", 0),
-            "peak_reserved": stats.get("reserved_bytes.all.peak", 0),
-            "end_allocated": stats.get("allocated_bytes.all.current", 0),
-        })  # fmt: skip
+        self.keep_peaks()
+        allocated = torch.cuda.memory_allocated()
+        self.phases.append({"phase": phase, "ended": time.time(), **self.peaks, "end_allocated": allocated})
+        self.peaks = dict.fromkeys(PEAKS, 0)
         if self.tracer:
             self.tracer.close(phase)
-        torch.cuda.reset_peak_memory_stats()
 
     def watch(self, trainer: Any) -> None:
         trainer.add_callback(self)

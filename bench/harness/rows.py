@@ -42,10 +42,11 @@ def config_fields(model: str, overrides: Json, models: Path) -> Json:
 
 
 def measured_config(case: Json, models: Path) -> Json:
-    """The config that a case is run with: an unquantized bf16 checkpoint, and the library's own model code."""
+    """The config that a case is run with: an unquantized checkpoint, and the library's own model code."""
     fields = config_fields(case["model"], case.get("model_overrides", {}), models)
     replaced = ("auto_map", "quantization_config", "torch_dtype")
-    return {key: value for key, value in fields.items() if key not in replaced} | {"dtype": "bfloat16"}
+    kept = {key: value for key, value in fields.items() if key not in replaced}
+    return kept | {"dtype": case.get("checkpoint_dtype", "bfloat16")}
 
 
 def uses_deepspeed(case: Json) -> bool:

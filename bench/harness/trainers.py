@@ -52,12 +52,13 @@ def load_model(job: Json, checkpoint: Path) -> Any:
 def lora_config(job: Json) -> Any:
     if not job.get("use_peft"):
         return None
+    targets = job.get("lora_target_modules")  # the defaults, and the list of one, are as in TRL's ModelConfig
     return peft.LoraConfig(
         task_type="SEQ_CLS" if job["trainer"] == "reward" else "CAUSAL_LM",
-        r=job["lora_r"],
-        lora_dropout=job["lora_dropout"],
+        r=job.get("lora_r", 16),
+        lora_dropout=job.get("lora_dropout", 0.05),
         use_dora=job.get("use_dora", False),
-        target_modules=job["lora_target_modules"],
+        target_modules="all-linear" if targets == ["all-linear"] else targets,
         target_parameters=job.get("lora_target_parameters"),
         modules_to_save=job.get("lora_modules_to_save"),
     )

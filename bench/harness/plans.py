@@ -1,0 +1,69 @@
+"""Print cases that put memplan's plans to the test: random jobs that exceed a limit, each changed as a plan says.
+
+python -m bench.harness.plans --seed 7 --count 20 --memplan build/release/memplan > cases.jsonl
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import random
+import sys
+from collections.abc import Iterator
+
+from .generate import Draw
+from .keys import check_keys
+from .predictions import Memplan
+from .rows import PROFILES, Json, as_lines
+
+LIMIT_SHARES = (0.5, 0.95)  # of what the unchanged job needs
+
+
+def laid_over(job: Json, changes: Json) -> Json:
+    merged = dict(job)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = laid_over(merged.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def harness_can_run(job: Json) -> bool:
+    try:
+        check_keys(job)
+    except ValueError:
+        return False
+    return job["attn_implementation"] in ("sdpa", "eager") and not job["optim"].startswith("paged")
+
+
+def planned_cases(seed: int, memplan: Memplan) -> Iterator[Json]:
+    dice = random.Random(seed)
+    for number in itertools.count():
+        case = Draw(dice).case(f"plan{seed}-{number:03}")
+        [unchanged] = memplan.batch([memplan.request(case)])
+        if unchanged.get("verdict") != "fits":
+            continue
+        needed = unchanged["gpu"]["required"] - unchanged["gpu"]["outside_allocator"]
+        case["allocator_limit"] = int(needed * dice.uniform(*LIMIT_SHARES))
+        plans = [plan["changes"] for plan in memplan.plans(case) if plan["kind"] != "other_hardware"]
+        plans = [changes for changes in plans if changes and harness_can_run(laid_over(case["job"], changes))]
+        if plans:
+            changes = dice.choice(plans)
+            need_gib = round(case["allocator_limit"] / 2**30 + 2, 1)
+            yield {**case, "job": laid_over(case["job"], changes), "plan": changes, "need_gib": need_gib}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--memplan", default="memplan", help="the command that plans")
+    parser.add_argument("--gpu", default="H200", help="the card that the cases will run on")
+    args = parser.parse_args()
+    cases = planned_cases(args.seed, Memplan(args.memplan, PROFILES, args.gpu))
+    sys.stdout.write(as_lines(itertools.islice(cases, args.count)))
+
+
+if __name__ == "__main__":
+    main()
