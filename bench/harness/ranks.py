@@ -30,7 +30,7 @@ def join_process_group(job: Json, rank: int, scratch: Path) -> None:
     os.environ.update(LOCAL_RANK=str(rank % per_node), LOCAL_WORLD_SIZE=str(per_node))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
     dist.init_process_group("fake", rank=rank, world_size=world, store=FakeStore())
-    replace(dist, "all_gather_into_tensor", torch.no_grad()(dist.all_gather_into_tensor))  # as under NCCL
+    gather_as_nccl_does()
     hand_ddp_buckets_back()
     if rank % per_node:
         keep_barriers_on_this_card()
@@ -53,6 +53,17 @@ def accelerate_environment(job: Json, scratch: Path) -> dict[str, str]:
     (scratch / "launch.yaml").write_text(yaml.safe_dump(launch))
     args = launch_command_parser().parse_args(["--config_file", str(scratch / "launch.yaml"), "train.py"])
     return dict(prepare_multi_gpu_env(_validate_launch_command(args)[0]))
+
+
+def gather_as_nccl_does() -> None:
+    """The fake group copies with an ordinary operator, which minds shapes and records gradients."""
+    gather = dist.all_gather_into_tensor
+
+    def flat_gather(output_tensor: Any, input_tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        with torch.no_grad():
+            return gather(output_tensor.view(-1), input_tensor.reshape(-1), *args, **kwargs)
+
+    replace(dist, "all_gather_into_tensor", flat_gather)
 
 
 def hand_ddp_buckets_back() -> None:
