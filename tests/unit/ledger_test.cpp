@@ -304,7 +304,7 @@ TEST_CASE("every fault has its own finding") {
   CHECK(static_cast<int>(ids.size()) == kinds);
 
   const Job job{.weights = {.quantization = Quantization::bnb4}};
-  CHECK(finding_for({FaultKind::fsdp1_integer_weights}, job).fix ==
+  CHECK(finding_for({FaultKind::fsdp1_integer_weights}, {job}).fix ==
         Value(Value::Object{{"bnb_4bit_quant_storage", "bfloat16"}}));
 }
 

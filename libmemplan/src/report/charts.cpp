@@ -215,8 +215,8 @@ class TimelinePlot {
   std::string host_panel() const {
     // A node's capacity says nothing about one process among several.
     const Job& job = estimate_.resolved.job;
-    std::optional<Bytes> capacity = job.hardware.host_memory;
-    if (job.parallelism.processes_per_node() != 1) capacity.reset();
+    const std::optional<Bytes> none;
+    const std::optional<Bytes>& capacity = job.parallelism.processes_per_node() == 1 ? job.hardware.host_memory : none;
     Bytes peak = 0;
     for (const TimelinePoint& at : points_) peak = std::max(peak, at.host);
     const Scale y{extent_for(peak, capacity, 2), host_bottom, host_top};
