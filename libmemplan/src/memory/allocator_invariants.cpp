@@ -41,13 +41,12 @@ void CachingAllocator::check_invariants() const {
   for (std::size_t i = 1; i < extents.size(); ++i) require(extents[i - 1].second <= extents[i].first, "no overlap");
 
   for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
-    const FreeList& list = pools_[pool].free;
-    for (std::size_t i = 0; i < list.size(); ++i) {
-      const Block& block = blocks_[list[i].block];
-      require(block.state == State::free && block.pool == pool && block.size == list[i].size &&
-                  block.address == list[i].address,
-              "a free list describes its pool's free blocks");
-      require(i == 0 || list[i - 1] < list[i], "a free list is sorted");
+    const std::vector<BlockId> cached = pools_[pool].free.at_least(blocks_, block_granule);
+    for (std::size_t i = 0; i < cached.size(); ++i) {
+      const Block& block = blocks_[cached[i]];
+      require(block.state == State::free && block.pool == pool, "a free list holds its pool's free blocks");
+      require(i == 0 || FreeList::precedes(blocks_[cached[i - 1]], block), "a free list is sorted");
+      require(blocks_[pools_[pool].free.best_fit(blocks_, block.size)].size == block.size, "a search finds its size");
     }
     Address last = -1;
     for (const BlockId id : pools_[pool].unmapped) {
@@ -56,7 +55,7 @@ void CachingAllocator::check_invariants() const {
       require(address(id) % page == 0 && size(id) % page == 0, "unmapped blocks are whole pages");
       last = address(id);
     }
-    unlisted -= list.size() + pools_[pool].unmapped.size();
+    unlisted -= cached.size() + pools_[pool].unmapped.size();
   }
   require(unlisted == 0, "every idle block is listed");
 }

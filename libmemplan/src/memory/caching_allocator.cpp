@@ -12,14 +12,11 @@ CachingAllocator::CachingAllocator(const AllocatorOptions& options, Limit limit)
 [[gnu::flatten]] BlockId CachingAllocator::allocate(Bytes bytes, Stream stream, AllocationId owner) {
   const Bytes size = rounded(bytes);
   const auto pool = static_cast<PoolId>(2 * stream + (size > largest_small_request ? 1 : 0));
-  if (pool >= pools_.size()) pools_.resize(pool + 1);
-  std::optional<std::size_t> index = search(pool, size);
-  if (!index) {
-    const BlockId fresh = grow(pool, size);
-    if (fresh == no_block) return no_block;
-    index = index_of(fresh);
-  }
-  const BlockId id = take(pool, *index, size);
+  if (pool >= pool_count_) add_pools_up_to(pool);
+  BlockId found = search(pool, size);
+  if (found == no_block) found = grow(pool, size);
+  if (found == no_block) return no_block;
+  const BlockId id = take(found, size);
   Block& block = blocks_[id];
   block.state = State::allocated;
   block.owner = owner;
@@ -27,7 +24,7 @@ CachingAllocator::CachingAllocator(const AllocatorOptions& options, Limit limit)
   return id;
 }
 
-void CachingAllocator::free(BlockId id) {
+[[gnu::flatten]] void CachingAllocator::free(BlockId id) {
   assert(is(id, State::allocated));
   allocated_ -= blocks_[id].size;
   cache(id);
@@ -47,6 +44,11 @@ void CachingAllocator::release(BlockId id, AllocationId owner) {
   cache(id);
 }
 
+[[gnu::noinline]] void CachingAllocator::add_pools_up_to(PoolId pool) {
+  pool_count_ = pool + 1;
+  pools_.resize(pool_count_);
+}
+
 Bytes CachingAllocator::rounded(Bytes bytes) const {
   if (rounds_by_divisions_) {
     const auto floor = std::bit_floor(static_cast<std::uint64_t>(bytes));
@@ -63,61 +65,48 @@ Bytes CachingAllocator::segment_size(Bytes size) const {
   return size < 10 * MiB ? options_.large_segment_size : round_up(size, 2 * MiB);
 }
 
-inline std::optional<std::size_t> CachingAllocator::search(PoolId pool, Bytes size) {
+inline BlockId CachingAllocator::search(PoolId pool, Bytes size) {
   large_searches_ += is_large(pool) ? 1 : 0;
-  const FreeList& list = pools_[pool].free;
-  std::size_t index = list.best_fit(size);
-  if (index == list.size()) return std::nullopt;
-  if (options_.expandable_segments) {
-    while (index + 1 < list.size() && expandable_size(list[index + 1].block) < expandable_size(list[index].block)) {
-      ++index;
-    }
+  const FreeList& cached = pools_[pool].free;
+  BlockId id = cached.best_fit(blocks_, size);
+  if (id == no_block) return no_block;
+  while (options_.expandable_segments) {
+    const BlockId next = cached.after(blocks_, id);
+    if (next == no_block || expandable_size(next) >= expandable_size(id)) break;
+    id = next;
   }
   const Bytes too_large =
       size < options_.max_split_size ? options_.max_split_size : size + options_.max_non_split_rounding;
-  if (list[index].size >= too_large) return std::nullopt;
-  return index;
+  return blocks_[id].size < too_large ? id : no_block;
 }
 
 // Takes a free block out of the cache, or its low end if the rest is worth keeping.
-inline BlockId CachingAllocator::take(PoolId pool, std::size_t index, Bytes size) {
-  FreeList& list = pools_[pool].free;
-  const BlockId found = list[index].block;
-  const Bytes rest = list[index].size - size;
-  const bool splits = is_large(pool) && !options_.expandable_segments
+inline BlockId CachingAllocator::take(BlockId found, Bytes size) {
+  const Bytes rest = blocks_[found].size - size;
+  const bool splits = is_large(blocks_[found].pool) && !options_.expandable_segments
                           ? rest > largest_small_request && size < options_.max_split_size
                           : rest >= block_granule;
-  if (!splits) {
-    list.erase(index);
-    return found;
-  }
+  unlist(found);
+  if (!splits) return found;
   const BlockId front = cut_front(found, size);
-  list.replace_with_smaller(index, entry_of(found));
+  list(found);
   return front;
 }
 
 // Puts a block into the cache, merged with its free neighbours.
 [[gnu::flatten]] void CachingAllocator::cache(BlockId id) {
   Block& block = blocks_[id];
-  FreeList& list = pools_[block.pool].free;
   block.state = State::free;
-  const bool joins_next = is(block.next, State::free);
-  if (is(block.previous, State::free)) {
-    if (joins_next) {
-      list.erase(index_of(block.next));
-      absorb_next(id);
-    }
-    const BlockId previous = block.previous;
-    const std::size_t index = index_of(previous);
-    absorb_next(previous);
-    list.replace_with_larger(index, entry_of(previous));
-  } else if (joins_next) {
-    const std::size_t index = index_of(block.next);
+  if (is(block.next, State::free)) {
+    unlist(block.next);
     absorb_next(id);
-    list.replace_with_larger(index, entry_of(id));
-  } else {
-    list.insert(entry_of(id));
   }
+  if (is(block.previous, State::free)) {
+    id = block.previous;
+    unlist(id);
+    absorb_next(id);
+  }
+  list(id);
 }
 
 BlockId CachingAllocator::new_block() {
@@ -134,7 +123,13 @@ BlockId CachingAllocator::new_block() {
 BlockId CachingAllocator::cut_front(BlockId id, Bytes size) {
   const BlockId front_id = new_block();
   Block& rest = blocks_[id];
-  blocks_[front_id] = {rest.address, size, rest.previous, id, 0, rest.pool, rest.state};
+  Block& front = blocks_[front_id];
+  front.address = rest.address;
+  front.size = size;
+  front.previous = rest.previous;
+  front.next = id;
+  front.pool = rest.pool;
+  front.state = rest.state;
   if (rest.previous != no_block) blocks_[rest.previous].next = front_id;
   rest.previous = front_id;
   rest.address += size;
@@ -157,14 +152,11 @@ void CachingAllocator::retire(BlockId id) {
   retired_ = id;
 }
 
-FreeList::Entry CachingAllocator::entry_of(BlockId id) const {
-  const Block& block = blocks_[id];
-  return {block.size, block.address, id, large_searches_};
+void CachingAllocator::list(BlockId id) {
+  blocks_[id].entered = large_searches_;
+  pools_[blocks_[id].pool].free.insert(blocks_, id);
 }
 
-std::size_t CachingAllocator::index_of(BlockId id) const {
-  const Block& block = blocks_[id];
-  return pools_[block.pool].free.position(block.size, block.address);
-}
+void CachingAllocator::unlist(BlockId id) { pools_[blocks_[id].pool].free.erase(blocks_, id); }
 
 }  // namespace memplan

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -31,6 +30,9 @@ struct SegmentChange {
 // rules. Segments are cut into blocks, each linked to its neighbours by index, so a copy is a saved state.
 class CachingAllocator {
  public:
+  // Larger requests go to the large pool, which also leaves a remainder of up to this size on the block.
+  static constexpr Bytes largest_small_request = MiB;
+
   explicit CachingAllocator(const AllocatorOptions& options = {}, Limit limit = {});
 
   // Returns no_block where PyTorch raises its out-of-memory error. The block keeps `owner` for `release`.
@@ -64,21 +66,9 @@ class CachingAllocator {
 
  private:
   static constexpr Bytes block_granule = 512;
-  static constexpr Bytes largest_small_request = MiB;
   static constexpr Bytes small_segment_size = 2 * MiB;
 
-  enum class State : std::uint8_t { retired, free, allocated, waiting, unmapped };
-  using PoolId = std::uint16_t;  // twice the stream, plus one for the large pool
-
-  struct Block {
-    Address address = 0;
-    Bytes size = 0;
-    BlockId previous = no_block;
-    BlockId next = no_block;  // of a retired block: the next retired one
-    AllocationId owner = 0;
-    PoolId pool = 0;
-    State state = State::retired;
-  };
+  using State = BlockState;
 
   struct Pool {
     FreeList free;
@@ -89,17 +79,18 @@ class CachingAllocator {
   Bytes rounded(Bytes bytes) const;
   Bytes segment_size(Bytes size) const;
 
-  // caching_allocator.cpp: blocks and the cache. A std::size_t is an index into a pool's free list.
-  std::optional<std::size_t> search(PoolId pool, Bytes size);
-  BlockId take(PoolId pool, std::size_t index, Bytes size);
+  // caching_allocator.cpp: blocks and the cache.
+  void add_pools_up_to(PoolId pool);
+  BlockId search(PoolId pool, Bytes size);
+  BlockId take(BlockId found, Bytes size);
   BlockId new_block();
   BlockId cut_front(BlockId id, Bytes size);
   void absorb_next(BlockId id);
   void retire(BlockId id);
   void cache(BlockId id);
   bool is(BlockId id, State state) const { return id != no_block && blocks_[id].state == state; }
-  FreeList::Entry entry_of(BlockId id) const;
-  std::size_t index_of(BlockId id) const;
+  void list(BlockId id);
+  void unlist(BlockId id);
 
   // segments.cpp: dealings with the driver.
   BlockId grow(PoolId pool, Bytes size);
@@ -107,7 +98,7 @@ class CachingAllocator {
   bool permits(Bytes total);
   BlockId add_segment(PoolId pool, Bytes size);
   bool is_whole_segment(BlockId id) const { return blocks_[id].previous == no_block && blocks_[id].next == no_block; }
-  void release_segment(PoolId pool, std::size_t index);
+  void release_segment(BlockId id);
   bool release_oversize(PoolId pool, Bytes size);
   void collect_garbage();
   void account(const Block& range, bool taken);
@@ -129,6 +120,7 @@ class CachingAllocator {
 
   std::vector<Block> blocks_;
   std::vector<Pool> pools_;
+  PoolId pool_count_ = 0;             // pools_.size() would divide, for each allocation
   std::uint32_t large_searches_ = 0;  // the clock by which cached blocks age
   BlockId retired_ = no_block;
   int waiting_ = 0;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <span>
 #include <utility>
 
 namespace memplan {
@@ -39,7 +40,7 @@ CardUsage CardLedger::usage(const CardUsage* sibling) {
   return usage;
 }
 
-CardUsage CardLedger::measure_peaks() {
+[[gnu::flatten]] CardUsage CardLedger::measure_peaks() {
   saved_.resize(1);
   CachingAllocator allocator = saved_.front().allocator;
   CardUsage usage{.device = device_};
@@ -48,7 +49,7 @@ CardUsage CardLedger::measure_peaks() {
   CategoryBytes by_category{};
   std::optional<std::size_t> peak_event;
 
-  const std::vector<Event>& events = recording_.events;
+  const std::span<const Event> events = recording_.events;
   for (std::size_t index = 0; index < events.size(); ++index) {
     const Event event = events[index];
     const Bytes before = allocator.allocated();
@@ -57,10 +58,11 @@ CardUsage CardLedger::measure_peaks() {
     if (event.kind == EventKind::phase) {
       std::optional<PhasePeak>& begun = phases[event.operand];
       phase = begun ? &*begun : &begun.emplace(PhasePeak{static_cast<Phase>(event.operand)});
-      saved_.push_back({allocator, index});
+      save(allocator, index);
     } else if (allocated != before) {
       by_category[static_cast<int>(recording_.allocations[event.operand].category)] += allocated - before;
     }
+    if (allocated <= before && event.kind != EventKind::phase) continue;
     phase->allocated = std::max(phase->allocated, allocated);
     phase->reserved = std::max(phase->reserved, allocator.reserved());
     if (allocated > usage.peak_allocated) {
@@ -81,7 +83,7 @@ CardUsage CardLedger::measure_peaks() {
   return usage;
 }
 
-std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const {
+[[gnu::noinline]] std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const {
   const std::vector<Allocation>& allocations = recording_.allocations;
   std::vector<std::uint8_t> is_alive(allocations.size());
   for (std::size_t index = 0; index <= event; ++index) {
@@ -97,6 +99,10 @@ std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const
   std::vector<TensorInfo> tensors;
   for (auto tensor = alive.begin(); tensor != end; ++tensor) tensors.push_back(describe(recording_, tensor->second));
   return tensors;
+}
+
+[[gnu::noinline]] void CardLedger::save(const CachingAllocator& allocator, std::size_t event) {
+  saved_.push_back({allocator, event});
 }
 
 std::optional<FailedAllocation> CardLedger::failure_under(Bytes limit) {
@@ -128,10 +134,10 @@ Bytes CardLedger::finishing_limit_from(Bytes limit) {
   }
 }
 
-std::size_t CardLedger::replay_under(Bytes limit, bool elastic) {
+[[gnu::flatten]] std::size_t CardLedger::replay_under(Bytes limit, bool elastic) {
   while (saved_.size() > 1 && !saved_.back().allocator.same_under(limit)) saved_.pop_back();
   const std::size_t first = saved_.back().event;
-  const std::vector<Event>& events = recording_.events;
+  const std::span<const Event> events = recording_.events;
   if (first == events.size()) {
     saved_.back().allocator.set_limit(limit, elastic);
     return 0;
@@ -140,7 +146,7 @@ std::size_t CardLedger::replay_under(Bytes limit, bool elastic) {
   allocator.set_limit(limit, elastic);
   std::size_t index = first;
   for (; index < events.size() && replay_.apply(events[index], allocator); ++index) {
-    if (events[index].kind == EventKind::phase && index > first) saved_.push_back({allocator, index});
+    if (events[index].kind == EventKind::phase && index > first) save(allocator, index);
   }
   saved_.push_back({std::move(allocator), index});
   return index - first;

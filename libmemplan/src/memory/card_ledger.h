@@ -30,6 +30,7 @@ class CardLedger {
     std::size_t event = 0;  // the next to apply
   };
 
+  void save(const CachingAllocator& allocator, std::size_t event);
   CardUsage measure_peaks();
   std::vector<TensorInfo> largest_alive_after(std::size_t event) const;
   Bytes finishing_limit_from(Bytes limit);

@@ -74,12 +74,12 @@ void CachingAllocator::unmap_pages(BlockId id) {
   if (begin >= end) return;
 
   Pool& pool = pools_[whole.pool];
-  pool.free.erase(index_of(id));
-  if (begin > whole.address) pool.free.insert(entry_of(cut_front(id, begin - whole.address)));
+  unlist(id);
+  if (begin > whole.address) list(cut_front(id, begin - whole.address));
   BlockId hole = id;
   if (end < whole.address + whole.size) {
     hole = cut_front(id, end - begin);
-    pool.free.insert(entry_of(id));
+    list(id);
   }
   blocks_[hole].state = State::unmapped;
   account(blocks_[hole], false);

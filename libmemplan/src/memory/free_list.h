@@ -1,106 +1,110 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <array>
+#include <bit>
 #include <cstdint>
-#include <limits>
+#include <span>
 #include <vector>
 
-#include "base/bytes.h"
+#include "memory/block.h"
 
 namespace memplan {
 
-using Address = std::int64_t;
-using BlockId = std::int32_t;
-inline constexpr BlockId no_block = -1;
-
-// One pool's free blocks in order of size, then address. A sorted array beats a tree here: the lists are short, and a
-// block that is split or merged moves only a few places.
+// One pool's free blocks in order of size, then address. Each size class, a sixteenth of a power of two, is a sorted
+// ring linked through the blocks themselves, and a bitmap tells which classes have any. So the cost of an operation
+// hardly grows with the number of blocks, and so of layers.
 class FreeList {
  public:
-  struct Entry {
-    Bytes size = 0;
-    Address address = 0;
-    BlockId block = no_block;
-    std::uint32_t entered = 0;  // when, for garbage collection
+  // The smallest block that holds `bytes`, which is 512 or more, or no_block.
+  BlockId best_fit(std::span<const Block> blocks, Bytes bytes) const {
+    const unsigned size_class = class_of(bytes);
+    BlockId id = smallest_[size_class];
+    if (id == no_block) return smallest_above(size_class);
+    if (blocks[id].size >= bytes) return id;
+    if (blocks[blocks[id].smaller].size < bytes) return smallest_above(size_class);
+    while (blocks[id].size < bytes) id = blocks[id].larger;
+    return id;
+  }
 
-    bool operator<(const Entry& other) const {
-      return size != other.size ? size < other.size : address < other.address;
+  BlockId after(std::span<const Block> blocks, BlockId id) const {
+    const Block& block = blocks[id];
+    return block.larger == smallest_[block.size_class] ? smallest_above(block.size_class) : block.larger;
+  }
+
+  // A copy, for loops that change the list.
+  std::vector<BlockId> at_least(std::span<const Block> blocks, Bytes bytes) const {
+    std::vector<BlockId> ids;
+    for (BlockId id = best_fit(blocks, bytes); id != no_block; id = after(blocks, id)) ids.push_back(id);
+    return ids;
+  }
+
+  void insert(std::span<Block> blocks, BlockId id) {
+    Block& block = blocks[id];
+    const unsigned size_class = block.size_class = class_of(block.size);
+    BlockId& smallest = smallest_[size_class];
+    if (smallest == no_block) {
+      smallest = block.smaller = block.larger = id;
+      occupied_[size_class / 64] |= std::uint64_t{1} << (size_class % 64);
+      return;
     }
-  };
-
-  std::size_t size() const { return entries_.size(); }
-  const Entry& operator[](std::size_t index) const { return entries_[index]; }
-
-  // The index of the smallest block that holds `bytes`, or size() if none does.
-  std::size_t best_fit(Bytes bytes) const {
-    return partition_point([bytes](const Entry& entry) { return entry.size < bytes; });
+    BlockId larger = smallest;  // in a ring, the place before the smallest is also that after the largest
+    if (precedes(block, blocks[smallest])) {
+      smallest = id;
+    } else if (precedes(block, blocks[blocks[smallest].smaller])) {
+      while (precedes(blocks[larger], block)) larger = blocks[larger].larger;
+    }
+    block.larger = larger;
+    block.smaller = blocks[larger].smaller;
+    blocks[block.smaller].larger = blocks[larger].smaller = id;
   }
 
-  // The index of a listed block.
-  std::size_t position(Bytes bytes, Address address) const {
-    return partition_point([=](const Entry& entry) { return entry < Entry{bytes, address}; });
+  void erase(std::span<Block> blocks, BlockId id) {
+    const Block& block = blocks[id];
+    const unsigned size_class = block.size_class;
+    if (block.larger == id) {
+      smallest_[size_class] = no_block;
+      occupied_[size_class / 64] &= ~(std::uint64_t{1} << (size_class % 64));
+      return;
+    }
+    if (smallest_[size_class] == id) smallest_[size_class] = block.larger;
+    blocks[block.smaller].larger = block.larger;
+    blocks[block.larger].smaller = block.smaller;
   }
 
-  void insert(const Entry& entry) {
-    entries_.push_back({std::numeric_limits<Bytes>::max()});
-    replace_with_smaller(size() - 1, entry);
-  }
-
-  void erase(std::size_t index) { entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(index)); }
-
-  // Asks about each block of `least` bytes or more, in order.
-  template <class Goes>
-  void erase_if(Bytes least, Goes goes) {
-    const auto first = entries_.begin() + static_cast<std::ptrdiff_t>(best_fit(least));
-    entries_.erase(std::remove_if(first, entries_.end(), [&](const Entry& entry) { return goes(entry.block); }),
-                   entries_.end());
-  }
-
-  void replace_with_smaller(std::size_t index, const Entry& entry) {
-    if (index > far && entry < entries_[index - far]) return move_far(index, entry);
-    for (; index > 0 && entry < entries_[index - 1]; --index) entries_[index] = entries_[index - 1];
-    entries_[index] = entry;
-  }
-
-  void replace_with_larger(std::size_t index, const Entry& entry) {
-    if (index + far < size() && entries_[index + far] < entry) return move_far(index, entry);
-    for (; index + 1 < size() && entries_[index + 1] < entry; ++index) entries_[index] = entries_[index + 1];
-    entries_[index] = entry;
+  static bool precedes(const Block& a, const Block& b) {
+    return a.size != b.size ? a.size < b.size : a.address < b.address;
   }
 
  private:
-  static constexpr std::size_t far = 12;
+  static constexpr unsigned classes = 512;
 
-  [[gnu::noinline]] void move_far(std::size_t index, const Entry& entry) {
-    const std::size_t target = position(entry.size, entry.address);
-    Entry* all = entries_.data();
-    if (target <= index) {
-      std::copy_backward(all + target, all + index, all + index + 1);
-      all[target] = entry;
-    } else {
-      *std::copy(all + index + 1, all + target, all + index) = entry;
-    }
+  // The exponent and four leading bits of the size as a double, counted from 512 bytes.
+  static unsigned class_of(Bytes bytes) {
+    constexpr int fraction_bits_dropped = 48;
+    constexpr auto lowest = std::bit_cast<std::int64_t>(512.0) >> fraction_bits_dropped;
+    const auto own = std::bit_cast<std::int64_t>(static_cast<double>(bytes)) >> fraction_bits_dropped;
+    return static_cast<unsigned>(std::min<std::uint64_t>(own - lowest, classes - 1));
   }
 
-  // Most lists hold a dozen blocks, and there a scan takes half the time of a binary search.
-  template <class Before>
-  std::size_t partition_point(Before before) const {
-    const Entry* first = entries_.data();
-    const Entry* last = first + size();
-    while (last - first > 16) {
-      const Entry* middle = first + (last - first) / 2;
-      if (before(*middle)) {
-        first = middle + 1;
-      } else {
-        last = middle;
-      }
+  BlockId smallest_above(unsigned size_class) const {
+    unsigned word = size_class / 64;
+    std::uint64_t bits = occupied_[word] & (~std::uint64_t{1} << (size_class % 64));
+    while (bits == 0) {
+      if (++word == occupied_.size()) return no_block;
+      bits = occupied_[word];
     }
-    while (first != last && before(*first)) ++first;
-    return static_cast<std::size_t>(first - entries_.data());
+    return smallest_[64 * word + std::countr_zero(bits)];
   }
 
-  std::vector<Entry> entries_;
+  static constexpr std::array<BlockId, classes> all_empty() {
+    std::array<BlockId, classes> ids{};
+    ids.fill(no_block);
+    return ids;
+  }
+
+  std::array<std::uint64_t, classes / 64> occupied_{};
+  std::array<BlockId, classes> smallest_ = all_empty();
 };
 
 }  // namespace memplan

@@ -32,7 +32,7 @@ Bytes HostLedger::bytes() const {
   return pageable_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
 }
 
-HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {
+[[gnu::flatten]] HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {
   HostLedger ledger(recording, overhead);
   HostUsage usage{.peak = overhead.at_start, .phase_peaks = {overhead.at_start}};
   for (const Event event : recording.events) {

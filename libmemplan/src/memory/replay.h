@@ -17,7 +17,9 @@ namespace memplan {
 class CardReplay {
  public:
   CardReplay(const Recording& recording, int device)
-      : allocations_(recording.allocations.data()), place_(card(device)), blocks_(recording.allocations.size()) {}
+      : allocations_(recording.allocations.data()),
+        place_(card(device)),
+        blocks_(recording.allocations.size(), no_block) {}
 
   // Whether the event allocates, frees or releases something on this card.
   bool concerns(Event event) const { return names_allocation(event) && allocations_[event.operand].place == place_; }
@@ -25,14 +27,18 @@ class CardReplay {
 
   // Returns false if the event is an allocation that fails.
   bool apply(Event event, CachingAllocator& allocator) {
-    if (event.kind == EventKind::empty_cache) allocator.empty_cache();
-    if (!concerns(event)) return true;
+    if (!names_allocation(event)) {
+      if (event.kind == EventKind::empty_cache) allocator.empty_cache();
+      return true;
+    }
     BlockId& block = blocks_[event.operand];
     if (event.kind == EventKind::allocate) {
       const Allocation& allocation = allocations_[event.operand];
+      if (allocation.place != place_) return true;
       block = allocator.allocate(allocation.bytes, allocation.stream, event.operand);
       return block != no_block;
     }
+    if (block == no_block) return true;  // it is not on this card
     if (event.kind == EventKind::free) {
       allocator.free(block);
     } else if (event.kind == EventKind::free_later) {

@@ -1,5 +1,8 @@
 // CachingAllocator: taking segments from the driver, and giving them back under a limit.
 #include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
 
 #include "memory/caching_allocator.h"
 
@@ -52,9 +55,8 @@ BlockId CachingAllocator::add_segment(PoolId pool, Bytes size) {
   return id;
 }
 
-void CachingAllocator::release_segment(PoolId pool, std::size_t index) {
-  const BlockId id = pools_[pool].free[index].block;
-  pools_[pool].free.erase(index);
+void CachingAllocator::release_segment(BlockId id) {
+  unlist(id);
   account(blocks_[id], false);
   retire(id);
 }
@@ -64,23 +66,18 @@ void CachingAllocator::account(const Block& range, bool taken) {
   if (log_ != nullptr) log_->push_back({range.address, range.size, static_cast<Stream>(range.pool / 2), taken});
 }
 
-void CachingAllocator::empty_cache() {
+[[gnu::noinline]] void CachingAllocator::empty_cache() {
   for (BlockId id = 0; waiting_ > 0; ++id) {
     if (is(id, State::waiting)) release(id, blocks_[id].owner);
   }
-  for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
-    if (!options_.expandable_segments) {
-      pools_[pool].free.erase_if(small_segment_size, [this](BlockId id) {
-        if (!is_whole_segment(id)) return false;
-        account(blocks_[id], false);
-        retire(id);
-        return true;
-      });
+  for (const Pool& pool : pools_) {
+    if (options_.expandable_segments) {
+      for (const BlockId id : pool.free.at_least(blocks_, small_segment_size)) unmap_pages(id);
       continue;
     }
-    const FreeList list = pools_[pool].free;  // a copy, because the loop changes it
-    for (std::size_t index = list.best_fit(small_segment_size); index < list.size(); ++index) {
-      unmap_pages(list[index].block);
+    for (BlockId next = pool.free.best_fit(blocks_, small_segment_size); next != no_block;) {
+      const BlockId id = std::exchange(next, pool.free.after(blocks_, next));
+      if (is_whole_segment(id)) release_segment(id);
     }
   }
 }
@@ -88,15 +85,16 @@ void CachingAllocator::empty_cache() {
 // Gives back just enough of the blocks that max_split_size_mb kept whole. Returns whether there were enough.
 bool CachingAllocator::release_oversize(PoolId pool, Bytes size) {
   if (options_.max_split_size == unlimited || options_.expandable_segments) return false;
-  const FreeList& list = pools_[pool].free;
+  const FreeList& cached = pools_[pool].free;
   const Bytes wanted = std::max(size, options_.max_split_size);
-  std::size_t index = std::min(list.best_fit(wanted) + 1, list.size());
+  std::vector<BlockId> oversize = cached.at_least(blocks_, options_.max_split_size);
+  const auto best = std::ranges::find(oversize, cached.best_fit(blocks_, wanted));
+  if (best != oversize.end()) oversize.erase(best + 1, oversize.end());
   Bytes released = 0;
-  while (released < wanted && index > 0 && list[index - 1].size >= options_.max_split_size) {
-    --index;
-    if (!is_whole_segment(list[index].block)) continue;
-    released += list[index].size;
-    release_segment(pool, index);
+  for (auto id = oversize.rbegin(); id != oversize.rend() && released < wanted; ++id) {
+    if (!is_whole_segment(*id)) continue;
+    released += blocks_[*id].size;
+    release_segment(*id);
   }
   return released >= wanted;
 }
@@ -110,10 +108,8 @@ void CachingAllocator::collect_garbage() {
 
   const auto for_each_idle_segment = [this](const auto& visit) {
     for (std::size_t pool = 1; pool < pools_.size(); pool += 2) {
-      const FreeList& list = pools_[pool].free;
-      for (std::size_t index = list.size(); index-- > 0;) {
-        if (!is_whole_segment(list[index].block)) continue;
-        visit(static_cast<PoolId>(pool), index, std::int64_t{large_searches_ - list[index].entered});
+      for (const BlockId id : pools_[pool].free.at_least(blocks_, small_segment_size)) {
+        if (is_whole_segment(id)) visit(id, std::int64_t{large_searches_ - blocks_[id].entered});
       }
     }
   };
@@ -121,13 +117,13 @@ void CachingAllocator::collect_garbage() {
   while (reserved_ > threshold && !options_.expandable_segments) {
     std::int64_t total_age = 0;
     std::int64_t count = 0;
-    for_each_idle_segment([&](PoolId, std::size_t, std::int64_t age) {
+    for_each_idle_segment([&](BlockId, std::int64_t age) {
       total_age += age;
       ++count;
     });
     if (count == 0) return;
-    for_each_idle_segment([&](PoolId pool, std::size_t index, std::int64_t age) {
-      if (age * count >= total_age) release_segment(pool, index);
+    for_each_idle_segment([&](BlockId id, std::int64_t age) {
+      if (age * count >= total_age) release_segment(id);
     });
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "memory/replay.h"
 
@@ -15,6 +16,18 @@ std::span<const Event> events_of(const Recording& recording, const Stretch& stre
 
 bool alike(const Allocation& a, const Allocation& b) {
   return a.bytes == b.bytes && a.place == b.place && a.stream == b.stream && a.category == b.category;
+}
+
+// `source` may be `target`, which std::vector::insert does not allow.
+template <class T>
+void append(std::vector<T>& target, const std::vector<T>& source, std::size_t begin, std::size_t end) {
+  if (&target != &source) {
+    target.insert(target.end(), source.data() + begin, source.data() + end);
+    return;
+  }
+  const std::size_t start = target.size();
+  target.resize(start + end - begin);
+  std::copy(source.data() + begin, source.data() + end, target.data() + start);
 }
 
 }  // namespace
@@ -41,15 +54,13 @@ bool append_stretch(Recording& target, const Recording& source, const Stretch& s
 
   const auto shape_shift = static_cast<std::uint32_t>(&target == &source ? 0 : target.shapes.size());
   if (&target != &source) target.shapes.insert(target.shapes.end(), source.shapes.begin(), source.shapes.end());
-  for (std::size_t id = stretch.begin.allocations; id < stretch.end.allocations; ++id) {
-    Allocation allocation = source.allocations[id];
+  append(target.allocations, source.allocations, stretch.begin.allocations, stretch.end.allocations);
+  append(target.events, source.events, stretch.begin.events, stretch.end.events);
+  for (Allocation& allocation : std::span(target.allocations).subspan(start.allocations)) {
     allocation.shape += shape_shift;
-    target.allocations.push_back(allocation);
   }
-  for (std::size_t index = stretch.begin.events; index < stretch.end.events; ++index) {
-    Event event = source.events[index];
+  for (Event& event : std::span(target.events).subspan(start.events)) {
     if (CardReplay::names_allocation(event)) event.operand += shift;
-    target.events.push_back(event);
   }
   target.cards = std::max(target.cards, source.cards);
   return true;
