@@ -27,7 +27,6 @@ AxisOrder axes_by_stride(const Shape& shape, const Shape& strides) {
 }
 
 Shape dense_strides_like(const Tensor& model) {
-  if (model.is_contiguous()) return contiguous_strides(model.shape());
   const Shape& shape = model.shape();
   const AxisOrder order = axes_by_stride(shape, model.strides());
   Shape strides = shape;
@@ -45,8 +44,15 @@ void release(Process& process, Storage* storage) noexcept {
   process.storages.give_back(storage);
 }
 
-Tensor make(Process& process, const Shape& shape, const Shape& strides, DType dtype, Place place, const char* what) {
-  Tensor tensor(new (process.tensors.take()) TensorImpl{&process, nullptr, shape, strides, dtype});
+// In place: copying a shape that was just written size by size stalls the processor.
+void turn_into_strides(Shape& sizes) {
+  std::int64_t step = 1;
+  for (int axis = sizes.rank() - 1; axis >= 0; --axis) step *= std::exchange(sizes[axis], step);
+}
+
+Tensor make_contiguous(Process& process, const Shape& shape, DType dtype, Place place, const char* what) {
+  Tensor tensor(new (process.tensors.take()) TensorImpl{&process, nullptr, shape, shape, dtype});
+  turn_into_strides(tensor.impl()->strides);
   tensor.impl()->storage = new (process.storages.take()) Storage{.place = place};
   process.allocate(*tensor.impl()->storage, shape, dtype, what);
   return tensor;
@@ -66,11 +72,7 @@ void destroy(TensorImpl* impl) noexcept {
 
 Shape contiguous_strides(const Shape& shape) {
   Shape strides = shape;
-  std::int64_t step = 1;
-  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    strides[axis] = step;
-    step *= shape[axis];
-  }
+  turn_into_strides(strides);
   return strides;
 }
 
@@ -130,7 +132,7 @@ void Tensor::relabel(Category category, const char* what) const {
 }
 
 Tensor empty(Process& process, const Shape& shape, DType dtype, Place place, const char* what) {
-  return make(process, shape, contiguous_strides(shape), dtype, place, what);
+  return make_contiguous(process, shape, dtype, place, what);
 }
 
 Tensor empty_beside(const Tensor& neighbour, const Shape& shape, DType dtype, const char* what) {
@@ -138,7 +140,9 @@ Tensor empty_beside(const Tensor& neighbour, const Shape& shape, DType dtype, co
 }
 
 Tensor empty_like(const Tensor& model, DType dtype, Place place, const char* what) {
-  return make(model.process(), model.shape(), dense_strides_like(model), dtype, place, what);
+  Tensor tensor = make_contiguous(model.process(), model.shape(), dtype, place, what);
+  if (!model.is_contiguous()) tensor.impl()->strides = dense_strides_like(model);
+  return tensor;
 }
 
 Tensor empty_like(const Tensor& model, DType dtype, const char* what) {
@@ -159,7 +163,11 @@ Tensor alias(const Tensor& base, const Shape& shape, const Shape& strides) {
   return view;
 }
 
-Tensor alias(const Tensor& base, const Shape& shape) { return alias(base, shape, contiguous_strides(shape)); }
+Tensor alias(const Tensor& base, const Shape& shape) {
+  Tensor view = alias(base, shape, shape);
+  turn_into_strides(view.impl()->strides);
+  return view;
+}
 
 Tensor detach(const Tensor& tensor) {
   Tensor result = alias(tensor, tensor.shape(), tensor.strides());
