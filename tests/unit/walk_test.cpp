@@ -104,5 +104,5 @@ TEST_CASE("The folded peak agrees with the whole walk") {
   const Estimate whole = estimate(resolved_job);
   Bytes peak = 0;
   for (const RankUsage& rank : whole.ranks) peak = std::max(peak, rank.cards[0].peak_allocated);
-  CHECK(folded == Approx(static_cast<double>(peak)).epsilon(0.01));
+  CHECK(folded == Approx(static_cast<double>(peak)).epsilon(0.0025));
 }

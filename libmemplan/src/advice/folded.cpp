@@ -1,6 +1,7 @@
 // What is allocated at any one moment of a run, such as the last layer's backward pass, is linear in the number of
 // layers, though which moment is the peak is not. So the same walk is made with three layers and with four, each moment
-// is extended to the real number, and the highest wins.
+// is extended to the real number, and the highest wins. The allocator is not replayed, so the ends that it leaves on
+// blocks are missed; where those could matter, the peak comes from the whole walk.
 #include "advice/folded.h"
 
 #include <algorithm>
@@ -16,6 +17,7 @@ namespace memplan {
 namespace {
 
 constexpr int fewer_layers = 3;
+constexpr Bytes tolerance_is_one_in = 400;  // 0.25 %
 // The layers between the second and the last but one lie between those two in every respect.
 enum LayerSlot : std::uint8_t { first_layer, second_layer, penultimate_layer, last_layer, layer_slots };
 
@@ -31,6 +33,11 @@ bool grows_by_layer(const Job& job) {
 bool has_like_layers(const Architecture& model) {
   return std::ranges::count(model.sliding_layers, model.slides(0)) == model.layers && model.unrotated_layers.empty() &&
          !model.mixture && model.towers.empty();
+}
+
+// These two options make blocks much larger than their requests.
+bool counts_what_is_asked(const AllocatorOptions& options) {
+  return options.max_split_size == unlimited && std::ranges::max(options.roundup_divisions) <= 1;
 }
 
 // For each scope: its layer's slot, or a slot of its own after those.
@@ -51,27 +58,37 @@ std::vector<std::size_t> slots_of(const Recording& recording, const Architecture
 struct SlotPeak {
   Phase phase{};
   Bytes allocated = 0;
+  Bytes remainders = 0;  // what the allocator may count on top, by leaving blocks unsplit
 };
+
+// Large segments are multiples of 2 MiB, so it is blocks of other sizes that tend to leave an end too small to split.
+Bytes largest_remainder(Bytes bytes) {
+  constexpr Bytes unsplit = CachingAllocator::largest_small_request;
+  return bytes > unsplit && bytes % (2 * MiB) != 0 ? unsplit : 0;
+}
 
 // Adds the most that is allocated within each slot, for each phase in turn.
 void add_moments(const Recording& recording, const Architecture& model, std::vector<SlotPeak>& moments) {
   const std::vector<std::size_t> slots = slots_of(recording, model);
   const std::size_t width = std::max<std::size_t>(std::ranges::max(slots) + 1, layer_slots);
   const std::size_t first = moments.size();
-  std::vector<Bytes> allocated(static_cast<std::size_t>(recording.cards));
+  std::vector<SlotPeak> cards(static_cast<std::size_t>(recording.cards));
   for (const Event event : recording.events) {
     if (event.kind == EventKind::phase) moments.resize(moments.size() + width, {static_cast<Phase>(event.operand)});
     if (event.kind > EventKind::free_later) continue;
     const Allocation& allocation = recording.allocations[event.operand];
     if (!is_card(allocation.place)) continue;
-    Bytes& on_card = allocated[static_cast<std::uint8_t>(allocation.place)];
+    SlotPeak& now = cards[static_cast<std::uint8_t>(allocation.place)];
+    const Bytes bytes = (allocation.bytes + 511) & -512;
     if (event.kind != EventKind::allocate) {
-      on_card -= round_up(allocation.bytes, 512);
+      now.allocated -= bytes;
+      now.remainders -= largest_remainder(bytes);
       continue;
     }
-    on_card += round_up(allocation.bytes, 512);
-    Bytes& peak = moments[moments.size() - width + slots[allocation.scope]].allocated;
-    peak = std::max(peak, on_card);
+    now.allocated += bytes;
+    now.remainders += largest_remainder(bytes);
+    SlotPeak& peak = moments[moments.size() - width + slots[allocation.scope]];
+    if (now.allocated > peak.allocated) peak = {peak.phase, now.allocated, now.remainders};
   }
   if (model.layers != fewer_layers) return;
   for (std::size_t row = first; row < moments.size(); row += width) {
@@ -120,17 +137,20 @@ RoughNeeds highest(Sample found) {
   return found.needs;
 }
 
-RoughNeeds fold(const Job& job, Host host) {
+Sample fold(const Job& job, Host host) {
   const Sample fewer = sample(with_layers(job, fewer_layers), host);
   Sample more = sample(with_layers(job, fewer_layers + 1), host);
-  if (fewer.moments.size() != more.moments.size()) return highest(sample(job, host));
+  if (fewer.moments.size() != more.moments.size()) return sample(job, host);
   const auto extend = [&](Bytes& with_more, Bytes with_fewer) {
     if (with_fewer > 0) with_more += (with_more - with_fewer) * (job.architecture.layers - fewer_layers - 1);
   };
-  for (std::size_t i = 0; i < more.moments.size(); ++i) extend(more.moments[i].allocated, fewer.moments[i].allocated);
+  for (std::size_t i = 0; i < more.moments.size(); ++i) {
+    extend(more.moments[i].allocated, fewer.moments[i].allocated);
+    extend(more.moments[i].remainders, fewer.moments[i].remainders);
+  }
   for (std::size_t i = 0; i < more.needs.node.size(); ++i) extend(more.needs.node[i], fewer.needs.node[i]);
   more.needs.events += fewer.needs.events;
-  return highest(std::move(more));
+  return more;
 }
 
 Bytes unfolded_peak(const Job& job) {
@@ -152,17 +172,25 @@ Bytes unfolded_peak(const Job& job) {
 }  // namespace
 
 Bytes folded_peak_allocated(const Job& job) {
-  if (!grows_by_layer(job) || !has_like_layers(job.architecture)) return unfolded_peak(job);
-  return std::ranges::max(fold(job, Host::left_out).allocated);
+  if (!grows_by_layer(job) || !has_like_layers(job.architecture) || !counts_what_is_asked(job.allocator)) {
+    return unfolded_peak(job);
+  }
+  Bytes least = 0;
+  Bytes most = 0;
+  for (const SlotPeak& moment : fold(job, Host::left_out).moments) {
+    least = std::max(least, moment.allocated);
+    most = std::max(most, moment.allocated + (job.allocator.expandable_segments ? 0 : moment.remainders));
+  }
+  return most - least <= least / tolerance_is_one_in ? least : unfolded_peak(job);
 }
 
 RoughNeeds rough_needs(const Job& job) {
-  if (grows_by_layer(job)) return fold(job, Host::counted);
+  if (grows_by_layer(job)) return highest(fold(job, Host::counted));
   // DDP's gradient buckets grow by layer too. Only its first broadcast does not, and that phase is left out.
   Job alone = job;
   alone.parallelism.strategy = Strategy::single;
   if (job.parallelism.strategy != Strategy::ddp || !grows_by_layer(alone)) return highest(sample(job, Host::counted));
-  RoughNeeds needs = fold(job, Host::counted);
+  RoughNeeds needs = highest(fold(job, Host::counted));
   needs.allocated[static_cast<std::size_t>(Phase::prepare)] = 0;
   return needs;
 }
