@@ -11,6 +11,9 @@
 #ifdef __linux__
 #include <sched.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "commands.h"
 
@@ -27,6 +30,14 @@ unsigned usable_cores() {
   if (cpu_set_t cores; sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
   return std::max(std::thread::hardware_concurrency(), 1U);
+}
+
+// Otherwise glibc hands a walk's memory back after each answer, and the next one faults it in again.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
 }
 
 bool read_line(std::string& line) {
@@ -108,6 +119,7 @@ int run_batch(Arguments& arguments) {
   const unsigned workers = worker_count(arguments.take_option("--jobs"));
   const auto context = arguments.take_context();
   const auto defaults = arguments.take_request();
+  keep_freed_memory();
   Batch batch(*context, *defaults, std::size_t{32} * workers);
   std::vector<std::thread> threads;
   threads.reserve(workers);

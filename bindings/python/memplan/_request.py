@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import json
@@ -45,6 +46,9 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(settings: Mapping[str, Any], source: str) -> str:
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        return json.dumps(dict(settings), default=_plain)
+    # Key by key, to name the value that JSON cannot hold, or to leave it out if it does not matter.
     members = []
     for key, value in settings.items():
         try:

@@ -63,6 +63,17 @@ std::vector<P> with_builtins(std::vector<P> profiles, std::span<const ProfileTex
   return profiles;
 }
 
+// Python makes a catalog for each call, and parsing these would take longer than a folded walk.
+const std::vector<CardProfile>& parsed_builtin_cards() {
+  static const auto cards = with_builtins<CardProfile>({}, builtin_gpus());
+  return cards;
+}
+
+const std::vector<NodeProfile>& parsed_builtin_nodes() {
+  static const auto nodes = with_builtins<NodeProfile>({}, builtin_nodes());
+  return nodes;
+}
+
 enum class FormFactor : std::uint8_t { kept, dropped };
 
 // What tells one card or node from another: "NVIDIA GeForce RTX 4090" and "rtx4090" both give "4090", and
@@ -151,10 +162,9 @@ CatalogOptions CatalogOptions::from_environment() {
 struct Catalog::Content {
   std::optional<fs::path> hub_cache;
   std::vector<ModelProfile> own_models;
+  // Empty unless the user has some of their own, and then followed by the built-in ones.
   std::vector<CardProfile> cards;
   std::vector<NodeProfile> nodes;
-  std::mutex mutex;  // guards adding the built-in cards and nodes, which happens once
-  bool has_builtin_hardware = false;
   std::mutex probing;
   std::optional<ThisMachine> probed;
 
@@ -167,16 +177,6 @@ struct Catalog::Content {
   void add(ModelProfile profile) { own_models.push_back(std::move(profile)); }
   void add(CardProfile profile) { cards.push_back(std::move(profile)); }
   void add(NodeProfile profile) { nodes.push_back(std::move(profile)); }
-
-  const Content& with_hardware() {
-    const std::lock_guard lock(mutex);
-    if (!has_builtin_hardware) {
-      cards = with_builtins(cards, builtin_gpus());
-      nodes = with_builtins(nodes, builtin_nodes());
-      has_builtin_hardware = true;
-    }
-    return *this;
-  }
 };
 
 Catalog::Catalog(CatalogOptions options) : content_(std::make_shared<Content>()) {
@@ -187,6 +187,8 @@ Catalog::Catalog(CatalogOptions options) : content_(std::make_shared<Content>())
                  parse_profile(read_text(file), file.string()));
     }
   }
+  if (!content_->cards.empty()) content_->cards = with_builtins(content_->cards, builtin_gpus());
+  if (!content_->nodes.empty()) content_->nodes = with_builtins(content_->nodes, builtin_nodes());
 }
 
 ModelConfig Catalog::model(const std::string& name) const {
@@ -220,7 +222,11 @@ const NodeProfile& Catalog::node(std::string_view name) const {
 }
 
 std::vector<ModelProfile> Catalog::models() const { return with_builtins(content_->own_models, builtin_models()); }
-const std::vector<CardProfile>& Catalog::cards() const { return content_->with_hardware().cards; }
-const std::vector<NodeProfile>& Catalog::nodes() const { return content_->with_hardware().nodes; }
+const std::vector<CardProfile>& Catalog::cards() const {
+  return content_->cards.empty() ? parsed_builtin_cards() : content_->cards;
+}
+const std::vector<NodeProfile>& Catalog::nodes() const {
+  return content_->nodes.empty() ? parsed_builtin_nodes() : content_->nodes;
+}
 
 }  // namespace memplan
