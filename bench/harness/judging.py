@@ -75,7 +75,7 @@ def judge_sizes(row: Json, result: Json) -> list[tuple[str, Mark]]:
         ("reserved", error(dig(result, "gpu", "peak_reserved"), peak("peak_reserved"))),
         ("phases", max((error(predicted.get(name), peak("peak_allocated", name)) for name in sorted(names)), key=abs)),
     ]
-    if peak("host_private_peak"):
+    if peak("host_private_peak") and not row.get("trace"):  # a trace is kept in the same memory
         marks.append(("host", error(dig(result, "host", "rank_peak"), peak("host_private_peak"))))
     alone = "distributed_type" not in row["job"] and not deepspeed  # the fake process group has no NCCL
     if measured.get("outside_allocator") and alone:

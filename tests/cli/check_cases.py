@@ -279,6 +279,12 @@ CASES = [
     Case("adafactor-fsdp2", job(FSDP2, optim="adafactor"), fsdp(version=1)),
     Case("adagrad-fsdp1", job(FSDP1, optim="adagrad", bf16=True), {"dtype": "float32"}),
     Case("adagrad-fsdp2", job(FSDP2, optim="adagrad"), fsdp(version=1)),
+    Case(
+        "qlora-fsdp1-keeps-views",
+        job(FSDP1, QLORA, fsdp(sharding_strategy="SHARD_GRAD_OP", use_orig_params=True), bf16=True),
+        fsdp(sharding_strategy="FULL_SHARD"),
+    ),
+    Case("reward-head-missing", job(model(model_type="granite"), trainer="reward"), model(model_type="llama")),
     Case("linear-dtypes-differ", job(FSDP1, QLORA), {"load_in_4bit": False}),
     Case("dora-fsdp1-orig-params", job(FSDP1, LORA, use_dora=True, bf16=True), {"use_dora": False}),
     Case(

@@ -7,7 +7,7 @@ import pytest
 from check_cases import CASES, FLASH, FSDP1, SPRING_2023, WIDE, fsdp, job, overlay, versions
 
 each_case = pytest.mark.parametrize("index", range(len(CASES)), ids=[case.check for case in CASES])
-WITHOUT_FIX = {"gpu-oom"}  # no one change cures it
+WITHOUT_FIX = {"gpu-oom", "reward-head-missing"}  # no one setting cures them
 
 
 def findings(result):

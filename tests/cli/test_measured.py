@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from harness.predictions import request_of
+from harness.rows import read_rows
 
 
 @pytest.mark.parametrize(
@@ -15,3 +17,24 @@ def test_meets_every_bar(memplan, root, rows):
     command = [sys.executable, root / "bench/score.py", "--memplan", memplan.path, *files]
     scored = subprocess.run(command, capture_output=True, text=True, env=memplan.env, check=False)
     assert scored.returncode == 0, scored.stdout + scored.stderr
+
+
+def test_evidence_calls_measured_what_was_measured(memplan, root):
+    rows = [row for file in sorted((root / "tests/data/measured").glob("*.jsonl")) for row in read_rows(file)]
+    results = memplan.batch(request_of(row) for row in rows if row["measured"]["outcome"] == "ran")
+    assert {result["evidence"]["level"] for result in results} == {"measured"}
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"gpu": "A40"}, "this generation of card"),
+        ({"optim": "paged_adamw_8bit"}, "paged optimizers"),
+        ({"attn_implementation": "flash_attention_2"}, "FlashAttention"),
+        ({"versions": {"transformers": "4.46.0"}}, "these library versions"),
+    ],
+)
+def test_evidence_names_what_was_not(memplan, root, change, named):
+    [result] = memplan.batch([request_of(read_rows(root / "tests/data/measured/core.jsonl")[0]) | change])
+    assert result["evidence"]["level"] == "derived"
+    assert named in result["evidence"]["note"]

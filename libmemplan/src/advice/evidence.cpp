@@ -16,20 +16,10 @@ constexpr auto measured_families = std::to_array<std::string_view>(
      "falcon",      "mixtral",     "qwen3_moe", "gpt_oss", "deepseek_v2", "deepseek_v3", "qwen3_next",
      "qwen3_5",     "qwen3_5_moe", "gemma4",    "llama4"});
 
-bool is_measured(const Optimizer& optimizer) {
-  const OptimizerKind kind = optimizer.kind;
-  return !optimizer.paged &&
-         (kind == OptimizerKind::adamw || kind == OptimizerKind::sgd || kind == OptimizerKind::adafactor);
-}
-
 bool is_measured(const AllocatorOptions& options) {
   AllocatorOptions measured;
   measured.expandable_segments = options.expandable_segments;
   return options == measured;
-}
-
-bool is_hybrid(const Fsdp& fsdp) {
-  return fsdp.sharding == FsdpSharding::hybrid_shard || fsdp.sharding == FsdpSharding::hybrid_shard_zero2;
 }
 
 // What the job has that no measured run has, as a list in words.
@@ -42,22 +32,11 @@ std::string unmeasured_traits(const Job& job) {
       {std::ranges::find(measured_families, job.architecture.model_type) == measured_families.end(),
        "this model family"},
       {training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention"},
-      {training.trainer != TrainerKind::transformers && training.trainer != TrainerKind::sft &&
-           training.trainer != TrainerKind::dpo,
-       "this trainer"},
       {job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint"},
-      {!job.weights.trained_patterns.empty(), "frozen layers"},
-      {job.lora && !job.lora->modules_to_save.empty(), "modules_to_save"},
-      {!is_measured(job.optimizer), "this optimizer"},
-      {job.batch.flattened, "padding-free batches"},
-      {training.label_smoothing, "label smoothing"},
-      {training.activation_offloading, "activation offloading"},
-      {training.precompute_reference, "precomputed reference log-probabilities"},
-      {job.evaluation && job.evaluation->keeps_logits, "compute_metrics"},
-      {parallelism.strategy == Strategy::deepspeed && parallelism.zero.stage == 0, "ZeRO stage 0"},
+      {job.optimizer.paged, "paged optimizers"},
+      {training.tool != TrainingTool::none, "what this tool does to the model"},
       {(parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes > 1 && job.rank != 0,
        "the partitions of ZeRO's ranks after the first"},
-      {parallelism.strategy == Strategy::fsdp && is_hybrid(parallelism.fsdp), "hybrid sharding"},
       {parallelism.strategy == Strategy::single && parallelism.visible_gpus > 1, "several cards in one process"},
       {!is_measured(job.allocator), "these allocator options"},
   });

@@ -44,6 +44,7 @@ struct Weights {
 struct Lora {
   std::int64_t rank = 8;
   double dropout = 0;
+  bool has_dropout_module = false;  // it was asked for, though a trainer may have zeroed it since
   bool all_linear = false;
   std::vector<std::string> targets;  // module name suffixes; empty, and not all_linear: PEFT's default for the family
   std::vector<std::string> target_parameters;
@@ -76,6 +77,7 @@ struct Batch {
   bool sync_each_batch = false;
   bool padded = false;
   bool flattened = false;  // padding-free or bin-packed: one row of several sequences, with position_ids and no mask
+  bool packed = false;     // a row holds several sequences before any flattening
 };
 
 struct Training {

@@ -36,6 +36,10 @@ struct Fsdp {
   StateDictType state_dict_type = StateDictType::full;
 };
 
+inline bool reshards(FsdpSharding sharding) {  // after the forward pass
+  return sharding == FsdpSharding::full_shard || sharding == FsdpSharding::hybrid_shard;
+}
+
 struct Ddp {
   std::int64_t bucket_cap_mb = 25;
   bool find_unused_parameters = false;  // after Trainer's own default

@@ -14,6 +14,7 @@ Shape whole_shape(const Tensor& embeddings) { return {embeddings.size(0), 1, emb
 // transformers looks for several sequences in a row only if the model has no cache.
 bool separates_sequences(const TokenBatch& batch, const Job& job) {
   const bool cached = job.training.use_cache && job.training.checkpointing == Checkpointing::none;
+  if (job.batch.rows == 1 && !job.batch.packed && lone_sequence_needs_no_mask(job.stack)) return false;
   return batch.position_ids && !batch.attention_mask && !cached && position_ids_make_mask(job.stack);
 }
 

@@ -41,9 +41,11 @@ Tensor as_leaf(const Tensor& tensor, bool requires_grad) {
 // as the last tensor that was saved.
 class Frame : public Stash {
  public:
-  Frame(Rerun rerun, const Tensor& input)
+  Frame(Rerun rerun, const Tensor& input, std::initializer_list<Tensor> arguments)
       : rerun_(std::move(rerun)), input_(input), input_requires_grad_(input.requires_grad()) {
     entries_.reserve(64);
+    arguments_.reserve(arguments.size());
+    for (const Tensor& argument : arguments) arguments_.emplace_back(argument);
   }
 
   const Rerun& rerun() const { return rerun_; }
@@ -97,6 +99,8 @@ class Frame : public Stash {
   void recompute() {
     recomputed_ = true;
     const Tensor input = as_leaf(input_.unpack(), input_requires_grad_);
+    std::vector<Tensor> arguments;
+    for (const Saved& argument : arguments_) arguments.push_back(argument.unpack());
     Process& process = input.process();
     const Scoped abandoned(process.abandoned, false);
     const Stashing stashing(process, std::make_unique<Refill>(entries_));
@@ -106,6 +110,7 @@ class Frame : public Stash {
 
   Rerun rerun_;
   Saved input_;
+  std::vector<Saved> arguments_;
   bool input_requires_grad_;
   bool recomputed_ = false;
   std::vector<Entry> entries_;
@@ -131,12 +136,13 @@ Tensor reentrant_checkpoint(Rerun rerun, const Tensor& input) {
 
 }  // namespace
 
-Tensor checkpoint(Checkpointing kind, std::function<Tensor(const Tensor&)> function, const Tensor& input) {
+Tensor checkpoint(Checkpointing kind, std::function<Tensor(const Tensor&)> function, const Tensor& input,
+                  std::initializer_list<Tensor> arguments) {
   Process& process = input.process();
   if (kind == Checkpointing::none || !process.grad_enabled) return function(input);
   Rerun rerun(process, std::move(function));
   if (kind == Checkpointing::reentrant) return reentrant_checkpoint(std::move(rerun), input);
-  auto frame = std::make_unique<Frame>(std::move(rerun), input);
+  auto frame = std::make_unique<Frame>(std::move(rerun), input, arguments);
   const Rerun& kept = frame->rerun();
   const Stashing stashing(process, std::move(frame));
   return kept.first(input);

@@ -74,6 +74,7 @@ class Process {
 
   // Ends the recording: later frees, of what the run leaves behind, are not part of it.
   Recording take_recording();
+  bool has_faults() const { return !faults_.empty(); }
   std::vector<Fault> take_faults() { return std::move(faults_); }
 
   // For tensor/ itself.

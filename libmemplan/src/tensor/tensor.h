@@ -106,7 +106,8 @@ struct TensorImpl {
   DType dtype;
   bool requires_grad = false;
   bool is_parameter = false;
-  bool is_view = false;  // in PyTorch it would keep its base alive, and so is never added to in place
+  bool is_view = false;         // in PyTorch it would keep its base alive, and so is never added to in place
+  bool starts_storage = false;  // a part that is known to lie at offset zero
   int references = 1;
   int output_index = 0;
   int autocast_slot = 0;        // where to look in Process::autocast_cache

@@ -41,6 +41,16 @@ Outcome dora_reads_flat_shard(const Subject& subject) {
   return Hit{in_fsdp_config("use_orig_params", false)};
 }
 
+Outcome packed_weight_replaced(const Subject& subject) {
+  const Job& job = subject.job;
+  const Fsdp& fsdp = job.parallelism.fsdp;
+  if (!runs_fsdp(job, 1) || job.weights.quantization != Quantization::bnb4 || !fsdp.use_orig_params ||
+      fsdp.shard_size == 1 || fsdp.sharding == FsdpSharding::no_shard || reshards(fsdp.sharding)) {
+    return {};
+  }
+  return Hit{in_fsdp_config("use_orig_params", false)};
+}
+
 Outcome experts_not_quantized(const Subject& subject) {
   const Job& job = subject.job;
   const bool by_bitsandbytes =
@@ -113,6 +123,14 @@ constexpr Check sharded_weight_rows[] = {
      .clue = "dora",
      .cure = "Set `use_orig_params: false`.",
      .rule = dora_reads_flat_shard},
+    {.id = "qlora-fsdp1-keeps-views",
+     .stage = Stage::backward,
+     .trigger = "bitsandbytes replaces a layer's weight in the forward pass, and FSDP1 notices, since with "
+                "`use_orig_params` and `SHARD_GRAD_OP` it keeps its views until the backward pass.",
+     .versions = "measured on the newest stack",
+     .symptoms = "FSDP does not support changing the parameters between forward and backward",
+     .cure = "Set `use_orig_params: false`, or use `FULL_SHARD`.",
+     .rule = packed_weight_replaced},
     {.id = "fsdp2-mixed-dtypes",
      .stage = Stage::forward,
      .trigger = "One FSDP2 unit holds two dtypes, such as fp32 adapters on a bf16 base.",

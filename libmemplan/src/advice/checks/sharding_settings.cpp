@@ -50,8 +50,7 @@ Outcome keys_of_other_fsdp_version(const Subject& subject) {
   const Conflicts& conflicts = subject.conflicts;
   const FsdpSharding sharding = subject.job.parallelism.fsdp.sharding;
   if (conflicts.fsdp2_strategy_name) {
-    const bool reshards = sharding == FsdpSharding::full_shard || sharding == FsdpSharding::hybrid_shard;
-    Fix fix = in_fsdp_config("reshard_after_forward", reshards);
+    Fix fix = in_fsdp_config("reshard_after_forward", reshards(sharding));
     if (conflicts.fsdp_from_arguments) fix.emplace_back("fsdp", true);
     return Hit{fix, "FSDP2 takes true or false for `reshard_after_forward`, and is given a strategy's name."};
   }

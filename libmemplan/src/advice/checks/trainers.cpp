@@ -1,4 +1,5 @@
 #include "advice/checks/fixes.h"
+#include "job/behaviour/trl.h"
 
 namespace memplan {
 namespace {
@@ -25,7 +26,22 @@ Outcome chunked_loss_too_new(const Subject& subject) {
   return Hit{{{"loss_type", Value{}}}};
 }
 
+Outcome reward_head_missing(const Subject& subject) {
+  const Job& job = subject.job;
+  if (job.training.trainer != TrainerKind::reward || job.training.tool == TrainingTool::llamafactory ||
+      classifies_sequences(job.stack, job.architecture.model_type)) {
+    return {};
+  }
+  return Hit{};
+}
+
 constexpr Check trainer_rows[] = {
+    {.id = "reward-head-missing",
+     .stage = Stage::load,
+     .trigger = "A reward model is loaded from a family that transformers gives no head for classifying sequences.",
+     .symptoms = "for this kind of AutoModel: AutoModelForSequenceClassification",
+     .cure = "Use a model of another family, or give this one a head of your own.",
+     .rule = reward_head_missing},
     {.id = "chunked-loss-conflict",
      .stage = Stage::trainer,
      .trigger = "`chunked_nll` meets an adapter on `lm_head`, or Liger.",

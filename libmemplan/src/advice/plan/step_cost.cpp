@@ -56,10 +56,9 @@ Traffic traffic_of(const Job& job) {
   const double batches = real(job.batch.accumulation);
   if (parallelism.strategy == Strategy::fsdp) {
     const Fsdp& fsdp = parallelism.fsdp;
-    const bool reshards = fsdp.sharding == FsdpSharding::full_shard || fsdp.sharding == FsdpSharding::hybrid_shard;
     const double reductions = job.batch.sync_each_batch ? batches : 1;
     if (fsdp.sharding == FsdpSharding::no_shard) return {0, 2 * reductions, parallelism.processes};
-    return {reshards ? 2 * batches : batches, reductions, fsdp.shard_size, fsdp.offload, fsdp.offload};
+    return {reshards(fsdp.sharding) ? 2 * batches : batches, reductions, fsdp.shard_size, fsdp.offload, fsdp.offload};
   }
   if (parallelism.strategy == Strategy::deepspeed) {
     const Zero& zero = parallelism.zero;

@@ -58,5 +58,6 @@ inline bool sdpa_mask_honours_window(const Stack& stack) { return stack.transfor
 inline bool position_ids_make_mask(const Stack& stack) {
   return stack.transformers >= Version{4, 54} && stack.torch >= Version{2, 6};
 }
+inline bool lone_sequence_needs_no_mask(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
 }  // namespace memplan

@@ -23,9 +23,6 @@ std::optional<FsdpSharding> sharding_named(std::string_view name) {
 bool is_hybrid(FsdpSharding sharding) {
   return sharding == FsdpSharding::hybrid_shard || sharding == FsdpSharding::hybrid_shard_zero2;
 }
-bool reshards(FsdpSharding sharding) {
-  return sharding == FsdpSharding::full_shard || sharding == FsdpSharding::hybrid_shard;
-}
 
 std::string_view text_of(const Entry* entry) {
   const auto* text = entry != nullptr ? entry->value.get<std::string>() : nullptr;

@@ -187,6 +187,7 @@ void resolve_batch(Resolver& resolver) {
   batch.length = round_up(row_length(resolver), settings.integer("pad_to_multiple_of"));
   batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
   batch.flattened = flattens(resolver);
+  batch.packed = settings.flag("packing") || compares_answers(resolver.job.training.trainer);
   batch.padded = is_padded(resolver);
 }
 

@@ -219,6 +219,7 @@ void resolve_lora(Resolver& resolver) {
   Lora& lora = resolver.job.lora.emplace();
   lora.rank = settings.integer("lora_r");
   resolver.assume_default("lora_r", "TRL's default");
+  lora.has_dropout_module = settings.number("lora_dropout") > 0;
   if (!resolver.job.training.dropout_disabled) {
     lora.dropout = settings.number("lora_dropout");
     resolver.assume_default("lora_dropout", "TRL's default");

@@ -94,11 +94,14 @@ void FlatParameter::stage_shard() {
   const Scoped as_copy(process_.label, label(Category::communication));
   pageable_shard_ = {};
   if (!is_sharded()) {
+    // Each use copies it anew, while the modules' views keep the last copy.
+    if (views_keep_copy() && gathered_.is_resident()) staged_ = to(shard_, Place::card0);
     gathered_.restore_storage("cast_parameters");
   } else if (casts() && (fsdp_.offload || !gathered_.is_resident())) {
     staged_ = empty(process_, shard_.shape(), compute_dtype_, Place::card0, "cast_shard");
   } else if (fsdp_.offload && !in_use_) {
     staged_ = to(shard_, Place::card0);
+    if (fsdp_.use_orig_params) viewed_shard_ = staged_;
   }
   if (casts() && fsdp_.offload) to(shard_, Place::card0);
 }
@@ -110,6 +113,7 @@ void FlatParameter::gather(bool fresh_views) {
   in_use_ = true;
   if (fresh_views) use_views(gathered_);
   replaced_shard_ = {};
+  if (!is_sharded() && process_.in_backward) viewed_shard_ = staged_;
   if (staged_) staged_.record_stream(unshard_stream_);
   staged_ = {};
 }
@@ -120,11 +124,14 @@ void FlatParameter::use_views(const Tensor& flat) {
   const Scoped grad_mode(process_.grad_enabled, true);
   const std::vector<Tensor> parts = split(flat, 0, sizes_);
   for (std::size_t i = 0; i < parts.size(); ++i) parameters_[i]->value = reshape(parts[i], shapes_[i]);
+  parameters_.front()->value.impl()->starts_storage = true;
 }
 
 bool FlatParameter::reshard(bool free_gathered) {
   in_use_ = false;
-  if (is_sharded() ? !free_gathered : !casts() && !fsdp_.offload) return false;
+  const bool keeps_views = is_sharded() && !reshards(fsdp_.sharding) && !process_.in_backward && !free_gathered;
+  if (!keeps_views) viewed_shard_ = {};
+  if (is_sharded() ? !free_gathered : (!casts() && !fsdp_.offload) || views_keep_copy()) return false;
   gathered_.record_stream(process_.stream);
   gathered_.release_storage();
   return true;
@@ -139,7 +146,8 @@ void FlatParameter::reduce_gradient() {
     gathered_.grad() = to(whole, shard_.dtype());
     return;
   }
-  const Tensor padded = numel_ % ranks_ != 0 ? empty_like(whole, "padded_grad") : whole;
+  // With the original parameters, the vector was padded when it was flattened.
+  const Tensor padded = numel_ % ranks_ != 0 && !fsdp_.use_orig_params ? empty_like(whole, "padded_grad") : whole;
   Tensor reduced = empty_beside(whole, shard_.shape(), whole.dtype(), "grad");
   reduced = to(reduced, shard_.dtype());
   reduced.relabel(Category::gradients, "grad");

@@ -42,6 +42,7 @@ class FlatParameter {
   void check_uniform() const;
   void use_views(const Tensor& flat);
   bool casts() const { return compute_dtype_ != shard_.dtype(); }
+  bool views_keep_copy() const { return !is_sharded() && fsdp_.offload && !casts() && !fsdp_.use_orig_params; }
 
   Stream pre_unshard_stream_;
   Stream unshard_stream_;
@@ -63,6 +64,7 @@ class FlatParameter {
   Tensor replaced_shard_;  // the modules' first views keep it, until the first use
   Tensor pageable_shard_;  // outlives its pinned copy's making, until the first use
   Tensor staged_;          // the shard on the card, in the compute dtype
+  Tensor viewed_shard_;    // an offloaded shard's copy on the card, while the parameters are views of it
   Tensor gathered_;        // a leaf, whose storage comes and goes
   Tensor sharded_grad_;
   Tensor host_grad_;

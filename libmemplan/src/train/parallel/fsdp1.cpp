@@ -124,7 +124,7 @@ class Fsdp1 : public Distribution {
       if (!flat || state == State::before_backward) return;
       if (backward_index <= 0) backward_index = static_cast<int>(fsdp.post_forward_order_.size());
       fsdp.post_forward_order_.push_back(this);
-      reshard(!is_root && fsdp.reshards_after_forward());
+      reshard(!is_root && reshards(fsdp.settings_.sharding));
       state = State::idle;
       if (!fsdp.process().grad_enabled) return;
       awaits_backward = began_backward = false;
@@ -163,7 +163,7 @@ class Fsdp1 : public Distribution {
       recomputed_input = {};
     }
 
-    bool frees_in_backward() const { return fsdp.syncs_gradients || fsdp.reshards_after_forward(); }
+    bool frees_in_backward() const { return fsdp.syncs_gradients || reshards(fsdp.settings_.sharding); }
 
     void unshard(bool fresh_views) {
       flat->stage_shard();
@@ -206,10 +206,6 @@ class Fsdp1 : public Distribution {
     bool began_backward = false;
     bool watches_input = false;
   };
-
-  bool reshards_after_forward() const {
-    return settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
-  }
 
   // The host may run ahead of the card by two freed units, and no more. NO_SHARD has no such limit of its own, and
   // the depth of CUDA's launch queue sets a like one.

@@ -195,9 +195,7 @@ class Fsdp2 : public Distribution {
     for (Module* module : modules) module->inner = &unit;
   }
 
-  bool reshards_after_forward() const {
-    return settings_.sharding == FsdpSharding::full_shard || settings_.sharding == FsdpSharding::hybrid_shard;
-  }
+  bool reshards_after_forward() const { return reshards(settings_.sharding); }
 
   void make_units() {
     const bool reshards = reshards_after_forward();

@@ -28,9 +28,13 @@ class Offloader : public Stash {
       entries_.push_back({tensor});
       return ticket;
     }
-    // A second save of the same bytes keeps them on the card. A part of a tensor counts as other bytes.
+    // A second save of the same bytes keeps them on the card. A part of a tensor counts as other bytes, unless it is
+    // the very same view of a gathered unit.
     const bool whole = tensor.bytes() >= allocation->bytes;
-    const Storage* key = whole ? tensor.impl()->storage : nullptr;
+    const bool gathered_part = !whole && allocation->category == Category::communication;
+    const void* key = whole           ? static_cast<const void*>(tensor.impl()->storage)
+                      : gathered_part ? tensor.impl()
+                                      : nullptr;
     if (const auto known = owners_.find(key); known != owners_.end()) {
       known->second = ticket;
       entries_.push_back({tensor, {}, key});
@@ -39,12 +43,13 @@ class Offloader : public Stash {
     while (!in_flight_.empty() && in_flight_.front() <= ticket - saves_in_flight) land_oldest();
 
     Entry entry{tensor, {}, key, process_.label};
+    if (gathered_part) entry.view = tensor;
     const bool broadcast = tensor.bytes() > allocation->bytes;
     const Shape shape = broadcast ? Shape{allocation->bytes / size_of(tensor.dtype())} : tensor.shape();
-    if (!broadcast && !(whole && tensor.is_contiguous())) {
+    if (!broadcast && !((whole || tensor.impl()->starts_storage) && tensor.is_contiguous())) {
       const Scoped stream(process_.stream, copy_stream);
       entry.on_card = empty_beside(tensor, shape, tensor.dtype(), "offloaded_copy");
-      entry.key = nullptr;
+      if (!gathered_part) entry.key = nullptr;
     }
     entry.on_host = empty(process_, shape, tensor.dtype(), Place::pinned, "offloaded");
     entry.shape = entry.on_card.shape();
@@ -88,10 +93,11 @@ class Offloader : public Stash {
   struct Entry {
     Tensor on_card;
     Tensor on_host;
-    const Storage* key = nullptr;
+    const void* key = nullptr;
     Label label;
     Shape shape;
     Shape strides;
+    Tensor view;  // keeps the key from naming another tensor
   };
 
   Entry& entry_of(int ticket) { return entries_[static_cast<std::size_t>(ticket)]; }
@@ -100,7 +106,7 @@ class Offloader : public Stash {
   bool stays(const Tensor& tensor, Category category) const {
     const bool weight =
         category == Category::weights || category == Category::quantized_weights || category == Category::adapters;
-    if (weight || tensor.bytes() < least_bytes) return true;
+    if (weight || tensor.impl()->is_parameter || tensor.bytes() < least_bytes) return true;
     return head_ != nullptr && process_.label.scope == head_->scope() && tensor.size(-1) == head_->in_features();
   }
 
@@ -118,7 +124,7 @@ class Offloader : public Stash {
   Process& process_;
   const Linear* head_;
   std::vector<Entry> entries_;
-  std::unordered_map<const Storage*, int> owners_;  // the latest ticket for these bytes
+  std::unordered_map<const void*, int> owners_;  // the latest ticket for these bytes
   std::deque<int> in_flight_;
   std::vector<Tensor> fetched_;
   std::size_t fetched_earlier_ = 0;

@@ -1,6 +1,7 @@
 // CPOTrainer and ORPOTrainer (trl/experimental/): no reference, and a cross-entropy of the chosen answers besides.
 #include <memory>
 
+#include "tensor/autocast.h"
 #include "tensor/ops.h"
 #include "train/trainers/token_scores.h"
 #include "train/trainers/trl.h"
@@ -21,6 +22,7 @@ class CpoTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
+    const Autocast autocast(process(), narrowed_adapters() ? job().training.autocast : std::nullopt);
     Outputs outputs = predict_logits(model(), batch);
     const Tensor chosen_loss = chosen_cross_entropy(outputs.logits, batch.labels);
     const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
@@ -29,6 +31,13 @@ class CpoTrainer : public Trainer {
     outputs.logits = {};  // evaluation gets their means
     process().synchronize();
     return outputs;
+  }
+
+ private:
+  // Having cast a 4-bit model's adapters to bf16, it computes the whole loss under autocast.
+  bool narrowed_adapters() const {
+    return job().lora && !job().lora->applied_by_script && job().weights.quantization == Quantization::bnb4 &&
+           job().training.autocast == DType::bfloat16;
   }
 };
 

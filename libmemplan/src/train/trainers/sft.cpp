@@ -46,7 +46,8 @@ Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const Ten
   for (std::int64_t start = skipped * chunk_tokens; start < tokens; start += chunk_tokens) {
     const Tensor part = slice(hidden, 0, std::min(chunk_tokens, tokens - start));
     const auto body = [weight, bias, labels](const Tensor& x) { return chunk_loss(x, weight, bias, labels); };
-    loss = add(loss, checkpoint(Checkpointing::non_reentrant, body, part));
+    const Tensor part_labels = slice(labels, 0, part.size(0));
+    loss = add(loss, checkpoint(Checkpointing::non_reentrant, body, part, {weight, bias, part_labels}));
   }
   return loss;
 }

@@ -130,16 +130,19 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   if (onto_card && warms_up_allocator(job.stack, quantized)) {
     for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(*model, parameters, layout, card(index));
   }
-  const Tensor shard = left_to_rank_zero ? Tensor() : read_shard(process, parameters);
-  for (Parameter* parameter : parameters) {
-    const Scoped label(process.label, parameter->label());
-    if (left_to_rank_zero) {
-      parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
-      continue;
+  if (!left_to_rank_zero || (onto_card && waiting_ranks_load_and_discard(job.stack))) {
+    const Tensor shard = read_shard(process, parameters);
+    for (Parameter* parameter : parameters) {
+      const Scoped label(process.label, parameter->label());
+      load_parameter(*model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host);
+      if (quantized) park(*parameter);
     }
-    const Place destination = onto_card ? layout.place_of(*parameter) : Place::host;
-    load_parameter(*model, *parameter, destination);
-    if (quantized) park(*parameter);
+  }
+  if (left_to_rank_zero) {
+    for (Parameter* parameter : model->parameters()) {
+      const Scoped label(process.label, parameter->label());
+      parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
+    }
   }
   return model;
 }

@@ -46,7 +46,8 @@ class LoraAdapter : public Adapter {
       : down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
         up_(add_factor(layer, "lora_B", lora.rank, layer.out_features())),
         magnitude_(lora.dora ? &layer.add_child<Magnitude>(down_, up_) : nullptr),
-        dropout_(lora.dropout) {}
+        dropout_(lora.dropout),
+        has_dropout_module_(lora.has_dropout_module) {}
 
   Tensor forward(Linear& layer, const Tensor& x) override {
     Tensor result = layer.base_forward(x);
@@ -82,7 +83,7 @@ class LoraAdapter : public Adapter {
 
   // With dropout, the base layer's result was of another input, and DoRA cannot use it.
   Tensor decomposed(const Tensor& x, const Tensor& result) {
-    const bool drops = dropout_ > 0 && x.process().training;
+    const bool drops = has_dropout_module_ && x.process().training;
     const Tensor input = dropout(x, dropout_);
     return add(result, magnitude_->change(input, drops ? Tensor() : result), "output");
   }
@@ -91,6 +92,7 @@ class LoraAdapter : public Adapter {
   Linear& up_;
   Magnitude* magnitude_;
   double dropout_;
+  bool has_dropout_module_;
 };
 
 bool is_named(const Module& module, const std::vector<std::string>& names) {

@@ -28,7 +28,7 @@ class Factor : public Linear {
   }
 
   Tensor read(const Tensor& beside) {
-    if (outer != nullptr && process().job().parallelism.strategy == Strategy::fsdp) {
+    if (outer != nullptr && process().job().parallelism.strategy == Strategy::fsdp && !process().has_faults()) {
       throw Unsupported(
           "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
           "never calls them; use FSDP2, or target the attention layers alone");
@@ -159,9 +159,9 @@ bool adapt_parameters(CausalLm& model, const Lora& lora) {
       if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
         throw Unsupported("lora_target_parameters: an adapter on " + path + " is not modelled");
       }
-      if (!matched && (lora.dropout > 0 || lora.dora)) {
-        process.raise(lora.dropout > 0 ? FaultKind::parameter_adapter_dropout : FaultKind::parameter_adapter_dora,
-                      path);
+      if (!matched && (lora.has_dropout_module || lora.dora)) {
+        process.raise(
+            lora.has_dropout_module ? FaultKind::parameter_adapter_dropout : FaultKind::parameter_adapter_dora, path);
       }
       const bool doubled = targets.doubles_rank && ends_with_name(path, "gate_up_proj");
       const MixtureKind kind = model.architecture().mixture->kind;
