@@ -89,7 +89,7 @@ CASES = [
     Case("fsdp1-mixed-dtypes", job(BY_ARGUMENTS, ENVIRONMENT, QLORA, SFT, MID_2024), versions(transformers="4.40.0")),
     Case(
         "fsdp1-mixed-dtypes",
-        job(FSDP1, QLORA, SFT, versions(transformers="4.45.2", trl="0.9.4")),
+        job(FSDP1, QLORA, SFT, versions(transformers="4.45.2", trl="0.9.4"), bf16=True),
         versions(trl="0.11.4"),
     ),
     Case(
@@ -100,8 +100,12 @@ CASES = [
     ),
     Case("dpo-kbit-fsdp1", job(FSDP1, QLORA, MID_2024, trainer="dpo"), {"trainer": "sft"}),
     Case("dpo-kbit-fsdp1", job(FSDP1, QLORA, trainer="cpo"), {"trainer": "dpo"}),
-    Case("fsdp1-integer-weights", job(FSDP1, QLORA, bnb_4bit_quant_storage="uint8"), {"distributed_type": "MULTI_GPU"}),
-    Case("fsdp1-integer-weights", job(FSDP1, LORA, load_in_8bit=True), {"load_in_8bit": False}),
+    Case(
+        "fsdp1-integer-weights",
+        job(FSDP1, QLORA, bnb_4bit_quant_storage="uint8", bf16=True),
+        {"distributed_type": "MULTI_GPU"},
+    ),
+    Case("fsdp1-integer-weights", job(FSDP1, LORA, load_in_8bit=True, bf16=True), {"load_in_8bit": False}),
     Case("quant-storage-mismatch", job(FSDP1, QLORA, MID_2024, dtype=None), {"bnb_4bit_quant_storage": "float16"}),
     Case(
         "fsdp1-mixed-requires-grad",
