@@ -67,8 +67,17 @@ def test_only_rank_0_keeps_the_gathered_model(memplan):
 
 
 def test_old_releases_flatten_on_the_host(memplan):
-    new, old = memplan.batch([job(2), job(2, versions={"deepspeed": "0.14.4"})])
+    new, old = memplan.batch([job(2, gpu="H200"), job(2, gpu="H200", versions={"deepspeed": "0.14.4"})])
     assert phase(old, "prepare")["host_peak"] > 4 * PARAMETERS > phase(new, "prepare")["host_peak"]
+
+
+def test_flattening_on_the_card_never_decides_the_verdict(memplan):
+    offloaded = job(2, {"offload_optimizer": {"device": "cpu"}})
+    results = memplan.batch([{**offloaded, "gpu_memory": mib * 2**20} for mib in range(5400, 7400, 50)])
+    assert {result["verdict"] for result in results} == {"fits"}
+    smallest, *_, largest = (phase(result, "prepare")["peak_allocated"] for result in results)
+    assert smallest < 2.5 * PARAMETERS
+    assert largest == pytest.approx(4 * PARAMETERS, rel=0.01)
 
 
 @pytest.mark.parametrize(

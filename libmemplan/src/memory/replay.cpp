@@ -110,6 +110,13 @@ Phase phase_after(const Recording& recording, std::size_t event) {
   return Phase::load;
 }
 
+Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options) {
+  CardReplay replay(recording, device);
+  CachingAllocator allocator(options);
+  for (const Event event : recording.events) replay.apply(event, allocator);
+  return allocator.reserved();
+}
+
 std::string_view name_of(TraceAction action) {
   constexpr std::array<std::string_view, 7> names = {
       "alloc", "free_requested", "free_completed", "segment_alloc", "segment_free", "segment_map", "segment_unmap"};

@@ -60,6 +60,8 @@ class CardReplay {
 TensorInfo describe(const Recording& recording, AllocationId id);
 // The phase that the run is in once `event` has happened.
 Phase phase_after(const Recording& recording, std::size_t event);
+// What the allocator has reserved after the last event, with room to spare.
+Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options);
 
 // The entries of PyTorch's own memory trace.
 enum class TraceAction : std::uint8_t {

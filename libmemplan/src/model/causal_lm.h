@@ -32,6 +32,9 @@ class CausalLm : public Module {
   // `gradient_checkpointing_enable`
   void enable_checkpointing(Checkpointing kind);
 
+  // What the model has dropped, and reference cycles keep until Python collects them.
+  std::vector<Tensor> garbage;
+
  private:
   const Architecture& architecture_;
   Decoder* decoder_ = nullptr;

@@ -120,18 +120,17 @@ bool partitions_at_load(const Job& job) {
 }
 
 // Each module is built on the card and partitioned at once. Then each is gathered in turn, to be filled from the
-// checkpoint's mapped pages.
+// checkpoint's mapped pages. Tying drops a partition, which DeepSpeed's closures still refer to.
 void load_partitioned(CausalLm& model) {
   Process& process = model.process();
   const DType dtype = process.job().training.autocast.value_or(DType::float32);
-  std::vector<Tensor> before_tying;
   for (Module* module : model.modules()) {
     for (const auto& parameter : module->own_parameters) {
       const Scoped label(process.label, parameter->label());
       Tensor whole = empty(process, parameter->shape, process.job().weights.dtype, Place::card0, parameter->name);
       whole = to(whole, dtype);
       const Tensor partition = partition_of(whole, parameter->name);
-      parameter->sharded ? before_tying.push_back(partition) : parameter->assign(partition);
+      parameter->sharded ? model.garbage.push_back(partition) : parameter->assign(partition);
       parameter->sharded = true;
     }
   }

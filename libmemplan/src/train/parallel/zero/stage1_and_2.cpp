@@ -3,13 +3,16 @@
 #include <optional>
 
 #include "job/behaviour/deepspeed.h"
+#include "memory/replay.h"
 #include "train/parallel/zero/flat_reducer.h"
 
 namespace memplan {
 namespace {
 
-// About what the CUDA context and NCCL take from the memory that the driver reports as free.
-constexpr Bytes not_free = 3 * GiB / 2;
+// About what the CUDA context and NCCL take from the memory that the driver reports as free. Together with the share
+// of the card, it covers the verdict's margin.
+constexpr Bytes not_free = 7 * GiB / 4;
+constexpr Bytes doubt_percent = 2;
 
 class Stage1Or2 : public ZeroEngine {
  public:
@@ -67,24 +70,25 @@ class Stage1Or2 : public ZeroEngine {
     std::unique_ptr<OptimizerState> state;
   };
 
+  // The card's way cannot fail, since DeepSpeed first asks the driver for the room. In doubt we therefore take the
+  // host's, which can.
   bool has_room_for(Bytes bytes) const {
     const std::optional<Bytes> capacity = job().hardware.gpu_memory;
-    for (const Parameter* parameter : model().parameters()) bytes += parameter->value.bytes();
-    return !capacity || bytes + not_free <= *capacity;
+    if (!capacity) return false;
+    const Bytes reserved = reserved_at_end(process().recording(), 0, job().allocator);
+    return reserved + bytes + not_free + *capacity / 100 * doubt_percent <= *capacity;
   }
 
-  // The weights are flattened beside themselves only where there is room, so that copy cannot fail; and DeepSpeed
-  // resets PyTorch's peak counters at each group. Only the last group's is therefore part of any figure.
   Tensor flatten(const FlatLayout& layout) {
     const std::int64_t size = layout.partition * ranks();
-    const bool on_card = zero_flattens_on_card(job().stack) && has_room_for(size * size_of(dtype_));
     const Category category = job().lora ? Category::adapters : Category::weights;
-    Tensor on_host;
-    if (!on_card || &layout != &layouts_.back()) {
-      for (const auto& entry : layout.entries) entry.parameter->move(on_card ? Place::meta : Place::host, dtype_);
-      if (!on_card) on_host = flat(size, dtype_, Place::host, category, "flat_weights");
-    }
     process().empty_cache();
+    Tensor on_host;
+    if (!zero_flattens_on_card(job().stack) || !has_room_for(size * size_of(dtype_))) {
+      for (const auto& entry : layout.entries) entry.parameter->move(Place::host, dtype_);
+      process().empty_cache();
+      on_host = flat(size, dtype_, Place::host, category, "flat_weights");
+    }
     Tensor weights = flat(size, dtype_, Place::card0, category, "flat_weights");
     for (const auto& entry : layout.entries) entry.parameter->value.set_data(alias(weights, entry.parameter->shape));
     return weights;

@@ -29,6 +29,7 @@ class Stage3 : public ZeroEngine {
     Zero settings = zero();
     if (settings.prefetch_is_auto) settings.prefetch_bucket_size = Zero{}.prefetch_bucket_size;
     partition(settings, reference_streams);
+    model().garbage.clear();
     if (!zero().own_optimizer) return;
     train_all();
     make_optimizer();
@@ -56,6 +57,7 @@ class Stage3 : public ZeroEngine {
       if (zero().offload_parameters) flatten_on_host(std::span(sub_groups_).subspan(first));
     }
     if (!zero().offload_parameters) defragment();
+    model().garbage.clear();
     make_masters();
     make_master_gradients();
     for (const SubGroup& group : sub_groups_) trained.insert(trained.end(), group.members.begin(), group.members.end());
@@ -176,6 +178,7 @@ class Stage3 : public ZeroEngine {
       for (const SubGroup& group : sub_groups_) {
         if (group.dtype == dtype) point_into(group, on_host);
       }
+      model().garbage.clear();
       process().empty_cache();
       const Tensor buffer = flat(size, dtype, Place::card0, trained_category(), "partitions");
       for (const SubGroup& group : sub_groups_) {
