@@ -24,6 +24,7 @@ struct FamilyDetails {
 enum class NormKind : std::uint8_t {
   rms,         // weight * normalized.to(dtype)
   rms_wide,    // (weight * normalized).to(dtype)
+  rms_float,   // (normalized * weight.float()).to(dtype), with a power for the root
   rms_offset,  // ((1 + weight.float()) * normalized).to(dtype)
   layer,       // nn.LayerNorm
 };

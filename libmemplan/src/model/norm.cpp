@@ -26,15 +26,16 @@ Tensor narrow_rms_norm(const Tensor& x, const Tensor& weight) {
   return mul(weight, hidden, "output");
 }
 
-Tensor offset_rms_norm(const Tensor& x, const Tensor& weight) {
+Tensor float_rms_norm(const Tensor& x, const Tensor& weight, bool offset) {
   Tensor hidden = to(x, DType::float32);
   Tensor factor = mean(pow(hidden), -1);
   factor = shift(factor);
-  factor = rsqrt(factor);
+  factor = offset ? rsqrt(factor) : pow(factor);
   Tensor output = mul(hidden, factor, "normalized");
   factor = {};
   hidden = {};
-  factor = shift(to(weight, DType::float32));
+  factor = to(weight, DType::float32);
+  if (offset) factor = shift(factor);
   output = mul(output, factor, "output");
   factor = {};
   return to(output, x.dtype());
@@ -60,7 +61,8 @@ Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
 Tensor Norm::forward(const Inputs& inputs) {
   if (fused != Fused::no) return liger_rms_norm(inputs.hidden, parameter(0), fused == Fused::in_place);
   if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
-  if (norm_kind_ == NormKind::rms_offset) return offset_rms_norm(inputs.hidden, parameter(0));
+  const bool offset = norm_kind_ == NormKind::rms_offset;
+  if (offset || norm_kind_ == NormKind::rms_float) return float_rms_norm(inputs.hidden, parameter(0), offset);
   if (rms_norm_multiplies_narrow_input(process().stack())) return narrow_rms_norm(inputs.hidden, parameter(0));
   return rms_norm(inputs.hidden, parameter(0), norm_kind_ == NormKind::rms_wide);
 }

@@ -71,7 +71,7 @@ Architecture read_gemma4_text(const ConfigReader& config) {
                                                 .activation = "gelu_pytorch_tanh"});
   model.other_layer_classes = {"Gemma4VisionEncoderLayer", "Gemma4VisionPatchEmbedder", "Gemma4AudioLayer"};
   read_attention_bias(config, model);
-  model.norm = NormKind::rms_wide;
+  model.norm = NormKind::rms_float;
   model.embedding_scale = EmbeddingScale::in_embedding;
   model.softcaps_logits = config.has("final_logit_softcapping");
   model.sliding_window = read_window(config, 512);

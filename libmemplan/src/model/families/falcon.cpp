@@ -3,6 +3,7 @@
 #include "job/families/gpt.h"
 #include "model/attention.h"
 #include "model/blocks.h"
+#include "model/decoder.h"
 #include "model/mlp.h"
 #include "tensor/autograd.h"
 #include "tensor/ops.h"
@@ -78,6 +79,19 @@ class FalconAttention : public AttentionModule {
   Linear& output_;
 };
 
+// Its loop keeps all that a layer returned, until the next has returned or the final norm has run.
+class FalconDecoder : public Decoder {
+ public:
+  using Decoder::Decoder;
+
+  void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
+    Decoder::decode(batch, use_cache, outputs);
+    attention_weights = {};
+  }
+
+  Tensor attention_weights;
+};
+
 class FalconLayer : public Module {
  public:
   FalconLayer(Module& parent, std::string name, const Architecture& a, int layer)
@@ -108,7 +122,9 @@ class FalconLayer : public Module {
     }
     Tensor fed = mlp_(mlp_input);
     if (details_.parallel) fed = add_in_place(fed, attended);
-    return add(residual, dropout(fed, architecture_.residual_dropout), "output");
+    Tensor output = add(residual, dropout(fed, architecture_.residual_dropout), "output");
+    if (!process().in_backward) static_cast<FalconDecoder*>(parent()->parent())->attention_weights = attention_weights;
+    return output;
   }
 
  private:
@@ -124,6 +140,7 @@ class FalconLayer : public Module {
 
 Blocks falcon_blocks() {
   Blocks blocks = llama_blocks();
+  blocks.decoder = Blocks::add_decoder<FalconDecoder>;
   blocks.layer = Blocks::add<FalconLayer>;
   return blocks;
 }

@@ -15,11 +15,19 @@
 #include "model/experts/router.h"
 #include "model/mlp.h"
 #include "model/rotary.h"
+#include "tensor/autograd.h"
 #include "tensor/ops.h"
 #include "tensor/selection.h"
 
 namespace memplan {
 namespace {
+
+// `x *= self.layer_scalar` saves that buffer, so a checkpoint recomputes the layer to its very end.
+Tensor times_layer_scalar(const Tensor& x) {
+  Op op(x);
+  op.save(empty(x.process(), {1}, x.dtype(), Place::meta, ""));
+  return op.finish(detach(x), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
+}
 
 class Gemma4Decoder : public Decoder {
  public:
@@ -170,7 +178,7 @@ class Gemma4Layer : public Module {
     }
     hidden = after_both_(hidden);
     hidden = add(residual, hidden, "output");
-    return scale_in_place(hidden);
+    return times_layer_scalar(hidden);
   }
 
  private:
