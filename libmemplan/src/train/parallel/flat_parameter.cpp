@@ -140,6 +140,7 @@ bool FlatParameter::reshard(bool free_gathered) {
 void FlatParameter::reduce_gradient() {
   const Scoped stream(process_.stream, post_backward_stream_);
   const Scoped as_gradient(process_.label, label(Category::gradients));
+  gets_gradient_ = true;
   const Tensor whole = is_sharded() ? std::exchange(gathered_.grad(), {}) : gathered_.grad();
   whole.record_stream(post_backward_stream_);
   if (!is_sharded()) {
@@ -161,7 +162,7 @@ void FlatParameter::finish_backward() {
 }
 
 void FlatParameter::add_trained(std::vector<Trained>& tensors) const {
-  if (!requires_grad_) return;
+  if (!gets_gradient_) return;
   const Trained whole{shard_.shape(), shard_.dtype(), result_place(shard_.place()), module_.scope()};
   if (!fsdp_.use_orig_params) {
     tensors.push_back(whole);

@@ -56,6 +56,7 @@ class FlatParameter {
   std::int64_t numel_ = 0;
   int ranks_;
   bool requires_grad_ = false;
+  bool gets_gradient_ = false;  // a tower's layer is trained, and never called
   std::optional<DType> mixed_;
   DType compute_dtype_{};
   bool in_use_ = false;

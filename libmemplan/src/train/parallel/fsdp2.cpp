@@ -23,9 +23,10 @@ class Fsdp2 : public Distribution {
   void place() override {}
 
   void prepare() override {
-    const bool quantized = job().weights.quantization == Quantization::bnb4;
-    const bool upcasts = job().training.autocast && !quantized;
     const std::vector<Parameter*> parameters = model().parameters();
+    const bool quantized = job().weights.quantization == Quantization::bnb4 &&
+                           std::ranges::any_of(parameters, [](const Parameter* p) { return p->quantized != nullptr; });
+    const bool upcasts = job().training.autocast && !quantized;
     for (Parameter* parameter : parameters) {
       if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
         parameter->move(result_place(parameter->value.place()), DType::float32);
@@ -33,6 +34,7 @@ class Fsdp2 : public Distribution {
       // Integer storage cannot be sharded, and is left whole on every card.
       parameter->sharded = !is_floating(parameter->value.dtype());
     }
+    const bool loaded_on_card = is_card(parameters.front()->value.place());
     // accelerate holds the state dict, and so every whole weight, until it is done.
     std::vector<Tensor> state_dict;
     const bool broadcasts = settings_.ram_efficient_loading && !quantized;
@@ -41,7 +43,7 @@ class Fsdp2 : public Distribution {
       if (broadcasts) parameter->move(Place::meta, parameter->value.dtype());
     }
     make_units();
-    if (broadcasts) broadcast_state_dict();
+    if (broadcasts) broadcast_state_dict(loaded_on_card);
     if (job().training.autocast && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
@@ -221,9 +223,11 @@ class Fsdp2 : public Distribution {
     CausalLm& root = model();
     // accelerate's own variables keep these two whole.
     const std::array held = {root.embedding().weight().value, root.head().weight().value};
-    // accelerate looks for the final norm two levels down, and PEFT's wrapper is one more.
+    // accelerate looks for the final norm in the root's base model. If that is called `model`, PEFT's wrapper answers
+    // with its own attribute of that name, which is a level too high.
+    const Module& decoder = *root.final_norm().parent();
     std::vector<Module*> tail;
-    if (!job().lora && root.final_norm().parent()->parent() == &root) tail.push_back(&root.final_norm());
+    if (decoder.parent() == &root && !(job().lora && decoder.name() == "model")) tail.push_back(&root.final_norm());
     if (&root.embedding().weight() == &root.head().weight()) {
       tail.push_back(&root.embedding());
     } else {
@@ -245,7 +249,8 @@ class Fsdp2 : public Distribution {
   ShardedParameter& member_of(const Parameter& parameter) { return *by_parameter_.at(&parameter); }
 
   // Each entry of rank 0's state dict, a tied one twice, visits every card whole and leaves a shard there.
-  void broadcast_state_dict() {
+  void broadcast_state_dict(bool loaded_on_card) {
+    const Place destination = loaded_on_card && process().rank() == 0 ? Place::meta : Place::card0;  // or is there
     std::vector<Tensor> received;
     Tensor whole;
     for (const Module* module : model().modules()) {
@@ -253,7 +258,7 @@ class Fsdp2 : public Distribution {
         ShardedParameter& member = member_of(*parameter);
         const Scoped label(process().label, parameter->label());
         if (process().rank() == 0) whole = {};
-        whole = empty(process(), member.shape, member.shard.dtype(), Place::card0, parameter->name);
+        whole = empty(process(), member.shape, member.shard.dtype(), destination, parameter->name);
         const bool uneven = member.shape[0] % settings_.shard_size != 0;
         const Tensor padded_chunk = uneven ? empty_like(member.shard, whole.dtype(), Place::card0, "padded") : Tensor();
         member.shard = empty_like(member.shard, whole.dtype(), Place::card0, "shard");

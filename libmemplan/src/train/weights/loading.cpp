@@ -144,6 +144,11 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
       parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
     }
   }
+  if (left_to_rank_zero && job.architecture.tied_embeddings) {  // the head is filled too, and only then tied
+    const Parameter& head = model->head().weight();
+    const Scoped label(process.label, {model->head().scope(), head.category});
+    empty_like(head.value, head.name);
+  }
   return model;
 }
 
