@@ -1,6 +1,8 @@
 // Each constant is the difference between measured runs that differ in that one cause, on an H200 with torch 2.11.
 #include "advice/overheads.h"
 
+#include "job/behaviour/trl.h"
+#include "job/families/gpt.h"
 #include "job/families/mixture.h"
 
 namespace memplan {
@@ -16,17 +18,19 @@ constexpr Bytes nccl = 563 * MiB;  // a communicator of one rank; larger ones ar
 constexpr Bytes interpreter = 574 * MiB;  // with torch, transformers and peft imported
 constexpr Bytes trl_imports = 10 * MiB;
 constexpr Bytes quantizing_kernels = 50 * MiB;  // loaded early: any other job loads them in its first forward
-constexpr Bytes forward_kernels = 446 * MiB;
+constexpr Bytes forward_kernels = 311 * MiB;
+constexpr Bytes power_kernels = 70 * MiB;
+constexpr Bytes rotary_kernels = 65 * MiB;
 constexpr Bytes backward_kernels = 35 * MiB;
 constexpr Bytes optimizer_kernels = 105 * MiB;
 constexpr Bytes adapters = 30 * MiB;
-constexpr Bytes attention_mask_kernels = 48 * MiB;
+constexpr Bytes index_kernels = 48 * MiB;  // a padding mask is read by index
 constexpr Bytes dtensor = 30 * MiB;
 constexpr Bytes trl_metric_kernels = 20 * MiB;
 constexpr Bytes preference_loss_kernels = 140 * MiB;
 constexpr Bytes label_smoothing_kernels = 80 * MiB;
 constexpr Bytes chunked_loss_forward_kernels = 75 * MiB;
-constexpr Bytes chunked_loss_backward_kernels = 105 * MiB;
+constexpr Bytes index_backward_kernels = 105 * MiB;
 constexpr Bytes top_k_kernels = 48 * MiB;
 constexpr Bytes routing_forward_kernels = 140 * MiB;  // sorting, counting and gathering the experts' tokens
 constexpr Bytes routing_backward_kernels = 50 * MiB;
@@ -35,7 +39,8 @@ constexpr Bytes scan_kernels = 70 * MiB;               // linear attention's, an
 constexpr Bytes deepspeed_imports = 10 * MiB;
 constexpr Bytes deepspeed_step_kernels = 120 * MiB;
 constexpr Bytes zero_init_kernels = 200 * MiB;  // loaded early, to fill the new weights on the card
-constexpr Bytes kernels_that_liger_replaces = 120 * MiB;
+constexpr Bytes inductor = 280 * MiB;           // torch.compile, in Liger's preference loss
+constexpr Bytes kernels_that_liger_replaces = 50 * MiB;
 
 // The margins cover the worst errors of first tries: docs/accuracy.md has them.
 constexpr Bytes walk_margin_percent = 1;
@@ -60,17 +65,30 @@ bool uses_nccl(const Parallelism& parallelism) {
 // Llama 4 gives every token to every expert.
 bool routes_tokens(const Architecture& model) { return model.mixture && model.mixture->kind != MixtureKind::llama4; }
 
+// Falcon picks its key and value heads so.
+bool indexes_by_list(const Architecture& model) {
+  const auto* falcon = dynamic_cast<const FalconDetails*>(model.details.get());
+  return falcon != nullptr && (falcon->grouped || falcon->multi_query);
+}
+
 Bytes family_forward_kernels(const Architecture& model) {
   const bool linear = model.linear_attention != nullptr;
-  return when(model.mixture != nullptr, top_k_kernels) + when(linear, linear_attention_kernels) +
+  return when(model.rotary_width > 0, rotary_kernels) + when(model.mixture != nullptr, top_k_kernels) +
+         when(linear, linear_attention_kernels) +
          (routes_tokens(model) ? routing_forward_kernels : when(linear, scan_kernels));
 }
 
-// The chunked loss gathers rows with the same kernels as routing does.
+// Routing loads some of the kernels that put indexed rows' gradients back.
 Bytes first_backward_growth(const Job& job) {
-  return backward_kernels + (job.training.chunked_loss
-                                 ? chunked_loss_backward_kernels
-                                 : when(routes_tokens(job.architecture), routing_backward_kernels));
+  const bool indexes = job.training.chunked_loss || indexes_by_list(job.architecture);
+  return backward_kernels +
+         (indexes ? index_backward_kernels : when(routes_tokens(job.architecture), routing_backward_kernels));
+}
+
+// RMSNorm and TRL's metrics take powers and means, unless Liger replaces them. So does FSDP's clipping.
+bool takes_powers(const Job& job) {
+  const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer != TrainerKind::transformers;
+  return (in_forward && !job.training.liger) || job.parallelism.strategy == Strategy::fsdp;
 }
 
 Bytes first_forward_growth(const Job& job) {
@@ -78,10 +96,14 @@ Bytes first_forward_growth(const Job& job) {
   const bool trl = trainer != TrainerKind::transformers;
   const bool preference = trl && trainer != TrainerKind::sft;
   const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
+  const bool compiles =
+      trainer == TrainerKind::dpo && job.training.liger && liger_switch_fuses_preference_loss(job.stack);
   return forward_kernels + family_forward_kernels(job.architecture) + when(job.lora.has_value(), adapters) +
-         when(job.batch.padded, attention_mask_kernels) + when(fsdp2, dtensor) + when(trl, trl_metric_kernels) +
-         when(preference, preference_loss_kernels) + when(job.training.label_smoothing, label_smoothing_kernels) +
-         when(job.training.chunked_loss, chunked_loss_forward_kernels) -
+         when(takes_powers(job), power_kernels) +
+         when(job.batch.padded || indexes_by_list(job.architecture), index_kernels) + when(fsdp2, dtensor) +
+         when(trl, trl_metric_kernels) + when(preference, preference_loss_kernels) +
+         when(job.training.label_smoothing, label_smoothing_kernels) +
+         when(job.training.chunked_loss, chunked_loss_forward_kernels) + when(compiles, inductor) -
          when(job.training.liger, kernels_that_liger_replaces);
 }
 
