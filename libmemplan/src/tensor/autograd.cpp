@@ -130,6 +130,7 @@ class Engine {
       if (!sum) {
         sum = std::move(gradient);
       } else if (!is_sole_owner(sum)) {
+        const Scoped stream(process_.stream, next->leaf ? process_.stream : next->stream);
         sum = empty_like(sum, "grad");
       }
     }
