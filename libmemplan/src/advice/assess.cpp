@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <compare>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <optional>
 #include <utility>
@@ -58,6 +59,7 @@ class Assessment {
     result_.outside_allocator = outside_allocator(job_);
     result_.evidence = evidence_for(job_);
     for (const RankWalk& rank : walks_) add_rank(rank);
+    agree_on_limit();
     add_checks();
     add_faults();
     choose_worst_card(options);
@@ -70,6 +72,14 @@ class Assessment {
   }
 
  private:
+  // A reported card that has a ledger of its own.
+  struct Replayed {
+    CardLedger* ledger;
+    std::size_t rank;
+    std::size_t card;
+  };
+
+  CardUsage& card_of(const Replayed& entry) { return result_.ranks[entry.rank].cards[entry.card]; }
   bool is_reported(const RankKind& kind) const { return !job_.rank || *job_.rank == kind.rank; }
   const Recording& recording(std::size_t rank) const { return walks_[rank].walk.recording; }
 
@@ -82,9 +92,10 @@ class Assessment {
       usage.cards = first;
     } else {
       for (int device = 0; device < rank.walk.recording.cards; ++device) {
-        CardLedger ledger(rank.walk.recording, device, job_.allocator, limit_);
+        CardLedger& ledger = ledgers_.emplace_back(rank.walk.recording, device, job_.allocator, limit_);
         const CardUsage& card = usage.cards.emplace_back(ledger.usage(is_first ? nullptr : &first.front()));
         if (!is_reported(rank.kind)) continue;
+        replayed_.push_back({&ledger, result_.ranks.size() - 1, usage.cards.size() - 1});
         if (is_tight(card, ledger)) tight_ = true;
         if (hangs_on_timing(card, rank.walk.recording)) hangs_on_timing_ = true;
       }
@@ -96,6 +107,20 @@ class Assessment {
       overhead.managed_room = std::max(*job_.hardware.gpu_memory - result_.outside_allocator - reserved, Bytes{0});
     }
     usage.host = host_usage(rank.walk.recording, overhead);
+  }
+
+  // More room can fail where less did not, so each card must also finish under the limit that the neediest one sets.
+  void agree_on_limit() {
+    for (Bytes common = 0, tried = -1; common != tried;) {
+      for (const Replayed& entry : replayed_) common = std::max(common, card_of(entry).least_limit);
+      tried = common;
+      for (const Replayed& entry : replayed_) {
+        CardUsage& card = card_of(entry);
+        if (card.least_limit == common || card.peak_reserved <= common || !entry.ledger->failure_under(common))
+          continue;
+        common = card.least_limit = entry.ledger->limit_above(common, card);
+      }
+    }
   }
 
   // Success is not monotonic in the limit, so the run must also finish with the margin taken away.
@@ -237,6 +262,8 @@ class Assessment {
   const std::vector<RankWalk>& walks_;
   Limit limit_;
   std::vector<HostOverhead> overheads_;  // one for each walk, as are result_.ranks
+  std::deque<CardLedger> ledgers_;
+  std::vector<Replayed> replayed_;
   std::multimap<Moment, Failure> failures_;
   std::vector<Finding> remarks_;
   bool tight_ = false;

@@ -40,6 +40,14 @@ CardUsage CardLedger::usage(const CardUsage* sibling) {
   return usage;
 }
 
+Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
+  Bytes limit = finishing_limit_from(failing);
+  for (const Bytes known : {usage.peak_reserved, limit_.bytes}) {
+    if (failing < known && known < limit && !failure_under(known)) limit = known;
+  }
+  return limit;
+}
+
 [[gnu::flatten]] CardUsage CardLedger::measure_peaks() {
   saved_.resize(1);
   CachingAllocator allocator = saved_.front().allocator;

@@ -23,6 +23,8 @@ class CardLedger {
   CardUsage usage(const CardUsage* sibling = nullptr);
   // The allocation that fails if the allocator may reserve only `limit`.
   std::optional<FailedAllocation> failure_under(Bytes limit);
+  // The next limit above `failing` under which the run finishes. `usage` is this card's.
+  Bytes limit_above(Bytes failing, const CardUsage& usage);
 
  private:
   struct SavedState {
