@@ -110,6 +110,8 @@ class Draw:
         if self.method in ("full", "frozen"):
             return
         self.job.update(use_peft=True, lora_r=self.either(8, 16, 64), lora_dropout=self.either(0.0, 0.05))
+        if self.model.experts:
+            self.job["lora_dropout"] = 0.0
         self.job["lora_target_modules"] = "all-linear"
         if self.method == "lora" and self.unsharded and not self.model.experts and self.chance(0.15):
             self.job["use_dora"] = True

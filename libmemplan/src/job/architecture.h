@@ -68,7 +68,6 @@ struct Architecture {
   bool supports_sdpa = true;
   bool supports_flash = true;
   bool has_tensor_parallel_plan = true;
-  std::vector<std::string> kept_in_fp32;                                 // _keep_in_fp32_modules: when loaded in fp16
   std::vector<std::string> other_layer_classes;                          // the rest of _no_split_modules
   std::vector<std::string> default_lora_targets = {"q_proj", "v_proj"};  // PEFT's; empty if it has none
   ModulePaths paths;

@@ -30,7 +30,7 @@ struct Scale {
 };
 
 // A capacity far above the need is left off the scale, where it would flatten the picture.
-double extent_for(Bytes need, std::optional<Bytes> capacity, Bytes most_times_need) {
+double extent_for(Bytes need, const std::optional<Bytes>& capacity, Bytes most_times_need) {
   const Bytes shown = capacity && *capacity / most_times_need <= need ? *capacity : 0;
   return in_gib(std::max({need, shown, MiB})) * 1.08;
 }

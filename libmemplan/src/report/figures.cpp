@@ -83,7 +83,8 @@ std::string crash_sentence(const Estimate& estimate) {
 std::string method_text(const Job& job) {
   const bool quantized = job.weights.quantization != Quantization::none;
   if (!job.lora) return fmt::format("{} fine-tuning", job.weights.trained_patterns.empty() ? "full" : "partial");
-  return fmt::format("{}{} r={}", quantized ? "Q" : "", job.lora->dora ? "DoRA" : "LoRA", job.lora->rank);
+  const char* base = job.weights.quantization == Quantization::bnb8 ? "8-bit " : quantized ? "Q" : "";
+  return fmt::format("{}{} r={}", base, job.lora->dora ? "DoRA" : "LoRA", job.lora->rank);
 }
 
 std::string placement_text(const Estimate& estimate) {

@@ -87,7 +87,6 @@ Architecture read_gpt_oss(const ConfigReader& config) {
   model.checkpoint_dtype = DType::bfloat16;  // the published configs name none
   model.supports_sdpa = false;
   model.has_tensor_parallel_plan = false;
-  model.kept_in_fp32 = {"post_attention_layernorm", "input_layernorm", "norm"};
   model.default_lora_targets = {};
   model.sliding_window = read_window(config, 128);
   for (std::size_t i = 0; i < model.sliding_layers.size(); i += 2) model.sliding_layers[i] = true;
