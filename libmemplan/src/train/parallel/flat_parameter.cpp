@@ -112,7 +112,7 @@ void FlatParameter::gather(bool fresh_views) {
   gathered_.restore_storage("gathered");
   in_use_ = true;
   if (fresh_views) use_views(gathered_);
-  replaced_shard_ = {};
+  if (!fsdp_.use_orig_params || fsdp_.offload) replaced_shard_ = {};
   if (!is_sharded() && process_.in_backward) viewed_shard_ = staged_;
   if (staged_) staged_.record_stream(unshard_stream_);
   staged_ = {};
@@ -130,7 +130,7 @@ void FlatParameter::use_views(const Tensor& flat) {
 bool FlatParameter::reshard(bool free_gathered) {
   in_use_ = false;
   const bool keeps_views = is_sharded() && !reshards(fsdp_.sharding) && !process_.in_backward && !free_gathered;
-  if (!keeps_views) viewed_shard_ = {};
+  if (!keeps_views) viewed_shard_ = replaced_shard_ = {};
   if (is_sharded() ? !free_gathered : (!casts() && !fsdp_.offload) || views_keep_copy()) return false;
   gathered_.record_stream(process_.stream);
   gathered_.release_storage();

@@ -62,7 +62,7 @@ class FlatParameter {
   bool in_use_ = false;
 
   Tensor shard_;
-  Tensor replaced_shard_;  // the modules' first views keep it, until the first use
+  Tensor replaced_shard_;  // the modules' first views keep it, until they are replaced
   Tensor pageable_shard_;  // outlives its pinned copy's making, until the first use
   Tensor staged_;          // the shard on the card, in the compute dtype
   Tensor viewed_shard_;    // an offloaded shard's copy on the card, while the parameters are views of it

@@ -44,6 +44,7 @@ class Fsdp1 : public Distribution {
   bool ranks_step_alike() const override { return !settings_.use_orig_params; }
 
   Outputs call(const TokenBatch& batch, const Forward& body) override {
+    drop_stale_gradients();
     if (!std::exchange(initialized_, true)) {
       for (Unit* unit : flat_units_) unit->flat->lazy_init(Hook::of<&Unit::post_backward>(unit));
     }
@@ -63,6 +64,7 @@ class Fsdp1 : public Distribution {
   }
 
   void save(const Saving& saving) override {
+    drop_stale_gradients();
     const auto flat_of = [](const Module& module) -> const FlatParameter* {
       const auto* unit = static_cast<const Unit*>(module.outer);
       return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
@@ -79,8 +81,10 @@ class Fsdp1 : public Distribution {
     return tensors;
   }
 
+  // The original parameters' gradients are views. FSDP drops the vector behind them only when it is next called.
   void zero_grad() override {
-    for (Unit* unit : flat_units_) unit->flat->zero_grad();
+    gradients_are_stale_ = true;
+    if (!settings_.use_orig_params) drop_stale_gradients();
   }
 
   bool unscales_fp16() const override { return true; }
@@ -207,6 +211,11 @@ class Fsdp1 : public Distribution {
     bool watches_input = false;
   };
 
+  void drop_stale_gradients() {
+    if (!std::exchange(gradients_are_stale_, false)) return;
+    for (Unit* unit : flat_units_) unit->flat->zero_grad();
+  }
+
   // The host may run ahead of the card by two freed units, and no more. NO_SHARD has no such limit of its own, and
   // the depth of CUDA's launch queue sets a like one.
   void limit_gathers() {
@@ -244,6 +253,7 @@ class Fsdp1 : public Distribution {
   std::vector<Unit*> flat_units_;  // those with parameters, parents first
   bool is_reference_ = false;
   bool initialized_ = false;
+  bool gradients_are_stale_ = false;
   bool forward_order_known_ = false;
   std::vector<Unit*> forward_order_;
   std::vector<Unit*> post_forward_order_;
