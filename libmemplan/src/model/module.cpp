@@ -23,7 +23,8 @@ Tensor call_wrapped(Wrapper* wrapper, const Process& process, const Inputs& inpu
 bool is_checkpointed_from_outside(const Module& module) {
   const Job& job = module.process().job();
   return module.checkpointing != Checkpointing::none && module.process().training &&
-         job.training.checkpointing != Checkpointing::none && !layers_checkpoint_themselves(job.stack);
+         job.training.checkpointing != Checkpointing::none &&
+         !layers_checkpoint_themselves(job.stack, job.architecture.model_type);
 }
 
 }  // namespace

@@ -156,7 +156,7 @@ constexpr Check sharding_setting_rows[] = {
     {.id = "fsdp2-needs-newer-torch",
      .stage = Stage::arguments,
      .trigger = "FSDP2 is asked of a torch that lacks it.",
-     .versions = "torch before 2.6",
+     .versions = "torch before 2.6; with accelerate 1.6, before 2.5.1",
      .symptoms = "FSDP2 requires PyTorch >=",
      .cure = "Use FSDP1, or torch 2.6 or later.",
      .rule = fsdp2_too_new},

@@ -9,7 +9,7 @@ namespace memplan {
 // peft.
 inline bool adapters_are_always_fp32(const Stack& stack) { return stack.peft < Version{0, 6}; }
 inline bool takes_autocast_adapter_dtype(const Stack& stack) { return stack.peft >= Version{0, 12}; }
-inline bool lora_adds_in_place(const Stack& stack) { return stack.peft < Version{0, 10}; }
+inline bool lora_adds_in_place(const Stack& stack) { return stack.peft < Version{0, 9}; }
 inline bool kbit_preparation_empties_cache(const Stack& stack) { return stack.peft >= Version{0, 20}; }
 
 // bitsandbytes.
@@ -45,13 +45,13 @@ inline bool trl_spares_sharded_qlora(const Stack& stack, TrainerKind trainer) {
 inline bool trl_upcasts_only_norms(const Stack& stack, TrainerKind trainer) {
   return trl_spares_sharded_qlora(stack, trainer) && stack.trl >= Version{0, 25};
 }
-inline bool trl_keeps_sharded_adapters_narrow(const Stack& stack) { return stack.trl >= Version{0, 9, 3}; }
+inline bool trl_keeps_sharded_adapters_narrow(const Stack& stack) { return stack.trl >= Version{0, 9, 2}; }
 // peft_module_casting_to_bf16
 inline bool trl_narrows_embeddings(const Stack& stack, TrainerKind trainer) {
   if (trainer == TrainerKind::reward) return stack.trl >= Version{0, 22};
   return stack.trl >= Version{0, 7, trainer == TrainerKind::sft ? 5 : 8};
 }
-inline bool trl_narrows_adapters_with_embeddings(const Stack& stack) { return stack.trl < Version{0, 9, 3}; }
+inline bool trl_narrows_adapters_with_embeddings(const Stack& stack) { return stack.trl < Version{0, 9, 2}; }
 inline bool trl_always_makes_inputs_need_gradient(const Stack& stack, TrainerKind trainer) {
   return trainer != TrainerKind::transformers && (trainer != TrainerKind::sft || stack.trl >= Version{0, 26});
 }

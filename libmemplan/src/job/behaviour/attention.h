@@ -8,10 +8,11 @@
 // Which attention kernels PyTorch has, and how transformers calls them.
 namespace memplan {
 
-// torch. The wheels of 2.10 on PyPI carry a cuDNN that is too old to be preferred.
+// torch. On PyPI, 2.9.0 was built against a cuDNN that is too old to be preferred, and 2.10 carries one.
 inline bool sdpa_prefers_cudnn(const Stack& stack, const Card& card) {
   const int major = card.compute_capability / 10;
-  const bool released = stack.torch >= Version{2, 11} || (stack.torch >= Version{2, 9} && stack.torch < Version{2, 10});
+  const bool released =
+      stack.torch >= Version{2, 11} || (stack.torch >= Version{2, 9, 1} && stack.torch < Version{2, 10});
   return released && !card.rocm && (major == 9 || major == 10);
 }
 inline bool sdpa_flash_is_first_generation(const Stack& stack) { return stack.torch < Version{2, 2}; }
@@ -22,18 +23,20 @@ inline bool sdpa_efficient_scratch_is_quadratic(const Stack& stack) {
 }
 inline bool sdpa_math_computes_in_fp32(const Stack& stack) { return stack.torch >= Version{2, 5}; }
 inline bool rocm_has_sdpa_flash(const Stack& stack) { return stack.torch >= Version{2, 3}; }
-inline bool rocm_has_sdpa_efficient(const Stack& stack) { return stack.torch >= Version{2, 5}; }
+inline bool rocm_has_sdpa_efficient(const Stack& stack) { return stack.torch >= Version{2, 4}; }
 
 // transformers: the inputs of the kernels.
 inline bool sdpa_is_given_shared_heads(const Stack& stack) {
   return stack.transformers >= Version{4, 54} && stack.torch >= Version{2, 5};
 }
 inline bool sdpa_inputs_are_made_contiguous(const Stack& stack, bool masked) {
+  if (stack.transformers < Version{4, 36, 1}) return false;
   return stack.transformers < Version{4, 56} && (masked || stack.transformers >= Version{4, 48});
 }
 inline bool flash_is_given_repeated_heads(const Stack& stack, std::string_view model_type) {
-  const bool after_mistral = model_type == "mistral" || model_type == "mixtral" || model_type == "qwen2" ||
-                             model_type == "qwen2_moe" || model_type == "phi3";
+  if (model_type == "qwen2_moe") return stack.transformers < Version{5, 0};
+  const bool after_mistral =
+      model_type == "mistral" || model_type == "mixtral" || model_type == "qwen2" || model_type == "phi3";
   return after_mistral && stack.transformers < Version{4, 48};
 }
 inline bool flash_splits_rows_by_position_ids(const Stack& stack) { return stack.transformers >= Version{4, 44}; }
@@ -56,7 +59,7 @@ inline bool mask_spans_all_positions(const Stack& stack, std::string_view model_
 }
 inline bool sdpa_mask_honours_window(const Stack& stack) { return stack.transformers >= Version{4, 40}; }
 inline bool position_ids_make_mask(const Stack& stack) {
-  return stack.transformers >= Version{4, 54} && stack.torch >= Version{2, 6};
+  return stack.transformers >= Version{4, 53, 1} && stack.torch >= Version{2, 6};
 }
 inline bool lone_sequence_needs_no_mask(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 

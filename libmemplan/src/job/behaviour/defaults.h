@@ -63,17 +63,19 @@ inline bool plugin_limits_all_gathers_by_default(const Stack& stack) { return st
 inline bool launcher_reads_backward_prefetch_policy(const Stack& stack) { return stack.accelerate < Version{1, 0}; }
 inline bool launch_options_override_config(const Stack& stack) { return stack.accelerate >= Version{1, 5}; }
 inline bool accelerate_has_fsdp2(const Stack& stack) { return stack.accelerate >= Version{1, 6}; }
-inline bool torch_has_fsdp2(const Stack& stack) { return stack.torch >= Version{2, 6}; }
+inline bool torch_has_fsdp2(const Stack& stack) {
+  return stack.torch >= (stack.accelerate < Version{1, 7} ? Version{2, 5, 1} : Version{2, 6});
+}
 inline bool rejects_device_map_when_distributed(const Stack& stack) { return stack.accelerate >= Version{0, 22}; }
 
 // DeepSpeed.
-inline bool deepspeed_pins_by_default(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
+inline bool deepspeed_pins_by_default(const Stack& stack) { return stack.deepspeed >= Version{0, 19, 5}; }
 
 // trl.
 inline bool trl_bf16_by_default(const Stack& stack) { return stack.trl >= Version{0, 19}; }
 inline bool trl_checkpoints_by_default(const Stack& stack) { return stack.trl >= Version{0, 22}; }
-inline bool trl_non_reentrant_by_default(const Stack& stack) { return stack.trl >= Version{0, 28}; }
-inline bool trl_forces_reentrant_for_zero3_adapters(const Stack& stack) { return stack.trl >= Version{1, 9}; }
+inline bool trl_non_reentrant_by_default(const Stack& stack) { return stack.trl >= Version{0, 27}; }
+inline bool trl_forces_reentrant_for_zero3_adapters(const Stack& stack) { return stack.trl >= Version{0, 28}; }
 inline bool trl_loads_checkpoint_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 26} && stack.trl < Version{0, 27};
 }
@@ -83,7 +85,6 @@ inline bool trl_stores_4bit_in_model_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 10} && stack.trl < Version{0, 26};
 }
 inline bool trl_rejects_peft_model_and_config(const Stack& stack) { return stack.trl >= Version{0, 27}; }
-inline bool trl_asks_for_router_loss(const Stack& stack) { return stack.trl >= Version{1, 9}; }
 inline bool sft_packs_bins(const Stack& stack) { return stack.trl >= Version{0, 19}; }
 inline bool sft_turns_cache_off(const Stack& stack) { return stack.trl >= Version{0, 22}; }
 inline bool sft_has_chunked_loss(const Stack& stack) { return stack.trl >= Version{1, 4}; }

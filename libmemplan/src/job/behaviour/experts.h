@@ -28,7 +28,7 @@ inline bool peft_all_linear_covers_experts(const Stack& stack) {
 }
 inline bool peft_folds_expert_factors(const Stack& stack) { return stack.peft >= Version{0, 21}; }
 
-inline bool latent_attention_expands_after_cache(const Stack& stack) { return stack.transformers >= Version{5, 14}; }
+inline bool latent_attention_expands_after_cache(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
 inline bool interleaved_rotary_reorders_heads(const Stack& stack) { return stack.transformers < Version{5, 11}; }
 inline bool delta_rule_solves_by_kernel(const Stack& stack) { return stack.transformers >= Version{5, 17}; }
 

@@ -13,6 +13,6 @@ inline bool liger_adds_gradient_in_place(const Stack& stack, const Card& card, b
          card.compute_capability >= 80;
 }
 inline bool liger_has_fused_experts(const Stack& stack) { return stack.liger_kernel >= Version{0, 8}; }
-inline bool trainer_asks_liger_to_skip_logits(const Stack& stack) { return stack.transformers >= Version{5, 10}; }
+inline bool trainer_asks_liger_to_skip_logits(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
 
 }  // namespace memplan

@@ -39,6 +39,12 @@ inline bool cache_copies_first_keys(const Stack& stack) { return stack.transform
 inline bool returns_cache_as_tuples(const Stack& stack) { return stack.transformers < Version{4, 48}; }
 
 // Before, the decoder checkpointed each layer from outside, FSDP1's wrapper and all.
-inline bool layers_checkpoint_themselves(const Stack& stack) { return stack.transformers >= Version{4, 52}; }
+inline bool layers_checkpoint_themselves(const Stack& stack, std::string_view model_type) {
+  for (const std::string_view late : {"falcon", "gemma2", "gemma3", "gpt2", "gpt_neox", "llama4", "mixtral", "opt",
+                                      "qwen2_moe", "qwen2_vl", "qwen2_5_vl", "qwen3_moe"}) {
+    if (model_type.starts_with(late)) return stack.transformers >= Version{4, 53};
+  }
+  return stack.transformers >= Version{4, 52};
+}
 
 }  // namespace memplan

@@ -11,7 +11,7 @@ namespace memplan {
 // SFTTrainer.compute_loss
 inline bool sft_logs_accuracy(const Stack& stack) { return stack.trl >= Version{0, 15}; }
 inline bool sft_logs_entropy(const Stack& stack) { return stack.trl >= Version{0, 22}; }
-inline bool sft_shifts_before_entropy(const Stack& stack) { return stack.trl >= Version{1, 1}; }
+inline bool sft_shifts_before_entropy(const Stack& stack) { return stack.trl >= Version{1, 3}; }
 inline bool sft_asks_liger_to_skip_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 
 // trainer/utils.py
@@ -28,14 +28,23 @@ inline bool dpo_asks_for_hidden_states(const Stack& stack) {
 }
 inline bool liger_switch_fuses_preference_loss(const Stack& stack) { return stack.trl >= Version{0, 25}; }
 
-// KTOTrainer took DPO's new form later.
-inline bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 8}; }
+// KTOTrainer took DPO's new form later, a piece at a time.
+inline bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
 
 // In its new form a trainer loads its reference from the checkpoint; before, it copied the model.
 inline bool loads_reference(const Stack& stack, TrainerKind trainer) {
-  return trainer == TrainerKind::kto ? kto_holds_logits(stack) : dpo_holds_logits(stack);
+  return trainer == TrainerKind::kto ? stack.trl >= Version{1, 2} : dpo_holds_logits(stack);
 }
-inline bool fsdp_shards_reference(const Stack& stack) { return stack.trl >= Version{0, 16}; }
+inline bool precomputing_hashes_weights(const Stack& stack, TrainerKind trainer) {
+  return trainer == TrainerKind::kto ? stack.trl >= Version{1, 4} : dpo_holds_logits(stack);
+}
+inline bool fsdp_shards_reference(const Stack& stack, TrainerKind trainer) {
+  return stack.trl >= (trainer == TrainerKind::kto ? Version{1, 3} : Version{0, 16});
+}
+
+inline bool trl_asks_for_router_loss(const Stack& stack, TrainerKind trainer) {
+  return stack.trl >= Version{1, trainer == TrainerKind::sft ? 7 : 8};
+}
 
 // Whether transformers has the ...ForSequenceClassification that a reward model is.
 inline bool classifies_sequences(const Stack& stack, std::string_view model_type) {

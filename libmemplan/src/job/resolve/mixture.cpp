@@ -6,6 +6,7 @@
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/experts.h"
 #include "job/behaviour/liger.h"
+#include "job/behaviour/trl.h"
 #include "job/liger_patch.h"
 #include "job/resolve/resolver.h"
 
@@ -46,7 +47,8 @@ void resolve_experts(Resolver& resolver, const MixtureOfExperts& mixture) {
 bool has_router_loss(const Resolver& resolver, const MixtureOfExperts& mixture) {
   const Training& training = resolver.job.training;
   if (!mixture.has_router_loss || training.trainer == TrainerKind::reward) return false;
-  const bool overridden = training.trainer == TrainerKind::sft && trl_asks_for_router_loss(resolver.stack);
+  const bool overridden =
+      training.trainer == TrainerKind::sft && trl_asks_for_router_loss(resolver.stack, training.trainer);
   const bool asked = resolver.settings.given<bool>("output_router_logits").value_or(mixture.asks_for_router_loss);
   return training.router_loss || (asked && !overridden);
 }

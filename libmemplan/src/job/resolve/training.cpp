@@ -6,6 +6,7 @@
 #include "input/text.h"
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/families.h"
+#include "job/behaviour/trl.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -213,7 +214,8 @@ void resolve_training(Resolver& resolver) {
   const bool has_reference = training.trainer == TrainerKind::dpo || training.trainer == TrainerKind::kto;
   training.precompute_reference = has_reference && settings.flag("precompute_ref_log_probs");
   training.router_loss = (has_reference || training.trainer == TrainerKind::sft) &&
-                         trl_asks_for_router_loss(resolver.stack) && settings.number("router_aux_loss_coef") > 0;
+                         trl_asks_for_router_loss(resolver.stack, training.trainer) &&
+                         settings.number("router_aux_loss_coef") > 0;
 }
 
 }  // namespace memplan

@@ -41,7 +41,7 @@ class DpoTrainer : public Trainer {
     if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
       throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
     }
-    if (job().training.router_loss && trl_asks_for_router_loss(job().stack)) {
+    if (job().training.router_loss && trl_asks_for_router_loss(job().stack, TrainerKind::dpo)) {
       throw Unsupported(
           "use_liger_kernel: TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
     }

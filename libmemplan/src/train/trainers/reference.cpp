@@ -77,7 +77,8 @@ void Reference::distribute_model() {
   const Job& job = model_->process().job();
   for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
   const Strategy strategy = job.parallelism.strategy;
-  const bool whole = strategy == Strategy::ddp || (strategy == Strategy::fsdp && !fsdp_shards_reference(job.stack));
+  const bool whole = strategy == Strategy::ddp ||
+                     (strategy == Strategy::fsdp && !fsdp_shards_reference(job.stack, job.training.trainer));
   distributed_ = whole ? std::make_unique<Distribution>(*model_) : distribute(*model_);
   distributed_->prepare_reference();
 }
@@ -104,7 +105,7 @@ void Reference::run_before_training(const Pass& pass) {
         "precompute_ref_log_probs runs the model before FSDP has put it on the card, which fails unless it was loaded "
         "there; give a device_map, or turn it off");
   }
-  if (loads_reference(job.stack, job.training.trainer)) hash_weights(model);
+  if (precomputing_hashes_weights(job.stack, job.training.trainer)) hash_weights(model);
   const auto grad_mode = no_grad(process);
   Unprepared unprepared(model);
   enable_adapters(model, !frozen_adapters_.empty());
