@@ -158,6 +158,6 @@ def test_a_huge_log_is_read_at_its_ends(memplan, tmp_path):
 
 def test_the_ways_to_give_a_log(memplan):
     assert memplan.output("explain", "-", input=NEW) == memplan.output("explain", NEW + ' "\\\n')
-    assert memplan.output("explain", KILLED).startswith("The cause is host-oom.")
+    assert memplan.output("explain", KILLED).startswith("Cause: The host ran out of memory")
     assert "missing.log: cannot read" in memplan.refusal("explain", "missing.log")
     assert "expected a log" in memplan.refusal("explain")

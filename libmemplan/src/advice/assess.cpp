@@ -233,7 +233,8 @@ class Assessment {
       allowed[phase] = (capacity - node[phase] + count * first.host.phase_peaks[phase]) / count;
     }
     const std::size_t event = first_event_over(recording(0), overheads_.front(), allowed).value_or(0);
-    Finding finding = host_out_of_memory(job_, phase_after(recording(0), event), result_.node_peak, capacity);
+    result_.host_fails_in = phase_after(recording(0), event);
+    Finding finding = host_out_of_memory(job_, result_.host_fails_in, result_.node_peak, capacity);
     failures_.insert({moment_before(recording(0), event), {Verdict::host_oom, std::move(finding)}});
   }
 

@@ -33,6 +33,7 @@ struct Estimate {
   HostUsage host;        // the worst rank's
   Bytes node_peak = 0;
   Bytes host_margin = 0;
+  Phase host_fails_in{};  // if the verdict is host_oom
   std::vector<RankUsage> ranks;
   std::vector<Finding> findings;  // in the order that the run would meet them
   Evidence evidence;

@@ -227,7 +227,8 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "RuntimeError: Expected all tensors to be on the same device", plain_loss(job)};
     case FaultKind::chunked_loss_across_cards:
       return {"chunked-loss-device-map",
-              "SFT's chunked loss leaves the labels on the first card, and the device map ends the model on another.",
+              "One process spreads the model over its cards, and SFT's chunked loss leaves the labels on the first. If "
+              "you launch a process for each card, give `num_processes`.",
               "RuntimeError: indices should be either on cpu or on the same device as the indexed tensor",
               plain_loss(job)};
     case FaultKind::quantization_not_trainable:

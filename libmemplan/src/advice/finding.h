@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/value.h"
 
@@ -16,5 +17,10 @@ struct Finding {
   std::string symptom;          // the text that the user would see
   Value fix = Value::Object{};  // request keys that cure it
 };
+
+inline std::string_view first_sentence(std::string_view message) {
+  const std::size_t stop = message.find(". ");
+  return stop == std::string_view::npos ? message : message.substr(0, stop + 1);
+}
 
 }  // namespace memplan

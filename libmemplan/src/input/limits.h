@@ -20,6 +20,7 @@ inline constexpr std::int64_t vocabulary = std::int64_t{1} << 24;
 inline constexpr std::int64_t ranks = std::int64_t{1} << 20;
 inline constexpr std::int64_t cards_per_process = 64;
 inline constexpr std::int64_t tokens = std::int64_t{1} << 24;  // in one batch: rows times length
+inline constexpr std::int64_t scored_rows = 1'024;             // in a batch of a trainer that scores them one by one
 inline constexpr std::int64_t steps = 1'000'000'000;           // of accumulation, and rows of evaluation
 inline constexpr std::int64_t lora_rank = std::int64_t{1} << 16;
 inline constexpr std::int64_t bucket = std::int64_t{1} << 44;    // elements in one of DeepSpeed's buffers

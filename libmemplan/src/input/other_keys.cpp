@@ -23,6 +23,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "Megatron-LM", "megatron_lm_config peft_config.megatron_config"},
     {Effect::refused, "training on generated text (GRPO, PPO)",
      "num_generations use_vllm num_ppo_epochs reward_model_path reward_funcs reward_model_name_or_path"},
+    {Effect::refused, "prediction on a test set (`do_eval` with `compute_metrics` holds the same)", "do_predict"},
     {Effect::refused, "generation during evaluation", "predict_with_generate generate_during_eval"},
     {Effect::refused, "image input", "image_folder image_column image_max_pixels max_pixels image_size video_max_pixels"},
     {Effect::refused, "Unsloth", "use_unsloth"},
@@ -90,7 +91,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "adam_beta1 adam_beta2 adam_epsilon optim_target_modules average_tokens_across_devices seed data_seed fp16_opt_level "
      "gradient_checkpointing_kwargs.preserve_rng_state gradient_checkpointing_kwargs.determinism_check"},
     {Effect::harmless, "Logging, checkpoints and the Hub",
-     "output_dir overwrite_output_dir do_train do_predict logging_dir logging_strategy logging_steps logging_first_step "
+     "output_dir overwrite_output_dir do_train logging_dir logging_strategy logging_steps logging_first_step "
      "logging_nan_inf_filter log_on_each_node log_level log_level_replica disable_tqdm report_to run_name project "
      "trackio_space_id trackio_bucket_id trackio_static_space_id include_num_input_tokens_seen include_tokens_per_second "
      "skip_memory_metrics debug tpu_metrics_debug eval_steps eval_delay eval_do_concat_batches eval_use_gather_object "
@@ -136,7 +137,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "fsdp_config.xla_fsdp_settings parallelism_config.* env.* site.* versions.python versions.cuda versions.datasets "
      "versions.tokenizers versions.memplan"},
     {Effect::harmless, "DeepSpeed",
-     "deepspeed.fp16.* deepspeed.bf16.* deepspeed.optimizer.params.* deepspeed.scheduler deepspeed.train_batch_size "
+     "deepspeed.fp16.* deepspeed.bf16.* deepspeed.optimizer.params.* deepspeed.scheduler "
      "deepspeed.steps_per_print deepspeed.wall_clock_breakdown deepspeed.memory_breakdown deepspeed.dump_state "
      "deepspeed.prescale_gradients deepspeed.gradient_predivide_factor deepspeed.zero_allow_untested_optimizer "
      "deepspeed.activation_checkpointing deepspeed.flops_profiler "

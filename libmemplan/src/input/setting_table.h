@@ -240,6 +240,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"deepspeed.fp16.enabled", Type::boolean, "auto", "Must agree with `fp16`.", "", "auto"},
     {"deepspeed.train_micro_batch_size_per_gpu", Type::integer, "auto", "Must agree with `per_device_train_batch_size`.", "",
      "auto", 1, limits::tokens},
+    {"deepspeed.train_batch_size", Type::integer, "auto", "Must agree with the rows, times accumulation, times ranks.", "",
+     "auto", 1, limits::elements},
     {"deepspeed.gradient_accumulation_steps", Type::integer, "auto", "Must agree with `gradient_accumulation_steps`.",
      "deepspeed_config.gradient_accumulation_steps", "auto", 1, limits::steps},
     {"deepspeed.gradient_clipping", Type::number, "auto", "Must agree with `max_grad_norm`.",

@@ -77,7 +77,7 @@ std::string crash_sentence(const Estimate& estimate) {
   const auto is_error = [](const Finding& finding) { return finding.severity == Severity::error; };
   const auto first = std::find_if(estimate.findings.begin(), estimate.findings.end(), is_error);
   if (first == estimate.findings.end()) return "Will crash.";
-  return fmt::format("Will crash: see the finding {}.", first->id);
+  return fmt::format("Will crash. {}", first_sentence(first->message));
 }
 
 std::string method_text(const Job& job) {
@@ -202,9 +202,9 @@ std::string verdict_sentence(const Estimate& estimate) {
     case Verdict::tight: return tight_sentence(estimate, needs);
     case Verdict::gpu_oom: return gpu_oom_sentence(estimate);
     case Verdict::host_oom:
-      return fmt::format("Does not fit: the host {} {}.",
+      return fmt::format("Does not fit: the host {}, and runs out {}.",
                          shortfall(estimate.node_peak, estimate.resolved.job.hardware.host_memory.value_or(0)),
-                         during(estimate.host.peak_phase));
+                         during(estimate.host_fails_in));
     case Verdict::will_crash: return crash_sentence(estimate);
     case Verdict::unknown: break;
   }
@@ -218,8 +218,9 @@ std::string model_summary(const Estimate& estimate) {
 
 std::string job_summary(const Estimate& estimate) {
   const Job& job = estimate.resolved.job;
-  return fmt::format("{}, batches of {} x {} tokens, {}", method_text(job), job.batch.rows, job.batch.length,
-                     placement_text(estimate));
+  constexpr std::array<std::string_view, 7> trainers = {"", "", "DPO, ", "CPO, ", "ORPO, ", "KTO, ", "reward model, "};
+  return fmt::format("{}{}, batches of {} x {} tokens, {}", trainers.at(static_cast<std::size_t>(job.training.trainer)),
+                     method_text(job), job.batch.rows, job.batch.length, placement_text(estimate));
 }
 
 std::vector<Row> assumption_rows(const Estimate& estimate) {

@@ -92,7 +92,12 @@ std::string best_plan_line(const Plans& plans) {
   std::vector<std::string> edits;
   for (const Edit& edit : best.edits) edits.push_back(edit_text(edit));
   const std::string_view title = kind_titles.at(static_cast<std::size_t>(best.kind));
-  return printable(fmt::format("Plan:     {} ({})", join(edits, ", "), title)) + '\n';
+  // With no capacity given, nothing has kept the plan from moving the need to the host.
+  constexpr Bytes ordinary_host = 32 * GiB;
+  const Estimate& result = best.result;
+  const bool host_unchecked = !result.resolved.job.hardware.host_memory && result.node_peak > ordinary_host;
+  const std::string host = host_unchecked ? fmt::format("; {} GiB on the host", gib(result.node_peak)) : "";
+  return printable(fmt::format("Plan:     {} ({}{})", join(edits, ", "), title, host)) + '\n';
 }
 
 }  // namespace memplan::report

@@ -23,6 +23,13 @@ constexpr Check environment_rows[] = {
                  "Cuda failure 'out of memory'\n"
                  "HIP error: out of memory",
      .cure = "Leave more room on the card, and look for other processes on it."},
+    {.id = "cancelled-by-scheduler",
+     .stage = Stage::forward,
+     .trigger = "The scheduler ended the job, and the launcher then killed its ranks; memory was not the cause.",
+     .symptoms = "DUE TO TIME LIMIT\n"
+                 "DUE TO PREEMPTION\n"
+                 "DUE TO NODE FAILURE",
+     .cure = "Ask for more time, or save checkpoints and resume."},
     {.id = "flash-attn-binary",
      .stage = Stage::load,
      .trigger = "flash-attn's binary was built for another torch or C++ ABI than the one installed.",

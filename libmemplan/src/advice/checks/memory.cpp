@@ -34,6 +34,13 @@ Outcome evaluation_keeps_logits(const Subject& subject) {
   const double kept = static_cast<double>(job.evaluation->dataset_rows) *
                       static_cast<double>(job.batch.length * job.architecture.vocab_size * size_of(dtype));
   if (kept < static_cast<double>(noticeable)) return {};
+  if (job.training.chunked_loss) {
+    return Hit{
+        {{"prediction_loss_only", true}},
+        fmt::format("SFT's chunked loss returns no logits, so `compute_metrics` gets none. With `loss_type: nll` "
+                    "it would, and the {} rows' logits would take {:.1f} GiB.",
+                    job.evaluation->dataset_rows, kept / GiB)};
+  }
   const bool host_has_room = 4 * kept * job.parallelism.processes_per_node() <
                              static_cast<double>(job.hardware.host_memory.value_or(64 * GiB));
   return Hit{host_has_room ? Fix{{"eval_accumulation_steps", 1}} : Fix{{"prediction_loss_only", true}},

@@ -60,6 +60,8 @@ bool comes_last(const Match& match) { return is_host_kill(match) || match.check-
 
 // What the job predicts comes first; then the earliest in the log; of two for the same words, the more specific.
 void rank_matches(std::vector<Match>& matches) {
+  if (std::ranges::any_of(matches, [](const Match& match) { return match.check->id == "cancelled-by-scheduler"; }))
+    std::erase_if(matches, is_host_kill);
   std::vector<Match> predicted;
   std::ranges::copy_if(matches, std::back_inserter(predicted),
                        [](const Match& match) { return match.predicted != nullptr; });
@@ -100,8 +102,8 @@ Cause cause_of(const Match& match, const KnownJob* job) {
 
 std::string summary_of(const std::vector<Cause>& causes, const Log& log, const KnownJob* job) {
   std::string summary = causes.empty() ? "Nothing in this log matches a failure that memplan knows."
-                                       : fmt::format("The {}cause is {}.", causes.size() > 1 ? "likeliest " : "",
-                                                     causes.front().finding.id);
+                                       : fmt::format("{}: {}", causes.size() > 1 ? "Likeliest cause" : "Cause",
+                                                     first_sentence(causes.front().finding.message));
   if (causes.empty() && job != nullptr) {
     const std::vector<Finding>& findings = job->estimate().findings;
     const auto error = std::ranges::find(findings, Severity::error, &Finding::severity);

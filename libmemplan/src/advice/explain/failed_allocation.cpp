@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "advice/memory_findings.h"
@@ -152,6 +153,13 @@ Cause explain_one(const SameSize& group, const KnownJob* job) {
                     torch_size_text(*message.cached), torch_size_text(message.free.value_or(0)));
   }
   if (job == nullptr) return cause;
+
+  const std::optional<Bytes> given = job->job().hardware.gpu_memory;
+  if (given && message.capacity && std::abs(*given - *message.capacity) > *given / 10) {
+    finding.message += fmt::format(" The log's card has {}, and the job's has {}.", torch_size_text(*message.capacity),
+                                   torch_size_text(*given));
+  }
+  if (!sighting && !overflows) return cause;  // it was another job, so what helps this one is no cure
 
   if (sighting && message.allocated &&
       *message.allocated - sighting->allocated_before > std::max(GiB, *message.allocated / 10)) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "advice/folded.h"
 #include "base/errors.h"
@@ -37,6 +38,17 @@ bool covers(const std::string& kept, const std::string& path) {
 }
 
 bool is_memory_failure(const Finding& finding) { return finding.id == "gpu-oom" || finding.id == "host-oom"; }
+
+// A crash's fix is most often harmless, but some turn on adapters or cut the rows.
+PlanKind kind_of_cure(const Job& before, const Job& after) {
+  const auto trained = [](const Job& job) {
+    return std::tuple(job.lora.has_value(), job.lora && job.lora->dora, job.lora && job.lora->dropout > 0,
+                      job.lora ? job.lora->targets : std::vector<std::string>{}, job.weights.quantization,
+                      job.batch.length, job.optimizer.kind, job.optimizer.state_bits);
+  };
+  if (before.hardware.card.name != after.hardware.card.name) return PlanKind::other_hardware;
+  return trained(before) == trained(after) ? PlanKind::same_model : PlanKind::changes_model;
+}
 
 std::string gib_text(Bytes bytes) { return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / GiB); }
 
@@ -81,6 +93,7 @@ Draft Draft::cured() const {
     if (!crash || crash->fix.get<Value::Object>()->empty()) break;
     std::optional<Draft> next = draft.with({*crash->fix.get<Value::Object>(), "It cures the crash " + crash->id + "."});
     if (!next) break;
+    next->kind_ = std::max(next->kind_, kind_of_cure(draft.job(), next->job()));
     draft = std::move(*next);
   }
   return draft;

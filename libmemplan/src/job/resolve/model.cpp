@@ -94,6 +94,12 @@ void check_job_size(const Resolver& resolver) {
     resolver.reject(key, fmt::format("{} rows of {} tokens are past the limit of {} tokens in a batch", rows, length,
                                      limits::tokens));
   }
+  if (job.training.trainer != TrainerKind::transformers && job.training.trainer != TrainerKind::sft &&
+      rows > real(limits::scored_rows)) {
+    resolver.reject(
+        rows > real(job.batch.rows) ? Key("per_device_eval_batch_size") : Key("per_device_train_batch_size"),
+        fmt::format("{} rows are past this trainer's limit of {}", rows, limits::scored_rows));
+  }
   const auto check = [&](Key key, std::string_view what, double elements) {
     if (elements <= real(limits::elements)) return;
     resolver.reject(key, fmt::format("{} would be {:.1e} elements, past the limit of {:.1e}", what, elements,

@@ -164,8 +164,10 @@ void read_targets(Resolver& resolver, Lora& lora) {
                     }) > 0;
   if (lora.all_linear) lora.targets.clear();
   if (!lora.all_linear && lora.targets.empty() && lora.target_parameters.empty()) {
-    resolver.assume("lora_target_modules", Value{},
-                    "PEFT's default for the family, which is usually q_proj and v_proj");
+    const std::vector<std::string>& usual = resolver.job.architecture.default_lora_targets;
+    const bool nameable = !usual.empty() && usual.size() <= 4;  // a wrapper's are a list of paths
+    resolver.assume("lora_target_modules", nameable ? Value(Value::Array(usual.begin(), usual.end())) : Value{},
+                    "PEFT's default for the family");
   }
 }
 

@@ -27,6 +27,15 @@ std::optional<T> match(Resolver& resolver, Key deepspeed, Key trainer, T trainer
   return value;
 }
 
+void match_total_batch(Resolver& resolver) {
+  const Job& job = resolver.job;
+  const std::optional<std::int64_t> total = resolver.settings.given<std::int64_t>("deepspeed.train_batch_size");
+  const double product = static_cast<double>(job.batch.rows * job.batch.accumulation) * job.parallelism.processes;
+  if (!total || static_cast<double>(*total) == product) return;
+  resolver.conflicts.deepspeed_mismatches.push_back(
+      {"deepspeed.train_batch_size", *total, "train_batch_size (calculated)", product});
+}
+
 void match_trainer(Resolver& resolver) {
   Job& job = resolver.job;
   job.batch.rows =
@@ -35,6 +44,7 @@ void match_trainer(Resolver& resolver) {
   job.batch.accumulation =
       match(resolver, "deepspeed.gradient_accumulation_steps", "gradient_accumulation_steps", job.batch.accumulation)
           .value_or(job.batch.accumulation);
+  match_total_batch(resolver);
   if (const auto norm =
           match(resolver, "deepspeed.gradient_clipping", "max_grad_norm", resolver.settings.number("max_grad_norm"))) {
     job.optimizer.clips_gradients = *norm > 0;

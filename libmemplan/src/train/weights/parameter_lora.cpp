@@ -157,7 +157,10 @@ bool adapt_parameters(CausalLm& model, const Lora& lora) {
       if (parameter.trained || std::ranges::none_of(targets.names, names_it)) continue;
       auto* owner = dynamic_cast<Parametrized*>(module);
       if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
-        throw Unsupported("lora_target_parameters: an adapter on " + path + " is not modelled");
+        throw Unsupported(
+            std::string(lora.target_parameters.empty() ? "lora_target_modules" : "lora_target_parameters") +
+            ": an adapter on " + path + (parameter.quantized ? ", which is stored quantized," : "") +
+            " is not modelled");
       }
       if (!matched && (lora.has_dropout_module || lora.dora)) {
         process.raise(

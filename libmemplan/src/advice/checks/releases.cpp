@@ -1,0 +1,88 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+
+#include "advice/checks/fixes.h"
+#include "job/behaviour/options.h"
+#include "job/behaviour/requirements.h"
+
+namespace memplan {
+namespace {
+
+// A release that is only assumed, from another's period, is no evidence against the job.
+bool release_is_given(const Subject& subject, std::string_view key) {
+  return std::ranges::count(subject.estimate.resolved.given, key, &Provenance::key) > 0;
+}
+
+std::string release_text(Version version) { return fmt::format("{}.{}.0", version.major, version.minor); }
+
+Outcome family_too_new(const Subject& subject) {
+  const std::string& family = subject.job.architecture.model_type;
+  const Version first = first_transformers_with(family);
+  if (subject.job.stack.transformers >= first || !release_is_given(subject, "versions.transformers")) return {};
+  return Hit{with_version("transformers", release_text(first).c_str()),
+             fmt::format("transformers knows `{}` only from {}.{}.", family, first.major, first.minor)};
+}
+
+Outcome option_too_new(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!release_is_given(subject, "versions.transformers")) return {};
+  if (job.training.liger && !has_liger_option(job.stack)) {
+    return Hit{with_version("transformers", "4.45.2"), "transformers takes `use_liger_kernel` only from 4.45.",
+               "unexpected keyword argument 'use_liger_kernel'"};
+  }
+  if (job.weights.quantization != Quantization::bnb4 || loads_in_4bit(job.stack)) return {};
+  return Hit{with_version("transformers", "4.30.2"), "transformers takes `load_in_4bit` only from 4.30.",
+             "unexpected keyword argument 'load_in_4bit'"};
+}
+
+Outcome torch_too_old_for_transformers(const Subject& subject) {
+  const Version first = first_torch_for_transformers(subject.job.stack);
+  if (subject.job.stack.torch >= first || !release_is_given(subject, "versions.torch")) return {};
+  return Hit{with_version("torch", release_text(first).c_str()),
+             fmt::format("This transformers needs torch {}.{} or later.", first.major, first.minor)};
+}
+
+Outcome torch_too_old_for_card(const Subject& subject) {
+  const Job& job = subject.job;
+  if (torch_has_kernels_for(job.stack, job.hardware.card) || !release_is_given(subject, "versions.torch")) return {};
+  return Hit{with_version("torch", "2.7.1")};
+}
+
+constexpr Check release_rows[] = {
+    {.id = "torch-too-old-for-transformers",
+     .stage = Stage::launch,
+     .trigger = "transformers finds a torch older than it needs, and acts as if there were none.",
+     .versions = "transformers 4.52 and later",
+     .symptoms = "Disabling PyTorch because PyTorch >=",
+     .cure = "Use a newer torch, or an older transformers.",
+     .rule = torch_too_old_for_transformers},
+    {.id = "option-needs-newer-transformers",
+     .stage = Stage::arguments,
+     .trigger = "`load_in_4bit` or `use_liger_kernel` is given to a transformers that predates it.",
+     .versions = "transformers before 4.30, and before 4.45",
+     .symptoms = "unexpected keyword argument 'load_in_4bit'\n"
+                 "unexpected keyword argument 'use_liger_kernel'",
+     .cure = "Use a newer transformers.",
+     .rule = option_too_new},
+    {.id = "family-needs-newer-transformers",
+     .stage = Stage::load,
+     .trigger = "The model's family is newer than this transformers.",
+     .symptoms = "but Transformers does not recognize this architecture",
+     .cure = "Use a newer transformers.",
+     .rule = family_too_new},
+    {.id = "torch-too-old-for-card",
+     .stage = Stage::forward,
+     .trigger = "PyTorch's wheels have kernels for Blackwell cards only from 2.7, in the builds for CUDA 12.8.",
+     .versions = "torch before 2.7",
+     .symptoms = "is not compatible with the current PyTorch installation",
+     .cure = "Use torch 2.7 or later.",
+     .rule = torch_too_old_for_card},
+};
+
+}  // namespace
+
+CheckGroup release_checks() { return {"Releases that do not go together", release_rows}; }
+
+}  // namespace memplan
