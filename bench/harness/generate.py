@@ -113,6 +113,8 @@ class Draw:
         if self.model.experts:
             self.job["lora_dropout"] = 0.0
         self.job["lora_target_modules"] = "all-linear"
+        if self.model.experts and self.sharding == "fsdp1":  # memplan refuses adapters on the experts there
+            self.job["lora_target_modules"] = ["q_proj", "o_proj"]
         if self.method == "lora" and self.unsharded and not self.model.experts and self.chance(0.15):
             self.job["use_dora"] = True
         if self.method == "int8":
