@@ -127,6 +127,7 @@ def test_a_symptom_that_no_setting_predicts(explain):
 
 def test_every_symptom_leads_to_its_check(explain, memplan):
     checks = [check for check in json.loads(memplan.output("list", "checks", "--json"))["checks"] if check["symptoms"]]
+    checks = [check for check in checks if check["id"] != "cancelled-by-scheduler"]  # it hides a kill, as below
     for choice in (0, -1):
         log = "\n".join(f"{check['id']} flash_attn in replica {check['symptoms'][choice]}" for check in checks)
         assert {check["id"] for check in checks} - set(ids(explain(log + " 1.00 GiB"))) == set()
@@ -154,6 +155,12 @@ def test_a_huge_log_is_read_at_its_ends(memplan, tmp_path):
     answer = json.loads(memplan.output("explain", tmp_path / "log", "--json"))
     assert ids(answer) == ["fsdp1-mixed-dtypes", "host-oom"]
     assert "last 3 MiB were read" in answer["summary"]
+
+
+def test_a_kill_after_the_time_limit_is_not_blamed_on_memory(explain):
+    assert ids(explain(f"*** JOB 42 ON n1 CANCELLED AT 10:00 DUE TO TIME LIMIT ***\n{KILLED}")) == [
+        "cancelled-by-scheduler"
+    ]
 
 
 def test_the_ways_to_give_a_log(memplan):

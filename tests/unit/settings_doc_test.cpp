@@ -73,6 +73,7 @@ std::string limits_table() {
   row("ranks", limits::ranks);
   row("cards that one process sees", limits::cards_per_process);
   row("tokens in a batch", limits::tokens);
+  row("rows in a batch of a preference or reward trainer", limits::scored_rows);
   row("steps of accumulation, or rows of evaluation", limits::steps);
   row("LoRA's rank", limits::lora_rank);
   row("elements in a DeepSpeed bucket", limits::bucket);

@@ -63,7 +63,7 @@ Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   if (wrapper != nullptr) wrapper->enter(inputs);
   Outputs outputs;
   {
-    const Autocast mode(process(), autocast());
+    const Autocast mode(process(), keeps_outer_autocast() ? process().autocast : autocast());
     outputs = body(model_, batch);
   }
   if (autocast() && accelerate_widens_outputs(job().stack)) widen(outputs, model_);

@@ -57,6 +57,8 @@ class Distribution {
   static constexpr Stream reference_streams = 8;
 
   virtual std::optional<DType> autocast() const { return job().training.autocast; }
+  // Whether the forward pass runs under the autocast of its caller, where others set their own or turn it off.
+  virtual bool keeps_outer_autocast() const { return false; }
   virtual std::vector<Trained> trained();
   virtual void zero_grad();
   virtual bool unscales_fp16() const { return false; }

@@ -89,6 +89,7 @@ class Fsdp2 : public Distribution {
  protected:
   // accelerate leaves the casts to the mixed-precision policy.
   std::optional<DType> autocast() const override { return std::nullopt; }
+  bool keeps_outer_autocast() const override { return true; }
 
   std::vector<Trained> trained() override {
     std::vector<Trained> tensors;
@@ -124,7 +125,7 @@ class Fsdp2 : public Distribution {
         return;
       }
       state = State::forward;
-      for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) fsdp.cast(*input);
+      fsdp.cast(inputs);
       group.start_gather();
       if (Tensor buffer = group.finish_gather()) fsdp.gather_buffer_ = std::move(buffer);
       inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
@@ -197,12 +198,27 @@ class Fsdp2 : public Distribution {
     for (Module* module : modules) module->inner = &unit;
   }
 
+  void cast(Inputs& inputs) {
+    for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) cast(*input);
+  }
+
+  // accelerate's checkpoint wrapper becomes a unit too, with no parameters, and so inputs are cast before it.
+  struct EmptyUnit : Wrapper {
+    explicit EmptyUnit(Fsdp2& owner) : fsdp(owner) {}
+    void enter(Inputs& inputs) override { fsdp.cast(inputs); }
+    void leave(std::span<Tensor> /*outputs*/) override {}
+    Fsdp2& fsdp;
+  };
+
   bool reshards_after_forward() const { return reshards(settings_.sharding); }
 
   void make_units() {
     const bool reshards = reshards_after_forward();
     for (Module* module : modules_to_wrap(model())) {
-      if (settings_.activation_checkpointing) module->checkpointing = Checkpointing::non_reentrant;
+      if (settings_.activation_checkpointing) {
+        module->checkpointing = Checkpointing::non_reentrant;
+        module->outer = &around_checkpoints_;
+      }
       shard({module}, reshards);
     }
     if (fsdp2_splits_off_embeddings(job().stack)) {
@@ -288,6 +304,7 @@ class Fsdp2 : public Distribution {
 
   const Fsdp& settings_;
   std::deque<Unit> units_;  // the root is the last
+  EmptyUnit around_checkpoints_{*this};
   std::unordered_map<const Parameter*, ShardedParameter*> by_parameter_;
   std::vector<ShardedParameter*> members_;  // in the model's order
   std::vector<Unit*> post_forward_order_;

@@ -22,7 +22,7 @@ class CpoTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
-    const Autocast autocast(process(), narrowed_adapters() ? job().training.autocast : std::nullopt);
+    const Autocast autocast(process(), narrowed_adapters() ? std::optional(DType::float16) : std::nullopt);
     Outputs outputs = predict_logits(model(), batch);
     const Tensor chosen_loss = chosen_cross_entropy(outputs.logits, batch.labels);
     const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
@@ -34,7 +34,7 @@ class CpoTrainer : public Trainer {
   }
 
  private:
-  // Having cast a 4-bit model's adapters to bf16, it computes the whole loss under autocast.
+  // Having cast a 4-bit model's adapters to bf16, it computes the whole loss under autocast, whose default is fp16.
   bool narrowed_adapters() const {
     return job().lora && !job().lora->applied_by_script && job().weights.quantization == Quantization::bnb4 &&
            job().training.autocast == DType::bfloat16;
