@@ -70,6 +70,12 @@ def test_every_model_name_is_unique_and_found(memplan, root):
     assert {result["error"]["status"] for result in results} <= {"bad_input", "unsupported"}
 
 
+@pytest.mark.parametrize("name", ["unsloth/llama-3-8b-bnb-4bit", "Qwen/Qwen2.5-7B-Instruct-AWQ", "microsoft/phi-2"])
+def test_another_model_is_not_suggested(memplan, name):
+    message = memplan.refusal("estimate", "--model", name)
+    assert "did you mean" not in message and "hf download" in message
+
+
 def test_unknown_names_get_the_nearest(memplan):
     assert "'Qwen/Qwen2.5-7B'" in memplan.refusal("estimate", "--model", "Qwen/Qwen2.5-7C")
     assert "'A100-80GB'" in memplan.refusal("estimate", *SMALL, "--gpu", "A100-81GB")

@@ -155,6 +155,8 @@ def test_memplans_flags_override_the_command_and_unknown_options_warn(folder):
         ("accelerate launch --multi_gpu --use_fsdp train.py", "only one of"),
         ("python train.py --max_length", "needs a value"),
         ("python train.py --torch_compile", "torch.compile"),
+        ("CUDA_VISIBLE_DEVICES=-1 python train.py", "leaves no card"),
+        ("CUDA_VISIBLE_DEVICES= accelerate launch --config_file fsdp.yaml train.py", "leaves no card"),
         ("trl grpo", "not modelled"),
     ],
 )
@@ -212,6 +214,17 @@ def test_a_sites_own_name_for_a_card_gives_no_verdict(folder):
         ("N=8\nif true; then\n  N=40\n  python train.py --max_length $N\nfi", 40),
         (": ${N:=12}\nN=99 python train.py --max_length $N $OPTIONS", 12),
         ("source vars.sh && eval python train.py --max_length \\$N &", 20),
+        ('M=long; N=8; [ "$M" = long ] && N=32\npython train.py --max_length $N', 32),
+        ("N=8; [ $N -gt 9 -o a != a ] && N=9 || N=32\npython train.py --max_length $N", 32),
+        ("N=8; if ! test -n ''; then N=32; else N=$(cat n); fi\npython train.py --max_length $N", 32),
+        (
+            'M=7b; if [[ $M == "7*" ]]; then N=8\nelif [[ $M == 7* && 1 -lt 2 ]]; then N=32; fi\n'
+            "python train.py --max_length $N",
+            32,
+        ),
+        ("M=b; case $M in\n a) N=8 ;;\n (c | b) N=32 ;;\n *) N=9\nesac\npython train.py --max_length $N", 32),
+        ("[ a = b ] && { python train.py --max_length 8; }\npython train.py --max_length 32", 32),
+        ("f() { N=32; if [ $1 = a ]; then return; fi; N=8; }\nf a\npython train.py --max_length $N", 32),
         ("for N in 28; do python train.py --max_length `expr $N + 1`; done", 29),
     ],
 )
@@ -230,6 +243,10 @@ def test_variables(folder, script, length):
         "N=8; if [ -f big ]; then N=4096; fi",
         "N=8; [ -f big ] && N=4096",
         "N=8; case $SIZE in big) N=4096 ;; esac",
+        "N=8; case a in a) : ;& b) N=4096 ;; esac",
+        "N=8; if nvidia-smi && [ a = a ]; then N=4096; fi",
+        "N=8; [[ -f big || a == b ]] && N=4096",
+        "N=8; M=a; while :; do if [ $M = b ]; then N=4096; fi; M=b; done",
         "N=8; read N",
         "N=8; (( N *= 512 ))",
         "for N in 8 4096; do",
@@ -251,6 +268,120 @@ def test_nothing_is_run_and_other_launches_are_named(folder):
     folder.write("run.sh", "touch a\npython train.py sft.yaml --run_name $(touch b) > c\npython train.py --bf16\n")
     assert "run.sh:3" in warned(folder.estimate("run.sh"), "several-commands")
     assert not any((folder.path / name).exists() for name in "abc")
+
+
+SMALL, LARGE = "python train.py sft.yaml", "python train.py sft.yaml --max_length 128"
+
+
+@pytest.mark.parametrize(("size", "length"), [("small", 64), ("big", 128)])
+def test_only_the_branch_that_runs_counts(folder, size, length):
+    folder.write("if.sh", f'if [ "$1" = small ]; then\n{SMALL}\nelse\n{LARGE}\nfi\n')
+    folder.write("exit.sh", f'if [ "$1" = small ]; then\n{SMALL}\nexit\nfi\n{LARGE}\n')
+    for script in ("if.sh", "exit.sh"):
+        result = folder.estimate(f"--gpu A40 -- bash {script} {size}")
+        assert (result["verdict"], given(result)["max_length"]) == ("fits", length)
+
+
+@pytest.mark.parametrize(
+    ("script", "line"),
+    [
+        (f"{SMALL}\n{LARGE}", 2),
+        (f"if [ -f small ]; then {SMALL}\nelse {LARGE}; fi", 2),
+        (f"{LARGE}\ntorchrun train.py sft.yaml", 1),
+        (f"{SMALL} &\n{SMALL} &\nwait", 2),
+        (f"for S in 1 2; do\n{SMALL} --seed $S &\ndone", 2),
+        (f"cat > sft.yaml <<EOF\nmax_length: 4096\nEOF\n{SMALL}", 1),
+        (f"{{\necho 'bf16: true'\n}} >> ./sft.yaml\n{SMALL}", 3),
+        (f"sed -i s/64/4096/ *.yaml\n{SMALL}", 1),
+        (f"{SMALL}\nsed -i s/64/4096/ sft.yaml\n{SMALL}", 2),
+        (f"cp big/sft.yaml .\n{SMALL}", 1),
+        (f"source ./missing.sh\n{SMALL}", 1),
+    ],
+)
+def test_what_a_script_leaves_open_never_fits(folder, script, line):
+    folder.write("run.sh", script + "\n")
+    result = folder.estimate("run.sh --gpu A40")
+    assert result["verdict"] == "tight" and f"run.sh:{line}" in result["summary"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{SMALL} --seed 1 &\nwait\n{SMALL} --seed 2 --output_dir other",
+        "python prepare_train_data.py\ntorchrun train.py sft.yaml",
+        f"cp sft.yaml $OUT/\ncp sft.yaml copy.yaml\nsed s/64/4096/ sft.yaml > other.yaml\n{SMALL}",
+        f"{SMALL}\nsed -i s/64/4096/ sft.yaml",
+        f"if [ a = b ]; then echo > sft.yaml; source missing.sh; fi\n{SMALL}",
+    ],
+)
+def test_what_cannot_change_the_job_leaves_it_fitting(folder, script):
+    folder.write("run.sh", script + "\n")
+    assert folder.estimate("run.sh --gpu A40")["verdict"] == "fits"
+
+
+@pytest.mark.parametrize(
+    ("option", "key"),
+    [
+        ("--max_seq_len 32768", "max_length"),
+        ("--max_source_length 32768", "max_length"),
+        ("--max_target_length 32768", "max_length"),
+        ("data.max_length=32768", "max_length"),
+        ("+data.seq_len=32768", "max_length"),
+        ("--batch_size 512", "per_device_train_batch_size"),
+    ],
+)
+def test_a_scripts_own_name_for_a_size_never_fits(folder, option, key):
+    result = folder.estimate(f"--gpu A40 -- python train.py {option}")
+    assert result["verdict"] == "tight" and key in result["summary"]
+    assert folder.estimate(f"--gpu A40 --{key} 4 -- python train.py {option}")["verdict"] == "fits"
+
+
+def test_a_scripts_other_options_only_warn(folder):
+    result = folder.estimate("--gpu A40 -- python train.py --min_length 4 --eval_batch_size 4 --training_args x")
+    message = warned(result, "unknown-key")
+    assert result["verdict"] == "fits" and "reaches nothing" not in message and "learning_rate" not in message
+
+
+def test_settings_inside_an_unknown_object_never_fit(folder):
+    folder.write("sft.yaml", RECIPE + "training_args:\n  max_length: 8192\n  per_device_train_batch_size: 2\n")
+    assert "unknown (max_length)" in folder.estimate("sft.yaml --gpu A40")["summary"]
+    assert folder.estimate("sft.yaml --gpu A40 --max_length 32")["verdict"] == "fits"
+
+
+def test_a_length_of_none_is_no_limit(folder):
+    folder.write("open.yaml", RECIPE.replace("64", "null"))
+    for words in ("open.yaml", "-- trl sft --config sft.yaml --max_length None"):
+        assert "unknown (max_length)" in folder.estimate(f"--gpu A40 {words}")["summary"]
+    for words in ("open.yaml --max_length 32", "open.yaml --versions.trl 0.14.0", "sft.yaml --max_length null"):
+        assert folder.estimate(f"--gpu A40 {words}")["verdict"] == "fits"
+
+
+def test_dpo_without_a_limit_takes_the_prompt_and_the_completion(folder):
+    folder.write("dpo.yaml", "beta: 0.1\nmax_length: null\nmax_prompt_length: 24\nmax_completion_length: 40\n")
+    old = "dpo.yaml --gpu A40 --versions.trl 0.15.0"
+    assert sizes(folder.estimate(old)) == sizes(folder.estimate(f"{old} --max_length 64"))
+    assert folder.estimate(old)["verdict"] == "fits"
+    assert folder.estimate("dpo.yaml --gpu A40")["verdict"] == "tight"
+
+
+@pytest.mark.parametrize("flags", ["--max_length 32 --max_seq_length 16", "--max_seq_length 16 --max_length 32"])
+def test_two_spellings_among_flags_conflict_as_in_a_file(folder, flags):
+    result = folder.estimate(flags)
+    assert given(result)["max_length"] == 32 and "max_seq_length" in warned(result, "conflicting-keys")
+    assert not warned(folder.estimate(flags.replace("16", "32.0")), "conflicting-keys")
+
+
+def test_a_mig_slice_is_smaller_than_its_card(folder):
+    launch = "-- srun --gres gpu:a100_1g.10gb:1 python train.py sft.yaml"
+    result = folder.estimate(f"--gpu A100-80GB {launch}")
+    assert (result["verdict"], result["gpu"]["capacity"]) == ("tight", 10 * 2**30)
+    assert folder.estimate(f"--gpu A100-80GB --gpu_memory 9.5GiB {launch}")["verdict"] == "fits"
+    assert folder.estimate("--gpu A100-80GB -- CUDA_VISIBLE_DEVICES=MIG-1 python t.py sft.yaml")["verdict"] == "tight"
+
+
+def test_a_card_without_a_profile_goes_by_its_capacity(folder):
+    result = folder.estimate("sft.yaml --gpu 'RTX 4060 Ti' --gpu_memory 8GiB")
+    assert result["gpu"]["capacity"] == 8 * 2**30 and "RTX 4060 Ti" in warned(result, "card-unknown")
 
 
 @pytest.mark.parametrize(
@@ -290,10 +421,33 @@ def test_auto_reads_the_cards_and_the_host(folder):
 
 
 def test_auto_asks_about_a_card_without_a_profile(folder):
-    env = with_smi(folder, "case $1 in *compute_cap*) echo '7.5, 200' ;; *) echo 'Quadro X, 8192' ;; esac")
+    env = with_smi(
+        folder, "case $1 in *compute_cap) echo 7.5 ;; *reserved) echo 200 ;; *) echo 'Quadro X, 8192' ;; esac"
+    )
     result = folder.estimate("sft.yaml --gpu auto --tf32", env=env)
     assert result["gpu"]["capacity"] == 7992 * 2**20
     assert warned(result, "tf32-needs-ampere")
+
+
+def test_auto_goes_on_if_the_driver_tells_only_the_total(folder):
+    env = with_smi(folder, "case $1 in *total) echo 'Quadro X, 8192' ;; *) exit 2 ;; esac")
+    result = folder.estimate("sft.yaml --gpu auto", env=env)
+    assert (result["verdict"], result["gpu"]["capacity"]) == ("tight", 8 * 2**30)
+    assert folder.estimate("sft.yaml --gpu auto --gpu_memory 7GiB", env=env)["verdict"] == "fits"
+
+
+def test_auto_takes_the_card_that_the_command_chooses(folder):
+    env = with_smi(folder, "echo 'Tesla T4, 15360'; echo 'NVIDIA A100-SXM4-80GB, 81920'")
+    assert "T4" in warned(folder.estimate("sft.yaml --gpu auto", env=env), "cards-differ")
+    for order, verdict in [("", "tight"), ("CUDA_DEVICE_ORDER=PCI_BUS_ID", "fits")]:
+        launch = f"--gpu auto -- {order} CUDA_VISIBLE_DEVICES=1 python train.py sft.yaml"
+        result = folder.estimate(launch, env=env | {"CUDA_VISIBLE_DEVICES": 0})
+        assert (result["verdict"], result["gpu"]["capacity"] // 2**30) == (verdict, 79)
+
+
+def test_a_plan_can_be_made_for_the_machine_at_hand(folder):
+    env = with_smi(folder, "echo 'NVIDIA A40, 46068'")
+    assert folder.memplan.output("plan", "--model", "Qwen/Qwen2.5-7B", "--gpu", "auto", env=env)
 
 
 @pytest.mark.parametrize(

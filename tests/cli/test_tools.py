@@ -162,6 +162,9 @@ def test_a_flag_changes_the_recipe_in_either_spelling(folder):
         (AXOLOTL | {"plugins": ["a.CutCrossEntropyPlugin"]}, "job.yml:5: plugins: Cut Cross Entropy is not modelled"),
         (AXOLOTL | LORA | {"lora_mlp_kernel": True}, "lora_mlp_kernel: Axolotl's LoRA kernel is not modelled"),
         (AXOLOTL | {"plugins": ["a.LigerPlugin"], "liger_rope": True}, "liger_rms_norm: Liger without this kernel"),
+        (AXOLOTL | {"gptq": True}, "job.yml:5: gptq: the model is no GPTQ checkpoint"),
+        (AXOLOTL | {"model_type": "AutoModelForSequenceClassification"}, "job.yml:5: model_type: "),
+        (AXOLOTL | {"device_map": "cpu"}, "job.yml:5: device_map: "),
         (AXOLOTL | {"rl": "grpo"}, "job.yml:5: rl: grpo"),
         (AXOLOTL | {"fsdp_config": 3}, "job.yml:5: fsdp_config: expected an object"),
         (AXOLOTL | {"deepspeed": "mine.json"}, "there is no file"),
@@ -172,6 +175,27 @@ def test_a_flag_changes_the_recipe_in_either_spelling(folder):
 )
 def test_a_refusal_names_the_users_key(folder, recipe, text):
     assert text in folder.refusal(recipe)
+
+
+@pytest.mark.parametrize("start", ["python src/train.py", "torchrun --nproc_per_node 1 src/train_bash.py"])
+def test_llama_factorys_script_is_known_by_its_options_or_file(folder, start):
+    recipe = FACTORY | {"cutoff_len": 4096}
+    options = [word for key, value in recipe.items() for word in (f"--{key}", value)]
+    launcher = ["--launcher", "none" if start.startswith("python") else "torchrun"]
+    expected = peak(folder.estimate(recipe, *launcher))
+    assert peak(folder.estimate(FACTORY, "--", *start.split(), *options)) == expected
+    assert peak(folder.estimate(FACTORY, "--", *start.split(), "job.yml", "cutoff_len=4096")) == expected
+
+
+def test_axolotls_float32_changes_nothing_and_is_told_once(folder):
+    result = folder.estimate(AXOLOTL | {"float32": True}, "job.yml", "--", "axolotl", "train", "job.yml")
+    assert peak(result) == peak(folder.estimate(AXOLOTL))
+    assert messages(result).count("float32: reaches nothing") == 1
+
+
+@pytest.mark.parametrize(("torch", "dtype"), [("2.2.2", "float16"), ("2.3.1", "bfloat16")])
+def test_axolotl_takes_fp16_on_a_t4_until_torch_emulates_bf16(folder, torch, dtype):
+    assert assumed(folder.estimate(AXOLOTL | LORA, "--gpu", "T4", "--versions.torch", torch))["dtype"] == dtype
 
 
 def test_an_unknown_key_gets_the_tools_nearest(folder):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _live, _native
 from ._api import Profiles, estimate_request
-from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
+from ._errors import MemplanError, MemplanWarning, WillFailError
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
 from ._optional import require
 from ._request import add_keywords
@@ -140,14 +140,6 @@ class MemplanCallback(TrainerCallback):
         return request
 
     def _estimate(self, request: _native.Request) -> Result:
-        try:
-            return estimate_request(request, self._profiles)
-        except InputError as error:
-            if not str(error).startswith("process: gpu: unknown") or self._request is None:
-                raise
-        # The card has no profile, but its capacity is known.
-        for each in (self._request, request):
-            add_keywords(each, {"gpu": None})
         return estimate_request(request, self._profiles)
 
     @staticmethod
@@ -156,7 +148,7 @@ class MemplanCallback(TrainerCallback):
         if result.verdict not in ("fits", "unknown"):
             _warn("\n".join(dict.fromkeys([result.summary, *lines])))
         for finding in result.findings:
-            if finding.severity == "warning" and finding.id not in ("estimated-for-gpu", "unknown-key"):
+            if finding.severity == "warning" and finding.id not in ("card-unknown", "estimated-for-gpu", "unknown-key"):
                 _warn(finding.message)
 
     def _batch_seen(self, args: Any) -> dict[str, Any]:

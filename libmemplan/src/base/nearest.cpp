@@ -45,7 +45,7 @@ std::size_t unlikeness(std::string_view word, std::string_view candidate) {
   const std::size_t distance = edit_distance(word, candidate);
   // A missing prefix or suffix ("Llama-3-8B") counts as a few slips, however long it is.
   if (is_part) return std::min(distance * longest_word, 2 * longest_word + distance);
-  return 2 * distance <= longer ? distance * longest_word : unrelated;
+  return 3 * distance <= longer + 1 ? distance * longest_word : unrelated;
 }
 
 }  // namespace memplan

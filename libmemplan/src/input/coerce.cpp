@@ -9,6 +9,7 @@
 #include "input/json.h"
 #include "input/setting.h"
 #include "input/text.h"
+#include "input/version_range.h"
 
 namespace memplan {
 namespace {
@@ -136,10 +137,11 @@ Value to_list(const Setting& setting, const Value& value) {
   return list;
 }
 
-// "2.3.1+cu121" and "v4.46.0.dev0" become "2.3.1" and "4.46.0".
+// "2.3.1+cu121" and "v4.46.0.dev0" become "2.3.1" and "4.46.0". A range stays as it is.
 Value to_version(const Value& value) {
   if (value.get<double>() != nullptr) expected("a version in quotes, since 2.1 and 2.10 are one number", value);
   std::string text = as_text(value);
+  if (parse_version_range(text)) return text;
   text.erase(0, text.find_first_not_of("vV="));
   std::vector<std::string> parts = split(text.substr(0, text.find_first_not_of("0123456789.")), ".");
   parts.resize(std::min<std::size_t>(parts.size(), 3));

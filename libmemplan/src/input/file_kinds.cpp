@@ -134,6 +134,7 @@ struct DocumentKind {
 // The first that recognises a document reads it. What none does is a request.
 constexpr std::array document_kinds = std::to_array<DocumentKind>({
     {is_site, read_site},
+    {is_conda_environment, read_conda_environment},
     {is_adapter, read_adapter},
     {is_axolotl, read_tool_file<axolotl>},
     {is_llamafactory, read_tool_file<llamafactory>},
@@ -151,6 +152,7 @@ struct TextKind {
 };
 
 constexpr std::array text_kinds = std::to_array<TextKind>({
+    {is_toml, read_pyproject},
     {is_shell_script, read_shell_script},
     {is_requirements, read_requirements},
 });

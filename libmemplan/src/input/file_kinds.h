@@ -28,5 +28,11 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
 // A requirements.txt, or what `pip freeze` or `pip list` prints.
 bool is_requirements(const std::string& text, const std::filesystem::path& path);
 void read_requirements(const std::string& text, const std::filesystem::path& path, Request& request);
+// A pyproject.toml.
+bool is_toml(const std::string& text, const std::filesystem::path& path);
+void read_pyproject(const std::string& text, const std::filesystem::path& path, Request& request);
+// conda's environment.yml.
+bool is_conda_environment(const Value& document);
+void read_conda_environment(const Value& document, const LayerOptions& origin, Request& request);
 
 }  // namespace memplan

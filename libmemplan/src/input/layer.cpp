@@ -46,6 +46,7 @@ class Flattener {
     launches_fsdp_ = names(settings, "distributed_type", "FSDP");
     layer_.entries.reserve(std::min<std::size_t>(settings.get<Value::Object>()->size() + 8, 64));
     add_members("", settings);
+    add_lifted_limit(settings);
   }
 
   Layer take() { return std::move(layer_); }
@@ -63,10 +64,11 @@ class Flattener {
 
   void add(std::string path, const Value& value) {
     const KeyMeaning meaning = meaning_of(path);
-    if (meaning.other != nullptr && meaning.other->effect == Effect::harmless) return;
+    if (meaning.other != nullptr && meaning.other->effect == Effect::harmless && !bounds_part_of_row(path)) return;
     Entry entry{meaning.setting, meaning.other, std::move(path), {}, source_, value.line()};
     entry.reader = reader_of(entry.spelling);
     entry.implied_by = options_.implied_by;
+    entry.of_script = options_.of_script;
     if (meaning.holds_keys || (entry.setting != nullptr && entry.setting->type == Type::file)) {
       add_object(std::move(entry), value);
     } else if (entry.setting != nullptr) {
@@ -77,6 +79,19 @@ class Flattener {
     } else {
       entry.value = value;
       keep(std::move(entry));
+    }
+  }
+
+  // In a trainer's arguments, a length of None is not the default: it turns truncation off.
+  void add_lifted_limit(const Value& settings) {
+    if (options_.reader != Reader::arguments || options_.null_removes) return;
+    if (std::ranges::any_of(layer_.entries, [](const Entry& entry) { return is(entry.setting, "max_length"); })) return;
+    for (const char* name : {"max_length", "max_seq_length"}) {
+      const Value* given = settings.find(name);
+      if (given == nullptr) continue;
+      Value unlimited = "unlimited";
+      unlimited.set_line(given->line());
+      return add(name, unlimited);
     }
   }
 
@@ -196,9 +211,7 @@ class Flattener {
     const bool one_is_unset = !options_.null_removes && is_off(kept.value) != is_off(later.value);
     if (one_is_unset ? is_off(kept.value) : kept.spelling != kept.setting->name) std::swap(kept, later);
     if (one_is_unset && later.spelling != later.setting->name) return;
-    layer_.notices.push_back(
-        {"conflicting-keys", fmt::format("{} conflicts with {}; the value of {} is used", later.where(),
-                                         quote(kept.spelling), quote(kept.spelling))});
+    layer_.notices.push_back(conflict_between(kept, later));
   }
 
   const LayerOptions& options_;
@@ -215,6 +228,11 @@ class Flattener {
 std::string Entry::where() const {
   const std::string key = quote(spelling);
   return place(source, line) + ": " + key.substr(1, key.size() - 2);
+}
+
+Notice conflict_between(const Entry& kept, const Entry& dropped) {
+  return {"conflicting-keys",
+          fmt::format("{0} conflicts with {1}; the value of {1} is used", dropped.where(), quote(kept.spelling))};
 }
 
 Layer read_layer(const Value& settings, const LayerOptions& options) {

@@ -29,6 +29,7 @@ struct Entry {
   int line = 0;
   Reader reader = Reader::any;
   std::string implied_by;  // not empty: the user did not give it, and it yields to any value that was given
+  bool of_script = false;  // an option of the user's own script
 
   // "file:line: key", to begin a message with.
   std::string where() const;
@@ -39,7 +40,11 @@ struct Notice {
   std::string id;
   std::string message;
   std::string supplied_by;  // not empty: it reports a missing value, and lapses if a later layer gives this key
+  std::string unknown;      // not empty: what cannot be known, where no one key would supply it
 };
+
+// For two spellings of one setting that disagree.
+Notice conflict_between(const Entry& kept, const Entry& dropped);
 
 struct LayerOptions {
   std::string source;
@@ -48,11 +53,12 @@ struct LayerOptions {
   bool null_removes = true;      // else null means "not set", as in a tool's own file
   bool unknown_is_error = false;
   std::string implied_by;  // the values are a tool's defaults or a guess, for this reason
+  bool of_script = false;
 };
 
 struct Recipe;
 
-// One object of settings, flattened and checked. Harmless keys are left out.
+// One object of settings, flattened and checked. Harmless keys are left out, but for those that bound a row.
 struct Layer {
   std::vector<Entry> entries;
   std::vector<Notice> notices;

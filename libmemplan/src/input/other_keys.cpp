@@ -31,7 +31,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "the older switch for Adafactor (use `optim`)", "adafactor"},
     {Effect::refused, "Apex mixed precision", "half_precision_backend fp16_backend deepspeed.amp.enabled", "auto cuda_amp"},
     {Effect::refused, "FairScale", "sharded_ddp"},
-    {Effect::refused, "deterministic algorithms", "full_determinism"},
+    {Effect::refused, "the use of deterministic algorithms", "full_determinism"},
     {Effect::refused, "DDP's static graph", "ddp_static_graph"},
     {Effect::refused, "splitting a batch among the ranks", "split_batches accelerator_config.split_batches"},
     {Effect::refused, "checkpointing only some layers", "gradient_checkpointing_kwargs.every_n_layers", "1"},
@@ -46,11 +46,11 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "reading a checkpoint to resume from", "resume_from_checkpoint"},
     {Effect::refused, "an encoder-decoder model", "is_encoder_decoder"},
     {Effect::refused, "a limit on what a device map may place", "max_memory offload_folder llm_int8_enable_fp32_cpu_offload"},
-    {Effect::refused, "8-bit weights kept in fp16", "llm_int8_has_fp16_weight"},
+    {Effect::refused, "keeping 8-bit weights in fp16", "llm_int8_has_fp16_weight"},
     {Effect::refused, "quantizing while loading, other than by bitsandbytes", "quant_method", "bitsandbytes bits_and_bytes"},
     {Effect::refused, "an adapter other than LoRA", "peft_config.peft_type", "lora"},
     {Effect::refused, "training biases beside adapters", "peft_config.bias peft_config.lora_bias lora_bias"},
-    {Effect::refused, "adapters that differ from layer to layer",
+    {Effect::refused, "an adapter that differs from layer to layer",
      "peft_config.layers_to_transform peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
     {Effect::refused, "this way to initialize adapters", "peft_config.init_lora_weights", "true gaussian"},
     {Effect::refused, "this variant of LoRA",
@@ -58,7 +58,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "peft_config.lora_ga_config peft_config.velora_config peft_config.alora_invocation_tokens peft_config.use_qalora "
      "peft_config.monteclora_config peft_config.use_bdlora peft_config.arrow_config peft_config.kasa_config "
      "peft_config.ensure_weight_tying"},
-    {Effect::refused, "modules that FSDP leaves out", "fsdp_config.ignored_modules env.FSDP_IGNORED_MODULES"},
+    {Effect::refused, "leaving modules out of FSDP", "fsdp_config.ignored_modules env.FSDP_IGNORED_MODULES"},
     {Effect::refused, "FSDP's own mixed precision policy", "fsdp_config.mixed_precision_policy"},
     {Effect::refused, "ZeRO++ or MiCS",
      "deepspeed.zero_optimization.zero_quantized_weights deepspeed.zero_optimization.zero_quantized_gradients "
@@ -73,7 +73,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "deepspeed.zero_optimization.stage3_module_granularity_threshold deepspeed.zero_optimization.stage3_allgather_sequential "
      "deepspeed.zero_optimization.stage3_model_persistence_threshold deepspeed.zero_optimization.cpu_offload_use_pin_memory "
      "deepspeed.zero_optimization.stage3_use_all_reduce_for_fetch_params"},
-    {Effect::refused, "DeepSpeed's other dtypes",
+    {Effect::refused, "this choice of DeepSpeed's dtypes",
      "deepspeed.communication_data_type deepspeed.data_types.grad_accum_dtype deepspeed.torch_autocast.enabled "
      "deepspeed.fp16.fp16_master_weights_and_grads deepspeed.bf16.bf16_master_weights_and_grads "
      "deepspeed.bf16.bf16_optimizer_states"},

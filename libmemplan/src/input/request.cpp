@@ -114,8 +114,30 @@ void Request::add_flag(const std::string& key, const std::string& text) {
   } else if (text.starts_with('{') && setting != nullptr && setting->type == Type::any) {
     value = parse_tree(text, "command line: " + name);
   }
+  if (setting != nullptr && !settle_flag({setting, nullptr, name, value, "command line"})) return;
   add_layer(change_recipe(Value::Object{{name, std::move(value)}}, "command line"),
             {.source = "command line", .unknown_is_error = true});
+}
+
+bool Request::settle_flag(Entry flag) {
+  // FSDP's and DeepSpeed's spellings are meant for different readers.
+  const std::string_view name = flag.setting->name;
+  if (name.starts_with("fsdp_config") || name.starts_with("deepspeed")) return true;
+  const auto earlier = std::ranges::find(flags_, flag.setting, &Entry::setting);
+  if (earlier == flags_.end()) {
+    flags_.push_back(std::move(flag));
+    return true;
+  }
+  const auto typed = [](const Entry& entry) {
+    const Layer layer = read_layer(Value::Object{{entry.spelling, entry.value}}, {entry.source});
+    return layer.entries.empty() ? Value{} : layer.entries[0].value;
+  };
+  const bool conflicts = earlier->spelling != flag.spelling && !earlier->value.is_null() && !flag.value.is_null() &&
+                         typed(*earlier) != typed(flag);
+  const bool holds = !conflicts || earlier->spelling != name;
+  if (conflicts) add_notice(holds ? conflict_between(flag, *earlier) : conflict_between(*earlier, flag));
+  if (holds) *earlier = std::move(flag);
+  return holds;
 }
 
 void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments) {
@@ -143,7 +165,9 @@ std::vector<Notice> Request::notices() const {
     std::erase_if(notices, [&](const Notice& notice) {
       return !notice.supplied_by.empty() && gives(*layer, notice.supplied_by);
     });
-    notices.insert(notices.end(), layer->notices.begin(), layer->notices.end());
+    for (const Notice& notice : layer->notices) {  // a file may be given, and named by the command too
+      if (std::ranges::find(notices, notice.message, &Notice::message) == notices.end()) notices.push_back(notice);
+    }
   }
   return notices;
 }

@@ -29,6 +29,7 @@ class Request {
   // an `output_dir` is a whole TrainingArguments, in which null means "not set".
   void add_settings(const Value& settings, const std::string& source);
   // memplan's own `--key value` flag: an unknown key is an error, not a warning. Empty text turns a switch on.
+  // Flags that spell one setting in two ways are settled as the keys of one file are.
   void add_flag(const std::string& key, const std::string& text);
   // A launch command, already split into words.
   void add_command(const std::vector<std::string>& words);
@@ -61,7 +62,11 @@ class Request {
   // Returns the settings that no recipe takes.
   Value change_recipe(Value settings, const std::string& source);
 
+  // Returns whether the flag holds against an earlier one that spells its setting another way.
+  bool settle_flag(Entry flag);
+
   std::vector<std::shared_ptr<const Layer>> layers_;
+  std::vector<Entry> flags_;  // the one in force for each setting
   ScriptReader script_reader_ = nullptr;
 };
 

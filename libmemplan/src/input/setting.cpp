@@ -68,6 +68,10 @@ KeyMeaning meaning_of(std::string_view path) {
   return others != meanings.end() ? others->second : KeyMeaning{};
 }
 
+bool bounds_part_of_row(std::string_view path) {
+  return path == "max_prompt_length" || path == "max_completion_length" || path == "max_target_length";
+}
+
 std::string suggest_key(std::string_view path) {
   // Only the last part is compared, and only with the keys that can stand in the same object.
   const std::string_view parent = path.substr(0, path.rfind('.') + 1);

@@ -31,8 +31,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
 
     {"per_device_train_batch_size", Type::integer, "8", "Rows in a batch on each card.", "per_gpu_train_batch_size", "",
      1, limits::tokens},
-    {"max_length", Type::integer, "", "Tokens in a row, taken as reached. By default the trainer's own limit, or 1024.",
-     "max_seq_length model_max_length block_size seq_length", "", 1, limits::tokens},
+    {"max_length", Type::integer, "", "Tokens in a row, taken as reached. By default the trainer's own limit, or 1024. `unlimited` is what None means to TRL.",
+     "max_seq_length model_max_length block_size seq_length", "unlimited", 1, limits::tokens},
     {"gradient_accumulation_steps", Type::integer, "1", "Batches to an optimizer step.",
      "accelerator_config.gradient_accumulation_kwargs.num_steps", "", 1, limits::steps},
     {"padded", Type::boolean, "", "Batches hold padding. By default true for several rows, unless packed."},
@@ -109,6 +109,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "bnb_4bit_quant_storage_dtype", "uint8 int8 bfloat16=bf16 float16=fp16=half float32=fp32=float"},
     {"bnb_4bit_use_double_quant", Type::boolean, "false", "The block scales are quantized too.",
      "use_bnb_nested_quant use_nested_quant"},
+    {"gptq", Type::boolean, "false", "Axolotl's switch: the checkpoint must be a GPTQ one."},
     {"dequantize", Type::boolean, "", "An FP8 or MXFP4 checkpoint is widened at load. For MXFP4, false means that `kernels` is installed."},
     {"llm_int8_skip_modules", Type::list, "", "Modules left unquantized. By default the head."},
     {"prepare_model_for_kbit_training", Type::boolean, "false", "The script calls it."},
@@ -247,7 +248,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"deepspeed.gradient_clipping", Type::number, "auto", "Must agree with `max_grad_norm`.",
      "deepspeed_config.gradient_clipping gradient_clipping", "auto"},
 
-    {"versions.torch", Type::version, "", "A version left out is taken from the same period as those given.", "versions.pytorch"},
+    {"versions.torch", Type::version, "", "A version left out is taken from the same period as those given. Of a range such as `>=2,<2.2`, the newest is taken.", "versions.pytorch"},
     {"versions.transformers", Type::version, "", "The version of transformers."},
     {"versions.accelerate", Type::version, "", "The version of accelerate."},
     {"versions.peft", Type::version, "", "The version of PEFT."},
@@ -259,6 +260,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
 
     {"pytorch_cuda_alloc_conf", Type::text, "", "The allocator's options.",
      "env.PYTORCH_CUDA_ALLOC_CONF env.PYTORCH_ALLOC_CONF env.PYTORCH_HIP_ALLOC_CONF"},
+    {"env.CUDA_DEVICE_ORDER", Type::text, "", "With `PCI_BUS_ID`, CUDA numbers the cards as nvidia-smi does."},
     {"env.CUBLAS_WORKSPACE_CONFIG", Type::text, "", "cuBLAS's workspace, as `:KiB:count`."},
     {"env.TORCH_CUDNN_SDPA_DEPRIORITIZED", Type::boolean, "false", "SDPA does not prefer cuDNN's kernel."},
     {"env.ACCELERATE_USE_FSDP", Type::boolean, "false", "Turns FSDP on in a launched job."},

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <system_error>
 #include <utility>
@@ -116,6 +117,22 @@ const ModelProfile* find_model(const std::vector<ModelProfile>& profiles, const 
   });
 }
 
+// A name with other numbers in it is another model, and so is one with another suffix, such as "-AWQ".
+std::string suggest_model(const std::string& id, std::vector<std::string> known) {
+  constexpr std::size_t most_slips = 2;
+  const auto without_owner = [](const std::string& name) { return lowercase(name.substr(name.rfind('/') + 1)); };
+  const auto numbers = [](const std::string& name) { return split(name, "abcdefghijklmnopqrstuvwxyz-_."); };
+  const std::string name = without_owner(id);
+  std::erase_if(known, [&](const std::string& each) {
+    const std::string other = without_owner(each);
+    return numbers(other) != numbers(name) || (!other.ends_with('-' + name) && edit_distance(name, other) > most_slips);
+  });
+  const auto best = std::ranges::min_element(known, {}, [&](const std::string& each) {
+    return std::pair(edit_distance(name, without_owner(each)), edit_distance(id, each));
+  });
+  return best != known.end() ? "; did you mean '" + *best + "'?" : "";
+}
+
 // Parses only the profiles whose text holds the id, to keep the command's start quick.
 std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase_id) {
   const std::string needle = lowercase_id + '"';
@@ -166,13 +183,7 @@ struct Catalog::Content {
   std::vector<CardProfile> cards;
   std::vector<NodeProfile> nodes;
   std::mutex probing;
-  std::optional<ThisMachine> probed;
-
-  const ThisMachine& this_machine(const Catalog& catalog) {
-    const std::lock_guard lock(probing);
-    if (!probed) probed = probe_this_machine(catalog);
-    return *probed;
-  }
+  std::map<std::vector<std::string>, ThisMachine> probed;
 
   void add(ModelProfile profile) { own_models.push_back(std::move(profile)); }
   void add(CardProfile profile) { cards.push_back(std::move(profile)); }
@@ -207,17 +218,24 @@ ModelConfig Catalog::model(const std::string& name) const {
   if (const ModelProfile* builtin = find_model(candidates, id)) {
     return {name, "the built-in profile of " + builtin->name, builtin->config};
   }
-  throw UnknownModel(name, fmt::format("unknown model {}{} (see `memplan list models`, or give its config.json)",
-                                       quote(name), did_you_mean(name, every_name(models()))));
+  throw UnknownModel(name, fmt::format("unknown model {}{} (see `memplan list models`, or give its config.json, which "
+                                       "`hf download ID config.json` puts in the cache that memplan reads)",
+                                       quote(name), suggest_model(name, every_name(models()))));
+}
+
+const ThisMachine& Catalog::this_machine(const std::vector<std::string>& ids) const {
+  const std::lock_guard lock(content_->probing);
+  auto& probed = content_->probed;
+  return probed.contains(ids) ? probed[ids] : probed.emplace(ids, probe_this_machine(*this, ids)).first->second;
 }
 
 const CardProfile& Catalog::card(std::string_view name) const {
-  if (same_ignoring_case(name, "auto")) return content_->this_machine(*this).card;
+  if (same_ignoring_case(name, "auto")) return this_machine().card;
   return find_hardware(cards(), name, "gpu", "gpu_memory");
 }
 
 const NodeProfile& Catalog::node(std::string_view name) const {
-  if (same_ignoring_case(name, "auto")) return content_->this_machine(*this).node;
+  if (same_ignoring_case(name, "auto") || name == ThisMachine::name) return this_machine().node;
   return find_hardware(nodes(), name, "node", "gpu and host_memory");
 }
 

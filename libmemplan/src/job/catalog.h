@@ -50,6 +50,8 @@ struct CatalogOptions {
   static CatalogOptions from_environment();
 };
 
+struct ThisMachine;
+
 // The models, cards and nodes that can be named. It may be shared between threads. Built-in profiles are parsed when
 // first asked for; the user's are read, and checked, by the constructor.
 class Catalog {
@@ -62,6 +64,8 @@ class Catalog {
   // By any usual spelling. Throws InputError, with the nearest match.
   const CardProfile& card(std::string_view name) const;
   const NodeProfile& node(std::string_view name) const;
+  // What "auto" names, for a job on the cards with these ids, or else on those that memplan sees.
+  const ThisMachine& this_machine(const std::vector<std::string>& ids = {}) const;
 
   std::vector<ModelProfile> models() const;
   const std::vector<CardProfile>& cards() const;

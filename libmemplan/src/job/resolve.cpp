@@ -10,29 +10,6 @@
 namespace memplan {
 namespace {
 
-constexpr std::size_t most_unknown_keys = 20;  // that get a notice each
-
-void review_other_keys(Resolver& resolver) {
-  std::size_t unknown = 0;
-  for (const Entry* entry : resolver.settings.entries()) {
-    if (entry->setting != nullptr) continue;
-    if (entry->other == nullptr) {
-      if (meaning_of(entry->spelling).holds_keys || ++unknown > most_unknown_keys) continue;
-      resolver.notice("unknown-key", fmt::format("{}: not a known setting, so it reaches nothing{}", entry->where(),
-                                                 suggest_key(entry->spelling)));
-    } else if (is_off(entry->value, entry->other->also_off)) {
-      continue;
-    } else if (entry->other->effect == Effect::refused) {
-      throw Unsupported(fmt::format("{}: {} is not modelled", entry->where(), entry->other->what));
-    } else {
-      resolver.notice("not-counted", fmt::format("{}: {}", entry->where(), entry->other->what));
-    }
-  }
-  if (unknown > most_unknown_keys) {
-    resolver.notice("unknown-key", fmt::format("{} more keys are not known settings", unknown - most_unknown_keys));
-  }
-}
-
 void check_named_files(const Resolver& resolver) {
   for (const Key key : {Key("deepspeed"), Key("fsdp_config"), Key("accelerator_config"), Key("site")}) {
     const std::optional<std::string> missing = resolver.settings.given<std::string>(key);
@@ -70,6 +47,10 @@ void Resolver::notice(std::string id, std::string message) {
   result_.notices.push_back({std::move(id), std::move(message)});
 }
 
+void Resolver::doubt(std::string id, Key key, std::string message) {
+  result_.notices.push_back({std::move(id), std::move(message), std::string(key.name())});
+}
+
 void Resolver::reaches_nothing(const Entry* entry, std::string_view why) {
   if (entry == nullptr || !entry->implied_by.empty()) return;
   notice("setting-reaches-nothing", fmt::format("{}: reaches nothing, since {}", entry->where(), why));
@@ -101,6 +82,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   if (const auto as_read = with_config_over_launch_options(request, resolver)) return resolve(*as_read, catalog);
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
+  if (const auto as_read = with_precision_of_card(request, resolver)) return resolve(*as_read, catalog);
   resolve_trainer(resolver);
   resolve_towers(resolver);
   resolve_weights(resolver, stored_quantization);

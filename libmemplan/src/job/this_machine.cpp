@@ -109,16 +109,29 @@ std::vector<std::string> ask_smi(const std::string& fields) {
   return split(output, "\n");
 }
 
-double smi_number(const std::string& line, std::size_t field) {
+std::optional<double> smi_number(const std::string& line, std::size_t field) {
   const std::vector<std::string> fields = split(line, ",");
   const auto number =
       field < fields.size() ? parse_number(fields[field].substr(0, fields[field].find(' '))) : std::nullopt;
-  if (!number || *number < 0 || *number > 1e9) cannot_probe("nvidia-smi's answer is not understood: " + quote(line));
-  return *number;
+  return number && *number >= 0 && *number <= 1e9 ? number : std::nullopt;
 }
 
-Bytes smi_bytes(const std::string& line, std::size_t field) {
-  return static_cast<Bytes>(smi_number(line, field)) * MiB;
+Bytes smi_total(const std::string& line) {
+  const std::optional<double> total = smi_number(line, 1);
+  if (!total && line.find("N/A") != std::string::npos)
+    cannot_probe("nvidia-smi does not tell this card's memory: " + quote(line));
+  if (!total) cannot_probe("nvidia-smi's answer is not understood: " + quote(line));
+  return static_cast<Bytes>(*total) * MiB;
+}
+
+// Older drivers lack some fields, and fail when asked for one.
+std::optional<double> smi_detail(const std::string& field, std::size_t index) {
+  try {
+    const std::vector<std::string> lines = ask_smi(field);
+    return index < lines.size() ? smi_number(lines[index], 0) : std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
 }
 
 struct VisibleCards {
@@ -126,15 +139,16 @@ struct VisibleCards {
   std::size_t count = 0;
 };
 
-VisibleCards visible_cards(std::size_t present) {
+VisibleCards visible_cards(std::size_t present, std::vector<std::string> ids) {
   const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe): memplan sets none
-  const std::vector<std::string> ids = split(variable != nullptr ? variable : "", ",");
+  const bool all = ids.empty() && variable == nullptr;
+  if (ids.empty() && !all) ids = split(variable, ",");
   if (!ids.empty() && ids[0].starts_with("MIG-"))
     cannot_probe("the size of a MIG instance is not read: give gpu_memory");
   VisibleCards visible;
-  if (variable == nullptr || (!ids.empty() && ids[0].starts_with("GPU-"))) {
+  if (all || (!ids.empty() && ids[0].starts_with("GPU-"))) {
     for (std::size_t index = 0; index < present; ++index) visible.candidates.push_back(index);
-    visible.count = variable == nullptr ? present : std::min(present, ids.size());
+    visible.count = all ? present : std::min(present, ids.size());
     return visible;
   }
   for (const std::string& id : ids) {
@@ -147,23 +161,23 @@ VisibleCards visible_cards(std::size_t present) {
 }
 
 // PyTorch sees less than nvidia-smi's total, by what the driver reserves. A profile holds that figure.
-CardProfile describe_card(const Catalog& catalog, const std::string& line, std::size_t index) {
+ThisMachine with_card(const Catalog& catalog, const std::string& line, std::size_t index) {
   const std::string name(trim(std::string_view(line).substr(0, line.find(','))));
-  const Bytes total = smi_bytes(line, 1);
+  const Bytes total = smi_total(line);
   if (same_ignoring_case(name, "auto")) cannot_probe("nvidia-smi's answer is not understood: " + quote(line));
   try {
     CardProfile known = catalog.card(name);
-    if (known.memory <= total) return known;
+    if (known.memory <= total) return {known};
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it is then asked about
   }
-  const std::vector<std::string> details = ask_smi("compute_cap,memory.reserved");
-  const std::string detail = index < details.size() ? details[index] : "";
+  const std::optional<double> generation = smi_detail("compute_cap", index);
+  const std::optional<double> reserved = smi_detail("memory.reserved", index);
   CardProfile card;
   card.card.name = name;
-  card.card.compute_capability = static_cast<int>(std::lround(std::min(smi_number(detail, 0), 99.0) * 10));
-  card.memory = std::max<Bytes>(total - smi_bytes(detail, 1), 1);
+  if (generation) card.card.compute_capability = static_cast<int>(std::lround(std::min(*generation, 99.0) * 10));
+  card.memory = std::max<Bytes>(total - static_cast<Bytes>(reserved.value_or(0)) * MiB, 1);
   card.source = "nvidia-smi";
-  return card;
+  return {.card = card, .lacks_details = !generation || !reserved};
 }
 
 std::string text_if_readable(const std::filesystem::path& path) {
@@ -194,16 +208,21 @@ Bytes host_memory_limit() {
 
 }  // namespace
 
-ThisMachine probe_this_machine(const Catalog& catalog) {
+ThisMachine probe_this_machine(const Catalog& catalog, const std::vector<std::string>& ids) {
   const std::vector<std::string> lines = ask_smi("name,memory.total");
   if (lines.empty()) cannot_probe("nvidia-smi lists no card");
-  const VisibleCards visible = visible_cards(lines.size());
+  const VisibleCards visible = visible_cards(lines.size(), ids);
   if (visible.count == 0) cannot_probe("CUDA_VISIBLE_DEVICES leaves no card");
   const std::size_t smallest =
       *std::min_element(visible.candidates.begin(), visible.candidates.end(),
-                        [&](auto a, auto b) { return smi_bytes(lines[a], 1) < smi_bytes(lines[b], 1); });
-  ThisMachine machine{describe_card(catalog, lines[smallest], smallest)};
-  machine.node.name = "this machine";
+                        [&](auto a, auto b) { return smi_total(lines[a]) < smi_total(lines[b]); });
+  ThisMachine machine = with_card(catalog, lines[smallest], smallest);
+  const double least = smi_number(lines[smallest], 1).value_or(0);
+  machine.cards_differ =
+      std::ranges::any_of(visible.candidates, [&](auto each) { return smi_number(lines[each], 1) > least; });
+  machine.larger_by_number =
+      std::ranges::any_of(lines, [&](const auto& line) { return smi_number(line, 1).value_or(least) < least; });
+  machine.node.name = ThisMachine::name;
   machine.node.gpu = "auto";
   machine.node.gpus = static_cast<int>(std::min<std::size_t>(visible.count, limits::cards_per_process));
   machine.node.host_memory = host_memory_limit();

@@ -17,7 +17,7 @@ bool is_launcher(std::string_view program);
 void unwrap(Command& command);
 
 // Adds an unwrapped command: Slurm's allocation, the environment, and what its launcher makes of the rest.
-void read_launch(const Command& command, Request& request);
+void read_launch(Command command, Request& request);
 
 // For a launcher: what it starts, from word `first` on. That is a tool of the table, or else a training script.
 void read_started(const Command& command, std::size_t first, Request& request);

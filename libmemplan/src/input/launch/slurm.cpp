@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "input/request.h"
+#include "input/settings.h"
 #include "input/text.h"
 
 namespace memplan {
@@ -118,6 +119,14 @@ void set_slurm_memory(const Command& command, const Allocation& allocation, Comm
   }
 }
 
+// The 10 of "a100_1g.10gb", the name of a MIG slice.
+std::optional<std::int64_t> gibibytes_of_slice(const std::string& type) {
+  const std::size_t dot = type.find("g.");
+  const std::size_t unit = type.find("gb", dot);
+  if (unit == std::string::npos || dot == 0 || !whole_number({type.substr(dot - 1, 1)})) return std::nullopt;
+  return whole_number({type.substr(dot + 2, unit - dot - 2)});
+}
+
 }  // namespace
 
 void take_slurm_options(Command& command, std::size_t& next) {
@@ -173,8 +182,17 @@ void add_allocation(const Command& command, Request& request) {
   // Each site names its cards as it likes, so this is a guess.
   LayerOptions origin = command.origin();
   origin.implied_by = "Slurm's type of card in " + place(command.source, cards->line);
-  layer.set("gpu", cards->text.substr(0, cards->text.find(':')), cards->line);
+  const std::string type = cards->text.substr(0, cards->text.find(':'));
+  const std::optional<std::int64_t> slice = gibibytes_of_slice(lowercase(type));
+  layer.set("gpu", type, cards->line);
+  if (slice) layer.set("gpu_memory", fmt::format("{}GiB", *slice), cards->line);
   layer.add(origin);
+  if (!slice || Settings(request).find("gpu_memory")->implied_by.empty()) return;
+  request.add_notice({"mig-slice",
+                      fmt::format("{}: {} is a MIG slice, taken as {} GiB, though it has somewhat less; give what "
+                                  "PyTorch reports with --gpu_memory",
+                                  place(command.source, cards->line), quote(type), *slice),
+                      "gpu_memory"});
 }
 
 void add_slurm_nodes(const Command& command, CommandLayer& layer) {

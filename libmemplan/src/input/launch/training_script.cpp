@@ -8,6 +8,7 @@
 #include "input/request.h"
 #include "input/settings.h"
 #include "input/text.h"
+#include "input/tools/commands.h"
 
 namespace memplan {
 namespace {
@@ -69,6 +70,28 @@ void set_script_option(const Command& command, const Option& option, CommandLaye
   layer.set(key, value);
 }
 
+// `train.max_length=512`, as Hydra takes it. Only the script knows where it goes.
+void report_assignment(const Command& command, const Word& word, Request& request) {
+  const std::size_t equals = word.text.find('=');
+  const std::string path = word.text.substr(0, equals);
+  const std::string key = path.substr(path.find_last_of(".+") + 1);
+  const KeyMeaning meaning = meaning_of(key);
+  if (!is_known_key(meaning)) {
+    CommandLayer layer(command, request);
+    layer.set(key, Word{word.text.substr(equals + 1), word.line});
+    LayerOptions origin = command.origin();
+    origin.of_script = true;
+    return layer.add(origin);
+  }
+  const bool matters = meaning.setting != nullptr && !is_listed(meaning.setting->name, not_for_scripts);
+  const std::string name(matters ? meaning.setting->name : "");
+  request.add_notice(
+      {"unknown-key",
+       fmt::format("{}: {} is no option, and memplan does not read it{}", place(command.source, word.line),
+                   quote(word.text), matters ? "; give --" + name : ""),
+       name});
+}
+
 // The trainer that a script's name or options point to, if any.
 void guess_trainer(const Command& command, const Options& options, Request& request) {
   const Word& script = command.words[0];
@@ -94,13 +117,16 @@ void guess_trainer(const Command& command, const Options& options, Request& requ
 void add_script_options(const Command& command, const Options& options, Request& request) {
   CommandLayer layer(command, request);
   for (const Option& option : options) set_script_option(command, option, layer, request);
-  layer.add(command.origin(Reader::arguments));
+  LayerOptions origin = command.origin(Reader::arguments);
+  origin.of_script = true;
+  layer.add(origin);
 }
 
 void read_training_script(const Command& command, Request& request) {
   Words operands;
   Options options = split_options(command.words, operands);
   if (operands.empty()) command.fail(command.words[0], "expected a script, not " + quote(command.words[0].shown()));
+  if (read_llamafactory_script(command, request)) return;
   // A recipe gives defaults, which the options override wherever they stand.
   for (auto operand = operands.begin() + 1; operand != operands.end(); ++operand) {
     if (names_document(*operand)) {
@@ -108,8 +134,7 @@ void read_training_script(const Command& command, Request& request) {
     } else if (!operand->known()) {
       report_unknown_options(command, *operand, request);
     } else if (operand->text.find('=') != std::string::npos) {
-      request.add_notice({"unknown-key", fmt::format("{}: {} is no option, and memplan does not read it",
-                                                     place(command.source, operand->line), quote(operand->text))});
+      report_assignment(command, *operand, request);
     }
   }
   for (Option& option : options) {

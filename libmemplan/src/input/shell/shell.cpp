@@ -13,6 +13,9 @@
 #include "input/launch/slurm.h"
 #include "input/limits.h"
 #include "input/request.h"
+#include "input/shell/conditions.h"
+#include "input/shell/flow.h"
+#include "input/shell/launches.h"
 #include "input/shell/statements.h"
 #include "input/shell/variables.h"
 #include "input/text.h"
@@ -26,23 +29,6 @@ bool has_shell_extension(const std::filesystem::path& path) {
   return is_listed(lowercase(path.extension().string()), ".sh .bash .zsh .slurm .sbatch .sl .job .pbs");
 }
 
-// How likely a command is to be the job, among a script's others. 0 if it cannot be.
-int likelihood_of_job(const Command& command) {
-  const Words& words = command.words;
-  const std::string program = program_name(words[0]);
-  if (words.size() < 2 || !is_launcher(program) || is_listed(words[1].text, "-c -V --version -h --help - env config"))
-    return 0;
-  if (is_listed(program, "axolotl llamafactory-cli lmf") && words[1].text != "train") return 0;
-  if (words.size() > 2 && words[1].text == "-m" && is_listed(words[2].text, "pip venv ensurepip")) return 0;
-  const bool trains = std::any_of(words.begin() + 1, words.end(), [](const Word& word) {
-    const std::string name = lowercase(program_name(word));
-    if (is_option(word)) return name.starts_with("--per_device_train") || name.starts_with("--learning_rate");
-    const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
-    return has("train") || has("tune") || has("sft") || has("dpo");
-  });
-  return 1 + (trains ? 1 : 0) + (program != "python" ? 2 : 0);
-}
-
 class Shell {
  public:
   explicit Shell(Request& request) : request_(request) {}
@@ -53,6 +39,7 @@ class Shell {
     const std::string outer_script = std::exchange(variables_.script, context.source);
     const Words outer_arguments = std::exchange(variables_.arguments, std::move(arguments));
     run_text(text, std::move(context), 0);
+    left_ = Left::nothing;
     variables_.script = outer_script;
     variables_.arguments = outer_arguments;
   }
@@ -77,25 +64,15 @@ class Shell {
       run_inner_shell(std::move(command), program == "sbatch");
     } else if (has_shell_extension(program)) {
       run_file(command, 0);
-    } else if (const int likelihood = likelihood_of_job(command); likelihood > best_likelihood_) {
-      best_likelihood_ = likelihood;
-      best_ = std::move(command);
-      rival_.clear();
-    } else if (likelihood > 0 && likelihood == best_likelihood_ && rival_.empty()) {
-      rival_ = place(command.source, command.words[0].line);
+    } else {
+      launches_.add(std::move(command));
     }
   }
 
   // False if no command starts a job.
   bool add_job() {
-    if (best_likelihood_ == 0) return false;
-    if (!rival_.empty()) {
-      request_.add_notice(
-          {"several-commands", fmt::format("{}: another launch, which is not counted; the answer is for {}", rival_,
-                                           place(best_.source, best_.words[0].line))});
-    }
-    read_launch(best_, request_);
-    return true;
+    if (!launches_.empty()) launches_.read_job(request_);
+    return !launches_.empty();
   }
 
  private:
@@ -132,6 +109,7 @@ class Shell {
     if (next >= words.size()) return;
     if (has_text) {
       run_text(words[next].text, command, words[next].line);
+      left_ = Left::nothing;
     } else {
       run_file(command, next);
     }
@@ -148,14 +126,18 @@ class Shell {
     Command inner = command.from(at + 1);
     const std::filesystem::path path = command.path(name);
     inner.source = path.string();
+    launches_.check_unwritten(path, request_);
     if (!inner.changed_folder) inner.folder = path.parent_path();
     run_script(read_text(path), inner, inner.words);
   }
 
   void not_followed(const Command& command, const Word& name) {
     if (std::exchange(missed_file_, true)) return;
-    request_.add_notice({"script-not-read", fmt::format("{}: what {} sets is unknown, since it cannot be found",
-                                                        place(command.source, name.line), quote(name.shown()))});
+    const std::string where = place(command.source, name.line);
+    request_.add_notice(
+        {.id = "script-not-read",
+         .message = fmt::format("{}: what {} does is unknown, since it cannot be found", where, quote(name.shown())),
+         .unknown = "the script named at " + where});
   }
 
   void source_file(Command& context, const Word& name) {
@@ -170,7 +152,9 @@ class Shell {
     }
     Command inner = context;
     inner.source = context.path(name).string();
+    launches_.check_unwritten(inner.source, request_);
     run_text(read_text(inner.source), inner, 0);
+    if (left_ == Left::function) left_ = Left::nothing;
   }
 
   void run(Statements statements, Command& context) {
@@ -178,23 +162,44 @@ class Shell {
       throw InputError(
           fmt::format("{}: nested deeper than the limit of {}", place(context.source, 0), limits::nesting));
     }
-    bool after_test = false;
-    for (std::size_t at = 0; at < statements.size(); ++at) {
+    const std::size_t outer_blocks = flow_.depth();
+    for (std::size_t at = 0; at < statements.size() && left_ == Left::nothing; ++at) {
       const Statement& statement = statements[at];
-      const Word& first = statement.words[0];
-      variables_.spend(sizeof(Statement), first.line);
-      after_test =
-          statement.after == Statement::After::failure || (statement.after == Statement::After::success && after_test);
-      if (first.text == "function" && statement.words.size() > 1) {
+      variables_.spend(sizeof(Statement), statement.words[0].line);
+      if (statement.words[0].text == "function" && statement.words.size() > 1) {
         at += define_function(statement.words[1].text, statements.subspan(at + 1));
-      } else if (!follow_block(statement, after_test)) {
-        if (after_test) variables_.open_block(first.line);
-        run_simple(statement.words, context);
-        if (after_test) variables_.close_block();
+      } else if (!flow_.follow_keyword(statement)) {
+        flow_.follow(statement, [&] { return run_statement(statement.words, context); });
       }
-      after_test = after_test || is_listed(first.text, "[ [[ test grep command which let");
+      for (const Word& file : statement.outputs) {
+        if (!flow_.is_skipping()) write(context, file);
+      }
+      if (statement.in_background && !flow_.is_skipping()) launches_.run_in_background(flow_.is_in_loop());
     }
+    flow_.close_down_to(outer_blocks);
     --depth_;
+  }
+
+  void write(const Command& context, const Word& written) {
+    if (const Word file = variables_.text(written); !file.text.empty()) launches_.add_written(context, file);
+  }
+
+  Status run_statement(const Words& words, Command& context) {
+    const std::string& first = words[0].text;
+    if (is_listed(first, "[ [[ test")) {
+      const std::optional<bool> holds = evaluate_test(words, variables_);
+      return !holds ? Status::unknown : *holds ? Status::success : Status::failure;
+    }
+    if (is_listed(first, "true false")) return first == "true" ? Status::success : Status::failure;
+    // An exit before any launch is a complaint about arguments, which memplan may not have been given.
+    if (flow_.is_certain() && (first == "return" || (first == "exit" && !launches_.empty()))) {
+      left_ = first == "exit" ? Left::script : Left::function;
+    }
+    run_simple(words, context);
+    if (is_listed(first, "grep command which let")) return Status::unknown;
+    const bool only_assigns =
+        words.size() == 1 && first.find('=') != std::string::npos && first.find_first_of("(`") == std::string::npos;
+    return only_assigns ? Status::success : Status::presumed;
   }
 
   // Returns how many statements its body has.
@@ -205,87 +210,8 @@ class Shell {
       for (const Word& word : words) variables_.spend(word.text.size() + sizeof(Word), word.line);
       open += is_listed(words[0].text, "{ (") ? 1 : is_listed(words[0].text, "} )") ? -1 : 0;
     }
-    functions_[name].assign(rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(length));
+    if (!flow_.is_skipping()) functions_[name].assign(rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(length));
     return length;
-  }
-
-  bool follow_block(const Statement& statement, bool is_conditional) {
-    const Words& words = statement.words;
-    const std::string& keyword = words[0].text;
-    if (keyword == "{") braces_.push_back(is_conditional);
-    if (is_listed(keyword, "if while until case for select (") || (keyword == "{" && is_conditional)) {
-      variables_.open_block(words[0].line);
-    } else if (is_listed(keyword, "elif else ;;")) {
-      variables_.next_branch();
-    } else if (is_listed(keyword, "fi done esac )") || (keyword == "}" && !braces_.empty() && braces_.back())) {
-      variables_.close_block();
-    } else if (!is_listed(keyword, "then do { } !")) {
-      return false;
-    }
-    if (keyword == "}" && !braces_.empty()) braces_.pop_back();
-    if (is_listed(keyword, "for select") && words.size() > 1) {
-      const Words values = words.size() == 4 ? variables_.fields(words[3]) : Words{};
-      if (values.size() == 1 && values[0].text.find_first_of("{*") == std::string::npos) {
-        variables_.set(words[1].text, values);
-      } else {
-        forget_names_in(words[1]);
-      }
-    }
-    return true;
-  }
-
-  // For `read`, `let` and loops, which give variables values that only running would tell.
-  void forget_names_in(const Word& word) {
-    for (std::string_view rest = word.text; !rest.empty();) {
-      const std::size_t length = name_length(rest);
-      const std::string_view after = trim(rest.substr(length));
-      const bool is_set = length == word.text.size() || after.starts_with("++") || after.starts_with("--") ||
-                          (after.substr(0, 2).find('=') != std::string_view::npos && after.find_first_of("<>!") != 0 &&
-                           !after.starts_with("=="));
-      if (length > 0 && is_set) variables_.set_unknown(std::string(rest.substr(0, length)), word.line);
-      rest.remove_prefix(std::max<std::size_t>(length, 1));
-    }
-  }
-
-  // Returns the variable's name, and moves `at` past its assignment; or nothing if there is none there.
-  std::optional<std::string> assign(const Words& words, std::size_t& at) {
-    const Word& word = words[at];
-    const std::size_t length = name_length(word.text);
-    std::string name = word.text.substr(0, length);
-    const bool appends = word.text.compare(length, 2, "+=") == 0;
-    if (length == 0 || (!appends && word.text.compare(length, 1, "=") != 0)) return std::nullopt;
-    const Word written{word.text.substr(length + (appends ? 2 : 1)), word.line};
-    Words items = appends ? variables_.find(name).value_or(Variables::Variable{}).items : Words{};
-    ++at;
-    if (written.text == "(") {
-      for (; at < words.size() && words[at].text != ")"; ++at) {
-        for (Word& item : variables_.fields(words[at])) items.push_back(std::move(item));
-      }
-      ++at;
-    } else {
-      if (items.empty()) items.push_back({"", word.line});
-      items[0].text += variables_.text(written).text;
-    }
-    variables_.set(name, std::move(items));
-    return name;
-  }
-
-  void declare(const Words& words, std::size_t at) {
-    bool exports = words[at++].text == "export";
-    while (at < words.size()) {
-      const Word& word = words[at];
-      std::optional<std::string> name = assign(words, at);
-      if (!name) {
-        ++at;
-        exports = exports || word.text == "-x";
-        const Word expanded = variables_.text(word);  // export "A=b"
-        const std::size_t length = name_length(expanded.text);
-        if (length == 0) continue;
-        name = expanded.text.substr(0, length);
-        if (length < expanded.text.size()) variables_.set(*name, {{expanded.text.substr(length + 1), word.line}});
-      }
-      if (exports) variables_.mark_exported(*name, word.line);
-    }
   }
 
   void run_simple(const Words& words, Command& context) {
@@ -296,14 +222,14 @@ class Shell {
     const auto program = std::find_if_not(words.begin(), words.end(), is_assignment);
     if (program == words.end() || words[0].text.ends_with("=(")) {
       for (std::size_t at = 0; at < words.size();) {
-        const std::optional<std::string> name = assign(words, at);
+        const std::optional<std::string> name = variables_.assign(words, at);
         if (!name) break;
         if (exports_all_) variables_.mark_exported(*name, words[0].line);
       }
       return;
     }
     if (is_listed(program->text, "export declare typeset local readonly")) {
-      declare(words, static_cast<std::size_t>(program - words.begin()));
+      variables_.declare(words, static_cast<std::size_t>(program - words.begin()));
       return;
     }
     Words expanded;
@@ -329,6 +255,7 @@ class Shell {
       const std::vector<Statement> body = function->second;  // it may define itself anew
       const Words outer = std::exchange(variables_.arguments, operands);
       run(body, context);
+      if (left_ == Left::function) left_ = Left::nothing;
       variables_.arguments = outer;
     } else if (name == "eval") {
       std::string text;
@@ -350,24 +277,25 @@ class Shell {
       for (const Word& word : operands) {
         if (name == "set" && is_listed(word.text, "-a +a")) exports_all_ = word.text == "-a";
         if (name == "unset") variables_.unset(word.text);
-        if (name != "set" && name != "unset") forget_names_in(word);
+        if (name != "set" && name != "unset") variables_.forget_names_in(word);
       }
     } else {
-      return is_listed(name, "echo printf mkdir [ [[ :");
+      return is_listed(name, "echo printf mkdir :");
     }
     return true;
   }
 
+  enum class Left : std::uint8_t { nothing, function, script };  // by `return` or `exit`
+
   Request& request_;
   Variables variables_;
+  Flow flow_{variables_};
+  Launches launches_;
+  Left left_ = Left::nothing;
   std::map<std::string, std::vector<Statement>> functions_;
-  std::vector<bool> braces_;  // for each that is open, whether it is a branch
   std::size_t depth_ = 0;
   bool exports_all_ = false;
   bool missed_file_ = false;
-  Command best_;
-  int best_likelihood_ = 0;
-  std::string rival_;  // the place of another command that is as likely
 };
 
 constexpr const char* known_launchers =

@@ -61,6 +61,7 @@ class Splitter {
   std::size_t end_of_line() const { return std::min(text_.find('\n', at_), text_.size()); }
 
   void end_statement(Statement::After next = Statement::After::anything) {
+    if (current_.words.empty() && !current_.outputs.empty()) current_.words.push_back({":", line()});  // `} > file`
     if (current_.words.empty() && next == Statement::After::anything) return;  // `&&` may end a line
     if (!current_.words.empty()) statements_.push_back(std::move(current_));
     current_ = {{}, next};
@@ -76,18 +77,31 @@ class Splitter {
     if (sees("#")) {
       move_to(end_of_line());
     } else if (take("\n")) {
-      if (!in_array_) end_statement();
+      if (!in_array_ && !in_test()) end_statement();
       skip_here_documents();
+    } else if (in_patterns_) {
+      step_in_patterns();
+    } else if (in_test() && std::string_view("&|<>()").find(text_[at_]) != never) {
+      const std::string_view sign = text_.substr(at_, sees("&&") || sees("||") ? 2 : 1);
+      push({std::string(sign), line()});
+      take(sign);
+    } else if (take(";;&") || take(";&")) {
+      add_alone(";&");
+      in_patterns_ = true;
     } else if (take(";;")) {
       add_alone(";;");
+      in_patterns_ = true;
     } else if (take("&&")) {
       end_statement(Statement::After::success);
     } else if (take("||")) {
       end_statement(Statement::After::failure);
     } else if (sees("<") || sees(">") || sees("&>")) {
       skip_redirection();
-    } else if (take(";") || take("|") || take("&")) {
+    } else if (take(";") || take("|&") || take("|")) {
       end_statement();
+    } else if (take("&")) {
+      end_statement();
+      if (!statements_.empty()) statements_.back().in_background = true;
     } else if (sees("(")) {
       open_bracket();
     } else if (take(")")) {
@@ -95,6 +109,29 @@ class Splitter {
     } else {
       add_word();
     }
+  }
+
+  bool in_test() const {
+    return !current_.words.empty() && current_.words[0].text == "[[" && current_.words.back().text != "]]";
+  }
+
+  void push(Word word) {
+    if (current_.words.size() >= limits::settings)
+      fail(fmt::format("more than the limit of {} words", limits::settings));
+    current_.words.push_back(std::move(word));
+  }
+
+  void step_in_patterns() {
+    if (take("(") || take("|")) return;
+    if (take(")")) {
+      current_.words.insert(current_.words.begin(), {"in", line()});
+      end_statement();
+      in_patterns_ = false;
+      return;
+    }
+    Word word = take_word();
+    in_patterns_ = !word.text.empty() && (word.text != "esac" || !current_.words.empty());
+    if (!word.text.empty()) push(std::move(word));
   }
 
   Word take_word() {
@@ -117,15 +154,18 @@ class Splitter {
       word.text += '(';
       in_array_ = true;
     }
-    const bool is_keyword = current_.words.empty() && is_listed(word.text, "if then elif else while until do { } !");
+    if (current_.words.empty() && word.text == "!") {
+      current_.negated = !current_.negated;
+      return;
+    }
+    const bool is_keyword = current_.words.empty() && is_listed(word.text, "if then elif else while until do { }");
     if (word.text == "{" && current_.words.size() == 2 && current_.words[0].text == "function") {
       add_alone("{");
       return;
     }
     const bool ends_case_head = word.text == "in" && current_.words.size() == 2 && current_.words[0].text == "case";
-    if (current_.words.size() >= limits::settings)
-      fail(fmt::format("more than the limit of {} words", limits::settings));
-    current_.words.push_back(std::move(word));
+    push(std::move(word));
+    in_patterns_ = ends_case_head;
     if (is_keyword || ends_case_head) end_statement();
   }
 
@@ -154,13 +194,12 @@ class Splitter {
     } else if (subshells_ > 0) {
       --subshells_;
       add_alone(")");
-    } else {
-      current_.words.clear();  // a pattern of `case`
     }
   }
 
   void skip_redirection() {
     const bool is_here_document = sees("<<") && !sees("<<<");
+    const bool writes = !sees("<") && !sees(">&");
     move_to(std::min(text_.find_first_not_of("<>&|", at_), text_.size()));
     if (is_here_document) take("-");
     if (sees("(")) {
@@ -169,6 +208,7 @@ class Splitter {
     }
     skip_blanks();
     Word target = take_word();
+    if (writes) current_.outputs.push_back(target);
     std::erase_if(target.text, [](char c) { return c == '\'' || c == '"' || c == '\\'; });
     if (is_here_document) here_ends_.push_back(std::move(target.text));
   }
@@ -187,6 +227,7 @@ class Splitter {
   std::size_t at_ = 0;
   int line_ = 1;
   bool in_array_ = false;
+  bool in_patterns_ = false;
   int subshells_ = 0;
   std::vector<std::string> here_ends_;
   Statement current_;

@@ -28,6 +28,12 @@ class Variables {
   void set_unknown(const std::string& name, int line);
   void mark_exported(const std::string& name, int line);
   void unset(const std::string& name);
+  // For `read`, `let` and loops, which give variables values that only running would tell.
+  void forget_names_in(const Word& word);
+  // Returns the variable's name, and moves `at` past its assignment; or nothing if there is none there.
+  std::optional<std::string> assign(const Words& words, std::size_t& at);
+  // `export`, `local` and the like, at word `at`.
+  void declare(const Words& words, std::size_t at);
   // The exported variables that a launch can read.
   NamedWords environment() const;
 

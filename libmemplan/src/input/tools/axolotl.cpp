@@ -47,6 +47,18 @@ std::string read_trainer(Translation& in) {
   return trainer;
 }
 
+// Axolotl loads the model with the class of transformers that is named.
+void review_model_class(Translation& in, std::string_view trainer) {
+  for (const std::string_view key : {"model_type", "type_of_model"}) {
+    for (const std::string& name : in.words(key)) {
+      const bool generates = name.ends_with("CausalLM") || name.ends_with("LMHeadModel") ||
+                             name.ends_with("ConditionalGeneration") || name.ends_with("ImageTextToText");
+      if (trainer == "reward" ? !name.ends_with("SequenceClassification") : !generates)
+        in.refuse(key, quote(name) + " with this trainer");
+    }
+  }
+}
+
 std::string_view read_precision(Translation& in) {
   const bool fp16 = in.flag("fp16");
   const std::string asked = in.choice("bf16", "auto true=yes=on=1 false=no=off=0", "auto");
@@ -60,6 +72,10 @@ std::string_view read_precision(Translation& in) {
   if (in.choice("tf32", "auto true=yes=on=1 false=no=off=0") == "true") in.give("tf32", "tf32");
   const bool half = fp16 || in.flag("float16") || in.flag("load_in_8bit");
   const std::string_view dtype = bf16 ? "bfloat16" : half ? "float16" : "float32";
+  if (in.flag("float32") && dtype != "float32") {
+    in.notice("setting-reaches-nothing", "float32",
+              "reaches nothing, since Axolotl takes fp32 only when `bf16` and `fp16` are both off");
+  }
   in.imply("dtype", dtype, " loads the model in the precision that it trains in");
   return dtype;
 }
@@ -214,6 +230,7 @@ void translate_keys(Translation& in) {
   in.give("per_device_train_batch_size", "micro_batch_size");  // checked before evaluation copies it
   read_plugins(in);
   const std::string trainer = read_trainer(in);
+  review_model_class(in, trainer);
   std::string adapter = in.choice("adapter", "lora qlora none=false other=llama-adapter=mixlora=multilora");
   if (adapter == "other") in.refuse("adapter", "an adapter other than LoRA");
   if (adapter == "none") adapter.clear();
@@ -225,6 +242,8 @@ void translate_keys(Translation& in) {
   read_checkpointing(in);
   read_evaluation(in);
   read_fsdp(in);
+  if (in.has("device_map") && in.recipe.find("device_map")->value == Value("cpu"))
+    in.refuse("device_map", "placing the model on the CPU");
   in.give("device_map", "device_map");
 }
 

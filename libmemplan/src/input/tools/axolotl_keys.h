@@ -31,7 +31,8 @@ inline constexpr std::array spellings = std::to_array<Spelling>({
 inline constexpr std::string_view shared =
     "gradient_accumulation_steps weight_decay max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
     "lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
-    "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of";
+    "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of "
+    "gptq";
 
 inline constexpr std::string_view interpreted =
     "adapter load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
@@ -39,14 +40,14 @@ inline constexpr std::string_view interpreted =
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
-    "fsdp fsdp_version fsdp_config.* deepspeed device_map";
+    "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model";
 
 inline constexpr std::string_view nested =
     "fsdp_config bnb_config_kwargs model_config overrides_of_model_config model_quantization_config_kwargs";
 
 inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
-     "strict model_type type_of_model revision_of_model base_model_config cls_model_config tokenizer_* is_* gptq "
+     "strict revision_of_model base_model_config cls_model_config tokenizer_* is_* "
      "gptq_disable_exllama gptq_groupsize hf_use_auth_token experimental_skip_move_to_device reinit_weights special_tokens "
      "eot_tokens added_tokens_overrides default_system_message chat_template_* mean_resizing_embeddings shrink_embeddings "
      "pretraining_dataset pretraining_sample_concatenation pretrain_multipack_* streaming_* dataset_* shuffle_* "
@@ -61,7 +62,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "gradio_* lora_fan_in_fan_out lora_alpha_pattern peft_use_rslora peft_layers_pattern merge_lora merge_method export "
      "rl_beta dpo_beta dpo_label_smoothing dpo_loss_weights orpo_alpha kto_* eaft_* ddp device world_size "
      "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
-     "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps float32 "
+     "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
      "trl vllm ebft pose_* flex_attn_compile_kwargs heads_k_stride ring_attn_func torch_compile_regional "
      "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities processor_kwargs ray_* "
      "resources_per_worker role_boundaries rope_scaling "

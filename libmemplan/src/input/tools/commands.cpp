@@ -25,11 +25,17 @@ void set_override(Value& overrides, const std::string& key, const Word& word) {
 }
 
 // `--key value`, `--key` and `--no-key`
-void set_overrides(Value& overrides, const Options& options) {
+void set_overrides(Value& overrides, const Options& options, const Command& command, Request& request) {
   for (const Option& option : options) {
     const bool negated = option.values.empty() && option.name.starts_with("no_");
     Word value = option.values.empty() ? Word{negated ? "false" : "true", option.line} : option.values[0];
-    for (std::size_t i = 1; i < option.values.size(); ++i) value.text += ',' + option.values[i].text;
+    for (std::size_t i = 1; i < option.values.size(); ++i) {
+      if (option.values[i].known()) {
+        value.text += ',' + option.values[i].text;
+      } else {
+        report_unknown_options(command, option.values[i], request);
+      }
+    }
     set_override(overrides, option.name.substr(negated ? 3 : 0), value);
   }
 }
@@ -77,6 +83,29 @@ void add_llamafactory_ranks(const Command& command, Request& request) {
     imply(command, "pytorch_cuda_alloc_conf", "expandable_segments:False", "OPTIM_TORCH is off", request);
 }
 
+// hparams/parser.py: a file and `key=value` overrides, or options alone, after the command's first word.
+void add_llamafactory_arguments(const Command& command, Request& request) {
+  Words operands;
+  const Options options = split_options(command.words, operands);
+  Value overrides = Value::Object{};
+  set_overrides(overrides, options, command, request);
+  if (operands.size() == 1) {
+    if (options.empty()) command.fail(command.words[0], "LLaMA-Factory is given no file and no options");
+    return request.add_recipe(llamafactory, overrides, command.origin());
+  }
+  for (auto word = operands.begin() + 2; word != operands.end(); ++word) {
+    const std::size_t equals = word->text.find('=');
+    if (!word->known() && (equals == std::string::npos || word->text.find('\0') < equals)) {
+      report_unknown_options(command, *word, request);
+    } else if (equals == std::string::npos) {
+      command.fail(*word, "expected key=value, not " + quote(word->text));
+    } else {
+      set_override(overrides, word->text.substr(0, equals), {word->text.substr(equals + 1), word->line});
+    }
+  }
+  add_named_recipe(llamafactory, command, operands[1], overrides, request);
+}
+
 }  // namespace
 
 void read_axolotl_module(const Command& command, Request& request) {
@@ -84,7 +113,7 @@ void read_axolotl_module(const Command& command, Request& request) {
   const Options options = split_options(command.words, operands);
   if (operands.size() < 2) command.fail(command.words[0], "Axolotl is given no file to read, before its options");
   Value overrides;
-  set_overrides(overrides, options);
+  set_overrides(overrides, options, command, request);
   add_named_recipe(axolotl, command, operands[1], overrides, request);
   if (variable(command, allocator_variable) == nullptr) {
     imply(command, "pytorch_cuda_alloc_conf", "expandable_segments:False", "only the `axolotl` command sets it",
@@ -143,25 +172,23 @@ void read_llamafactory_command(const Command& command, Request& request) {
   if (const Word* next = variable(command, "USE_V1"); next != nullptr && is_enabled(*next))
     throw Unsupported(place(command.source, next->line) + ": USE_V1: LLaMA-Factory's v1 trainer is not modelled");
   add_llamafactory_ranks(command, request);
+  add_llamafactory_arguments(command.from(1), request);
+}
+
+bool read_llamafactory_script(const Command& command, Request& request) {
   Words operands;
-  const Options options = split_options(command.from(1).words, operands);
-  Value overrides = Value::Object{};
-  set_overrides(overrides, options);
-  if (operands.size() == 1) {
-    if (options.empty()) command.fail(command.words[0], "LLaMA-Factory is given no file and no options");
-    return request.add_recipe(llamafactory, overrides, command.origin());
+  Value keys;
+  for (const Option& option : split_options(command.words, operands)) keys[option.name] = true;
+  // Other scripts have a --cutoff_len too, beside a --base_model.
+  bool recognised = keys.find("model_name_or_path") != nullptr && is_llamafactory(keys);
+  if (operands.size() > 1) {
+    Request unused;
+    const std::string& file = operands[1].text;
+    const bool is_document = file.ends_with(".yaml") || file.ends_with(".yml") || file.ends_with(".json");
+    recognised = is_document && is_llamafactory(read_named_file(command, operands[1], unused));
   }
-  for (auto word = operands.begin() + 2; word != operands.end(); ++word) {
-    const std::size_t equals = word->text.find('=');
-    if (!word->known() && (equals == std::string::npos || word->text.find('\0') < equals)) {
-      report_unknown_options(command, *word, request);
-    } else if (equals == std::string::npos) {
-      command.fail(*word, "expected key=value, not " + quote(word->text));
-    } else {
-      set_override(overrides, word->text.substr(0, equals), {word->text.substr(equals + 1), word->line});
-    }
-  }
-  add_named_recipe(llamafactory, command, operands[1], overrides, request);
+  if (recognised) add_llamafactory_arguments(command, request);
+  return recognised;
 }
 
 }  // namespace memplan

@@ -34,6 +34,17 @@ inline const Stack& period_of(Library library, Version version) {
                        [&](const Stack& period) { return minor_release(period.*library) >= minor_release(version); });
 }
 
+// The newest release before `past`, with its last known patch. The periods tell where a major version ended.
+inline Version newest_before(Library library, Version past) {
+  if (Stack{}.*library < past) return Stack{}.*library;
+  if (past.patch > 0) return {past.major, past.minor, past.patch - 1};
+  Version newest = past.minor > 0 ? Version{past.major, past.minor - 1} : Version{};
+  for (const Stack& period : periods) {
+    if (period.*library < past) newest = std::max(newest, period.*library);
+  }
+  return newest;
+}
+
 // `version` itself, or the oldest or newest known release if it lies outside them. A later patch counts as known.
 inline Version nearest_known(Library library, Version version) {
   Version newest;

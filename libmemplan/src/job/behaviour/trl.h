@@ -14,6 +14,14 @@ inline bool sft_logs_entropy(const Stack& stack) { return stack.trl >= Version{0
 inline bool sft_shifts_before_entropy(const Stack& stack) { return stack.trl >= Version{1, 3}; }
 inline bool sft_asks_liger_to_skip_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 
+// Earlier releases, and CPO and ORPO, put a limit of their own in the place of None.
+inline bool no_length_means_no_limit(const Stack& stack, TrainerKind trainer) {
+  if (trainer == TrainerKind::sft) return stack.trl >= Version{0, 15};
+  if (trainer == TrainerKind::dpo) return stack.trl >= Version{0, 12};
+  return trainer != TrainerKind::cpo && trainer != TrainerKind::orpo;
+}
+inline bool dpo_cuts_prompt_and_completion(const Stack& stack) { return stack.trl < Version{0, 29}; }
+
 // trainer/utils.py
 inline bool entropy_goes_by_tokens(const Stack& stack) { return stack.trl >= Version{0, 23}; }  // and not by rows
 inline bool has_selective_log_softmax(const Stack& stack) { return stack.trl >= Version{0, 15}; }

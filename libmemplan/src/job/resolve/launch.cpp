@@ -32,10 +32,11 @@ Strategy strategy_asked(const Resolver& resolver) {
 }
 
 // The cards of one node that the job may use, if anything tells.
-std::optional<int> usable_cards(const Settings& settings, std::optional<int> cards_in_node) {
+std::optional<int> usable_cards(const Resolver& resolver, std::optional<int> cards_in_node) {
+  const Settings& settings = resolver.settings;
   if (settings.has("visible_gpus")) cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
-  const std::vector<std::string> ids = settings.words("gpu_ids");
-  if (ids.empty() || same_ignoring_case(ids[0], "all")) return cards_in_node;
+  const std::vector<std::string> ids = chosen_cards(resolver);
+  if (ids.empty()) return cards_in_node;
   return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));
 }
 
@@ -175,7 +176,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
   const Settings& settings = resolver.settings;
   Parallelism& parallelism = resolver.job.parallelism;
   const Strategy asked = strategy_asked(resolver);
-  const std::optional<int> cards = usable_cards(settings, cards_in_node);
+  const std::optional<int> cards = usable_cards(resolver, cards_in_node);
   parallelism.launcher = launcher_of(settings, asked, cards);
   const bool by_accelerate = parallelism.launcher == Launcher::accelerate;
   if (parallelism.launcher == Launcher::none || (by_accelerate && settings.text("distributed_type") == "NO")) {

@@ -46,6 +46,8 @@ class Resolver {
   void assume_default(Key key, std::string_view why);
 
   void notice(std::string id, std::string message);
+  // The same for a value of `key` that cannot be known, without which the job is not said to fit.
+  void doubt(std::string id, Key key, std::string message);
   // A value that was given and that nothing reads. Nothing is said if `entry` is null.
   void reaches_nothing(const Entry* entry, std::string_view why);
 
@@ -67,17 +69,23 @@ std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<
 }
 
 // The steps, in their order. Each reads what those before it have resolved.
+void review_other_keys(Resolver& resolver);
 void resolve_stack(Resolver& resolver);
 // The request as these versions read it, if that differs.
 std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
+// The ids of CUDA_VISIBLE_DEVICES or `gpu_ids`; empty for all cards.
+std::vector<std::string> chosen_cards(const Resolver& resolver);
 // Returns how many cards a node has, if that is known.
 std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
+// The request as its tool reads it on this card, if that differs.
+std::optional<Request> with_precision_of_card(const Request& request, const Resolver& resolver);
 void resolve_trainer(Resolver& resolver);
 void resolve_towers(Resolver& resolver);
 void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
+std::int64_t row_length(Resolver& resolver);  // for resolve_batch
 void resolve_batch(Resolver& resolver);
 void resolve_training(Resolver& resolver);
 void resolve_family(Resolver& resolver);

@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "input/text.h"
+#include "input/version_range.h"
 #include "job/behaviour/periods.h"
 #include "job/behaviour/tools.h"
 #include "job/resolve/resolver.h"
@@ -31,15 +32,6 @@ constexpr std::array packages = std::to_array<Package>({
     {"versions.flash_attn", &Stack::flash_attn},
 });
 
-Version parse_version(std::string_view text) {
-  std::array<int, 3> parts{};
-  std::size_t count = 0;
-  for_each_word(text, '.', [&](std::string_view part) {
-    std::from_chars(part.data(), part.data() + part.size(), parts.at(count++));
-  });
-  return {parts[0], parts[1], parts[2]};
-}
-
 std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.major, version.minor, version.patch); }
 
 }  // namespace
@@ -50,7 +42,14 @@ void resolve_stack(Resolver& resolver) {
   for (const Package& package : packages) {
     if (!resolver.settings.has(package.key)) continue;
     const std::string_view given = resolver.settings.text(package.key);
-    const Version version = parse_version(given);
+    const std::optional<VersionRange> range = parse_version_range(given);
+    const Version version =
+        range ? std::max(range->least, newest_before(package.library, range->past)) : parse_version(given);
+    if (range) {
+      resolver.notice("version-not-pinned",
+                      fmt::format("{}: {} is not pinned, so it is taken as {}, the newest known release that {} allows",
+                                  resolver.where(package.key), package.name(), to_text(version), quote(given)));
+    }
     const Version known = nearest_known(package.library, version);
     if (known != version) {
       resolver.notice("version-unknown",

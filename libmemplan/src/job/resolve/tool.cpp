@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "input/text.h"
+#include "job/behaviour/faults.h"
 #include "job/behaviour/options.h"
 #include "job/behaviour/tools.h"
 #include "job/resolve/resolver.h"
@@ -105,8 +106,25 @@ void resolve_llamafactory(Resolver& resolver) {
 
 }  // namespace
 
+std::optional<Request> with_precision_of_card(const Request& request, const Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const Card& card = resolver.job.hardware.card;
+  const bool is_auto =
+      settings.text("tool") == "axolotl" && settings.flag("bf16") && !settings.find("bf16")->implied_by.empty();
+  if (!is_auto || card.rocm || card.compute_capability >= 80 || !rejects_bf16_before_ampere(resolver.stack))
+    return std::nullopt;
+  Value::Object half{{"bf16", false}, {"fp16", true}, {"dtype", "float16"}};
+  if (settings.has("bnb_4bit_compute_dtype")) half.emplace_back("bnb_4bit_compute_dtype", "float16");
+  Request changed = request;
+  changed.add_layer(
+      half, {.source = settings.find("bf16")->source, .implied_by = "Axolotl takes fp16 where torch finds no bf16"});
+  return changed;
+}
+
 void resolve_tool(Resolver& resolver) {
   Job& job = resolver.job;
+  if (resolver.settings.flag("gptq") && job.weights.quantization != Quantization::gptq)
+    resolver.reject("gptq", "the model is no GPTQ checkpoint, which this key requires");
   if (!job.lora && resolver.settings.has("freeze_trainable_layers"))
     job.weights.trained_patterns = unfrozen_patterns(resolver);
   if (job.training.tool == TrainingTool::axolotl) resolve_axolotl(resolver);

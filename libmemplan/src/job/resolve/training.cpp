@@ -20,16 +20,6 @@ bool compares_answers(TrainerKind trainer) {
   return trainer != TrainerKind::transformers && trainer != TrainerKind::sft;
 }
 
-std::int64_t row_length(Resolver& resolver) {
-  if (const auto given = resolver.settings.given<std::int64_t>("max_length")) return *given;
-  const Job& job = resolver.job;
-  std::int64_t length = compares_answers(job.training.trainer) ? default_preference_length(job.stack) : 1024;
-  if (job.architecture.max_positions > 0) length = std::min(length, job.architecture.max_positions);
-  return resolver.assume(
-      "max_length", length,
-      resolver.uses_trl() ? "TRL's default limit, taken as reached" : "no length was given; set it to the longest row");
-}
-
 bool flattens(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
   switch (resolver.job.training.trainer) {
