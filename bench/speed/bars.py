@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -65,7 +64,7 @@ def beside_llm_analysis(peer: LlmAnalysis) -> Iterator[Bar]:
 
     request = llama()
     turns = [(seconds(memplan.peak_allocated), seconds(peer.peak)) for _ in range(15)]
-    ours, theirs = (statistics.median(times) for times in zip(*turns, strict=True))
+    ours, theirs = map(min, zip(*turns, strict=True))
     yield Bar("`peak_allocated` over llm-analysis", f"{ms(ours)} and {ms(theirs)}", ours / theirs, "at most", 1)
 
 
@@ -80,7 +79,7 @@ def planning(command: str) -> Iterator[Bar]:
     for name, request in jobs_to_plan().items():
         one = estimate_cost(command, request).seconds
         with request_file(request) as path:
-            cpu, wall = command_seconds([command, "plan", path, "--json"], 3)
+            cpu, wall = command_seconds([command, "plan", path, "--json"], 5)
         yield Bar(f"`plan` ({name}) over an estimate", f"{ms(cpu)} and {ms(one)}", cpu / one, "at most", 100)
         yield Bar(f"`plan` ({name}): wall time", "", wall, "at most", 1, "s")
 
@@ -107,10 +106,10 @@ def batch(command: str) -> Iterator[Bar]:
             worker.answer(queue, len(queue))
             return time.perf_counter() - start
 
-    queue = [llama(tokens=1024 + 16 * number) for number in range(200)]
+    queue = [llama(tokens=1024 + 16 * number) for number in range(100)]
     if len(os.sched_getaffinity(0)) > 1:
-        turns = [(wall_seconds(1), wall_seconds(2)) for _ in range(3)]
-        one, two = (min(times) for times in zip(*turns, strict=True))
+        turns = [(wall_seconds(1), wall_seconds(2)) for _ in range(7)]
+        one, two = map(min, zip(*turns, strict=True))
         yield Bar(
             "`batch`: two cores over one", f"{len(queue)} jobs, {ms(two)} and {ms(one)}", one / two, "at least", 1.7
         )

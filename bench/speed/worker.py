@@ -7,7 +7,6 @@ import json
 import os
 import re
 import resource
-import statistics
 import subprocess
 import threading
 import time
@@ -77,7 +76,7 @@ class Cost:
 def estimate_costs(command: str, *requests: Json) -> list[Cost]:
     """The CPU time of each estimate in a warm worker of its own, JSON in and out included, and that process's memory.
 
-    They take turns, so that a change in the machine's load falls on all alike.
+    They take turns, so that a change in the machine's load falls on all alike. Load only adds, so the best turn counts.
     """
     with ExitStack() as stack:
         jobs = [(stack.enter_context(start_worker(command)), request) for request in requests]
@@ -86,8 +85,8 @@ def estimate_costs(command: str, *requests: Json) -> list[Cost]:
             [worker.cpu_seconds(request, count) for (worker, request), count in zip(jobs, counts, strict=True)]
             for _ in range(21)
         ]
-        medians = map(statistics.median, zip(*turns, strict=True))
-        return [Cost(seconds, worker.peak_bytes()) for seconds, (worker, _) in zip(medians, jobs, strict=True)]
+        best = map(min, zip(*turns, strict=True))
+        return [Cost(seconds, worker.peak_bytes()) for seconds, (worker, _) in zip(best, jobs, strict=True)]
 
 
 def estimate_cost(command: str, request: Json) -> Cost:
@@ -95,7 +94,7 @@ def estimate_cost(command: str, request: Json) -> Cost:
 
 
 def command_seconds(arguments: list[str], repeats: int) -> tuple[float, float]:
-    """The median CPU time and wall time of a whole process."""
+    """The least CPU time and wall time of a whole process."""
 
     def children() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -107,4 +106,4 @@ def command_seconds(arguments: list[str], repeats: int) -> tuple[float, float]:
         subprocess.run(arguments, stdout=subprocess.DEVNULL, check=True)
         wall.append(time.perf_counter() - wall_before)
         cpu.append(children() - cpu_before)
-    return statistics.median(cpu), statistics.median(wall)
+    return min(cpu), min(wall)
