@@ -45,6 +45,25 @@ def test_survives_bad_lines(memplan):
     assert with_crlf["verdict"] == unterminated["verdict"] == "fits"
 
 
+@pytest.mark.parametrize(
+    ("line", "id"),
+    [
+        ('{"id":5,"model":"gpt2","gpu":"T4","gpu":"A40"}', "5"),
+        ('{"model": {"id": 1}, "note": "\\"id\\": 2,", "id" : 12345678901234567890123}', "12345678901234567890123"),
+        ('{"\\u0069d": [1.50,\r{"a": "}"},], /* cut */ "model": ', '[1.50, {"a": "}"} ]'),
+        ('\ufeff{"id": None}', "null"),
+        ('{"id": 5 5}', None),
+        ('{"id": 5\0}', None),
+        ('{"id": 12', None),
+        ('[{"id": 5}]', None),
+    ],
+)
+def test_an_id_comes_back_as_it_was_written(memplan, line, id):
+    answer = memplan.output("batch", input=line)
+    assert "error" in json.loads(answer)
+    assert answer.startswith('{"error"' if id is None else f'{{"id":{id},')
+
+
 def test_flags_are_defaults(memplan):
     lines = f"{json.dumps({key: TINY[key] for key in TINY.keys() - {'gpu'}})}\n{json.dumps(TINY)}\n"
     answers = memplan.output("batch", "--gpu", "L4", input=lines).splitlines()

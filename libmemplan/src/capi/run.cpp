@@ -1,4 +1,3 @@
-#include <optional>
 #include <utility>
 
 #include "advice/folded.h"
@@ -25,22 +24,23 @@ Value error_answer(const memplan_error& error) {
   return answer;
 }
 
-Value answer_line(const memplan_context& context, const Request& defaults, std::string_view line) {
-  std::optional<Value> id;
+std::string answer_line(const memplan_context& context, const Request& defaults, std::string_view line) {
+  std::string id = json_member_text(line, "id");
   Value answer;
   try {
     const std::string text = decode_text(std::string(line), "request");
+    if (text != line) id = json_member_text(text, "id");
     if (trim(text).empty()) throw InputError("request: the line is empty");
     Value settings = parse_settings(text, "request");
-    if (const Value* given = settings.find("id")) id = *given;
     std::erase_if(*settings.get<Value::Object>(), [](const Value::Member& member) { return member.first == "id"; });
     answer = estimate_settings(context, defaults, settings)->json();
   } catch (...) {
     answer = error_answer(current_error());
   }
-  auto& members = *answer.get<Value::Object>();
-  if (id) members.emplace(members.begin(), "id", std::move(*id));
-  return answer;
+  // As text, since a Value would round a long number.
+  std::string json = to_json(answer);
+  if (!id.empty()) json.insert(1, "\"id\":" + id + ',');
+  return json;
 }
 
 }  // namespace
@@ -90,8 +90,7 @@ memplan_status memplan_answer(const memplan_context* context, const memplan_requ
   return guard(error, [&] {
     auto& line = output(answer, "answer");
     const Request empty;
-    line =
-        owned_string(to_json(answer_line(argument(context, "context"), defaults != nullptr ? defaults->request : empty,
-                                         {&argument(request_json, "request_json"), size})));
+    line = owned_string(answer_line(argument(context, "context"), defaults != nullptr ? defaults->request : empty,
+                                    {&argument(request_json, "request_json"), size}));
   });
 }

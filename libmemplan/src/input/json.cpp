@@ -70,6 +70,21 @@ std::string made_strict(std::string_view text) {
   return strict;
 }
 
+// The comma or bracket that ends the member of an object which starts at `at`; the text's size if none does.
+std::size_t end_of_member(std::string_view text, std::size_t at) {
+  for (int depth = 0; at < text.size(); at = text[at] == '"' ? end_of_string(text, at) : at + 1) {
+    const bool closes = text[at] == '}' || text[at] == ']';
+    if (depth == 0 && (closes || text[at] == ',')) return at;
+    depth += closes ? -1 : static_cast<int>(text[at] == '{' || text[at] == '[');
+  }
+  return text.size();
+}
+
+bool spells(std::string_view token, const std::string& key) {
+  if (token.find('\\') == std::string_view::npos) return token == '"' + key + '"';
+  return Json::parse(token, nullptr, false) == key;
+}
+
 // Feeds the parser, and notes the line of the last character that was not a line end.
 struct LineCounter {
   using iterator_category = std::input_iterator_tag;
@@ -154,6 +169,26 @@ Value parse_json(std::string_view text, const std::string& source, std::vector<s
   Json::sax_parse(LineCounter{strict.data(), &events.line}, LineCounter{strict.data() + strict.size(), &events.line},
                   &events);
   return events.tree.take();
+}
+
+std::string json_member_text(std::string_view text, const std::string& key) {
+  const std::string strict = made_strict(text);
+  const std::string_view object = trim(strict);
+  if (!object.starts_with('{')) return "";
+  for (std::size_t start = 1, end = 0; (end = end_of_member(object, start)) < object.size(); start = end + 1) {
+    const std::string_view member = trim(object.substr(start, end - start));
+    const std::string_view name = member.substr(0, end_of_string(member, 0));
+    if (const std::string_view rest = trim(member.substr(name.size())); rest.starts_with(':') && spells(name, key)) {
+      std::string value(trim(rest.substr(1)));
+      // The parser passes over a byte-order mark, and stops at a NUL.
+      if (value.starts_with('\xef') || value.find('\0') != std::string::npos || !Json::accept(value)) break;
+      std::ranges::replace_if(
+          value, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+      return value;
+    }
+    if (object[end] != ',') break;
+  }
+  return "";
 }
 
 }  // namespace memplan

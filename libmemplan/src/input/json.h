@@ -13,6 +13,10 @@ namespace memplan {
 // given twice with two values. A key repeated with one value adds a line to `warnings`.
 Value parse_json(std::string_view text, const std::string& source, std::vector<std::string>* warnings = nullptr);
 
+// A member of the object in `text` as it is written, but strict and on one line. The rest of the object need not be
+// valid. Empty if there is no such member, or if it is not JSON itself.
+std::string json_member_text(std::string_view text, const std::string& key);
+
 // One line of JSON, or with `indent` spaces a level. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json(const Value& value, int indent = 0);
 
