@@ -25,10 +25,11 @@ const Command calibrate_command{"calibrate", "fit what lies outside the allocato
 Fits the CUDA context, NCCL and the interpreter to the records that MemplanCallback wrote, prints
 the held-out error before and after, and writes a profile for `memplan estimate --site SITE`. It
 takes three runs on one card, and for NCCL three distributed ones too. A term that the records
-cannot tell is left unset. Exits 2 on a bad record, or if no term can be fitted.
+cannot tell, or whose fit is worse than the built-in size, is left unset. Exits 2 on a bad record,
+or if no term can be fitted.
 
 options:
-  --output SITE      the profile to write; never a file of records
+  --output SITE      the profile to write; it replaces only an older profile
   --json             the report as data
 )",
                                 run_calibrate};

@@ -37,6 +37,8 @@ int dispatch(const std::vector<std::string>& words, const memplan_request* base 
 // Both throw if the bytes do not all arrive.
 void print(std::string_view text);
 void write_file(const std::string& path, std::string_view bytes);
+// Throws if `path` is a file that holds something, and `mark` is not among its first bytes.
+void expect_replaceable(const std::string& path, std::string_view kind, std::string_view mark);
 // A JSON string, for a command's options.
 std::string json_text(std::string_view text);
 // One line on standard error.

@@ -3,7 +3,13 @@
 namespace cli {
 namespace {
 
+using namespace std::string_view_literals;
+
 enum class Capacity : bool { optional, required };
+
+// What the start of each kind of file holds.
+constexpr std::string_view page_mark = "<title>memplan: ";
+constexpr std::string_view snapshot_mark = "\x80\x02}(X\r\0\0\0device_traces"sv;
 
 // Files are written first, so that a failure leaves nothing on standard output.
 memplan_verdict estimate_and_report(Arguments& arguments, Capacity capacity) {
@@ -20,6 +26,9 @@ memplan_verdict estimate_and_report(Arguments& arguments, Capacity capacity) {
     throw Failure("check needs a capacity: give --gpu, --node or --gpu_memory");
   }
   const std::string report = render(*result, format);
+  if (html && html == snapshot) throw Failure("--html and --snapshot name the same file");
+  if (html) expect_replaceable(*html, "a page", page_mark);
+  if (snapshot) expect_replaceable(*snapshot, "a snapshot", snapshot_mark);
   if (html) write_file(*html, render(*result, "html"));
   if (snapshot) write_file(*snapshot, render(*result, "snapshot"));
   print(report);
@@ -55,6 +64,7 @@ options:
                      slurm or kubernetes (the resources to ask for)
   --html FILE        also write a page that draws memory over the run
   --snapshot FILE    also write the predicted events for https://pytorch.org/memory_viz
+                     Either replaces only a file of its own kind.
 )",
                                run_estimate, true};
 

@@ -1,5 +1,7 @@
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 #include <system_error>
 
 #include "commands.h"
@@ -26,6 +28,15 @@ void write_file(const std::string& path, std::string_view bytes) {
   if (file == nullptr) fail_to_write(path);
   const bool written = write_all(file, bytes);
   if (std::fclose(file) != 0 || !written) fail_to_write(path);
+}
+
+void expect_replaceable(const std::string& path, std::string_view kind, std::string_view mark) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored) || std::filesystem::is_empty(path, ignored)) return;
+  std::string start(256, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), static_cast<std::streamsize>(start.size()));
+  if (start.find(mark) != std::string::npos) return;
+  throw Failure(path + ": exists and is not " + std::string(kind) + " that memplan wrote, so it is never overwritten");
 }
 
 std::string json_text(std::string_view text) {

@@ -8,6 +8,7 @@ from jobs import TINY
 
 MIB = 2**20
 KNOWN = {"cuda_context": 500 * MIB, "nccl": 800 * MIB, "interpreter": 900 * MIB}
+HEAD = {"memplan_site": 1, "card": "NVIDIA A40"}
 SINGLE = [
     TINY,
     TINY | {"use_peft": True, "trainer": "sft"},
@@ -61,7 +62,7 @@ def fit(memplan, write):
 
 def test_known_terms_come_back_and_leave_the_walk_alone(memplan, record, fit, tmp_path):
     report = fit(map(record, SINGLE + DISTRIBUTED))
-    assert json.loads((tmp_path / "site.json").read_text()) == report["site"] == {"memplan_site": 1} | KNOWN
+    assert json.loads((tmp_path / "site.json").read_text()) == report["site"] == HEAD | KNOWN
     assert [error["after"] for error in report["held_out_error"].values()] == [0, 0]
     built_in = {term["name"]: term["built_in"] for term in report["terms"]}
     assert report["held_out_error"]["host"]["before"] == KNOWN["interpreter"] - built_in["interpreter"]
@@ -96,7 +97,7 @@ def test_loading_and_the_site_in_a_record_do_not_count(memplan, record, fit):
     (result,) = memplan.batch([job | {"site": KNOWN}])
     assert result["host"]["rank_peak"] > measurements(result)["host_peak"]
     records = [record(job) | {"request": job | {"site": {"cuda_context": 1, "interpreter": 1}}} for _ in range(3)]
-    assert fit(records)["site"] == {"memplan_site": 1, "cuda_context": 500 * MIB, "interpreter": 900 * MIB}
+    assert fit(records)["site"] == HEAD | {"cuda_context": 500 * MIB, "interpreter": 900 * MIB}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_loading_and_the_site_in_a_record_do_not_count(memplan, record, fit):
 )
 def test_a_term_that_cannot_be_told_is_left_unset(record, fit, jobs, unset, why):
     report = fit(map(record, jobs))
-    assert report["site"] == {"memplan_site": 1} | {name: size for name, size in KNOWN.items() if name not in unset}
+    assert report["site"] == HEAD | {name: size for name, size in KNOWN.items() if name not in unset}
     assert [term["name"] for term in report["terms"] if why in (term["why_unset"] or "")] == unset
 
 
@@ -177,6 +178,41 @@ def test_records_are_never_overwritten(memplan, record, write, tmp_path):
     assert "cannot be read" in memplan.refusal("calibrate", tmp_path / "none", "--output", site)
     assert "cannot be read" in memplan.refusal("calibrate", tmp_path, "--output", site)
     assert "needs --output" in memplan.refusal("calibrate", runs)
+
+
+def test_only_a_profile_is_replaced(memplan, record, write, tmp_path):
+    command = write(map(record, SINGLE))
+    site = tmp_path / "site.json"
+    for text in ["model: gpt2\n", json.dumps(TINY | {"site": HEAD}), "\0"]:
+        site.write_text(text)
+        assert "not a site profile" in memplan.refusal(*command) and site.read_text() == text
+    for text in ["", json.dumps(HEAD)]:
+        site.write_text(text)
+        memplan.output(*command)
+        assert "cuda_context" in site.read_text()
+
+
+def test_a_fit_that_predicts_worse_is_not_written(memplan, record, write, fit, tmp_path):
+    scattered = [0, 7500, 19500]
+    assert "worse than the built-in" in memplan.refusal(*write(record(TINY, mib, mib) for mib in scattered))
+    assert not (tmp_path / "site.json").exists()
+    report = fit(record(TINY, host=mib) for mib in scattered)
+    assert report["site"] == HEAD | {"cuda_context": KNOWN["cuda_context"]}
+    assert "worse" in report["terms"][2]["why_unset"]
+    assert report["held_out_error"]["host"]["after"] == report["held_out_error"]["host"]["before"]
+
+
+def test_a_profile_is_shown_and_keeps_to_its_card(memplan, record, fit, tmp_path):
+    fit(map(record, SINGLE))
+    (tmp_path / "job.json").write_text(json.dumps(TINY))
+    job = [tmp_path / "job.json", "--site", tmp_path / "site.json"]
+    text = memplan.output("estimate", *job, "--html", tmp_path / "page")
+    assert "Site:     CUDA context 500 MiB, interpreter 900 MiB" in text and "another-card" not in text
+    assert "CUDA context 500 MiB" in (tmp_path / "page").read_text()
+    assert "Site:" not in memplan.output("estimate", job[0])
+    other = memplan.estimate(*job, "--gpu", "H100")
+    assert [finding["id"] for finding in other["findings"]] == ["site-of-another-card"]
+    assert other["gpu"] == memplan.estimate(job[0], "--gpu", "H100")["gpu"]
 
 
 def test_files_of_version_1_keep_opening(memplan, root, tmp_path):

@@ -75,6 +75,47 @@ def test_scheduler_requests(memplan):
     assert manifest == {"resources": {"requests": amounts, "limits": amounts}}
 
 
+@pytest.mark.parametrize("kind", ["slurm", "kubernetes"])
+def test_scheduler_requests_carry_the_findings_as_comments(memplan, tmp_path, kind):
+    path = tmp_path / "job\n#SBATCH --exclusive\u2028a: b.json"
+    path.write_text(json.dumps(TINY | {"allocator_limit": "3MiB", "tf16": True}))
+    lines = memplan.output("estimate", path, "--format", kind).splitlines()
+    assert any(line.startswith("# error: ") and line.endswith("[gpu-oom]") for line in lines)
+    (theirs,) = [line for line in lines if "--exclusive" in line]
+    assert theirs.startswith("# warning: ") and "tf16" in theirs
+
+
+def test_a_file_is_replaced_only_by_its_own_kind(memplan, tmp_path):
+    job, page, snapshot = tmp_path / "job.json", tmp_path / "page", tmp_path / "snapshot"
+    job.write_text(json.dumps(TINY))
+    page.touch()
+    for _ in range(2):
+        memplan.output("estimate", job, "--html", page, "--snapshot", snapshot)
+    (tmp_path / "theirs.html").write_text("<!DOCTYPE html><title>Mine</title>")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for options in [
+        ["--html", job],
+        ["--html", snapshot],
+        ["--html", tmp_path / "theirs.html"],
+        ["--snapshot", page],
+        ["--html", tmp_path / "new", "--snapshot", job],
+    ]:
+        assert "never overwritten" in memplan.refusal("estimate", job, *options)
+    assert "same file" in memplan.refusal("estimate", job, "--html", tmp_path / "new", "--snapshot", tmp_path / "new")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_page_labels_every_phase_and_fills_no_bar_without_a_capacity(memplan, tmp_path):
+    def page(*options):
+        memplan.output("estimate", *SMALL, "--gradient_accumulation_steps", 8, "--html", tmp_path / "page", *options)
+        return (tmp_path / "page").read_text()
+
+    html = page()
+    assert html.count(">opt</text>") == html.count("<title>optimizer</title></rect>") > 0
+    assert "all processes of a node" not in html and "no capacity was given" in html
+    assert "all processes of a node" in page("--host_memory", "64GiB")
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from html import escape
+from typing import Any
 
 from . import _native, types
 from ._api import Profiles, run
@@ -15,7 +16,7 @@ from ._typed import Member
 class Calibration(Report):
     """What `calibrate` returns. `site` is the profile, which `estimate(..., site=...)` takes."""
 
-    site = Member[dict[str, int]]()
+    site = Member[dict[str, Any]]()
     records = Member[int]()
     runs = Member[int]()
     terms = Member[list[types.Term]]()
@@ -50,7 +51,8 @@ def calibrate(
         profiles: Folders of your own models, cards and nodes.
 
     Raises:
-        InputError: A line is no record, no term can be fitted, or `output` holds records or cannot be written.
+        InputError: A line is no record, no term can be fitted, or `output` is another kind of file or cannot be
+            written.
     """
     options = {"records": [_path(path) for path in records], "output": None if output is None else _path(output)}
     return Calibration(run("calibrate", _native.Request(), options, profiles))

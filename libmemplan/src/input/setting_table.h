@@ -266,6 +266,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"env.ACCELERATE_USE_FSDP", Type::boolean, "false", "Turns FSDP on in a launched job."},
     {"site", Type::file, "", "A profile written by `memplan calibrate`."},
     {"site.memplan_site", Type::integer, "1", "The version of the profile's format.", "", "", 1, 1},
+    {"site.card", Type::text, "", "The card that it was fitted on. Another card keeps the built-in context and NCCL."},
     {"site.cuda_context", Type::size, "", "On each card, outside the allocator. By default as measured."},
     {"site.nccl", Type::size, "", "On each card of a distributed job, beside the context. By default as measured."},
     {"site.interpreter", Type::size, "", "On the host, for each process. By default as measured."},

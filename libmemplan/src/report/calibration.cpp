@@ -19,11 +19,12 @@ std::string whole_mib(Bytes bytes) { return fmt::format("{:.0f}", static_cast<do
 
 }  // namespace
 
-Value site_value(const Site& site) {
+Value site_value(const Calibration& calibration) {
   Value value = Value::Object{{"memplan_site", site_version}};
   for (const SiteTerm& term : site_terms) {
-    if (const std::optional<Bytes> size = site.*term.member) value[term.name] = *size;
+    if (const std::optional<Bytes> size = calibration.site.*term.member) value[term.name] = *size;
   }
+  if (!calibration.cards.empty()) value["card"] = join(calibration.cards, ", ");
   return value;
 }
 
@@ -48,7 +49,7 @@ Value calibration_value(const Calibration& calibration) {
         {"source", one.source}, {"line", one.line}, {"memory", memory_word(one.memory)}, {"excess", one.excess}});
   }
   return Value::Object{
-      {"schema", result_schema_version}, {"site", site_value(calibration.site)},
+      {"schema", result_schema_version}, {"site", site_value(calibration)},
       {"records", calibration.records},  {"runs", calibration.runs},
       {"terms", std::move(terms)},       {"held_out_error", std::move(held_out)},
       {"outliers", std::move(outliers)}, {"notes", Value::Array(calibration.notes.begin(), calibration.notes.end())}};

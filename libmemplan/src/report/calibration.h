@@ -8,7 +8,7 @@
 namespace memplan::report {
 
 // The stored profile, which the `site` setting reads.
-Value site_value(const Site& site);
+Value site_value(const Calibration& calibration);
 Value calibration_value(const Calibration& calibration);
 std::string calibration_text(const Calibration& calibration);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "report/figures.h"
@@ -69,6 +70,10 @@ std::vector<Slice> gpu_slices(const Estimate& estimate) {
   return slices;
 }
 
+std::string need_label(Bytes need, std::optional<Bytes> capacity) {
+  return fmt::format("needs {} GiB{}", gib(need), capacity ? "" : "; no capacity was given");
+}
+
 std::string stacked_bar(double top, std::string_view label, const std::vector<Slice>& slices,
                         std::optional<Bytes> capacity) {
   constexpr double height = 26;
@@ -83,7 +88,7 @@ std::string stacked_bar(double top, std::string_view label, const std::vector<Sl
                    fmt::format("{}: {}", slice.name, size_text(slice.bytes)));
     before += slice.bytes;
   }
-  svg += svg_text(plot_left, top - 7, "start", "strong", fmt::format("needs {} GiB", gib(need)));
+  svg += svg_text(plot_left, top - 7, "start", "strong", need_label(need, capacity));
   if (!capacity) return svg;
   const double edge = x(in_gib(*capacity));
   return svg + svg_line(edge, top - 4, edge, top + height + 4, "limit") +
@@ -117,22 +122,40 @@ struct Band {
   double left, width;
 };
 
-// A band grows with its count of events from a least width, so that loading is never a sliver.
+std::string_view short_name(Phase phase) {
+  constexpr std::array<std::string_view, phase_names.size()> names = {"load", "prep", "fwd", "bwd",
+                                                                      "opt",  "eval", "save"};
+  return names[static_cast<std::size_t>(phase)];
+}
+
+double label_width(std::string_view label) { return 7.8 * static_cast<double>(label.size()); }
+
+// Each band has room for its label, and the rest is shared by their counts of events. The phases that come once get
+// more, so that loading is never a sliver.
 std::vector<Band> lay_out_bands(const std::vector<TimelinePoint>& points) {
   std::vector<Band> bands;
+  std::vector<double> shares;
   const auto events = static_cast<double>(points.back().event + 1);
-  double total = 0;
+  double for_labels = 0;
   for (std::size_t first = 0, last = 0; first < points.size(); first = last) {
     const Phase phase = points[first].phase;
     while (last < points.size() && points[last].phase == phase) ++last;
     const bool repeats = phase == Phase::forward || phase == Phase::backward || phase == Phase::optimizer;
-    const double weight =
-        static_cast<double>(points[last - 1].event - points[first].event) / events + (repeats ? 0.06 : 0.12);
-    bands.push_back({first, last, total, weight});
-    total += weight;
+    shares.push_back(static_cast<double>(points[last - 1].event - points[first].event + 1) / events +
+                     (repeats ? 0 : 0.06));
+    bands.push_back({first, last, 0, label_width(short_name(phase)) + 3});
+    for_labels += bands.back().width;
   }
-  const Scale x{total, plot_left, plot_right};
-  for (Band& band : bands) band = {band.first, band.last, x(band.left), x(band.width) - x(0)};
+  const double spare = std::max(plot_right - plot_left - for_labels, 0.0);
+  const double spare_per_share = spare / std::accumulate(shares.begin(), shares.end(), 0.0);
+  const Scale x{for_labels + spare, plot_left, plot_right};
+  double before = 0;
+  for (std::size_t i = 0; i < bands.size(); ++i) {
+    const double width = bands[i].width + shares[i] * spare_per_share;
+    bands[i].left = x(before);
+    bands[i].width = x(width) - x(0);
+    before += width;
+  }
   return bands;
 }
 
@@ -170,19 +193,15 @@ class TimelinePlot {
   }
 
   std::string phase_bands() const {
-    constexpr std::array<std::string_view, phase_names.size()> short_names = {"load", "prep", "fwd", "bwd",
-                                                                              "opt",  "eval", "save"};
-    constexpr double letter_width = 7.8;
     std::string svg;
     for (const Band& band : bands_) {
       const Phase phase = points_[band.first].phase;
       svg += svg_box(band.left, card_top - 20, band.width - 1, 18, "#eef1f5", name_of(phase)) +
              svg_line(band.left, card_top, band.left, card_bottom, "grid") +
              svg_line(band.left, host_top, band.left, host_bottom, "grid");
-      const auto letters = static_cast<std::size_t>(band.width / letter_width);
-      const std::string_view label =
-          name_of(phase).size() <= letters ? name_of(phase) : short_names[static_cast<std::size_t>(phase)];
-      if (label.size() <= letters) svg += svg_text(band.left + band.width / 2, card_top - 7, "middle", "", label);
+      std::string_view label = label_width(name_of(phase)) <= band.width ? name_of(phase) : short_name(phase);
+      if (label_width(label) > band.width) label = label.substr(0, 1);
+      svg += svg_text(band.left + band.width / 2, card_top - 7, "middle", "", label);
     }
     return svg;
   }
@@ -233,10 +252,14 @@ class TimelinePlot {
 }  // namespace
 
 std::string capacity_chart(const Estimate& estimate) {
-  return svg_element(112, "Need against capacity",
-                     stacked_bar(22, "GPU", gpu_slices(estimate), gpu_capacity(estimate)) +
-                         stacked_bar(80, "Host", {{"all processes of a node", host_colour, estimate.node_peak}},
-                                     estimate.resolved.job.hardware.host_memory));
+  const std::optional<Bytes> host = estimate.resolved.job.hardware.host_memory;
+  // A bar of one colour, with nothing to set it against, would only look full.
+  const std::string host_row =
+      host ? stacked_bar(80, "Host", {{"all processes of a node", host_colour, estimate.node_peak}}, host)
+           : svg_text(plot_left - 10, 73, "end", "strong", "Host") +
+                 svg_text(plot_left, 73, "start", "strong", need_label(estimate.node_peak, host));
+  return svg_element(host ? 112 : 82, "Need against capacity",
+                     stacked_bar(22, "GPU", gpu_slices(estimate), gpu_capacity(estimate)) + host_row);
 }
 
 std::string timeline_chart(const Estimate& estimate) {

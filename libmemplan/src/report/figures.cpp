@@ -236,6 +236,14 @@ std::string evidence_summary(const Evidence& evidence) {
   return evidence.measured ? "Measured." : "Derived from the libraries' source.";
 }
 
+std::string site_summary(const Site& site) {
+  std::vector<std::string> terms;
+  if (site.cuda_context) terms.push_back("CUDA context " + size_text(*site.cuda_context));
+  if (site.nccl) terms.push_back("NCCL " + size_text(*site.nccl));
+  if (site.interpreter) terms.push_back("interpreter " + size_text(*site.interpreter));
+  return join(terms, ", ");
+}
+
 std::string stack_summary(const Job& job) {
   std::vector<std::string> libraries;
   for (const LibraryVersion& library : library_versions(job)) {

@@ -46,6 +46,8 @@ std::string model_summary(const Estimate& estimate);
 // The method, the batch and the cards.
 std::string job_summary(const Estimate& estimate);
 std::string stack_summary(const Job& job);
+// The terms that a site profile sets. Empty if there are none.
+std::string site_summary(const Site& site);
 std::string evidence_summary(const Evidence& evidence);
 // Key, value and reason.
 std::vector<Row> assumption_rows(const Estimate& estimate);

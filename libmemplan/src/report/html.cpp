@@ -106,6 +106,9 @@ std::string html_fragment(const Estimate& estimate) {
                       escaped(model_summary(estimate)) + "<br>" + escaped(job_summary(estimate)));
   html += capacity_chart(estimate) + chart_legend(estimate) + '\n' + timeline_chart(estimate) + '\n';
   html += findings_html(estimate) + tables_html(estimate);
+  if (const std::string site = site_summary(estimate.resolved.job.site); !site.empty()) {
+    html += fmt::format("<p class=\"quiet\">From the site profile: {}.</p>\n", site);
+  }
   return html + fmt::format("<p class=\"quiet\">For {}. {}</p>\n</div>\n",
                             escaped(stack_summary(estimate.resolved.job)),
                             escaped(evidence_summary(estimate.evidence)));

@@ -13,10 +13,21 @@ std::int64_t host_gib_to_request(const Estimate& estimate) {
   return ceil_div(estimate.node_peak + estimate.host_margin, GiB);
 }
 
+// One line, whatever the text holds.
+std::string comment(std::string_view text) { return "# " + printable(text) + '\n'; }
+
 std::string request_comments(const Estimate& estimate) {
-  return fmt::format("# {}\n# Each GPU must offer PyTorch {} GiB, margin included.\n",
-                     printable(verdict_sentence(estimate)),
-                     gib(round_up(gpu_required(estimate) + estimate.gpu_margin, GiB / 10)));
+  std::string lines = comment(verdict_sentence(estimate));
+  for (const Finding& finding : estimate.findings) {
+    if (finding.severity == Severity::note) continue;
+    lines += comment(fmt::format("{}: {} [{}]", word_for(finding.severity), finding.message, finding.id));
+    if (const std::string fix = settings_text(finding.fix); !fix.empty()) lines += comment("  fix: " + fix);
+  }
+  if (const std::string site = site_summary(estimate.resolved.job.site); !site.empty()) {
+    lines += comment("From the site profile: " + site + '.');
+  }
+  return lines + comment(fmt::format("Each GPU must offer PyTorch {} GiB, margin included.",
+                                     gib(round_up(gpu_required(estimate) + estimate.gpu_margin, GiB / 10))));
 }
 
 }  // namespace

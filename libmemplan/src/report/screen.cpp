@@ -74,7 +74,9 @@ std::string assumptions_text(const Estimate& estimate) {
   for (const Assumption& assumed : estimate.resolved.assumed) {
     if (!assumed.key.starts_with("versions")) pairs.push_back(assumed.key + '=' + value_text(assumed.value));
   }
+  const std::string site = site_summary(estimate.resolved.job.site);
   return (pairs.empty() ? "" : paragraph("Assumed:  ", join(pairs, ", "))) +
+         (site.empty() ? "" : paragraph("Site:     ", site)) +
          paragraph("Stack:    ", stack_summary(estimate.resolved.job)) +
          paragraph("Evidence: ", evidence_summary(estimate.evidence));
 }

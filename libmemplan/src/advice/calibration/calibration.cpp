@@ -81,6 +81,7 @@ void set_terms(const Solution& solution, const Screened& screened, Calibration& 
 
 // A run that counts a term which stays built in is scored by the profile as it is written.
 void score(const Solution& solution, const Screened& screened, Calibration& result) {
+  result.errors = {};
   std::array<double, 2> before{};
   std::array<double, 2> after{};
   const auto add = [&](const Observation& one, std::optional<double> held_out) {
@@ -102,6 +103,17 @@ void score(const Solution& solution, const Screened& screened, Calibration& resu
     HeldOutError& error = result.errors[memory];
     error.before = std::llround(before[memory] / std::max(error.runs, 1));
     error.after = std::llround(after[memory] / std::max(error.runs, 1));
+  }
+}
+
+void unset_what_predicts_worse(Calibration& result) {
+  for (int term = 0; term < fitted_terms; ++term) {
+    const HeldOutError& error = result.errors[static_cast<std::size_t>(site_terms[term].memory)];
+    std::optional<Bytes>& size = result.site.*site_terms[term].member;
+    if (!size || error.after <= error.before) continue;
+    size.reset();
+    result.why_unset[term] = fmt::format("the fit's held-out error is {} MiB, worse than the built-in size's {}",
+                                         ceil_div(error.after, MiB), error.before / MiB);
   }
 }
 
@@ -132,14 +144,17 @@ Calibration calibrate(const std::vector<std::filesystem::path>& files, const Cat
   for (const Observation* one : screened.fitted) equations.push_back(one->excess);
   const Solution solution = least_squares(equations);
 
-  Calibration result{.built_in = observed.built_in,
+  Calibration result{.cards = observed.cards,
+                     .built_in = observed.built_in,
                      .outliers = screened.outliers,
                      .records = observed.records,
                      .runs = observed.runs,
                      .notes = observed.notes};
   set_terms(solution, screened, result);
-  if (std::ranges::none_of(result.why_unset, &std::string::empty)) refuse(files, result);
   score(solution, screened, result);
+  unset_what_predicts_worse(result);
+  if (std::ranges::none_of(result.why_unset, &std::string::empty)) refuse(files, result);
+  score(solution, screened, result);  // of the terms that are left
   return result;
 }
 

@@ -26,6 +26,7 @@ struct Outlier {
 
 struct Calibration {
   Site site;
+  std::vector<std::string> cards;
   std::array<Bytes, fitted_terms> built_in{};
   std::array<std::string, fitted_terms> why_unset;
   std::array<HeldOutError, 2> errors;  // by Memory

@@ -84,9 +84,9 @@ class Observer {
     if (skipped_ > most_skips_named) {
       result_.notes.push_back(fmt::format("{} more records were skipped", skipped_ - most_skips_named));
     }
+    result_.cards.assign(cards_.begin(), cards_.end());
     if (cards_.size() > 1) {
-      result_.notes.push_back("the records are of several kinds of card (" +
-                              join({cards_.begin(), cards_.end()}, ", ") +
+      result_.notes.push_back("the records are of several kinds of card (" + join(result_.cards, ", ") +
                               "), whose contexts differ; fit a profile for each");
     }
     return std::move(result_);

@@ -19,13 +19,14 @@ enum class Memory : std::uint8_t { gpu, host };
 struct SiteTerm {
   std::string_view name;
   std::optional<Bytes> Site::*member;
+  Memory memory;
   std::string_view shown_by;  // the runs that it takes to fit it
 };
 
 inline constexpr std::array<SiteTerm, fitted_terms> site_terms = {{
-    {"cuda_context", &Site::cuda_context, "runs on one card"},
-    {"nccl", &Site::nccl, "distributed runs and as many on one card"},
-    {"interpreter", &Site::interpreter, "runs with a host_peak"},
+    {"cuda_context", &Site::cuda_context, Memory::gpu, "runs on one card"},
+    {"nccl", &Site::nccl, Memory::gpu, "distributed runs and as many on one card"},
+    {"interpreter", &Site::interpreter, Memory::host, "runs with a host_peak"},
 }};
 
 // What one run says of one memory. Its ranks are not independent, so the one that most exceeds its estimate stands
@@ -39,6 +40,7 @@ struct Observation {
 
 struct Observations {
   std::vector<Observation> all;
+  std::vector<std::string> cards;  // by the names that PyTorch gave them
   std::array<Bytes, fitted_terms> built_in{};
   int records = 0;  // that were used
   int runs = 0;

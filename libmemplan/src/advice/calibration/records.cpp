@@ -120,13 +120,4 @@ void for_each_record(const std::filesystem::path& path, const std::function<void
   if (file.bad()) throw unreadable();
 }
 
-bool holds_records(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  while (read_line(file, text) && trim(text).empty()) continue;
-  return text.find("\"memplan_record\"") != std::string::npos;
-}
-
 }  // namespace memplan

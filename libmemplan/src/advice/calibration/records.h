@@ -25,7 +25,4 @@ struct RunRecord {
 // Throws InputError, naming the file and line, for a line that is no record or is of a newer format.
 void for_each_record(const std::filesystem::path& path, const std::function<void(const RunRecord&)>& visit);
 
-// Whether the file is there and begins with a record.
-bool holds_records(const std::filesystem::path& path);
-
 }  // namespace memplan

@@ -3,9 +3,9 @@
 #include <system_error>
 
 #include "advice/calibration/calibration.h"
-#include "advice/calibration/records.h"
 #include "base/errors.h"
 #include "capi/command.h"
+#include "input/document.h"
 #include "input/json.h"
 #include "input/text.h"
 #include "report/calibration.h"
@@ -19,15 +19,25 @@ std::filesystem::path checked_path(const std::string* name) {
   return *name;
 }
 
-void spare_the_records(const std::filesystem::path& output, const std::vector<std::filesystem::path>& files) {
-  bool is_records = holds_records(output);
-  std::error_code ignored;
-  for (const std::filesystem::path& file : files) is_records |= std::filesystem::equivalent(file, output, ignored);
-  if (is_records) throw InputError(place(output.string(), 0) + ": holds records, which are never overwritten");
+bool is_site_profile(const std::filesystem::path& path) {
+  try {
+    return parse_tree(read_text(path), path.string(), nullptr).find("memplan_site") != nullptr;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
-void write_site(const std::filesystem::path& output, const Site& site) {
-  const std::string text = to_json(report::site_value(site), 2) + '\n';
+void spare_other_files(const std::filesystem::path& output) {
+  std::error_code ignored;
+  const bool holds_something =
+      std::filesystem::is_regular_file(output, ignored) && !std::filesystem::is_empty(output, ignored);
+  if (holds_something && !is_site_profile(output)) {
+    throw InputError(place(output.string(), 0) + ": exists and is not a site profile, so it is never overwritten");
+  }
+}
+
+void write_site(const std::filesystem::path& output, const Calibration& calibration) {
+  const std::string text = to_json(report::site_value(calibration), 2) + '\n';
   std::ofstream file(output, std::ios::binary);
   if (file << text) file.close();
   const int cause = errno;
@@ -46,12 +56,12 @@ std::unique_ptr<Answer> calibrate_command(const Call& call) {
   if (files.empty()) throw InvalidArgument("calibrate needs at least one file of records");
   const std::string name = call.options.get("output", std::string());
   const std::filesystem::path output = checked_path(&name);
-  spare_the_records(output, files);
+  spare_other_files(output);
 
   const Calibration calibration = calibrate(files, call.catalog);
   std::string text = report::calibration_text(calibration);
   if (!output.empty()) {
-    write_site(output, calibration.site);
+    write_site(output, calibration);
     text += "\nWrote " + report::printable(name) + "; give it to an estimate with --site.\n";
   }
   return document(report::calibration_value(calibration), std::move(text));

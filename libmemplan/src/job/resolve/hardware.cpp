@@ -156,8 +156,7 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
   }
   hardware.allocator_limit = settings.given<std::int64_t>("allocator_limit");
 
-  job.site = {settings.given<std::int64_t>("site.cuda_context"), settings.given<std::int64_t>("site.nccl"),
-              settings.given<std::int64_t>("site.interpreter")};
+  resolve_site(resolver, catalog);
   if (settings.has("pytorch_cuda_alloc_conf")) {
     job.allocator = read_text_of(resolver, "pytorch_cuda_alloc_conf", parse_allocator_options);
   }

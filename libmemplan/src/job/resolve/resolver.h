@@ -98,4 +98,7 @@ void resolve_tool(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
 
+// A part of resolve_hardware, once the card is known.
+void resolve_site(Resolver& resolver, const Catalog& catalog);
+
 }  // namespace memplan
