@@ -38,12 +38,13 @@ const Command plan_command{"plan", "what to change so that the job fits, or how 
 Prints up to five plans, least harmful first: those that train the same model, those that change
 it, and those that need other hardware. Each keeps the effective batch, has been checked by a whole
 estimate, and names the file and line to edit. Your files are never written. If nothing fits, it
-says what is in the way. Exits 0 with any answer, and 2 on bad input.
+shows the nearest plan and what is in its way. Exits 0 with any answer, and 2 on bad input.
 
 options:
-  --maximize KEY     the largest max_length, per_device_train_batch_size or lora_r that fits
+  --maximize KEY     the largest max_length, per_device_train_batch_size or lora_r that fits;
+                     all else is kept, so another batch size is another effective batch
   --minimize num_processes
-                     the fewest cards that fit
+                     the fewest cards that fit, with sharding if need be
   --keep KEY         never change this setting; may be repeated
   --nodes A,B,C      choose among these machines
   --json             the plans as data

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
@@ -28,6 +29,25 @@ FSDP = {
     "num_processes": 4,
     "fsdp_config": {"fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP", "fsdp_offload_params": False},
 }
+
+SFT = {
+    "model_name_or_path": "Qwen/Qwen2.5-7B",
+    "torch_dtype": "bfloat16",
+    "bf16": True,
+    "max_seq_length": 4096,
+    "per_device_train_batch_size": 4,
+    "gradient_accumulation_steps": 4,
+    "gradient_checkpointing": False,
+    "use_peft": True,
+    "lora_target_modules": "all-linear",
+    "output_dir": "out",
+}
+SLURM = """#!/bin/bash
+#SBATCH --gres=gpu:h100:4
+#SBATCH --mem=400G
+torchrun --nproc_per_node=4 train.py --model_name_or_path meta-llama/Llama-2-7b-hf --bf16 True \\
+  --model_max_length 2048 --per_device_train_batch_size 2 --gradient_accumulation_steps 8 --output_dir o
+"""
 
 
 def laid_over(request, changes):
@@ -83,7 +103,7 @@ def test_plans_fit_keep_the_batch_and_hold_nothing_spare(memplan, plan, job):
 
     companions = ("gradient_accumulation_steps", "bnb_4bit_compute_dtype")
     without_one = [
-        laid_over(job, {key: value for key, value in each["changes"].items() if key != dropped})
+        laid_over(job, {key: value for key, value in each["changes"].items() if not key.startswith(dropped)})
         for each in plans
         for dropped in each["changes"]
         if dropped not in companions
@@ -130,7 +150,27 @@ def test_a_crash_is_cured(memplan, plan):
 def test_with_no_plan_it_says_what_is_in_the_way(plan):
     answer = plan(JOB | {"gpu_memory": "2GiB"}, "--keep", "gpu,num_processes", "--keep", "use_peft")
     assert answer["plans"] == []
-    assert "GiB short in the" in answer["obstacle"]
+    assert re.fullmatch(
+        r"The fullest card is [1-9][\d.]* GiB short in the \w+ phase\. "
+        r"The largest part of its peak is [\d.]+ GiB of [a-z ]+\.",
+        answer["obstacle"],
+    )
+
+
+def test_with_no_plan_it_shows_the_nearest(memplan, plan, tmp_path):
+    job, kept = JOB | {"gpu_memory": "2GiB"}, "gpu,num_processes,use_peft"
+    nearest = plan(job, "--keep", kept)["nearest"]
+    (result,) = memplan.batch([laid_over(job, nearest["changes"])])
+    assert (result["verdict"], result["gpu"]) == ("gpu_oom", nearest["result"]["gpu"])
+    assert nearest["changes"]["optim"] == "adamw_bnb_8bit"
+    assert "optim=adamw_bnb_8bit" in memplan.output("plan", tmp_path / "job.json", "--keep", kept)
+
+
+def test_a_job_that_lacks_only_the_margin_is_not_called_short(memplan, plan):
+    job = JOB | {"max_length": 16}
+    (result,) = memplan.batch([job])
+    answer = plan(job | {"gpu_memory": result["gpu"]["required"] + 2**21}, "--maximize", "max_length")
+    assert answer["obstacle"].startswith("The fullest card has only 2 MiB to spare")
 
 
 def test_edits_are_in_the_users_spelling_with_file_and_line(plan, tmp_path):
@@ -176,6 +216,122 @@ def test_checkpointing_costs_about_a_third_more_flops(plan):
 def test_a_failing_estimate_ends_with_the_best_plan(memplan, tmp_path):
     (tmp_path / "job.json").write_text(json.dumps(JOB | {"gpu_memory": "12GiB"}))
     assert memplan.output("estimate", tmp_path / "job.json").splitlines()[-1].startswith("Plan:     per_device")
+
+
+def test_values_are_written_as_the_libraries_take_them(memplan, plan):
+    assert plan(SFT, "--node", "g5.12xlarge")["plans"][0]["changes"]["loss_type"] == "nll"
+    no_targets = JOB | {"use_peft": True, "lora_target_modules": ["absent"]}
+    fixes = [
+        each["fix"]
+        for result in memplan.batch([no_targets, JOB | {"host_memory": "100MiB"}])
+        for each in result["findings"]
+    ]
+    assert {"lora_target_modules": "all-linear"} in fixes
+    assert any(re.fullmatch(r"\d+GiB", str(fix.get("host_memory"))) for fix in fixes)
+
+
+def test_a_cure_that_another_change_makes_needless_is_left_out(plan):
+    changes = [each["changes"] for each in plan(SFT, "--node", "g5.12xlarge")["plans"]]
+    assert {"gradient_checkpointing": True, "use_liger_kernel": True} in changes
+    assert all(("loss_type" in each) != ("use_liger_kernel" in each) for each in changes)
+
+
+def test_a_plan_restates_nothing(plan):
+    one, four = (each["changes"] for each in plan(SFT, "--nodes", "g5.2xlarge,g5.12xlarge")["plans"])
+    assert "num_processes" not in one
+    assert (four["num_processes"], four["per_device_train_batch_size"]) == (4, 1)
+    assert "gradient_accumulation_steps" not in four
+
+
+def test_a_plan_is_found_past_those_that_fragmentation_refutes(plan):
+    (only,) = plan(SFT, "--gpu", "T4", "--keep", "max_length,gpu,num_processes")["plans"]
+    assert only["result"]["verdict"] == "fits"
+
+
+def test_a_hardware_plan_takes_the_least_that_works_with_cheap_changes(memplan, plan, tmp_path):
+    last = plan(SFT, "--node", "colab-t4")["plans"][-1]
+    assert (last["changes"]["gpu"], last["changes"]["host_memory"]) == ("A10", "12.7GiB")
+    assert last["changes"]["gradient_checkpointing"]
+    assert last["hardware"] == "1 x A10, with the same 12.7 GiB host"
+    text = memplan.output("plan", tmp_path / "job.json", "--node", "colab-t4")
+    assert "run on " + last["hardware"] in text
+    assert not re.search("gpu=|remove node|host_memory|num_processes", text)
+
+
+def test_no_hardware_is_offered_if_cheap_changes_suffice(plan):
+    assert "other_hardware" not in [each["kind"] for each in plan(SFT, "--node", "g5.12xlarge")["plans"]]
+
+
+def test_a_plan_that_cuts_more_than_another_is_dropped(plan):
+    changes = [each["changes"] for each in plan(SFT, "--node", "colab-t4")["plans"]]
+    assert [each["max_seq_length"] for each in changes if "max_seq_length" in each] == [3072]
+
+
+@pytest.mark.parametrize("launch", [{}, {"distributed_type": "MULTI_GPU", "num_processes": 2, "gpu_ids": "0,1"}])
+def test_the_fewest_cards_may_need_sharding_and_more_than_are_listed(memplan, plan, launch):
+    job = JOB | launch | {"gpu_memory": "7GiB", "per_device_train_batch_size": 8, "max_length": 512}
+    (best,) = plan(job, "--minimize", "num_processes")["plans"]
+    changed = laid_over(job, best["changes"])
+    assert (best["kind"], changed["distributed_type"]) == ("other_hardware", "FSDP")
+    assert changed["num_processes"] > 2
+    assert effective_batch(changed) == effective_batch(job)
+    assert verdicts(memplan, [changed]) == ["fits"]
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("max_length", "cut at {} tokens, and not at 2048"),
+        ("lora_r", "rank {}, and not 16"),
+        ("per_device_train_batch_size", "effective batch goes from 4 to {} rows"),
+    ],
+)
+def test_a_maximum_says_that_it_changes_what_is_trained(plan, key, words):
+    (best,) = plan(JOB | {"use_peft": True}, "--maximize", key)["plans"]
+    assert best["kind"] == "changes_model"
+    assert words.format(best["changes"][key]) in best["costs"]
+
+
+def edits_in(memplan, *arguments):
+    plans = json.loads(memplan.output("plan", "--json", *arguments))["plans"]
+    return {edit["key"]: edit for each in plans for edit in each["edits"]}
+
+
+def test_a_torchrun_job_is_sharded_by_its_arguments_and_adapted_in_code(memplan, tmp_path):
+    (tmp_path / "job.slurm").write_text(SLURM)
+    edits = edits_in(memplan, tmp_path / "job.slurm")
+    assert not {"launcher", "distributed_type"} & set(edits)
+    assert edits["fsdp"]["value"] == "full_shard auto_wrap"
+    assert edits["fsdp"]["where"] == f"add to the arguments in {tmp_path / 'job.slurm'}"
+    assert (edits["use_peft"]["kind"], edits["use_peft"]["where"]) == ("code", "a change of code in the script")
+
+
+def test_words_of_a_new_fsdp_gather_later_changes(memplan, plan):
+    job = JOB | {"launcher": "torchrun", "num_processes": 2, "gpu_memory": "4GiB", "max_length": 256}
+    changes = plan(job, "--keep", "use_peft,optim,dtype,gpu,num_processes")["plans"][0]["changes"]
+    assert set(changes["fsdp"].split()) == {"full_shard", "auto_wrap", "offload"}
+    assert verdicts(memplan, [laid_over(job, changes)]) == ["fits"]
+
+
+def test_a_new_key_goes_to_whoever_reads_it(memplan, tmp_path):
+    recipe = tmp_path / "lf.yaml"
+    recipe.write_text(
+        "model_name_or_path: meta-llama/Meta-Llama-3-8B\nstage: sft\nfinetuning_type: full\ntemplate: llama3\n"
+        "cutoff_len: 4096\nper_device_train_batch_size: 4\ngradient_accumulation_steps: 2\nbf16: true\n"
+    )
+    edits = edits_in(memplan, "--gpu", "A40", "--", "llamafactory-cli", "train", recipe)
+    assert edits["enable_liger_kernel"]["where"] == f"add to {recipe}"
+    assert edits["distributed_type"]["where"] == edits["num_processes"]["where"] == "in an accelerate config"
+    assert "device_map" not in edits
+
+
+@pytest.mark.parametrize(("stored", "kind"), [("bfloat16", "same_model"), ("float32", "changes_model")])
+def test_frozen_weights_lose_nothing_in_the_dtype_they_are_stored_in(plan, stored, kind):
+    job = JOB | {"model": MODEL | {"dtype": stored}, "dtype": "float32", "use_peft": True}
+    job |= {"max_length": 128, "per_device_train_batch_size": 1, "gpu_memory": "3GiB"}
+    (half,) = (each for each in plan(job)["plans"] if each["changes"] == {"dtype": "bfloat16"})
+    assert half["kind"] == kind
+    assert "updates" not in half["costs"]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def test_goals_and_obstacles():
 
     none = memplan.plan(TINY, gpu_memory="512MiB", maximize="max_length")
     assert not none and "short" in none.obstacle and "none fits" in repr(none) and "short" in none._repr_html_()
+    assert none.nearest.changes == {"max_length": 16} and none.nearest.result.verdict == "gpu_oom"
     with pytest.raises(memplan.InputError, match="cannot minimize"):
         memplan.plan(TINY, minimize="max_length")
 

@@ -28,9 +28,11 @@ def _edit_text(edit: types.Edit) -> str:
     return f"{edit.key}={edit.value if isinstance(edit.value, str) else json.dumps(edit.value)}"
 
 
-def _edit_with_place(edit: types.Edit) -> str:
-    place = ":".join(str(part) for part in (edit.source, edit.line) if part)
-    return _edit_text(edit) + (f" ({place})" if place else "")
+def _edit_lines(plan: Plan, with_places: bool = False) -> list[str]:
+    """The keys that describe the machine are said as one, in words."""
+    edits = [edit for edit in plan.edits if edit.kind != "hardware"]
+    lines = [_edit_text(edit) + (f" ({edit.where})" if with_places else "") for edit in edits]
+    return [f"run on {plan.hardware}", *lines] if plan.hardware else lines
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +44,7 @@ class Plan:
     costs: str
     per_step: types.StepCost
     edits: list[types.Edit]
+    hardware: str | None
     result: Result
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,11 +55,12 @@ class Plan:
             "costs": self.costs,
             "per_step": dict(vars(self.per_step)),
             "edits": [dict(vars(edit)) for edit in self.edits],
+            "hardware": self.hardware,
             "result": self.result.to_dict(),
         }
 
     def __repr__(self) -> str:
-        return f"<Plan {self.kind}: {', '.join(map(_edit_text, self.edits)) or 'no change'}>"
+        return f"<Plan {self.kind}: {', '.join(_edit_lines(self)) or 'no change'}>"
 
     def _repr_html_(self) -> str:
         return _table([self])
@@ -64,27 +68,34 @@ class Plan:
 
 def _table(plans: Iterable[Plan]) -> str:
     def row(plan: Plan) -> list[str]:
-        edits = "\n".join(map(_edit_with_place, plan.edits)) or "nothing"
+        edits = "\n".join(_edit_lines(plan, with_places=True)) or "nothing"
         return [edits, _KINDS[plan.kind], plan.result.summary, plan.costs]
 
     return html_table(["change", "kind", "result", "cost"], map(row, plans))
 
 
+def _plan_from(item: dict[str, Any], request: _native.Request, profiles: Profiles) -> Plan:
+    # Estimated again, since a Result also draws and renders what the JSON does not hold.
+    changed = request.copy()
+    add_keywords(changed, item["changes"], "plan")
+    per_step, edits = convert(types.StepCost, item["per_step"]), convert(list[types.Edit], item["edits"])
+    result = estimate_request(changed, profiles)
+    return Plan(item["changes"], item["kind"], item["costs"], per_step, edits, item["hardware"], result)
+
+
 class Plans(Report):
-    """What `plan` returns: a sequence of plans, best first. If it is empty, `obstacle` says what is in the way."""
+    """What `plan` returns: a sequence of plans, best first.
+
+    If it is empty, `obstacle` says what is in the way, after the changes of `nearest`.
+    """
 
     obstacle = Member[str | None]()
 
     def __init__(self, request: _native.Request, options: dict[str, Any], profiles: Profiles) -> None:
         super().__init__(run("plan", request, options, profiles))
-        self.plans: list[Plan] = []
-        for item in self._data["plans"]:
-            # Estimated again, since a Result also draws and renders what the JSON does not hold.
-            changed = request.copy()
-            add_keywords(changed, item["changes"], "plan")
-            per_step, edits = convert(types.StepCost, item["per_step"]), convert(list[types.Edit], item["edits"])
-            result = estimate_request(changed, profiles)
-            self.plans.append(Plan(item["changes"], item["kind"], item["costs"], per_step, edits, result))
+        self.plans = [_plan_from(item, request, profiles) for item in self._data["plans"]]
+        nearest = self._data["nearest"]
+        self.nearest = _plan_from(nearest, request, profiles) if nearest else None
 
     def __len__(self) -> int:
         return len(self.plans)
@@ -125,7 +136,7 @@ def plan(
 
     Args:
         maximize: Instead, find the largest value of this setting that fits.
-        minimize: Instead, find the fewest cards that fit.
+        minimize: Instead, find the fewest cards that fit, with sharding if need be.
         keep: Settings that no plan may change.
         nodes: Machines to choose among.
 

@@ -141,12 +141,17 @@ class TimelinePoint:
 
 @dataclass(frozen=True)
 class Edit:
-    """A key that a plan changes, as you spell it, and where you set it. A `value` of None removes it."""
+    """A key that a plan changes, as you spell it, and where you set it. A `value` of None removes it.
+
+    `where` is that place in words, or where a new key goes.
+    """
 
     key: str
     value: Any
     source: str | None
     line: int | None
+    where: str
+    kind: Literal["setting", "code", "hardware"]
 
 
 @dataclass(frozen=True)

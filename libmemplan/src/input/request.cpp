@@ -59,6 +59,16 @@ bool change_fsdp_words(const Entry& change, std::vector<std::string>& words) {
   return true;
 }
 
+// A change's value as it was written. The entry holds it in the setting's type: a word in a list, a size in bytes.
+const Value& as_written(const Entry& change, const Value& changes) {
+  const Value* value = changes.find(change.spelling);
+  if (value != nullptr) return *value;
+  value = &changes;
+  for_each_word(change.spelling, '.',
+                [&](std::string_view name) { value = value != nullptr ? value->find(name) : nullptr; });
+  return value != nullptr ? *value : change.value;
+}
+
 bool is_python(const std::filesystem::path& path) { return path.extension() == ".py" || path.extension() == ".ipynb"; }
 
 constexpr const char* how_to_read_python =
@@ -195,14 +205,22 @@ Value Request::respelled(const Value& changes) const {
   Value result = Value::Object{};
   Value others = changes;
   if (recipe() != nullptr && others.get<Value::Object>() != nullptr) result = take_in_tool_words(*recipe(), others);
-  for (const Entry& change : read_layer(others, {"changes"}).entries) {
+  const bool had_fsdp = !fsdp.empty();
+  const Layer layer = read_layer(others, {"changes"});
+  for (const Entry& change : layer.entries) {
+    if (!had_fsdp && change.setting == &Key("fsdp").setting()) fsdp = words_in(change.value);
+  }
+  for (const Entry& change : layer.entries) {
     const bool is_object = change.setting != nullptr && change.setting->type == Type::file && !change.value.is_null();
     if (is_object || !change.implied_by.empty()) continue;
+    const bool is_new_fsdp = !had_fsdp && !fsdp.empty() && change.setting == &Key("fsdp").setting();
+    const Value value = is_new_fsdp ? Value(join(fsdp, " ")) : as_written(change, others);
     if (change.setting == nullptr || change.reader == Reader::environment) {
-      at_path(result, change.spelling) = change.value;
+      at_path(result, change.spelling) = value;
       continue;
     }
-    const bool in_words = !fsdp.empty() && changes.find("fsdp") == nullptr && change_fsdp_words(change, fsdp);
+    const bool in_words =
+        !fsdp.empty() && (!had_fsdp || changes.find("fsdp") == nullptr) && change_fsdp_words(change, fsdp);
     if (in_words) result["fsdp"] = join(fsdp, " ");
     const bool is_fsdp_key = change.setting->name.starts_with("fsdp_config.");
     const Reader reader = !is_fsdp_key ? Reader::any : fsdp.empty() ? Reader::launcher : Reader::arguments;
@@ -212,11 +230,11 @@ Value Request::respelled(const Value& changes) const {
       given = settings.find(key);  // the launcher's offload holds unless it is turned off there
     }
     if (given != nullptr && given->implied_by.empty() && !meaning_of(given->spelling).holds_keys) {
-      at_path(result, given->spelling) = change.value;
+      at_path(result, given->spelling) = value;
     } else if (!in_words) {
       std::string name(key.name());
       if (reader == Reader::launcher) name.insert(name.find('.') + 1, "fsdp_");
-      at_path(result, name) = change.value;
+      at_path(result, name) = value;
     }
   }
   return result;

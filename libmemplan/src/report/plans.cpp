@@ -17,6 +17,8 @@ constexpr std::array<std::string_view, 3> kind_words = {"same_model", "changes_m
 constexpr std::array<std::string_view, 3> kind_titles = {"trains the same model", "CHANGES WHAT IS TRAINED",
                                                          "needs other hardware"};
 
+constexpr std::array<std::string_view, 3> edit_kind_words = {"setting", "code", "hardware"};
+
 std::string cost_words(const Plan& plan) { return plan.costs.empty() ? "None." : join(plan.costs, " "); }
 
 Value step_value(const StepCost& step, const StepCost& now) {
@@ -40,46 +42,73 @@ std::string edit_text(const Edit& edit) {
   return edit.value.is_null() ? "remove " + edit.key : edit.key + '=' + value_text(edit.value);
 }
 
+// The keys that describe the machine are said as one, in words.
+std::string edits_table(const Plan& plan) {
+  std::vector<Row> rows;
+  for (const Edit& edit : plan.edits) {
+    if (edit.kind != EditKind::hardware) rows.push_back({" ", edit_text(edit), edit.where});
+  }
+  return (plan.hardware.empty() ? "" : paragraph("   ", "run on " + plan.hardware)) + table(rows, "<<<");
+}
+
+std::string edits_line(const Plan& plan) {
+  std::vector<std::string> edits;
+  for (const Edit& edit : plan.edits) {
+    if (edit.kind != EditKind::hardware) edits.push_back(edit_text(edit));
+  }
+  if (!plan.hardware.empty()) edits.push_back("run on " + plan.hardware);
+  return join(edits, ", ");
+}
+
+Value null_if_empty(const std::string& text) { return text.empty() ? Value() : Value(text); }
+
+Value plan_value(const Plan& plan, const StepCost& step_now) {
+  Value::Array edits;
+  for (const Edit& edit : plan.edits) {
+    edits.emplace_back(Value::Object{{"key", edit.key},
+                                     {"value", edit.value},
+                                     {"source", null_if_empty(edit.source)},
+                                     {"line", edit.line == 0 ? Value() : Value(edit.line)},
+                                     {"where", edit.where},
+                                     {"kind", edit_kind_words.at(static_cast<std::size_t>(edit.kind))}});
+  }
+  return Value::Object{{"changes", plan.changes},
+                       {"kind", kind_words.at(static_cast<std::size_t>(plan.kind))},
+                       {"costs", cost_words(plan)},
+                       {"per_step", step_value(plan.step, step_now)},
+                       {"edits", std::move(edits)},
+                       {"hardware", null_if_empty(plan.hardware)},
+                       {"result", result_value(plan.result)}};
+}
+
+std::string no_plan_text(const Plans& plans) {
+  if (!plans.nearest || plans.nearest->edits.empty()) return paragraph("", "No plan fits. " + plans.obstacle);
+  return "No plan fits. The nearest:\n" + edits_table(*plans.nearest) + paragraph("  result:  ", plans.obstacle);
+}
+
 }  // namespace
 
 Value plans_value(const Plans& plans) {
   Value::Array items;
-  for (const Plan& plan : plans.plans) {
-    Value::Array edits;
-    for (const Edit& edit : plan.edits) {
-      edits.emplace_back(Value::Object{{"key", edit.key},
-                                       {"value", edit.value},
-                                       {"source", edit.source.empty() ? Value() : Value(edit.source)},
-                                       {"line", edit.line == 0 ? Value() : Value(edit.line)}});
-    }
-    items.emplace_back(Value::Object{{"changes", plan.changes},
-                                     {"kind", kind_words.at(static_cast<std::size_t>(plan.kind))},
-                                     {"costs", cost_words(plan)},
-                                     {"per_step", step_value(plan.step, plans.step_now)},
-                                     {"edits", std::move(edits)},
-                                     {"result", result_value(plan.result)}});
-  }
+  for (const Plan& plan : plans.plans) items.push_back(plan_value(plan, plans.step_now));
   return Value::Object{{"schema", result_schema_version},
                        {"plans", std::move(items)},
-                       {"obstacle", plans.obstacle.empty() ? Value() : Value(plans.obstacle)}};
+                       {"obstacle", null_if_empty(plans.obstacle)},
+                       {"nearest", plans.nearest ? plan_value(*plans.nearest, plans.step_now) : Value()}};
 }
 
 std::string plans_text(const Plans& plans) {
-  if (plans.plans.empty()) return paragraph("", "No plan fits. Nearest: " + plans.obstacle);
+  if (plans.plans.empty()) return no_plan_text(plans);
   if (plans.plans.front().edits.empty()) {
     return paragraph("", "Nothing needs to change. " + verdict_sentence(plans.plans.front().result));
   }
   std::string text;
   int number = 0;
   for (const Plan& plan : plans.plans) {
-    std::vector<Row> edits;
-    for (const Edit& edit : plan.edits) {
-      edits.push_back({" ", edit_text(edit), edit.source.empty() ? "(not set yet)" : place(edit.source, edit.line)});
-    }
     ++number;
     text += fmt::format("{}Plan {}: {}\n", number > 1 ? "\n" : "", number,
                         kind_titles.at(static_cast<std::size_t>(plan.kind)));
-    text += table(edits, "<<<") + paragraph("  result:  ", verdict_sentence(plan.result));
+    text += edits_table(plan) + paragraph("  result:  ", verdict_sentence(plan.result));
     if (!plan.costs.empty()) text += paragraph("  cost:    ", cost_words(plan));
     text += paragraph("  a step:  ", step_text(plan.step, plans.step_now));
   }
@@ -87,17 +116,22 @@ std::string plans_text(const Plans& plans) {
 }
 
 std::string best_plan_line(const Plans& plans) {
-  if (plans.plans.empty()) return paragraph("Plan:     ", "none fits. " + plans.obstacle);
+  if (plans.plans.empty()) {
+    const bool changed = plans.nearest && !plans.nearest->edits.empty();
+    const std::string nearest = changed ? "The nearest is " + edits_line(*plans.nearest) + ". " : "";
+    return paragraph("Plan:     ", "none fits. " + nearest + plans.obstacle);
+  }
   const Plan& best = plans.plans.front();
-  std::vector<std::string> edits;
-  for (const Edit& edit : best.edits) edits.push_back(edit_text(edit));
   const std::string_view title = kind_titles.at(static_cast<std::size_t>(best.kind));
+  const bool in_code = std::ranges::count(best.edits, EditKind::code, &Edit::kind) > 0;
   // With no capacity given, nothing has kept the plan from moving the need to the host.
   constexpr Bytes ordinary_host = 32 * GiB;
   const Estimate& result = best.result;
   const bool host_unchecked = !result.resolved.job.hardware.host_memory && result.node_peak > ordinary_host;
   const std::string host = host_unchecked ? fmt::format("; {} GiB on the host", gib(result.node_peak)) : "";
-  return printable(fmt::format("Plan:     {} ({}{})", join(edits, ", "), title, host)) + '\n';
+  return printable(
+             fmt::format("Plan:     {} ({}{}{})", edits_line(best), title, in_code ? "; a change of code" : "", host)) +
+         '\n';
 }
 
 }  // namespace memplan::report

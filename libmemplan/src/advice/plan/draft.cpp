@@ -1,11 +1,11 @@
 #include "advice/plan/draft.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <tuple>
 
 #include "advice/folded.h"
+#include "advice/plan/edits.h"
+#include "advice/plan/obstacle.h"
 #include "base/errors.h"
 #include "input/setting.h"
 
@@ -13,13 +13,6 @@ namespace memplan {
 namespace {
 
 constexpr int most_cures = 8;
-
-template <class Visit>
-void for_each_leaf(const Value& value, const std::string& path, const Visit& visit) {
-  const auto* members = value.get<Value::Object>();
-  if (members == nullptr) return visit(path, value);
-  for (const auto& [key, member] : *members) for_each_leaf(member, path.empty() ? key : path + '.' + key, visit);
-}
 
 void merge_into(Value& target, const Value::Object& members) {
   for (const auto& [key, value] : members) {
@@ -37,8 +30,6 @@ bool covers(const std::string& kept, const std::string& path) {
   return path == kept || path.starts_with(kept + '.') || (setting != nullptr && setting == meaning_of(path).setting);
 }
 
-bool is_memory_failure(const Finding& finding) { return finding.id == "gpu-oom" || finding.id == "host-oom"; }
-
 // A crash's fix is most often harmless, but some turn on adapters or cut the rows.
 PlanKind kind_of_cure(const Job& before, const Job& after) {
   const auto trained = [](const Job& job) {
@@ -50,7 +41,11 @@ PlanKind kind_of_cure(const Job& before, const Job& after) {
   return trained(before) == trained(after) ? PlanKind::same_model : PlanKind::changes_model;
 }
 
-std::string gib_text(Bytes bytes) { return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / GiB); }
+auto launch_of(const Job& job) {
+  const Parallelism& how = job.parallelism;
+  return std::tuple(how.launcher, how.strategy, how.processes, how.machines, how.visible_gpus, how.device_map,
+                    job.weights.low_cpu_mem_usage, job.batch.accumulation);
+}
 
 }  // namespace
 
@@ -86,51 +81,57 @@ std::optional<Finding> Draft::first_crash() const {
   return std::nullopt;
 }
 
-Draft Draft::cured() const {
-  Draft draft = *this;
-  for (int cures = 0; cures < most_cures; ++cures) {
+std::vector<Cure> Draft::cures() const {
+  std::vector<Cure> cures;
+  for (Draft draft = *this; std::ssize(cures) < most_cures;) {
     const std::optional<Finding> crash = draft.first_crash();
     if (!crash || crash->fix.get<Value::Object>()->empty()) break;
-    std::optional<Draft> next = draft.with({*crash->fix.get<Value::Object>(), "It cures the crash " + crash->id + "."});
+    Change change{*crash->fix.get<Value::Object>(), "It cures the crash " + crash->id + "."};
+    std::optional<Draft> next = draft.with(change);
     if (!next) break;
-    next->kind_ = std::max(next->kind_, kind_of_cure(draft.job(), next->job()));
+    cures.push_back({std::move(change), kind_of_cure(draft.job(), next->job())});
     draft = std::move(*next);
   }
+  return cures;
+}
+
+Draft Draft::cured() const {
+  Draft draft = *this;
+  for (const Cure& cure : cures()) draft = draft.with(cure.change, cure.kind).value_or(draft);
   return draft;
 }
 
-Plan Draft::finish() const {
-  Plan plan{.changes = original_->respelled(changes_), .kind = kind_, .costs = costs_};
+// Levers spell out how the job is launched, since they cannot tell what a later lever will move, or move back.
+Value::Object Draft::needed_changes(const Job& before, std::string_view goal) const {
+  Value::Object needed = *changes_.get<Value::Object>();
+  for (const std::string_view key :
+       {"gradient_accumulation_steps", "device_map", "visible_gpus", "num_machines", "num_processes"}) {
+    if (key == goal || (key == "num_processes" && before.parallelism.processes != job().parallelism.processes))
+      continue;
+    Value::Object fewer = needed;
+    if (std::erase_if(fewer, [&](const Value::Member& member) { return member.first == key; }) == 0) continue;
+    try {
+      Request request = *original_;
+      request.add_settings(fewer, "plan");
+      if (launch_of(resolve(request, *catalog_).job) == launch_of(job())) needed = std::move(fewer);
+    } catch (const InputError&) {
+      continue;  // refused without it
+    }
+  }
+  return needed;
+}
+
+Plan Draft::finish(std::string_view goal) const {
+  const ResolvedJob before = resolve(*original_, *catalog_);
+  Plan plan{.changes = original_->respelled(needed_changes(before.job, goal)), .kind = kind_, .costs = costs_};
   if (plan.changes.is_null()) plan.changes = Value::Object{};
-  const std::vector<Provenance> given = resolve(*original_, *catalog_).given;
-  for_each_leaf(plan.changes, "", [&](const std::string& path, const Value& value) {
-    const auto known = std::ranges::find(given, path, &Provenance::spelling);
-    plan.edits.push_back(known == given.end() ? Edit{path, value} : Edit{path, value, known->source, known->line});
-  });
   Request changed = *original_;
   changed.add_settings(plan.changes, "plan");
   plan.result = estimate(resolve(changed, *catalog_));
   plan.step = step_cost(plan.result);
+  plan.hardware = hardware_words(before.job, plan.result.resolved.job);
+  plan.edits = edits_of(plan.changes, *original_, before, plan.result.resolved.job);
   return plan;
-}
-
-std::string obstacle_in(const Estimate& estimate) {
-  const Hardware& hardware = estimate.resolved.job.hardware;
-  const auto error = std::ranges::find(estimate.findings, Severity::error, &Finding::severity);
-  if (error != estimate.findings.end() && !is_memory_failure(*error)) return error->message;
-  const Bytes gpu_need = estimate.gpu.least_limit + estimate.gpu_margin;
-  const Bytes gpu_room =
-      hardware.allocator_limit.value_or(hardware.gpu_memory.value_or(0) - estimate.outside_allocator);
-  const Bytes host_over = hardware.host_memory ? estimate.node_peak + estimate.host_margin - *hardware.host_memory : 0;
-  if (host_over > 0 && gpu_need <= gpu_room) {
-    return fmt::format("The host is {} short in the {} phase, with the margin.", gib_text(host_over),
-                       name_of(estimate.host.peak_phase));
-  }
-  const CategoryBytes& parts = estimate.gpu.at_peak;
-  const auto largest = std::ranges::max_element(parts);
-  return fmt::format("Each card is {} short in the {} phase, with the margin; {} take {} of it.",
-                     gib_text(std::max(gpu_need - gpu_room, Bytes{0})), name_of(estimate.gpu.peak_phase),
-                     name_of(static_cast<Category>(largest - parts.begin())), gib_text(*largest));
 }
 
 }  // namespace memplan

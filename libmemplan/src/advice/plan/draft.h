@@ -2,11 +2,17 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "advice/plan/levers.h"
 
 namespace memplan {
+
+struct Cure {
+  Change change;
+  PlanKind kind{};
+};
 
 // A request with changes laid over it.
 class Draft {
@@ -16,16 +22,20 @@ class Draft {
   // Nothing if the change touches a key that is to be kept, or gives a request that is refused.
   std::optional<Draft> with(const Change& change, PlanKind kind = PlanKind::same_model) const;
   std::optional<Finding> first_crash() const;
-  // With the fixes of its crashes, as far as they have any.
+  // The fixes of its crashes, as far as they have any, in the order that the run would meet them.
+  std::vector<Cure> cures() const;
   Draft cured() const;
 
   const Catalog& catalog() const { return *catalog_; }
   const ResolvedJob& resolved() const { return resolved_; }
   const Job& job() const { return resolved_.job; }
-  // Estimates the request with the changes as the user would make them.
-  Plan finish() const;
+  // Estimates the request with the changes as the user would make them. A goal's key is listed even if it stays as it
+  // is.
+  Plan finish(std::string_view goal = {}) const;
 
  private:
+  Value::Object needed_changes(const Job& before, std::string_view goal) const;
+
   const Request* original_;
   const Catalog* catalog_;
   const std::vector<std::string>* keep_;
@@ -35,8 +45,5 @@ class Draft {
   std::vector<std::string> costs_;
   PlanKind kind_ = PlanKind::same_model;
 };
-
-// What stops a job, and by how much.
-std::string obstacle_in(const Estimate& estimate);
 
 }  // namespace memplan

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
+#include <utility>
 
 #include "advice/plan/plan.h"
 
@@ -13,6 +14,8 @@ struct Change {
   Value::Object settings;
   std::string cost;
 };
+
+using Offer = std::optional<Change>;
 
 // The job as the levers before this one have left it, and how far to pull: from 1 up.
 struct Pull {
@@ -26,15 +29,25 @@ struct Pull {
 struct Lever {
   PlanKind kind;
   int harm;  // among those of its kind
-  std::optional<Change> (*make)(const Pull&);
-  int levels = 1;                                             // at most
-  std::optional<Change> (*goes_with)(const Pull&) = nullptr;  // a lever without which this one does little
+  Offer (*make)(const Pull&);
+  int levels = 1;                             // at most
+  Offer (*goes_with)(const Pull&) = nullptr;  // a lever without which this one does little
+
+  // It trains the same model, and sends nothing over PCIe: anyone would try it before renting more hardware.
+  bool is_cheap() const { return kind == PlanKind::same_model && harm < 10; }
 };
 
 // In the order in which they are applied.
 std::span<const Lever> levers();
 
-// Runs the job on that many ranks, with `per_node` of them on a node. Nothing if the effective batch cannot be kept.
-std::optional<Change> with_processes(const ResolvedJob& resolved, int processes, int per_node);
+inline Offer offer_if(bool applies, Value::Object settings, const char* cost) {
+  return applies ? Offer({std::move(settings), cost}) : std::nullopt;
+}
+
+inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
+inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
+inline bool is_given(const ResolvedJob& resolved, const char* key) {
+  return std::ranges::count(resolved.given, key, &Provenance::key) > 0;
+}
 
 }  // namespace memplan

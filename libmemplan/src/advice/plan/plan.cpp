@@ -1,12 +1,18 @@
 #include "advice/plan/plan.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <functional>
 #include <iterator>
 #include <map>
 
 #include "advice/folded.h"
+#include "advice/plan/edits.h"
+#include "advice/plan/hardware_levers.h"
+#include "advice/plan/obstacle.h"
 #include "advice/plan/search.h"
+#include "advice/plan/sharding_levers.h"
 #include "base/errors.h"
 #include "input/setting.h"
 #include "input/text.h"
@@ -31,15 +37,7 @@ void check_options(const PlanOptions& options) {
   }
 }
 
-Plans only(Plan plan) {
-  Plans found;
-  if (plan.result.has_room) {
-    found.plans.push_back(std::move(plan));
-  } else {
-    found.obstacle = obstacle_in(plan.result);
-  }
-  return found;
-}
+Plans only(Plan plan) { return plan.result.has_room ? Plans{.plans = {std::move(plan)}} : no_plan(std::move(plan)); }
 
 // The last value in [low, high] for which `holds` does, if that were monotonic; `low` is taken to hold.
 std::int64_t last_holding(std::int64_t low, std::int64_t high, const std::function<bool(std::int64_t)>& holds) {
@@ -53,18 +51,31 @@ std::int64_t last_holding(std::int64_t low, std::int64_t high, const std::functi
 Plans maximize(const Draft& start, const std::string& key) {
   const Job& job = start.job();
   const auto means = [&](const char* name) { return meaning_of(key).setting == meaning_of(name).setting; };
+  std::int64_t now = job.batch.rows;
   std::int64_t least = 1;
   std::int64_t most = 4096;
   if (means("max_length")) {
+    now = job.batch.length;
     least = 16;
     most = std::max(job.architecture.max_positions, job.batch.length);
   } else if (means("lora_r")) {
     if (!job.lora) throw InputError("cannot maximize lora_r: the job trains no adapters");
+    now = job.lora->rank;
     most = job.architecture.hidden_size;
   } else if (!means("per_device_train_batch_size")) {
     throw InputError("cannot maximize " + quote(key) + "; only max_length, per_device_train_batch_size or lora_r");
   }
-  const auto draft_at = [&](std::int64_t value) { return start.with({{{key, value}}, {}}); };
+  const auto cost_of = [&](std::int64_t value) {
+    if (means("max_length")) return fmt::format("Examples are cut at {} tokens, and not at {}.", value, now);
+    if (means("lora_r")) return fmt::format("The adapters have rank {}, and not {}.", value, now);
+    const std::int64_t batches = job.batch.accumulation * job.parallelism.processes;
+    return fmt::format("The effective batch goes from {} to {} rows, since the accumulation is kept.", now * batches,
+                       value * batches);
+  };
+  const auto draft_at = [&](std::int64_t value) {
+    return value == now ? start.with({{{key, value}}, {}})
+                        : start.with({{{key, value}}, cost_of(value)}, PlanKind::changes_model);
+  };
   const std::optional<Draft> smallest = draft_at(least);
   if (!smallest) throw InputError("cannot maximize " + quote(key) + ": it is kept, or another setting fixes it");
   Plans found = only(smallest->finish());
@@ -87,23 +98,37 @@ Plans maximize(const Draft& start, const std::string& key) {
   return only(draft_at(best).value_or(*smallest).finish());
 }
 
-Plans minimize_processes(const Draft& start) {
-  const Job& job = start.job();
-  const int per_node = job.hardware.node.empty() ? std::max(job.parallelism.processes_per_node(), 8)
-                                                 : start.catalog().node(job.hardware.node).gpus;
-  const Bytes room = job.hardware.allocator_limit.value_or(job.hardware.gpu_memory.value_or(0));
-  std::optional<Draft> largest;
-  for (int processes = 1; processes <= most_processes; ++processes) {
-    const std::optional<Change> change = with_processes(start.resolved(), processes, per_node);
-    const std::optional<Draft> draft = change ? start.with(*change) : std::nullopt;
-    if (!draft) continue;
-    largest = draft;
-    if (std::ranges::max(rough_needs(draft->job()).allocated) > room) continue;
-    if (Plans found = only(draft->finish()); !found.plans.empty()) return found;
+// The job as it is sharded now, and then ever more so.
+std::vector<Draft> shardings_of(const Draft& draft) {
+  std::vector<Draft> drafts = {draft};
+  for (int level = 1; draft.job().parallelism.processes > 1; ++level) {
+    const Offer change = shard_model({draft.resolved(), draft.job(), draft.catalog(), level});
+    const std::optional<Draft> sharded = change ? draft.with(*change) : std::nullopt;
+    if (!sharded) break;
+    drafts.push_back(*sharded);
   }
-  Plans found = only(largest.value_or(start).finish());
-  found.obstacle = "On " + std::to_string(largest.value_or(start).job().parallelism.processes) +
-                   " cards, the most that keep the effective batch: " + found.obstacle;
+  return drafts;
+}
+
+Plans minimize_processes(const Draft& start) {
+  constexpr std::string_view goal = "num_processes";
+  const Job& job = start.job();
+  const int per_node = most_per_node(job, start.catalog());
+  const Bytes room = job.hardware.allocator_limit.value_or(job.hardware.gpu_memory.value_or(0));
+  Draft largest = start;
+  for (int processes = 1; processes <= most_processes; ++processes) {
+    const Offer change = with_processes(start.resolved(), processes, per_node);
+    const PlanKind kind = processes > cards_of(job) ? PlanKind::other_hardware : PlanKind::same_model;
+    const std::optional<Draft> spread = change ? start.with(*change, kind) : std::nullopt;
+    if (!spread) continue;
+    for (const Draft& draft : shardings_of(*spread)) {
+      largest = draft.cured();
+      if (std::ranges::max(rough_needs(largest.job()).allocated) > room) continue;
+      if (Plan plan = largest.finish(goal); plan.result.has_room) return only(std::move(plan));
+    }
+  }
+  Plans found = only(largest.finish(goal));
+  if (found.plans.empty()) found.obstacle += " No more cards keep the effective batch.";
   return found;
 }
 
@@ -136,14 +161,14 @@ Plans choose_node(const Draft& start, const PlanOptions& options) {
   for (const NodeProfile* node : nodes) {
     const std::optional<Draft> draft = on_node(start, *node);
     if (!draft) continue;
-    Plans here = search_plans(draft->cured(), PlanKind::changes_model, 1);
+    Plans here = search_plans(*draft, PlanKind::changes_model, 1);
     found.obstacle = "On " + node->name + ": " + here.obstacle;
+    found.nearest = std::move(here.nearest);
     std::ranges::move(here.plans, std::back_inserter(found.plans));
   }
   std::ranges::stable_sort(found.plans, {}, &Plan::kind);
   if (found.plans.size() > options.most_plans) found.plans.resize(options.most_plans);
-  if (!found.plans.empty()) found.obstacle.clear();
-  return found;
+  return found.plans.empty() ? found : Plans{.plans = std::move(found.plans)};
 }
 
 Plans reach_goal(const Draft& start, const PlanOptions& options) {
@@ -152,10 +177,9 @@ Plans reach_goal(const Draft& start, const PlanOptions& options) {
   if (!hardware.gpu_memory && !hardware.allocator_limit) {
     throw InputError("plan needs a capacity: give gpu, node or gpu_memory, or nodes to choose from");
   }
-  const Draft cured = start.cured();
-  if (!options.maximize.empty()) return maximize(cured, options.maximize);
-  if (!options.minimize.empty()) return minimize_processes(cured);
-  return search_plans(cured, PlanKind::other_hardware, options.most_plans);
+  if (!options.maximize.empty()) return maximize(start.cured(), options.maximize);
+  if (!options.minimize.empty()) return minimize_processes(start);
+  return search_plans(start, PlanKind::other_hardware, options.most_plans);
 }
 
 }  // namespace

@@ -1,0 +1,187 @@
+// Where the user makes each change. A key that they have not set goes to whoever reads it: the environment, the
+// launcher, DeepSpeed, the training arguments, or the script's own code.
+#include "advice/plan/edits.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "input/settings.h"
+#include "input/text.h"
+#include "input/tools/tool.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::string_view machine_keys = "gpu node gpu_memory host_memory";
+constexpr std::string_view command_keys = "launcher num_processes num_machines";
+// TRL's scripts take these as arguments. Trainer does not: they belong to `from_pretrained` and to PEFT.
+constexpr std::string_view model_keys =
+    "dtype attn_implementation use_peft lora_r lora_dropout lora_target_modules lora_target_parameters "
+    "lora_modules_to_save use_dora load_in_4bit load_in_8bit bnb_4bit_quant_storage bnb_4bit_use_double_quant";
+constexpr std::string_view code_keys =
+    "device_map low_cpu_mem_usage prepare_model_for_kbit_training autocast_adapter_dtype passes_peft_config "
+    "bnb_4bit_compute_dtype llm_int8_skip_modules upcast_trainable";
+constexpr std::string_view argument_keys =
+    "per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim bf16 fp16 max_length";
+
+bool is_one_of(std::string_view name, std::string_view names) {
+  bool found = false;
+  for_each_word(names, ' ', [&](std::string_view each) { found = found || each == name; });
+  return found;
+}
+
+bool is_script(std::string_view source) { return source.ends_with(".py") || source.ends_with(".ipynb"); }
+bool is_data_file(std::string_view source) {
+  return source.ends_with(".yaml") || source.ends_with(".yml") || source.ends_with(".json");
+}
+
+class Locator {
+ public:
+  Locator(const Request& request, const ResolvedJob& before, const Job& after)
+      : settings_(request), before_(before), after_(after) {
+    for (const auto& layer : request.layers()) {
+      if (layer->recipe != nullptr) recipe_ = layer->recipe.get();
+    }
+  }
+
+  Edit edit(const std::string& key, const Value& value) const {
+    Edit edit{key, value};
+    const Setting* setting = meaning_of(key).setting;
+    const std::string_view name = setting != nullptr ? setting->name : std::string_view(key);
+    find_origin(edit, setting);
+    if (describes_machine(name)) edit.kind = EditKind::hardware;
+    if (!edit.source.empty()) {
+      edit.where = place(edit.source, edit.line);
+    } else if (edit.kind == EditKind::hardware) {
+      edit.where = "the machine";
+    } else if (needs_code(key, name)) {
+      const std::string script = source_of([](const Entry& entry) { return is_script(entry.source); });
+      edit.kind = EditKind::code;
+      edit.where = "a change of code in " + (script.empty() ? "the script" : script);
+    } else {
+      edit.where = home_of(key, name);
+    }
+    return edit;
+  }
+
+ private:
+  void find_origin(Edit& edit, const Setting* setting) const {
+    const auto given = std::ranges::find(before_.given, edit.key, &Provenance::spelling);
+    const Entry* implied = setting != nullptr ? settings_.find(Key(*setting)) : nullptr;
+    if (const RecipeKey* own = recipe_ != nullptr ? recipe_->find(edit.key) : nullptr; given != before_.given.end()) {
+      std::tie(edit.source, edit.line) = std::pair(given->source, given->line);
+    } else if (own != nullptr) {
+      std::tie(edit.source, edit.line) = std::pair(own->source, own->value.line());
+    } else if (implied != nullptr && implied->line > 0 && is_script(implied->source)) {
+      std::tie(edit.source, edit.line) = std::pair(implied->source, implied->line);
+    }
+  }
+
+  // A count that stays as it is only restates what a node gave.
+  bool describes_machine(std::string_view name) const {
+    const Parallelism& was = before_.job.parallelism;
+    const Parallelism& now = after_.parallelism;
+    if (is_one_of(name, machine_keys)) return true;
+    return before_.job.hardware.node != after_.hardware.node &&
+           ((name == "num_processes" && was.processes == now.processes) ||
+            (name == "num_machines" && was.machines == now.machines) ||
+            (name == "visible_gpus" && was.visible_gpus > 1 && was.visible_gpus == now.visible_gpus));
+  }
+
+  bool is_tools_own(const std::string& key) const {
+    if (recipe_ == nullptr) return false;
+    Value settings = Value::Object{{key.substr(0, key.find('.')), Value()}};
+    return !is_off(take_in_tool_words(*recipe_, settings));
+  }
+
+  bool needs_code(const std::string& key, std::string_view name) const {
+    if (is_tools_own(key)) return false;
+    if (!is_one_of(name, model_keys)) return is_one_of(name, code_keys);
+    const auto is_model_key = [](const Entry& entry) { return is_one_of(entry.setting->name, model_keys); };
+    const Entry* model = settings_.find("model");
+    if (is_script(source_of(is_model_key)) || (model != nullptr && is_script(model->source))) return true;
+    return after_.training.trainer == TrainerKind::transformers;
+  }
+
+  std::string home_of(const std::string& key, std::string_view name) const {
+    if (is_tools_own(key)) return "add to " + recipe_->source;
+    if (name == "pytorch_cuda_alloc_conf") return "export it as PYTORCH_CUDA_ALLOC_CONF";
+    if (name == "visible_gpus") return "in the environment, as CUDA_VISIBLE_DEVICES";
+    if (key.starts_with("env.") || name == "gpu_ids") return "in the environment";
+    if (name.starts_with("versions.")) return "a package to install";
+
+    const std::string launcher_file = source_of(
+        [](const Entry& entry) { return entry.setting->name == "distributed_type" && is_data_file(entry.source); });
+    const bool by_accelerate = is_one_of(name, "distributed_type mixed_precision") ||
+                               key.starts_with("fsdp_config.fsdp_") || key.starts_with("deepspeed_config.");
+    if (by_accelerate || is_one_of(name, command_keys)) {
+      if (!launcher_file.empty() && name != "launcher") return "add to " + launcher_file;
+      const bool has_config = after_.parallelism.launcher == Launcher::accelerate && name != "launcher";
+      return by_accelerate || has_config ? "in an accelerate config" : "in the launch command";
+    }
+    if (name.starts_with("deepspeed.")) {
+      const std::string file = source_of([](const Entry& entry) { return entry.spelling.starts_with("deepspeed."); });
+      return file.empty() ? "in a DeepSpeed config" : "add to " + file;
+    }
+    if (recipe_ != nullptr) return "add to " + recipe_->source;
+    const std::string source =
+        source_of([](const Entry& entry) { return is_one_of(entry.setting->name, argument_keys); });
+    if (source.empty()) return "in the training arguments";
+    return (is_data_file(source) ? "add to " : "add to the arguments in ") + source;
+  }
+
+  // The source of the last setting of this sort that the user wrote for a trainer or launcher, and not for memplan.
+  template <class IsOfSort>
+  std::string source_of(const IsOfSort& is_of_sort) const {
+    std::string source;
+    for (const Entry* entry : settings_.entries()) {
+      if (entry->setting != nullptr && entry->implied_by.empty() && entry->line > 0 && is_of_sort(*entry))
+        source = entry->source;
+    }
+    return source;
+  }
+
+  Settings settings_;
+  const ResolvedJob& before_;
+  const Job& after_;
+  const Recipe* recipe_ = nullptr;
+};
+
+std::string rounded_gib(Bytes bytes) {
+  return fmt::format("{} GiB", std::round(10 * static_cast<double>(bytes) / GiB) / 10);
+}
+
+}  // namespace
+
+std::string hardware_words(const Job& before, const Job& after) {
+  const Hardware& was = before.hardware;
+  const Hardware& now = after.hardware;
+  if (was.node == now.node && was.card.name == now.card.name && was.gpu_memory == now.gpu_memory &&
+      was.host_memory == now.host_memory && cards_of(before) == cards_of(after)) {
+    return {};
+  }
+  const int machines = after.parallelism.machines;
+  std::string words = fmt::format("{} x {}", cards_of(after), now.card.name.empty() ? "the same card" : now.card.name);
+  if (!now.node.empty()) {
+    words += fmt::format(" in {} {}", machines > 1 ? std::to_string(machines) + " x" : "one", now.node);
+  } else if (machines > 1) {
+    words += fmt::format(" in {} machines", machines);
+  }
+  if (!now.host_memory) return words;
+  if (was.host_memory == now.host_memory)
+    return fmt::format("{}, with the same {} host", words, rounded_gib(*now.host_memory));
+  return fmt::format("{}, with {} on {} host", words, rounded_gib(*now.host_memory), machines > 1 ? "each" : "the");
+}
+
+std::vector<Edit> edits_of(const Value& changes, const Request& request, const ResolvedJob& before, const Job& after) {
+  const Locator locator(request, before, after);
+  std::vector<Edit> edits;
+  for_each_leaf(changes, "",
+                [&](const std::string& key, const Value& value) { edits.push_back(locator.edit(key, value)); });
+  return edits;
+}
+
+}  // namespace memplan

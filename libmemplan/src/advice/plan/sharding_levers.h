@@ -1,0 +1,14 @@
+#pragma once
+
+#include "advice/plan/levers.h"
+
+namespace memplan {
+
+Offer shard_model(const Pull& pull);
+Offer wrap_by_layer(const Pull& pull);
+Offer ram_efficient_loading(const Pull& pull);
+Offer sharded_checkpoints(const Pull& pull);
+Offer offload(const Pull& pull);
+Offer no_offload(const Pull& pull);
+
+}  // namespace memplan
