@@ -57,12 +57,15 @@ Value settings_from(const std::string& json, const std::string& source, const Li
   return settings;
 }
 
-void read_script(const std::filesystem::path& path, const std::vector<std::string>& arguments, Request& request) {
+void read_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
+                 const ScriptEnvironment& environment, Request& request) {
   const py::gil_scoped_acquire gil;
   try {
+    py::dict variables;
+    for (const auto& [name, value] : environment) variables[py::bytes(name)] = py::bytes(value);
     py::module_::import("memplan._script")
-        .attr("add_script")(py::cast(&request, py::return_value_policy::reference), py::bytes(path.string()),
-                            arguments);
+        .attr("add_script")(py::cast(&request, py::return_value_policy::reference), py::bytes(path.string()), arguments,
+                            variables);
   } catch (const py::error_already_set& error) {
     if (!error.matches(errors().attr("InputError"))) throw;
     const auto message = py::str(error.value()).attr("encode")("utf-8", "replace").cast<std::string>();

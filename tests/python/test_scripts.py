@@ -145,7 +145,10 @@ def test_what_is_not_known_is_listed_until_a_flag_gives_it(script):
         ("try:\n  import x\n  n = 1\nexcept ImportError:\n  n = 2", None),
         ("def f():\n  if ask(): return 1\n  return 2\nn = f()", None),
         ("def f(): return f()\nn = f()", None),
-        ("n = int(os.environ.get('ROWS', 4))", None),
+        ("n = int(os.environ['ROWS'])", None),
+        ("n = int(os.environ.get('ROWS', -1))", None),
+        ("os.environ['ROWS'] = '3'\nn = int(os.getenv('ROWS', 4))", 3),
+        ("n = 2\nsquares = [n * n for n in sizes]", 2),
         ("n = 9 ** 9 ** 9 ** 9", None),
         ("n = 1 // 0", None),
     ],
@@ -204,7 +207,7 @@ def test_a_subclass_of_the_arguments_brings_its_defaults(script):
     """)
     result = launched(path, "--model_max_length 128")
     assert (given(result)["max_length"], given(result)["optim"]) == (128, "sgd")
-    assert "compute_loss" in messages(result, "not-counted")[0]
+    assert "compute_loss" in unresolved(result)[0]
 
 
 def test_argparse_and_fire(script):
@@ -242,6 +245,7 @@ def test_who_loads_the_model_decides_its_dtype(script):
     [
         ("Trainer(torch.compile(AutoModelForCausalLM.from_pretrained(NAME)))", "torch.compile"),
         ("m, t = FastLanguageModel.from_pretrained(NAME)\nSFTTrainer(m)", "Unsloth"),
+        ("m, t = FastModel.from_pretrained(model_name=NAME)\nSFTTrainer(FastModel.get_peft_model(m, r=4))", "Unsloth"),
         ("Trainer(transformers.AutoModelForMaskedLM.from_pretrained(NAME))", "AutoModelForMaskedLM"),
         ("from peft import IA3Config\nSFTTrainer(NAME, peft_config=IA3Config())", "other than LoRA"),
         ("SFTTrainer(NAME, quantization_config=transformers.GPTQConfig(4))", "other than by bitsandbytes"),
@@ -258,8 +262,8 @@ def test_what_is_not_modelled_is_refused(script, code, words):
     [
         ("SFTTrainer(NAME, args=SFTConfig(**load()))", "script-unresolved", "training arguments"),
         ("SFTTrainer(NAME, optimizers=(Adam(), None))", "script-unresolved", "--optim"),
-        ("SFTTrainer(NAME).train()\nDPOTrainer(NAME).train()", "not-counted", "second trainer"),
-        ("t = AutoModelForCausalLM.from_pretrained(NAME)\nSFTTrainer(NAME)", "not-counted", "further model"),
+        ("SFTTrainer(NAME).train()\nDPOTrainer(NAME).train()", "script-unresolved", "second trainer"),
+        ("t = AutoModelForCausalLM.from_pretrained(NAME)\nSFTTrainer(NAME)", "script-unresolved", "further model"),
         ("AutoModelForCausalLM.from_pretrained(NAME)", "script-no-trainer", "no Trainer"),
     ],
 )
@@ -343,3 +347,99 @@ def test_unknown_arguments_are_named_by_their_place(script):
 def test_plans_for_a_job_with_an_unknown_value_say_so(script):
     best = memplan.plan(script(UNKNOWN_BATCH), gpu="H200")[0]
     assert (best.changes, best.result.verdict) == ({}, "tight") and "unknown" in best.result.summary
+
+
+LOAD = "import copy, dataclasses, peft\nmodel = AutoModelForCausalLM.from_pretrained(NAME)\n"
+ADAPT = "model = get_peft_model(model, LoraConfig())\n"
+ARGUMENTS = "args = SFTConfig(max_length=64, per_device_train_batch_size=1)\n"
+TRAIN = "\ntrainer = SFTTrainer(model, args=args)\ntrainer.train()\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "rows"),
+    [
+        ("args = dataclasses.replace(args, per_device_train_batch_size=3)", 3),
+        ("other = dataclasses.replace(args, per_device_train_batch_size=3)", 1),
+        ("args = copy.deepcopy(args)\nargs.per_device_train_batch_size = 3", 3),
+        ("copy.copy(args).per_device_train_batch_size = 3", 1),
+        ("vars(args).update(per_device_train_batch_size=3)", 3),
+        ("args.__dict__['per_device_train_batch_size'] = 3", 3),
+    ],
+)
+def test_arguments_are_followed_through_copies(script, code, rows):
+    result = memplan.estimate(script(LOAD + ARGUMENTS + code + TRAIN), gpu="H200")
+    assert (given(result)["per_device_train_batch_size"], result.verdict) == (rows, "fits")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "args = dataclasses.replace(args, **more())",
+        "for p in model.parameters(): p.requires_grad = True",
+        "model.requires_grad_(True)",
+        "model.lm_head.requires_grad_()",
+        "[setattr(p, 'requires_grad', True) for p in model.parameters()]",
+        "class Thaw(transformers.TrainerCallback):\n  def on_epoch_end(self, model): model.requires_grad_(True)",
+        "model.resize_token_embeddings(400000)",
+        "model.config.num_hidden_layers = 280",
+        "teacher = AutoModelForCausalLM.from_pretrained(NAME)",
+        "torch.cuda.set_per_process_memory_fraction(0.1)",
+    ],
+)
+def test_what_is_not_counted_keeps_a_job_from_fitting(script, code):
+    before = LOAD + ADAPT + ARGUMENTS
+    path = script(before + code + TRAIN)
+    result = memplan.estimate(path, gpu="H200")
+    line = FIRST_LINE + (before + code).count("\n")
+    assert result.verdict == "tight" and unresolved(result)[0].startswith(f"{path}:{line}: ")
+
+
+@pytest.mark.parametrize("name", ["model", "args"])
+def test_what_passes_through_unread_code_is_named_where_the_trainer_gets_it(script, name):
+    result = memplan.estimate(script(LOAD + ARGUMENTS + f"{name} = adjust({name})" + TRAIN), gpu="H200")
+    assert result.verdict == "tight" and f"train.py:{FIRST_LINE + 4})" in result.summary
+    assert given(result)["max_length"] == 64
+
+
+def test_what_follows_the_training_counts_too(script):
+    def estimate(code):
+        return memplan.estimate(script(LOAD + ARGUMENTS + TRAIN + code), gpu="H200")
+
+    assert estimate("SFTTrainer(model).train()").verdict == estimate("trainer.predict(rows)").verdict == "tight"
+    assert "evaluate" in [phase.phase for phase in estimate("trainer.evaluate()").phases]
+
+
+def test_freezing_counts_unless_adapters_follow_it(script):
+    def estimate(code):
+        return memplan.estimate(script(LOAD + ARGUMENTS + code + TRAIN), gpu="H200")
+
+    freeze = "for p in model.parameters(): p.requires_grad = False\n"
+    assert unresolved(estimate(freeze))[0].endswith("--trainable_modules")
+    assert estimate(freeze + ADAPT).verdict == estimate("model.requires_grad_(True)").verdict == "fits"
+
+
+def test_no_limit_on_the_length_is_not_the_default_limit(script):
+    path = script("SFTTrainer(NAME, args=SFTConfig(max_length=None))")
+    result = memplan.estimate(path, gpu="H200")
+    assert result.verdict == "tight" and "(max_length)" in result.summary
+    assert memplan.estimate(path, gpu="H200", max_length=64).verdict == "fits"
+
+
+def test_flags_describe_an_adapter_that_is_loaded(script):
+    path = script(LOAD + ARGUMENTS + "model = peft.PeftModel.from_pretrained(model, 'mine', is_trainable=True)" + TRAIN)
+    asked = [message.split()[-1] for message in unresolved(memplan.estimate(path))]
+    assert asked == ["--lora_r", "--lora_target_modules"]
+    told = memplan.estimate(path, gpu="H200", lora_r=4, lora_target_modules="all-linear")
+    assert told.verdict == "fits" and told.parameters.trainable < told.parameters.total / 100
+
+
+def test_a_variable_is_the_commands_or_else_the_scripts_default(script):
+    path = script("""
+        rows = 2 * int(os.environ.get("ROWS", "1").strip())
+        SFTTrainer(NAME, args=SFTConfig(max_length=64, per_device_train_batch_size=rows))
+    """)
+    unset = memplan.estimate(path, gpu="H200")
+    assert (given(unset)["per_device_train_batch_size"], unset.verdict) == (2, "tight")
+    assert "taken as 2" in unresolved(unset)[0]
+    by_command = memplan.estimate(["ROWS=3", "python", path], gpu="H200", visible_gpus=1)
+    assert (given(by_command)["per_device_train_batch_size"], by_command.verdict) == (6, "fits")

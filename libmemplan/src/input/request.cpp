@@ -87,7 +87,7 @@ bool gives(const Layer& layer, const std::string& key) {
 void Request::add_file(const std::filesystem::path& path) {
   if (is_python(path)) {
     if (script_reader_ == nullptr) throw Unsupported(place(path.string(), 0) + ": " + how_to_read_python);
-    script_reader_(path, {}, *this);
+    script_reader_(path, {}, {}, *this);
     return;
   }
   const std::string text = read_text(path);
@@ -150,11 +150,12 @@ bool Request::settle_flag(Entry flag) {
   return holds;
 }
 
-void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments) {
+void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
+                         const ScriptEnvironment& environment) {
   std::error_code ignored;
   const bool found = std::filesystem::is_regular_file(path, ignored);
   if (found && script_reader_ != nullptr) {
-    script_reader_(path, arguments, *this);
+    script_reader_(path, arguments, environment, *this);
     return;
   }
   add_notice({"script-not-read", place(path.string(), 0) + ": what the script sets in code is not counted: " +

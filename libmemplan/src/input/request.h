@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,9 +14,11 @@ namespace memplan {
 class Request;
 struct Tool;
 
+using ScriptEnvironment = std::map<std::string, std::string>;  // the variables that its command sets
+
 // Adds a Python script's or notebook's settings to a request. `arguments` are the words that follow it in its command.
 using ScriptReader = void (*)(const std::filesystem::path& path, const std::vector<std::string>& arguments,
-                              Request& request);
+                              const ScriptEnvironment& environment, Request& request);
 
 // What the user gave, in layers that remember where each value came from. Later layers override earlier ones, in any
 // spelling. Copies share their layers. Every method throws InputError on bad input.
@@ -38,7 +41,8 @@ class Request {
   void set_script_reader(ScriptReader reader) { script_reader_ = reader; }
   // The script that a command runs. It is added after the command's own flags and files, since it reads them and what
   // it writes out overrides them. With no reader or no such file, a notice says so.
-  void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments);
+  void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
+                  const ScriptEnvironment& environment = {});
 
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);

@@ -1,8 +1,8 @@
 """Reads a job from a Python script or notebook, which is never executed.
 
 source.py parses the file. interpreter.py and expressions.py follow its statements with values.py's stand-ins for
-Python's objects, and with Unknown for whatever would need running. libraries.py and parsers.py know the calls that
-describe a job, and job.py turns what those calls made into layers of the request.
+Python's objects, and with Unknown for whatever would need running. libraries.py, parsers.py and environment.py know the
+calls that describe a job, and job.py turns what those calls made into layers of the request.
 """
 
 from __future__ import annotations
@@ -13,17 +13,22 @@ from pathlib import Path
 
 from .. import _native
 from .._errors import InputError
+from .environment import Environment
 from .interpreter import Interpreter
 from .libraries import Libraries
 from .parsers import CommandLine
 from .source import read_cells
 
 
-def add_script(request: _native.Request, path: bytes, arguments: list[str]) -> None:
-    """The request's script reader. The script's own parsers read `arguments`, and what the request holds so far."""
+def add_script(request: _native.Request, path: bytes, arguments: list[str], variables: dict[bytes, bytes]) -> None:
+    """The request's script reader. The script's own parsers read `arguments`, and what the request holds so far.
+
+    `variables` are those that its command sets.
+    """
     script = Path(os.fsdecode(path))
     command_line = CommandLine(arguments, json.loads(request.given()))
-    libraries = Libraries(script, command_line)
+    environment = Environment({os.fsdecode(name): value.decode(errors="replace") for name, value in variables.items()})
+    libraries = Libraries(script, command_line, environment)
     try:
         Interpreter(libraries, script.parent).run_script(read_cells(script))
         job = libraries.job()

@@ -47,6 +47,10 @@ class Expressions(ABC):
     @abstractmethod
     def missing_attribute(self, record: Record, name: str) -> Any: ...
 
+    @abstractmethod
+    def variable(self, name: str) -> Any:
+        """Of the environment."""
+
     def place(self, node: ast.AST) -> Place:
         return Place(self.source, node)
 
@@ -143,9 +147,11 @@ class Expressions(ABC):
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.evaluate(left), self.evaluate(right), node)
             case ast.UnaryOp(op, operand):
-                return operators.unary(op, self.evaluate(operand))
+                return operators.with_fallbacks(operators.unary, op, self.evaluate(operand))
             case ast.Compare(left, [comparison], [right]):
-                return operators.compare(comparison, self.evaluate(left), self.evaluate(right))
+                return operators.with_fallbacks(
+                    operators.compare, comparison, self.evaluate(left), self.evaluate(right)
+                )
             case ast.BoolOp(boolean, operands):
                 return self._short_circuit(isinstance(boolean, ast.Or), operands)
             case ast.IfExp(test, then, otherwise):
@@ -165,11 +171,25 @@ class Expressions(ABC):
                 return Function(node, self.scope, self.source)
             case ast.Await(inner):
                 return self.evaluate(inner)
+            case ast.ListComp(item, loops) | ast.SetComp(item, loops) | ast.GeneratorExp(item, loops):
+                self._follow_comprehension(item, loops)
+            case ast.DictComp(_, item, loops):
+                self._follow_comprehension(item, loops)
         return UNKNOWN
+
+    def _follow_comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> None:
+        """For what its calls do."""
+        outer, self.scope = self.scope, self.scope.new_child()
+        for loop in loops:
+            self.evaluate(loop.iter)
+            self.scope.update({name.id: UNKNOWN for name in ast.walk(loop.target) if isinstance(name, ast.Name)})
+        with self.in_doubt():
+            self.evaluate(item)
+        self.scope = outer
 
     def binary(self, op: ast.operator, left: Any, right: Any, node: ast.AST) -> Any:
         if not (isinstance(op, ast.BitOr) and is_record(left, "dict")):
-            return operators.binary(op, left, right)
+            return operators.with_fallbacks(operators.binary, op, left, right)
         union = Record("dict", self.place(node), self.clock)
         for side in (left, right):
             self.update(union, side, self.place(node))
@@ -201,6 +221,8 @@ class Expressions(ABC):
             return owner[index]
         if index in _OWN_CARD:
             return OwnCard()
+        if owner == Symbol("os.environ") and isinstance(index, str):
+            return self.variable(index)
         return owner.get(index, UNKNOWN) if isinstance(owner, Record) and isinstance(index, str) else UNKNOWN
 
     def _short_circuit(self, ends_on: bool, operands: list[ast.expr]) -> Any:

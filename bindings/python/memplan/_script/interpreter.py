@@ -56,6 +56,9 @@ class Interpreter(Expressions):
     def missing_attribute(self, record: Record, name: str) -> Any:
         return self._libraries.missing_attribute(record, name)
 
+    def variable(self, name: str) -> Any:
+        return self._libraries.environment.get(name)
+
     def call(self, node: ast.Call) -> Any:
         if isinstance(node.func, ast.Attribute):
             owner = self.evaluate(node.func.value)
@@ -135,6 +138,7 @@ class Interpreter(Expressions):
                 case _:
                     continue
             record.fields[name] = Field(value, self.place(statement))
+        self._libraries.note_subclass(self, record)
         return record
 
     def _instantiate(self, cls: Record, call: Call) -> Any:

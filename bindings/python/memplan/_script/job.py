@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from .. import _native
 from .._errors import UnsupportedError
 from .._trainers import CONFIGS, TRAINERS
 from .layers import Layers
-from .values import UNKNOWN, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
+from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
 _TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics")
 # What a script may change in a model's config without changing its tensors.
 _HARMLESS_IN_CONFIG = ("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies")
+_NAMES = (str, LeftToCommand, Fallback)  # of a model that the trainer is to load
 
 
 @dataclass
@@ -24,10 +26,16 @@ class Observed:
     records: list[Record] = field(default_factory=list)
     settings: dict[str, Field] = field(default_factory=dict)
     lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
+    freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)
 
     def last(self, kind: str) -> Record | None:
         return next((record for record in reversed(self.records) if record.kind == kind), None)
+
+    def may_have_adapters(self) -> bool:
+        return any(
+            record.get("peft_config") is not None or record.class_name.startswith("AutoPeft") for record in self.records
+        )
 
     def last_arguments(self) -> Record | None:
         return next((record for record in reversed(self.records) if record.class_name in CONFIGS), None)
@@ -44,13 +52,18 @@ def _device_map(part: Field) -> Field:
     return Field(inner, part.place) if isinstance(inner, Unknown) else part
 
 
+def _gets_adapters(model: Record | None, trainer: Record | None) -> bool:
+    config: Any = trainer.get("peft_config") if trainer else None
+    return bool(model and model.get("peft_in_script") is True or is_record(config, "peft") and not config.doubtful)
+
+
 class Job(Layers):
     def __init__(self, script: Path, seen: Observed, trainer: Record | None) -> None:
         super().__init__()
         self._seen = seen
         given = trainer.fields if trainer else {}
         arguments = self._find(given.get("args"), seen.last_arguments(), trainer, "training arguments")
-        model = self._find(given.get("model", given.get("model_init")), seen.last("model"), trainer, "")
+        model = self._find(given.get("model", given.get("model_init")), seen.last("model"), trainer, "model")
 
         self.add(seen.settings)
         self._read_lengths()
@@ -63,17 +76,20 @@ class Job(Layers):
             self._read_without_trainer(script, model, arguments)
         if model:
             self._read_checkpointing(model)
+        # PEFT decides anew what is trained.
+        if seen.freezing and not _gets_adapters(model, trainer):
+            self.unresolved("trainable_modules", seen.freezing)
         for what, place in seen.not_counted.items():
             self.not_counted(place, what)
 
     def _find(self, part: Field | None, latest: Record | None, trainer: Record | None, what: str) -> Record | None:
-        """The object that the trainer is given. If it came through code that is not read, the latest of its kind."""
+        """The object that the trainer is given. If code that is not read made it, the latest of its kind stands in."""
         if part and is_record(part.value, "model", "arguments", "options"):
             found: Record = part.value
             return found
-        if part and (isinstance(part.value, str | LeftToCommand) or part.value is None):
+        if part and (isinstance(part.value, _NAMES) or part.value is None):
             return None
-        if part and not latest and what:
+        if part and (latest or what != "model"):  # _read_model tells of a model that has no stand-in
             self.unread(part.place, what)
         return latest if part or not trainer or trainer.unread else None
 
@@ -90,7 +106,7 @@ class Job(Layers):
         if model is None:
             if given:
                 self.add({"model": given})
-                if isinstance(given.value, str | LeftToCommand):
+                if isinstance(given.value, _NAMES):
                     self.add({"model_in_script": Field(False, given.place)})
                 else:
                     self.unread(given.place, "model's dtype, quantization and adapters")
@@ -109,7 +125,7 @@ class Job(Layers):
         if "device_map" in fields:
             fields["device_map"] = _device_map(fields["device_map"])
         self._read_model_class(model)
-        self._add_adapter(fields.pop("peft_config", None))
+        self._add_adapter(fields.pop("peft_config", None), certain=model.get("peft_in_script") is True)
         self._add_quantization(fields.pop("quantization_config", None))
         self.add(_known_settings(fields) | {"model_in_script": Field(True, model.place)})
         for name in sorted(fields.keys() - _known_settings(fields).keys()):
@@ -124,9 +140,10 @@ class Job(Layers):
     def _read_model_class(self, model: Record) -> None:
         name, place = model.class_name, model.place
         if name.startswith("Fast"):
-            self.add({"use_unsloth": Field(True, place)})
-        elif name.startswith("AutoPeft"):
-            self._add_adapter(Field(UNKNOWN, place))
+            raise UnsupportedError(f"{place}: {name}: Unsloth is not modelled")
+        if name.startswith("AutoPeft"):
+            self.add({"peft_in_script": Field(True, place)})
+            self._add_adapter(Field(UNKNOWN, place), certain=True)
         elif name.startswith("AutoLiger"):
             self.add({"use_liger_kernel": Field(True, place)})
         elif name and not name.endswith(("CausalLM", "LMHeadModel", "ImageTextToText", "ConditionalGeneration")):
@@ -134,12 +151,12 @@ class Job(Layers):
             if not (name.endswith("SequenceClassification") and trainer and trainer.class_name == "RewardTrainer"):
                 raise UnsupportedError(f"{place}: {name} is not modelled; memplan knows causal language models")
 
-    def _add_adapter(self, part: Field | None) -> None:
+    def _add_adapter(self, part: Field | None, certain: bool = False) -> None:
         if part is None or part.value is None or isinstance(part.value, LeftToCommand):
             return
         if not is_record(part.value, "peft"):
-            self.unresolved("use_peft", part.place)
-            self.unread(part.place, "adapters' rank and targets")
+            for key in ([] if certain else ["use_peft"]) + ["lora_r", "lora_target_modules"]:
+                self.unresolved(key, part.place)
         elif part.value.doubtful:
             # Key by key, since a whole `peft_config` would turn the adapters on.
             defaults = {"r": Field(8, part.value.place), "lora_dropout": Field(0.0, part.value.place)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _native
 from .operators import is_constant
-from .values import UNKNOWN, Field, Function, LeftToCommand, Place, Record, Symbol
+from .values import UNKNOWN, Fallback, Field, Function, LeftToCommand, Place, Record, Symbol
 
 _DEEPEST = 4  # of a config's objects
 _MOST_KEYS = 2000
@@ -36,6 +36,13 @@ def _constant(value: Any) -> Any:
     return value.name.lower() if owner.name in _ENUMS else UNKNOWN
 
 
+def _stands_in(value: Any) -> bool:
+    """Whether it is a fallback to estimate with. None, "", 0 and -1 mean that the variable must be set."""
+    if not isinstance(value, Fallback):
+        return False
+    return value.value is False or (value.value > 0 if isinstance(value.value, int | float) else bool(value.value))
+
+
 class Layers:
     def __init__(self) -> None:
         self._steps: list[_Layer | tuple[str, str, str]] = []  # in order, since a later layer can end a notice
@@ -43,16 +50,16 @@ class Layers:
 
     def add(self, fields: dict[str, Field], implied_by: str = "") -> None:
         by_source: dict[str, _Layer] = {}
-        missing: list[tuple[str, Place]] = []
+        missing: list[tuple[str, Field]] = []
         for name, part in fields.items():
             layer = by_source.setdefault(part.place.source, _Layer(part.place.source, implied_by))
             self._put(layer, layer.settings, name, name, part, missing)
         self._steps += [layer for layer in by_source.values() if layer.settings]
-        for path, place in missing:
-            self.unresolved(path, place)
+        for path, (value, place) in missing:
+            self.unresolved(path, place, f", and is taken as {value.value!r}" if _stands_in(value) else "")
 
     def _put(
-        self, layer: _Layer, into: dict[str, Any], name: str, path: str, part: Field, missing: list[tuple[str, Place]]
+        self, layer: _Layer, into: dict[str, Any], name: str, path: str, part: Field, missing: list[tuple[str, Field]]
     ) -> None:
         value, place = part
         kind, setting = _native.describe_key(path.encode(errors="replace").decode())
@@ -72,25 +79,26 @@ class Layers:
         elif (constant := _constant(value)) is not UNKNOWN:
             into[name] = constant
         elif kind != "unknown":
-            missing.append((setting, place))
+            if _stands_in(value):
+                into[name] = value.value
+            missing.append((setting, part))
 
     def notice(self, id: str, message: str, supplied_by: str = "") -> None:
         step = id, message.encode(errors="replace").decode(), supplied_by
         if step not in self._steps[-50:]:
             self._steps.append(step)
 
-    def unresolved(self, key: str, place: Place) -> None:
-        message = f"{place}: `{place.code()}` is not known without running the script; give it with --{key}"
+    def unresolved(self, key: str, place: Place, meanwhile: str = "") -> None:
+        message = f"{place}: `{place.code()}` is not known without running the script{meanwhile}; give it with --{key}"
         self.notice("script-unresolved", message, key)
 
     def unread(self, place: Place, what: str) -> None:
-        message = (
-            f"{place}: `{place.code()}` is not known without running the script; give the {what} as flags or a file"
-        )
-        self.notice("script-unresolved", message)
+        """No one flag ends this notice."""
+        message = f"{place}: `{place.code()}` is not known without running the script, and may change the {what}"
+        self.notice("script-unresolved", f"{message}; give the job as flags or a file, in place of the script")
 
     def not_counted(self, place: Place, what: str) -> None:
-        self.notice("not-counted", f"{place}: {what} is not counted")
+        self.notice("script-unresolved", f"{place}: {what} is not counted")
 
     def add_to(self, request: _native.Request, folder: bytes) -> None:
         for step in self._steps:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import ast
+import dataclasses
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._trainers import CONFIGS, TRAINERS
 from . import operators
+from .environment import Environment
 from .job import Job, Observed
 from .parsers import CommandLine
 from .values import (
     UNKNOWN,
     Call,
+    Fallback,
     Field,
     Function,
     LeftToCommand,
@@ -34,6 +38,7 @@ _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrained
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
 _MODEL_CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
+_GRAD_SWITCHES = ("requires_grad_", "set_requires_grad")
 _NOT_COUNTED = {
     "FullyShardedDataParallel": "wrapping the model by hand",
     "fully_shard": "wrapping the model by hand",
@@ -48,34 +53,57 @@ _NOT_COUNTED = {
 
 
 class Libraries:
-    def __init__(self, script: Path, command_line: CommandLine) -> None:
+    def __init__(self, script: Path, command_line: CommandLine, environment: Environment) -> None:
+        self.environment = environment
         self._script = script
         self._command_line = command_line
         self._seen = Observed()
         self._trained: tuple[Record, Job] | None = None
+        self._evaluations: dict[str, Place] = {}  # the trainer's methods, called before or after training
 
     def has_trainer(self) -> bool:
         return self._seen.last("trainer") is not None
 
     def job(self) -> Job:
-        return self._trained[1] if self._trained else Job(self._script, self._seen, self._seen.last("trainer"))
+        job = self._trained[1] if self._trained else Job(self._script, self._seen, self._seen.last("trainer"))
+        if "evaluate" in self._evaluations:
+            job.add({"do_eval": Field(True, self._evaluations["evaluate"])})
+        if "predict" in self._evaluations:
+            job.not_counted(self._evaluations["predict"], "prediction on a test set")
+        return job
 
     def missing_attribute(self, record: Record, name: str) -> Any:
-        if record.kind == "model" and name in ("config", "model", "base_model"):
+        if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
             return record
         if record.kind == "options" and record.class_name:
             return self._command_line.library_option(name)
         return UNKNOWN
 
     def set_part(self, run: Interpreter, owner: Any, name: Any, value: Any, place: Place) -> None:
-        if isinstance(owner, Record):
+        if name == "requires_grad" and not is_record(owner, "dict"):
+            self._switch_gradients(value, place)
+        elif isinstance(owner, Record):
             run.store(owner, name, value, place)
         elif isinstance(owner, list):
             owner[:] = [UNKNOWN]
         elif owner == Symbol("os.environ") and isinstance(name, str):
             self._set(run, f"env.{name}", value, place)
-        elif name == "requires_grad" and value is not True:
-            self._set(run, "trainable_modules", UNKNOWN, place)
+            self.environment.set(name, UNKNOWN if run.doubt_since else value)
+
+    def _switch_gradients(self, value: Any, place: Place) -> None:
+        if self._seen.may_have_adapters():
+            self._seen.not_counted["this change to `requires_grad`, made after the adapters,"] = place
+        elif value is not True:  # without adapters, everything is taken as trained
+            self._seen.freezing = place
+
+    def note_subclass(self, run: Interpreter, cls: Record) -> None:
+        """A library may call the methods of its subclass at any time, as Trainer does a callback's."""
+        for node in ast.walk(cls.place.node) if cls.class_name else ():
+            run.tick()
+            if isinstance(node, ast.Attribute) and (
+                node.attr in _GRAD_SWITCHES or (node.attr == "requires_grad" and isinstance(node.ctx, ast.Store))
+            ):
+                self._seen.not_counted["a method's change to `requires_grad`"] = run.place(node)
 
     def _set(self, run: Interpreter, key: str, value: Any, place: Place) -> None:
         """A setting that belongs to no object."""
@@ -101,12 +129,17 @@ class Libraries:
     def call(self, run: Interpreter, callee: Any, call: Call) -> Any:
         result = UNKNOWN
         if isinstance(callee, Symbol):
-            self._note_if_not_counted(callee.name, call.place)
+            self._note_call(callee.name, call)
             for attempt in (self._construct, self._change_model, self._call_standard):
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
         self._hand_over(run, call)
         return result
+
+    def _note_call(self, name: str, call: Call) -> None:
+        self._note_if_not_counted(name, call.place)
+        if name in _GRAD_SWITCHES:
+            self._switch_gradients(call.keyword("requires_grad", [True, *call.values()][-1]), call.place)
 
     def _note_if_not_counted(self, name: str, place: Place) -> None:
         if name in _NOT_COUNTED:
@@ -148,7 +181,8 @@ class Libraries:
 
     def _load(self, run: Interpreter, class_name: str, call: Call) -> Any:
         model: Any = next(iter(call.values()), None)
-        if class_name == "PeftModel" and is_record(model, "model"):
+        if class_name.startswith("PeftModel"):
+            model = self._model_or_stand_in(run, call.keyword("model", model), call.place)
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", UNKNOWN, call.place)
             return model
@@ -158,9 +192,18 @@ class Libraries:
             return UNKNOWN
         if class_name.endswith("Config"):
             return run.new_record("dict", call, "pretrained_model_name_or_path")
-        if _MODEL_CLASS.match(class_name):
-            return self._make(run, "model", class_name, call, "pretrained_model_name_or_path")
-        return UNKNOWN
+        if not _MODEL_CLASS.match(class_name):
+            return UNKNOWN
+        model = self._make(run, "model", class_name, call, "pretrained_model_name_or_path")
+        if not class_name.startswith("Fast"):
+            return model
+        self._seen.not_counted["Unsloth"] = call.place
+        return [model, UNKNOWN]  # with its tokenizer
+
+    def _model_or_stand_in(self, run: Interpreter, model: Any, place: Place) -> Record:
+        if isinstance(model, Record) and model.kind == "model":
+            return model
+        return self._make(run, "model", "", Call(place, [], {}, unread=place))  # code that is not read loaded it
 
     def _change_model(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
         place = call.place
@@ -180,10 +223,7 @@ class Libraries:
             given, changes = call.named("model"), {"torch_compile": Field(True, place)}
         else:
             return UNKNOWN
-        model = given["model"].value if "model" in given else None
-        if not is_record(model, "model"):  # it was loaded by code that is not read
-            model = self._make(run, "model", "", Call(place, [], {}, unread=place))
-        assert isinstance(model, Record)
+        model = self._model_or_stand_in(run, given["model"].value if "model" in given else None, place)
         for key, change in changes.items():
             run.store(model, key, *change)
         return model
@@ -191,11 +231,13 @@ class Libraries:
     def _call_standard(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
         values = call.values()
         match callee.path, values:
-            case "dict" | "types.SimpleNamespace" | "argparse.Namespace" | "copy.copy" | "copy.deepcopy", [] | [_]:
+            case "dataclasses.replace" | "copy.replace" | "copy.copy" | "copy.deepcopy", [Record() as original]:
+                return self._changed_copy(run, original, call)
+            case "dict" | "types.SimpleNamespace" | "argparse.Namespace", [] | [_]:
                 record = Record("dict", call.place, run.clock)
                 for other in (*values, run.new_record("dict", call)):
                     run.update(record, other, call.place)
-                return record if not values or is_record(values[0], "dict") or callee.path == "dict" else UNKNOWN
+                return record
             case "vars" | "dataclasses.asdict", [Record() as record]:
                 return record
             case "dataclasses.field", []:
@@ -205,12 +247,21 @@ class Libraries:
                 return call.keyword("default", UNKNOWN)
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
-            case "setattr", [owner, name, value]:
+            case "setattr" | "object.__setattr__", [owner, name, value]:
                 return self.set_part(run, owner, name, value, call.place)
-            case "os.environ.setdefault" | "os.putenv", [name, value]:
+            case "os.environ.setdefault", [str(name), value]:
+                if name not in self.environment:
+                    self._set(run, f"env.{name}", value, call.place)
+                    self.environment.set(name, UNKNOWN if run.doubt_since else self.environment.get(name, value))
+                return self.environment.get(name)
+            case "os.putenv", [name, value]:
                 return self.set_part(run, Symbol("os.environ"), name, value, call.place)
             case ("os.environ.get" | "os.getenv", ["LOCAL_RANK", *_]) | ("int", [OwnCard()]):
                 return OwnCard()
+            case "os.environ.get" | "os.getenv", [str(name), *default]:
+                return self.environment.get(name, call.keyword("default", next(iter(default), None)))
+            case "torch.cuda.set_per_process_memory_fraction", _ if values[:1] != [1]:
+                self._set(run, "allocator_limit", UNKNOWN, call.place)
             case "torch.cuda.current_device", []:
                 return OwnCard()
             case "torch.cuda.is_available", []:
@@ -223,12 +274,21 @@ class Libraries:
             case "accelerate.notebook_launcher", _:
                 self._set(run, "launcher", "torchrun", call.place)
                 self._set(run, "num_processes", call.keyword("num_processes", UNKNOWN), call.place)
-        return UNKNOWN if call.keywords else operators.call_builtin(callee.path, values)
+        return UNKNOWN if call.keywords else operators.with_fallbacks(operators.call_builtin, callee.path, *values)
+
+    def _changed_copy(self, run: Interpreter, original: Record, call: Call) -> Record:
+        run.tick(len(original.fields))
+        copy = dataclasses.replace(original, born=run.clock, fields=dict(original.fields))
+        run.update(copy, run.new_record("dict", call), call.place)
+        if original in self._seen.records:
+            copy.place = call.place
+            self._seen.records.append(copy)
+        return copy
 
     def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
-        self._note_if_not_counted(name, call.place)
-        if isinstance(owner, str):
-            return operators.call_text_method(owner, name, call.values())
+        self._note_call(name, call)
+        if isinstance(owner, str | Fallback):
+            return operators.with_fallbacks(operators.call_text_method, owner, name, *call.values())
         if isinstance(owner, list):
             if name not in ("copy", "count", "index"):
                 certain = name == "append" and not run.doubt_since and len(owner) < operators.LONGEST
@@ -238,12 +298,14 @@ class Libraries:
             return self._model_method(run, owner, name, call)
         if is_record(owner, "parser"):
             return self._parser_method(run, owner, name, call)
-        if is_record(owner, "dict"):
+        if is_record(owner, "dict") or (name == "update" and is_record(owner, "arguments", "options", "peft")):
             return self._dict_method(run, owner, name, call)
         if name == "train" and (is_record(owner, "trainer") or (isinstance(owner, Unknown) and self.has_trainer())):
+            if truth(call.keyword("resume_from_checkpoint", next(iter(call.values()), None))):
+                self._seen.not_counted["reading a checkpoint to resume from"] = call.place
             self._train(owner if isinstance(owner, Record) else None, call.place)
-        elif name == "requires_grad_" and call.values() == [False]:
-            self._set(run, "trainable_modules", UNKNOWN, call.place)
+        elif name in ("evaluate", "predict") and is_record(owner, "trainer") and not run.doubt_since:
+            self._evaluations.setdefault(name, call.place)
         elif is_record(owner, "arguments", "options") and name.startswith("set_"):
             owner.unread = call.place
         self._hand_over(run, call)
@@ -264,11 +326,14 @@ class Libraries:
         elif name == "add_adapter" and call.positional:
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", *call.positional[-1])
+        elif name == "load_adapter":
+            run.store(model, "peft_in_script", True, call.place)
+            run.store(model, "peft_config", UNKNOWN, call.place)
         elif name in (*_MODEL_CASTS, "to"):
             dtypes = [value for value in (*call.values(), call.keyword("dtype")) if isinstance(value, Symbol)]
             if name != "to" or dtypes:
                 run.store(model, "cast_to", dtypes[0] if dtypes else _MODEL_CASTS[name], call.place)
-        elif name not in ("cuda", "train", "eval"):
+        elif name not in ("cuda", "train", "eval", "requires_grad_"):
             return UNKNOWN
         return model
 

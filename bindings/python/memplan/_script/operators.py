@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Callable
 from typing import Any
 
-from .values import SCALARS, UNKNOWN, Record, Symbol, Unknown, is_record, truth
+from .values import SCALARS, UNKNOWN, Fallback, Record, Symbol, Unknown, is_record, truth
 
 LONGEST = 4096  # of a text or a list; with the bound on numbers, it keeps every operation quick
 
@@ -76,6 +76,14 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return UNKNOWN
 
 
+def with_fallbacks(operation: Callable[..., Any], *operands: Any) -> Any:
+    """What comes of a Fallback is one too."""
+    result = operation(*(each.value if isinstance(each, Fallback) else each for each in operands))
+    if not any(isinstance(each, Fallback) for each in operands):
+        return result
+    return Fallback(result) if is_constant(result) else UNKNOWN
+
+
 def binary(op: ast.operator, left: Any, right: Any) -> Any:
     if isinstance(op, ast.Add) and isinstance(left, str | list) and type(left) is type(right):
         return attempt(operator.add, left, right)
@@ -110,11 +118,11 @@ def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     return UNKNOWN if UNKNOWN in (left, right) else attempt(_COMPARISONS[type(op)], left, right)
 
 
-def call_builtin(path: str, arguments: list[Any]) -> Any:
+def call_builtin(path: str, *arguments: Any) -> Any:
     known = path in _FUNCTIONS and all(map(is_constant, arguments))
     return attempt(_FUNCTIONS[path], *arguments) if known else UNKNOWN
 
 
-def call_text_method(text: str, name: str, arguments: list[Any]) -> Any:
-    known = name in _TEXT_METHODS and all(map(is_constant, arguments))
+def call_text_method(text: Any, name: str, *arguments: Any) -> Any:
+    known = isinstance(text, str) and name in _TEXT_METHODS and all(map(is_constant, arguments))
     return attempt(getattr(text, name), *arguments) if known else UNKNOWN

@@ -27,7 +27,7 @@ def _typed(value: Any, type_name: str) -> Any:
     if type_name == "bool":
         return _TRUTH.get(value.lower(), UNKNOWN)
     if type_name in ("int", "float"):
-        return operators.call_builtin(type_name, [value])
+        return operators.call_builtin(type_name, value)
     try:  # no type is told, so it is taken as written
         literal = ast.literal_eval(value[: operators.LONGEST])
     except (ValueError, SyntaxError, TypeError, MemoryError):

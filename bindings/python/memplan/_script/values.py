@@ -45,6 +45,13 @@ class OwnCard(Unknown):
     """The index of the card that belongs to this process."""
 
 
+@dataclass(frozen=True)
+class Fallback(Unknown):
+    """What the script takes if an environment variable is not set, which is not known."""
+
+    value: Any = None
+
+
 UNKNOWN = Unknown()
 
 

@@ -157,7 +157,11 @@ void read_training_script(const Command& command, Request& request) {
     std::replace(file.text.begin(), file.text.end(), '.', '/');
     file.text += ".py";
   }
-  request.add_script(command.path(file), arguments);
+  ScriptEnvironment environment;
+  for (const auto& [name, value] : command.environment) {
+    if (value.known()) environment[name] = value.text;
+  }
+  request.add_script(command.path(file), arguments, environment);
 }
 
 }  // namespace memplan

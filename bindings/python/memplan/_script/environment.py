@@ -1,0 +1,24 @@
+"""The environment variables that a script sees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .operators import bounded, is_constant
+from .values import UNKNOWN, Fallback
+
+
+class Environment:
+    """Those that its command sets, and then the script itself. Any other may or may not be set."""
+
+    def __init__(self, of_command: dict[str, str]) -> None:
+        self._values: dict[str, Any] = {name: bounded(value) for name, value in of_command.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def get(self, name: str, default: Any = UNKNOWN) -> Any:
+        return self._values.get(name, Fallback(default) if is_constant(default) else UNKNOWN)
+
+    def set(self, name: str, value: Any) -> None:
+        self._values[name] = value
