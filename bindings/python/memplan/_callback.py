@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from . import _live, _native
 from ._api import Profiles, estimate_request
-from ._errors import MemplanError, MemplanWarning, WillFailError
+from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
+from ._optimizers import describe_optimizer, unwrapped
 from ._optional import require
 from ._request import add_keywords
 from ._result import Result
@@ -26,6 +27,8 @@ else:
     TrainerCallback = require("transformers", "MemplanCallback").TrainerCallback
 
 RECORD_VERSION = 1
+# An estimate refuses these. They are for the script, and the steps are the same without them.
+_BESIDE_THE_STEPS = {"resume_from_checkpoint": "reading the checkpoint", "do_predict": "prediction on a test set"}
 
 
 def _warn(message: str) -> None:
@@ -39,6 +42,18 @@ def _never_failing(consequence: str) -> Iterator[None]:
         yield
     except Exception as error:
         _warn(f"{consequence}: {error if isinstance(error, MemplanError | OSError) else repr(error)}")
+
+
+def _expect_records(path: Path) -> None:
+    try:
+        if not path.is_file():
+            return
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return  # which is told when the record cannot be written
+    if start.strip() and b'"memplan_record"' not in start:
+        raise InputError(f"{path}: exists and is not a file of records, so nothing is appended to it")
 
 
 def _append_line(path: Path, line: str) -> None:
@@ -72,13 +87,17 @@ class MemplanCallback(TrainerCallback):
     ) -> None:
         add_keywords(_native.Request(), settings)  # a misspelt key is reported now
         self.path = None if path is None else Path(path).expanduser().absolute()
+        if self.path:
+            _expect_records(self.path)
         self.result: Result | None = None
         self.record: dict[str, Any] | None = None
         self._stop = stop
         self._profiles = profiles
         self._settings = settings
         self._model: dict[str, Any] | None = None
+        self._trained = 0  # parameters
         self._request: _native.Request | None = None
+        self._not_counted: list[str] = []
         self._card: CardMeter | None = None
         self._host: HostMeter | None = None
         self._batches: BatchMeter | None = None
@@ -86,20 +105,30 @@ class MemplanCallback(TrainerCallback):
     def on_init_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         self._model = None
         with _never_failing("cannot read the model"):
-            self._model = _live.describe_model(model)
+            self._sample_card(args)  # before DeepSpeed's set-up resets the peaks of loading
+            self._model, self._trained = _live.describe_model(model), _live.trained_parameters(model)
 
     def on_train_begin(
-        self, args: Any, state: Any, control: Any, model: Any = None, train_dataloader: Any = None, **_: Any
+        self,
+        args: Any,
+        state: Any,
+        control: Any,
+        model: Any = None,
+        optimizer: Any = None,
+        train_dataloader: Any = None,
+        **_: Any,
     ) -> None:
         self._stop_meters()
         self.result = self.record = self._request = None
+        self._not_counted = []
         with _never_failing("no estimate"):
-            self._card = CardMeter(args.device) if args.device.type == "cuda" else None
+            self._sample_card(args)
             self._host, self._batches = HostMeter(), BatchMeter(model)
             self._request = _live.trainer_request(args, self._model or _live.describe_model(model), self._hardware())
-            length = _live.longest_row(getattr(train_dataloader, "dataset", None))
-            unlimited = length and getattr(args, "max_length", None) is None
-            self.result = self._estimate(self._with({"max_length": length} if unlimited else {}, self._settings))
+            self._set_aside_refused(args)
+            self._read_optimizer(unwrapped(optimizer))
+            self._read_length(args, getattr(train_dataloader, "dataset", None))
+            self.result = self._estimate_with_all_trained(args, model)
         if self.result is None:
             return
         if self._stop and self.result.verdict in ("gpu_oom", "host_oom", "will_crash"):
@@ -109,8 +138,7 @@ class MemplanCallback(TrainerCallback):
             self._report(self.result)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._card:
-            self._card.sample()
+        self._sample_card(args)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._stop_meters()
@@ -120,6 +148,54 @@ class MemplanCallback(TrainerCallback):
             self.record = self._make_record(args, state)
             if self.path:
                 _append_line(self.path, json.dumps(self.record))
+
+    def _sample_card(self, args: Any) -> None:
+        if args.device.type == "cuda":
+            self._card = self._card or CardMeter(args.device)
+            self._card.sample()
+
+    def _doubt(self, message: str, supplied_by: str = "") -> None:
+        """Keeps the verdict from `fits`, unless one of the callback's settings supplies what is missing."""
+        assert self._request is not None
+        self._request.add_notice("script-unresolved", message, supplied_by)
+        if supplied_by != "max_length" and supplied_by not in self._settings:  # the record has the length that was seen
+            self._not_counted.append(message)
+
+    def _set_aside_refused(self, args: Any) -> None:
+        for key, what in _BESIDE_THE_STEPS.items():
+            if getattr(args, key, None):
+                self._request = self._with({key: None})
+                self._doubt(f"{key}: {what} is not counted")
+
+    def _read_optimizer(self, optimizer: Any) -> None:
+        """Trainer may have been handed another than its arguments name."""
+        if optimizer is None or type(optimizer).__module__.startswith("deepspeed."):
+            return
+        if settings := describe_optimizer(optimizer):
+            self._request = self._with(settings)
+        else:
+            self._doubt(
+                f"optimizer: this {type(optimizer).__name__} is not modelled; give the nearest as `optim`", "optim"
+            )
+
+    def _read_length(self, args: Any, dataset: Any) -> None:
+        if getattr(args, "max_length", None) is not None:
+            return
+        if length := _live.longest_row(dataset):
+            self._request = self._with({"max_length": length})
+            if len(dataset) > _live.MOST_ROWS:
+                self._doubt(f"train_dataset: only {_live.MOST_ROWS} rows were read; give `max_length`", "max_length")
+        elif "max_length" not in json.loads(self._with().merged()):
+            self._doubt("train_dataset: the longest row is not known; give it as `max_length`", "max_length")
+
+    def _estimate_with_all_trained(self, args: Any, model: Any) -> Result:
+        result = estimate_request(self._with(self._settings), self._profiles)
+        # By now the parameters of a distributed job may be shards.
+        trained = _live.trained_parameters(model) if args.world_size == 1 else self._trained
+        if trained <= result.parameters.trainable:
+            return result
+        self._doubt(f"model: {trained} parameters have `requires_grad`, and {result.parameters.trainable} are counted")
+        return estimate_request(self._with(self._settings), self._profiles)
 
     def _stop_meters(self) -> None:
         for meter in (self._host, self._batches):
@@ -138,9 +214,6 @@ class MemplanCallback(TrainerCallback):
         for settings in layers:
             add_keywords(request, settings, "MemplanCallback")
         return request
-
-    def _estimate(self, request: _native.Request) -> Result:
-        return estimate_request(request, self._profiles)
 
     @staticmethod
     def _report(result: Result) -> None:
@@ -161,9 +234,8 @@ class MemplanCallback(TrainerCallback):
         return {"max_length": length, "padded": self._batches.padded}
 
     def _make_record(self, args: Any, state: Any) -> dict[str, Any]:
+        self._sample_card(args)
         card = self._card
-        if card:
-            card.sample()
         outside = card.outside_allocator() if card else None
         request = self._with({"versions": installed_versions()}, self._settings, self._batch_seen(args))
         return {
@@ -175,6 +247,7 @@ class MemplanCallback(TrainerCallback):
             "card": card.describe() if card else None,
             "steps": state.global_step,
             "request": json.loads(request.merged()),
+            "not_counted": self._not_counted,
             "measured": {
                 "peak_allocated": card.peak_allocated if card else None,
                 "peak_reserved": card.peak_reserved if card else None,

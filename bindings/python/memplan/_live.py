@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any
 
@@ -12,7 +13,7 @@ from ._versions import new_request
 
 torch = require("torch", "MemplanCallback")
 
-_FIRST_ROWS = 1000  # of a dataset, whose lengths stand for all
+MOST_ROWS = 100_000  # of a dataset, whose lengths are read
 _DEEPSPEED_ENVIRONMENT = {
     "ACCELERATE_DEEPSPEED_CONFIG_FILE": "deepspeed_config_file",
     "ACCELERATE_DEEPSPEED_ZERO_STAGE": "zero_stage",
@@ -106,14 +107,19 @@ def _bears_on_memory(variable: str) -> bool:
 
 
 def longest_row(dataset: Any) -> int | None:
-    """Among the first rows, if they can be read without running a dataset's own code."""
+    """Among the first MOST_ROWS, if they can be read without running a dataset's own code."""
     if isinstance(dataset, list):
-        rows = [row.get("input_ids", ()) for row in dataset[:_FIRST_ROWS] if isinstance(row, dict)]
+        lengths = [len(row.get("input_ids", ())) for row in dataset[:MOST_ROWS] if isinstance(row, dict)]
     elif type(dataset).__module__ == "datasets.arrow_dataset" and "input_ids" in dataset.column_names:
-        rows = dataset.with_format(None, columns=["input_ids"])[:_FIRST_ROWS]["input_ids"]
+        batches = itertools.islice(dataset.with_format("arrow", columns=["input_ids"]).iter(1000), MOST_ROWS // 1000)
+        lengths = [max(map(len, batch["input_ids"])) for batch in batches]
     else:
         return None
-    return max(map(len, rows), default=0) or None
+    return max(lengths, default=0) or None
+
+
+def trained_parameters(model: Any) -> int:
+    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
 
 def trainer_request(arguments: Any, model: dict[str, Any], hardware: dict[str, Any]) -> _native.Request:

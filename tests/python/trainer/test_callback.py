@@ -4,7 +4,9 @@ import warnings
 
 import memplan
 import pytest
+import torch
 import transformers
+from memplan import _live, _optimizers
 from tiny_trainers import make_trainer
 
 CPU = {"use_cpu": True, "bf16": False}
@@ -21,14 +23,14 @@ def train(trainer):
 @pytest.mark.parametrize("kind", ["full", "lora", "sft"])
 def test_a_run_appends_a_record_that_can_be_estimated(kind, tmp_path):
     path = tmp_path / "runs.jsonl"
-    path.write_text("{}\n")
+    path.write_text('{"memplan_record": 1}\n')
     callback = memplan.MemplanCallback(path, gpu="A40")
     trainer = make_trainer(kind, tmp_path, callback, hub_token="hf_private", **CPU)
     assert train(trainer) == []
     assert callback.result.verdict == "fits"
 
     earlier, record = map(json.loads, path.read_text().splitlines())
-    assert (earlier, record) == ({}, callback.record)
+    assert (earlier, record) == ({"memplan_record": 1}, callback.record)
     assert (record["memplan_record"], record["rank"], record["card"], record["steps"]) == (1, 0, None, 3)
     measured = record["measured"]
     assert measured["peak_allocated"] is measured["peak_reserved"] is measured["outside_allocator"] is None
@@ -83,3 +85,67 @@ def test_a_card_without_a_profile_is_known_by_its_capacity(tmp_path, monkeypatch
 def test_a_misspelt_setting_is_reported_at_once():
     with pytest.raises(memplan.InputError, match="max_length"):
         memplan.MemplanCallback(max_lenght=8)
+
+
+def test_it_appends_to_no_other_kind_of_file(tmp_path):
+    (tmp_path / "sft.yaml").write_text("model: gpt2\n")
+    with pytest.raises(memplan.InputError, match="not a file of records"):
+        memplan.MemplanCallback(tmp_path / "sft.yaml")
+
+
+@pytest.mark.parametrize(
+    ("make", "optim", "warning"),
+    [
+        (torch.optim.SGD, "sgd", None),
+        (torch.optim.AdamW, "adamw_torch", None),
+        (lambda parameters: torch.optim.SGD(parameters, momentum=0.9), "sgd", "momentum"),
+        (torch.optim.Adamax, None, "Adamax is not modelled"),
+    ],
+)
+def test_the_optimizer_is_the_one_that_runs(tmp_path, make, optim, warning):
+    callback = memplan.MemplanCallback(None, stop=True, gpu="A40")
+    trainer = make_trainer("full", tmp_path, callback, **CPU)
+    trainer.optimizer = make(trainer.model.parameters())
+    warned = train(trainer)
+    assert warning in warned[-1] if warning else not warned
+    if optim:
+        assert callback.record["request"]["optim"] == optim
+    else:
+        assert callback.result.verdict == "tight" and warning in callback.record["not_counted"][0]
+
+
+@pytest.mark.parametrize("optim", ["adamw_torch", "adamw_torch_fused", "adafactor", "sgd", "adagrad", "rmsprop"])
+def test_trainers_own_optimizers_keep_their_names(tmp_path, optim):
+    trainer = make_trainer("full", tmp_path, memplan.MemplanCallback(None), optim=optim, **CPU)
+    assert _optimizers.describe_optimizer(trainer.create_optimizer())["optim"] == optim
+
+
+def test_weights_that_train_beside_adapters_are_named(tmp_path):
+    callback = memplan.MemplanCallback(None, gpu="A40")
+    trainer = make_trainer("lora", tmp_path, callback, **CPU)
+    trainer.model.requires_grad_(True)
+    assert "requires_grad" in train(trainer)[-1] and callback.result.verdict == "tight"
+
+
+@pytest.mark.parametrize("argument", [{"resume_from_checkpoint": "last"}, {"do_predict": True}])
+def test_what_an_estimate_refuses_beside_the_steps_is_only_named(tmp_path, argument):
+    callback = memplan.MemplanCallback(None, stop=True, gpu="A40")
+    trainer = make_trainer("full", tmp_path, callback, **argument, **CPU)
+    assert next(iter(argument)) in train(trainer)[-1]
+    assert (callback.result.verdict, trainer.state.global_step) == ("tight", 3)
+    assert memplan.estimate(callback.record["request"]).verdict == "fits"
+
+
+def test_without_a_limit_the_length_is_the_longest_rows(tmp_path, monkeypatch):
+    def estimate(kind, change):
+        callback = memplan.MemplanCallback(None, gpu="A40")
+        trainer = make_trainer(kind, tmp_path, callback, **CPU)
+        change(trainer)
+        train(trainer)
+        return callback.result
+
+    result = estimate("sft", lambda trainer: setattr(trainer.args, "max_length", None))
+    assert (result.verdict, result.request["max_length"]) == ("fits", 24)
+    hidden = estimate("full", lambda trainer: setattr(trainer, "train_dataset", tuple(trainer.train_dataset)))
+    monkeypatch.setattr(_live, "MOST_ROWS", 4)
+    assert hidden.verdict == estimate("full", lambda _: None).verdict == "tight"

@@ -53,3 +53,10 @@ def test_the_class_names_the_trainer():
     assert "trainer" not in given(memplan.estimate(SMALL, transformers.TrainingArguments("out")))
     with pytest.raises(memplan.UnsupportedError):
         memplan.estimate(SMALL, trl.GRPOConfig("out", bf16=False))
+
+
+@pytest.mark.parametrize("config", [trl.SFTConfig, trl.DPOConfig])
+def test_no_limit_on_the_length_is_not_the_default_limit(config):
+    job = [config("out", bf16=False, max_length=None), {"model": MODEL, "gpu": "A40"}]
+    assert memplan.estimate(*job).verdict == "tight"
+    assert memplan.estimate(*job, max_length=64).verdict == "fits"
