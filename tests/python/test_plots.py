@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 
 import memplan
@@ -66,3 +67,10 @@ def test_the_example_notebook_runs_and_shows_each_picture_once(tmp_path):
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in data for data in shown) == 2
     assert any('class="verdict' in data.get("text/html", "") for data in shown)
+
+
+def test_every_phase_has_a_label_however_narrow():
+    result = memplan.estimate(TINY, gradient_accumulation_steps=8)
+    phases = [phase for phase, _ in itertools.groupby(point.phase for point in result.timeline)]
+    labels = [text.get_text() for text in result.plot(figsize=(6, 4)).axes[0].texts if text.get_fontsize() == 8]
+    assert [label[0] for label in labels] == [phase[0] for phase in phases]

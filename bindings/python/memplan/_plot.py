@@ -124,9 +124,9 @@ def _mark_phases(bands: list[Band], card: Axes, host: Axes, width_in_letters: fl
             axes.axvline(left, color=GRID, linewidth=0.8, zorder=0)
         card.axvspan(left, right, 1.01, 1.07, facecolor="#eef1f5", edgecolor="white", clip_on=False)
         name = STEP_PHASES.get(phase, phase) if crowded else phase
-        if len(name) <= (right - left) * width_in_letters:
-            place = card.get_xaxis_transform()
-            card.text((left + right) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
+        name = name[: max(int((right - left) * width_in_letters), 1)]
+        place = card.get_xaxis_transform()
+        card.text((left + right) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
 
 
 def plot_run(result: Result, size: tuple[float, float]) -> Figure:
