@@ -190,7 +190,8 @@ def _draw_map(axes: Axes, cells: list[list[Row]], over: list[tuple[str, list[Any
     for axis, (key, values) in zip((axes.xaxis, axes.yaxis), over, strict=False):
         positions, labels = _tick_labels(values, 16)
         slanted = axis is axes.xaxis and max(map(len, labels)) > 8
-        axis.set_ticks(positions, labels, parse_math=False, **({"rotation": 25, "ha": "right"} if slanted else {}))
+        slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if slanted else {}
+        axis.set_ticks(positions, labels, parse_math=False, **slant)
         axis.set_label_text(key, color=INK, fontsize=9.5)
     if with_figures:
         for across, column in enumerate(cells):
