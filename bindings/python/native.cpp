@@ -86,11 +86,10 @@ void add_document(Request& request, const std::string& json, const std::string& 
 
 void add_keywords(Request& request, const std::string& json, const std::string& source) {
   const Value settings = settings_from(json, source);
-  const LayerOptions options{.source = source, .unknown_is_error = true};
   if (settings.find("output_dir") == nullptr) {
-    request.add_layer(settings, options);
+    request.add_keywords(settings, source);
   } else {
-    read_layer(settings, options);
+    read_layer(settings, {.source = source, .unknown_is_error = true});
     request.add_settings(settings, source);
   }
 }

@@ -35,6 +35,27 @@ def test_plans_show_themselves_and_pickle(plans):
     assert copy == plans and copy[0] == plans[0] and copy._repr_html_() == html
 
 
+def test_a_plan_in_a_tools_own_words_can_be_applied(tmp_path):
+    recipe = tmp_path / "lf.yaml"
+    recipe.write_text("model_name_or_path: Qwen/Qwen2.5-7B\nstage: sft\nfinetuning_type: full\ncutoff_len: 512\n")
+    best = memplan.plan(recipe, gpu="A40", bf16=True)[0]
+    assert best.changes["finetuning_type"] == "lora"
+    assert memplan.estimate(recipe, gpu="A40", bf16=True, **best.changes).verdict == best.result.verdict == "fits"
+
+
+def test_a_value_assumed_from_a_script_is_changed_at_its_line(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments\n"
+        "model = AutoModelForCausalLM.from_pretrained('Qwen/Qwen2.5-0.5B')\n"
+        "tokenizer = AutoTokenizer.from_pretrained('Qwen/Qwen2.5-0.5B')\n"
+        "rows = tokenizer(texts, truncation=True, max_length=256)\n"
+        "Trainer(model=model, args=TrainingArguments(output_dir='o'), train_dataset=rows).train()\n"
+    )
+    (edit,) = memplan.plan(script, gpu="A40", maximize="max_length")[0].edits
+    assert (edit.source, edit.line) == (str(script), 4)
+
+
 def test_goals_and_obstacles():
     job = TINY | {"allocator_limit": "200MiB"}
     (most,) = memplan.plan(job, maximize="per_device_train_batch_size")

@@ -110,6 +110,10 @@ void Request::add_settings(const Value& settings, const std::string& source) {
   }
 }
 
+void Request::add_keywords(const Value& settings, const std::string& source) {
+  add_layer(change_recipe(settings, source), {.source = source, .unknown_is_error = true});
+}
+
 void Request::add_flag(const std::string& key, const std::string& text) {
   std::string name = key.substr(std::min(key.find_first_not_of('-'), key.size()));
   std::replace(name.begin(), name.end(), '-', '_');

@@ -31,6 +31,8 @@ class Request {
   // An object of settings; `source` names it in messages. Nested objects merge, and null removes a key. One that has
   // an `output_dir` is a whole TrainingArguments, in which null means "not set".
   void add_settings(const Value& settings, const std::string& source);
+  // Settings meant for memplan, in its words or in those of the request's tool: an unknown key is an error.
+  void add_keywords(const Value& settings, const std::string& source);
   // memplan's own `--key value` flag: an unknown key is an error, not a warning. Empty text turns a switch on.
   // Flags that spell one setting in two ways are settled as the keys of one file are.
   void add_flag(const std::string& key, const std::string& text);
