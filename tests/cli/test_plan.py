@@ -243,6 +243,14 @@ def test_a_plan_restates_nothing(plan):
     assert "gradient_accumulation_steps" not in four
 
 
+def test_four_bit_storage_is_left_alone_unless_the_weights_are_sharded(plan):
+    job = JOB | {"use_peft": True, "num_processes": 2, "deepspeed": {"zero_optimization": {"stage": 2}}}
+    job |= {"model": MODEL | {"num_hidden_layers": 24, "vocab_size": 1000}, "max_length": 128, "gpu_memory": "4GiB"}
+    changes = plan(job, "--keep", "deepspeed")["plans"][0]["changes"]
+    assert changes["load_in_4bit"]
+    assert "bnb_4bit_quant_storage" not in changes
+
+
 def test_a_plan_is_found_past_those_that_fragmentation_refutes(plan):
     (only,) = plan(SFT, "--gpu", "T4", "--keep", "max_length,gpu,num_processes")["plans"]
     assert only["result"]["verdict"] == "fits"

@@ -8,6 +8,12 @@ Value::Object in_zero(Value::Object settings) {
   return {{"deepspeed", Value::Object{{"zero_optimization", std::move(settings)}}}};
 }
 
+// 4-bit weights are sharded beside the others, and so must be stored in their dtype.
+void store_for_sharding(const Weights& weights, Value::Object& settings) {
+  if (weights.quantization == Quantization::bnb4 && weights.storage_dtype != weights.dtype)
+    settings.emplace_back("bnb_4bit_quant_storage", name_of(weights.dtype));
+}
+
 }  // namespace
 
 Offer shard_model(const Pull& pull) {
@@ -15,8 +21,10 @@ Offer shard_model(const Pull& pull) {
   constexpr const char* cost = "Each layer's weights are gathered from the other cards for every batch.";
   if (uses_zero(pull.job)) {
     const int stage = parallelism.zero.stage + pull.level;
+    Value::Object settings = in_zero({{"stage", stage}});
+    if (stage == 3) store_for_sharding(pull.job.weights, settings);
     return offer_if(
-        stage <= 3, in_zero({{"stage", stage}}),
+        stage <= 3, std::move(settings),
         stage == 3 ? cost : "The optimizer's state, and at stage 2 the gradients, are spread over the cards.");
   }
   if (pull.level > 1) return std::nullopt;
@@ -32,10 +40,7 @@ Offer shard_model(const Pull& pull) {
   // A job that another launcher starts reads no accelerate config.
   if (parallelism.launcher != Launcher::accelerate && is_given(pull.resolved, "launcher"))
     settings = {{"fsdp", "full_shard auto_wrap"}};
-  const Weights& weights = pull.job.weights;
-  if (weights.quantization == Quantization::bnb4 && weights.storage_dtype != weights.dtype) {
-    settings.emplace_back("bnb_4bit_quant_storage", name_of(weights.dtype));
-  }
+  store_for_sharding(pull.job.weights, settings);
   if (parallelism.device_map != DeviceMap::none) settings.emplace_back("device_map", Value());
   return offer_if(parallelism.strategy == Strategy::ddp, std::move(settings), cost);
 }
