@@ -302,6 +302,18 @@ CASES = [
         job(ZERO3, deepspeed={"train_batch_size": 512}),
         {"deepspeed": {"train_batch_size": 2}},
     ),
+    Case(
+        "zero3-keeps-frozen-weights",
+        job(ZERO3, DEEP, LORA, trainer="dpo", gpu="H200"),
+        {"trainer": "transformers"},
+        "warning",
+    ),
+    Case(
+        "qlora-loads-whole",
+        job(FSDP1, DEEP, QLORA, bf16=True, gpu_memory="7GiB", num_processes=8),
+        {"gpu_memory": "40GiB"},
+        "warning",
+    ),
     Case("reward-head-missing", job(model(model_type="granite"), trainer="reward"), model(model_type="llama")),
     Case("linear-dtypes-differ", job(FSDP1, QLORA), {"load_in_4bit": False}),
     Case("dora-fsdp1-orig-params", job(FSDP1, LORA, use_dora=True, bf16=True), {"use_dora": False}),

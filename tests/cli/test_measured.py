@@ -1,5 +1,6 @@
 """memplan against real runs: every bar of docs/measuring.md."""
 
+import json
 import subprocess
 import sys
 
@@ -30,6 +31,21 @@ def test_a_known_miss_misses_only_its_bar(memplan, root, row, bar):
     scored = score(memplan, root, *(root / "tests/data").glob("*/*.jsonl"), "--only", f"^{row}$")
     short = [line.split()[1] for line in scored.stdout.splitlines() if line.startswith("SHORT")]
     assert [name for name in short if name != "allocated"] == [bar]  # one row is its own median
+
+
+def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, root, tmp_path):
+    rows = [row for file in sorted((root / "tests/data/measured").glob("*.jsonl")) for row in read_rows(file)]
+    failed = [row for row in rows if "allocator_limit" in row and row["measured"]["outcome"] != "ran"]
+    said_to_fit = [
+        request
+        for request, result in zip(map(request_of, failed), memplan.batch(map(request_of, failed)), strict=True)
+        if result["verdict"] == "fits"
+    ]
+    assert len(failed) > 20
+    for request in said_to_fit:
+        (tmp_path / "job.json").write_text(json.dumps(request))
+        plans = json.loads(memplan.output("plan", tmp_path / "job.json", "--json"))["plans"]
+        assert all(plan["changes"] for plan in plans)
 
 
 def test_evidence_calls_measured_what_was_measured(memplan, root):

@@ -96,8 +96,7 @@ class Assessment {
         const CardUsage& card = usage.cards.emplace_back(ledger.usage(is_first ? nullptr : &first.front()));
         if (!is_reported(rank.kind)) continue;
         replayed_.push_back({&ledger, result_.ranks.size() - 1, usage.cards.size() - 1});
-        if (is_tight(card, ledger)) tight_ = true;
-        if (hangs_on_timing(card, rank.walk.recording)) hangs_on_timing_ = true;
+        if (is_tight(card, ledger) || hangs_on_data(card) || hangs_on_timing(card, rank.walk.recording)) tight_ = true;
       }
     }
     for (const CardUsage& card : usage.cards) reserved = std::max(reserved, card.peak_reserved);
@@ -125,10 +124,18 @@ class Assessment {
 
   // Success is not monotonic in the limit, so the run must also finish with the margin taken away.
   bool is_tight(const CardUsage& card, CardLedger& ledger) const {
-    if (limit_.is_fraction || limit_.bytes == unlimited || card.failed_allocation) return false;
+    if (limit_.bytes == unlimited || card.failed_allocation) return false;
     const Bytes less_margin = limit_.bytes - gpu_margin(job_, card.least_limit);
     return less_margin < card.least_limit ||
            (less_margin < card.peak_reserved && ledger.failure_under(less_margin).has_value());
+  }
+
+  // DPO and KTO make tensors as large as a batch's completions, so which segments can be given back depends on the
+  // data.
+  bool hangs_on_data(const CardUsage& card) const {
+    const TrainerKind trainer = job_.training.trainer;
+    return (trainer == TrainerKind::dpo || trainer == TrainerKind::kto) && !job_.allocator.expandable_segments &&
+           !card.failed_allocation && card.peak_reserved > limit_.bytes - gpu_margin(job_, card.least_limit);
   }
 
   // The walk holds blocks back for as long as streams can. A card that keeps up with its host frees them at once, which
@@ -239,7 +246,6 @@ class Assessment {
   }
 
   void conclude() {
-    if (hangs_on_timing_ && !limit_.is_fraction) tight_ = true;
     for (const Notice& notice : result_.resolved.notices) {
       result_.findings.push_back({notice.id, Severity::warning, notice.message});
     }
@@ -253,8 +259,9 @@ class Assessment {
     if (!failures_.empty()) {
       result_.verdict = failures_.begin()->second.verdict;
     } else if (limit_.bytes != unlimited) {
-      result_.has_room = !tight_ && !hangs_on_timing_;
-      result_.verdict = !tight_ && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
+      result_.has_room = !tight_;
+      const bool clear = !tight_ || limit_.is_fraction;  // a verdict on `allocator_limit` has no margin; a plan has
+      result_.verdict = clear && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
     }
   }
 
@@ -268,7 +275,6 @@ class Assessment {
   std::multimap<Moment, Failure> failures_;
   std::vector<Finding> remarks_;
   bool tight_ = false;
-  bool hangs_on_timing_ = false;
 };
 
 }  // namespace

@@ -134,8 +134,9 @@ Bytes gpu_margin(const Job& job, Bytes least_limit) {
   const bool context_known = job.site.cuda_context || (card.compute_capability == 90 && !card.rocm);
   const bool nccl_known = job.site.nccl || !uses_nccl(job.parallelism);
   const bool has_streams = shards(job.parallelism) || job.training.activation_offloading;
-  return least_limit / 100 * (walk_margin_percent + when(has_streams, stream_timing_margin_percent)) + context_margin +
-         when(!context_known || !nccl_known, unmeasured_outside_margin);
+  const Bytes inside = least_limit / 100 * (walk_margin_percent + when(has_streams, stream_timing_margin_percent));
+  if (job.hardware.allocator_limit) return inside;
+  return inside + context_margin + when(!context_known || !nccl_known, unmeasured_outside_margin);
 }
 
 Bytes host_margin(const Job& job, Bytes node_peak) {

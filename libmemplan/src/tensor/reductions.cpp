@@ -71,10 +71,12 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   return result;
 }
 
-Tensor sum(const Tensor& x, int axis) {
+Tensor sum(const Tensor& x, int axis, DType dtype) {
   Op op(x);
-  return op.finish(empty_beside(x, x.shape().with(axis, 1), autocast_dtype(x), "sum"), &give_expanded);
+  return op.finish(empty_beside(x, x.shape().with(axis, 1), dtype, "sum"), &give_expanded);
 }
+
+Tensor sum(const Tensor& x, int axis) { return sum(x, axis, autocast_dtype(x)); }
 
 Tensor mean(const Tensor& x, int axis) {
   Op op(x);

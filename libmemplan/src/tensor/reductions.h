@@ -8,6 +8,7 @@ namespace memplan {
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 // These keep the axis, with size 1.
+Tensor sum(const Tensor& x, int axis, DType dtype);
 Tensor sum(const Tensor& x, int axis);
 Tensor mean(const Tensor& x, int axis);
 Tensor sum_all(const Tensor& x);

@@ -1,7 +1,9 @@
 #include "advice/checks/fixes.h"
+#include "job/behaviour/deepspeed.h"
 #include "job/behaviour/distribution.h"
 #include "job/behaviour/experts.h"
 #include "job/behaviour/faults.h"
+#include "job/behaviour/loading.h"
 #include "job/behaviour/methods.h"
 #include "job/families/mixture.h"
 
@@ -49,6 +51,28 @@ Outcome packed_weight_replaced(const Subject& subject) {
     return {};
   }
   return Hit{in_fsdp_config("use_orig_params", false)};
+}
+
+Outcome recomputed_weights_stay(const Subject& subject) {
+  const Job& job = subject.job;
+  const Bytes frozen = subject.estimate.parameters.total * size_of(job.weights.dtype);
+  if (job.parallelism.strategy != Strategy::deepspeed || job.parallelism.zero.stage != 3 || !job.lora ||
+      job.parallelism.processes == 1 || job.training.checkpointing != Checkpointing::reentrant ||
+      !zero3_holds_recomputed_weights(job.stack) || frozen < 8 * noticeable) {
+    return {};
+  }
+  return Hit{with_version("deepspeed", "0.19.0")};
+}
+
+Outcome quantized_whole_on_each_card(const Subject& subject) {
+  const Job& job = subject.job;
+  const std::optional<FailedAllocation>& failed = subject.estimate.ranks.front().cards.front().failed_allocation;
+  if (!runs_fsdp(job, 1) || job.weights.quantization != Quantization::bnb4 ||
+      !job.parallelism.fsdp.ram_efficient_loading || !quantized_weights_stay_on_card(job.stack) || !failed ||
+      failed->phase > Phase::prepare) {
+    return {};
+  }
+  return Hit{with_version("transformers", "4.57.6")};
 }
 
 Outcome experts_not_quantized(const Subject& subject) {
@@ -131,6 +155,21 @@ constexpr Check sharded_weight_rows[] = {
      .symptoms = "FSDP does not support changing the parameters between forward and backward",
      .cure = "Set `use_orig_params: false`, or use `FULL_SHARD`.",
      .rule = packed_weight_replaced},
+    {.id = "qlora-loads-whole",
+     .stage = Stage::load,
+     .severity = Severity::warning,
+     .trigger = "transformers 5 loads the whole 4-bit model on every card before FSDP shards it.",
+     .versions = "transformers 5.0 and later",
+     .cure = "Use transformers 4.57, which keeps it on the host, or cards that hold it.",
+     .rule = quantized_whole_on_each_card},
+    {.id = "zero3-keeps-frozen-weights",
+     .stage = Stage::backward,
+     .severity = Severity::warning,
+     .trigger = "ZeRO-3 keeps each frozen weight that a reentrant checkpoint gathers until the backward pass ends, so "
+                "every card holds the whole model. TRL forces that kind of checkpoint for adapters.",
+     .versions = "deepspeed 0.19.3 and later",
+     .cure = "Use deepspeed 0.19.0, FSDP, or `use_reentrant: false` with transformers' own Trainer.",
+     .rule = recomputed_weights_stay},
     {.id = "fsdp2-mixed-dtypes",
      .stage = Stage::forward,
      .trigger = "One FSDP2 unit holds two dtypes, such as fp32 adapters on a bf16 base.",

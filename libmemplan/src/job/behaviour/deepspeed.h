@@ -28,7 +28,7 @@ inline bool zero3_pins_masters(const Stack& stack) { return stack.deepspeed >= V
 inline bool zero3_always_replaces_linear(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
 // A frozen weight that a checkpoint's recomputation gathers stays until the innermost open backward pass of a module
 // ends, and the end of the whole pass releases those that never do.
-inline bool zero3_holds_recomputed_weights(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
+inline bool zero3_holds_recomputed_weights(const Stack& stack) { return stack.deepspeed >= Version{0, 19, 3}; }
 
 inline bool trl_keeps_zero3_adapters_narrow(const Stack& stack) { return stack.trl >= Version{1, 7}; }
 

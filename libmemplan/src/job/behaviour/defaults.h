@@ -75,7 +75,6 @@ inline bool deepspeed_pins_by_default(const Stack& stack) { return stack.deepspe
 inline bool trl_bf16_by_default(const Stack& stack) { return stack.trl >= Version{0, 19}; }
 inline bool trl_checkpoints_by_default(const Stack& stack) { return stack.trl >= Version{0, 22}; }
 inline bool trl_non_reentrant_by_default(const Stack& stack) { return stack.trl >= Version{0, 27}; }
-inline bool trl_forces_reentrant_for_zero3_adapters(const Stack& stack) { return stack.trl >= Version{0, 28}; }
 inline bool trl_loads_checkpoint_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 26} && stack.trl < Version{0, 27};
 }

@@ -18,8 +18,9 @@ inline bool warms_up_allocator(const Stack& stack, bool quantized) {
 inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
 // With RAM-efficient loading, or ZeRO-3.
+inline bool quantized_weights_stay_on_card(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool quantized_weights_leave_card(const Stack& stack) {
-  return stack.transformers >= Version{4, 39} && stack.transformers < Version{5, 0};
+  return stack.transformers >= Version{4, 39} && !quantized_weights_stay_on_card(stack);
 }
 inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
   return quantized_weights_leave_card(stack) && stack.transformers >= Version{4, 45};

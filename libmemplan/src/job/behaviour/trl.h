@@ -66,6 +66,16 @@ inline bool classifies_sequences(const Stack& stack, std::string_view model_type
 }
 inline bool reward_trainer_joins_answers(const Stack& stack) { return stack.trl >= Version{0, 24}; }
 
+inline bool trl_forces_reentrant_for_zero3_adapters(const Stack& stack, TrainerKind trainer) {
+  switch (trainer) {
+    case TrainerKind::sft: return stack.trl >= Version{0, 28};
+    case TrainerKind::dpo:
+    case TrainerKind::kto:
+    case TrainerKind::reward: return stack.trl >= Version{1, 9};
+    default: return false;
+  }
+}
+
 inline bool offloads_activations(const Stack& stack, TrainerKind trainer) {
   switch (trainer) {
     case TrainerKind::sft: return stack.trl >= Version{0, 18};

@@ -1,6 +1,7 @@
 // DeepSpeed, from its own config or accelerate's keys, with each "auto" filled in as Trainer does.
 #include "job/behaviour/deepspeed.h"
 #include "job/behaviour/defaults.h"
+#include "job/behaviour/trl.h"
 #include "job/resolve/resolver.h"
 
 namespace memplan {
@@ -117,9 +118,10 @@ void resolve_zero(Resolver& resolver) {
       trl_keeps_zero3_adapters_narrow(job.stack)) {
     job.lora->autocast_adapter_dtype = false;
   }
-  if (zero.stage == 3 && job.lora && job.training.trainer == TrainerKind::sft &&
-      job.training.checkpointing != Checkpointing::none && trl_forces_reentrant_for_zero3_adapters(job.stack)) {
+  if (zero.stage == 3 && job.lora && job.training.checkpointing != Checkpointing::none &&
+      trl_forces_reentrant_for_zero3_adapters(job.stack, job.training.trainer)) {
     job.training.checkpointing = Checkpointing::reentrant;
+    resolver.revise("gradient_checkpointing_kwargs.use_reentrant", true, "TRL forces it for adapters under ZeRO-3");
   }
 }
 

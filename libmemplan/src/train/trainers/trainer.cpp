@@ -20,7 +20,7 @@ Tensor smoothed_loss(const Tensor& logits) {
   const Tensor shifted = contiguous(without_last_token(logits));
   const Tensor negated = scale(log_softmax(shifted), "log_probabilities");
   const Tensor of_targets = pick_targets(negated);
-  return sum_all(add(of_targets, sum(negated, -1)));
+  return sum_all(add(of_targets, sum(negated, -1, DType::float32)));
 }
 
 std::unique_ptr<Trainer> construct(Distribution& model, TrainerKind kind) {

@@ -130,7 +130,7 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   if (onto_card && warms_up_allocator(job.stack, quantized)) {
     for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(*model, parameters, layout, card(index));
   }
-  if (!left_to_rank_zero || (onto_card && waiting_ranks_load_and_discard(job.stack))) {
+  if (!left_to_rank_zero || waiting_ranks_load_and_discard(job.stack)) {
     const Tensor shard = read_shard(process, parameters);
     for (Parameter* parameter : parameters) {
       const Scoped label(process.label, parameter->label());
@@ -138,9 +138,11 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
       if (quantized) park(*parameter);
     }
   }
+  std::vector<Tensor> discarded;  // `named_parameters` remembers each one until its loop ends
   if (left_to_rank_zero) {
     for (Parameter* parameter : model->parameters()) {
       const Scoped label(process.label, parameter->label());
+      discarded.push_back(parameter->value);
       parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
     }
   }
