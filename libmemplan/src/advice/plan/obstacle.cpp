@@ -38,8 +38,7 @@ std::string obstacle_in(const Estimate& estimate) {
   const Bytes gpu_spare = room - estimate.gpu.least_limit;
   const Bytes host_spare = hardware.host_memory.value_or(0) - estimate.node_peak;
   const bool host_lacks = hardware.host_memory && host_spare < estimate.host_margin;
-  const std::string host =
-      host_lacks ? lack("The host", host_spare, estimate.host_margin, estimate.host.peak_phase) : "";
+  std::string host = host_lacks ? lack("The host", host_spare, estimate.host_margin, estimate.host.peak_phase) : "";
   if (host_lacks && gpu_spare >= estimate.gpu_margin) return host;
   return fmt::format("{} {}{}{}", lack("The fullest card", gpu_spare, estimate.gpu_margin, estimate.gpu.peak_phase),
                      largest_part(estimate.gpu), host_lacks ? " " : "", host);
