@@ -127,7 +127,8 @@ def flat_memory(command: str) -> Iterator[Bar]:
 
 def start_up(command: str) -> Iterator[Bar]:
     request = llama() | {"model": "meta-llama/Meta-Llama-3-8B"}
-    warm = estimate_cost(command, request).seconds
-    with request_file(request) as path:
-        _, wall = command_seconds([command, "estimate", path, "--json"], 21)
+    with request_file(request) as path:  # in turns, since a shared machine's speed drifts by more than the bar
+        whole = [command, "estimate", path, "--json"]
+        turns = [(estimate_cost(command, request).seconds, command_seconds(whole, 21)[1]) for _ in range(5)]
+    warm, wall = map(min, zip(*turns, strict=True))
     yield Bar("start-up, beyond the estimate", f"{ms(wall)} less {ms(warm)}", (wall - warm) * 1000, "at most", 10, "ms")

@@ -161,6 +161,11 @@ void FlatParameter::finish_backward() {
   gathered_.grad() = {};
 }
 
+bool FlatParameter::is_split_evenly() const {
+  if (!fsdp_.use_orig_params) return true;
+  return is_sharded() && (!requires_grad_ || (parameters_.size() == 1 && numel_ % ranks_ == 0));
+}
+
 void FlatParameter::add_trained(std::vector<Trained>& tensors) const {
   if (!gets_gradient_) return;
   const Trained whole{shard_.shape(), shard_.dtype(), result_place(shard_.place()), module_.scope()};

@@ -17,6 +17,8 @@ class FlatParameter {
   bool requires_grad() const { return requires_grad_; }
   bool is_sharded() const { return ranks_ > 1; }
   bool in_use() const { return in_use_; }
+  // Whether every rank's optimizer sees a like shard of it.
+  bool is_split_evenly() const;
   const Tensor& shard() const { return shard_; }
   std::int64_t numel() const { return numel_; }
   const std::vector<Parameter*>& parameters() const { return parameters_; }

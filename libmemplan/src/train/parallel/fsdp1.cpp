@@ -1,6 +1,7 @@
 // FullyShardedDataParallel: when each unit gathers, frees and reduces (torch/distributed/fsdp/_runtime_utils.py).
 #include "train/parallel/fsdp1.h"
 
+#include <algorithm>
 #include <deque>
 
 #include "job/behaviour/distribution.h"
@@ -41,7 +42,9 @@ class Fsdp1 : public Distribution {
     prepare();
   }
 
-  bool ranks_step_alike() const override { return !settings_.use_orig_params; }
+  bool ranks_step_alike() const override {
+    return std::ranges::all_of(flat_units_, [](const Unit* unit) { return unit->flat->is_split_evenly(); });
+  }
 
   Outputs call(const TokenBatch& batch, const Forward& body) override {
     drop_stale_gradients();
