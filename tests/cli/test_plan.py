@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from harness.plans import laid_over
 
 MODEL = {
     "model_type": "llama",
@@ -48,16 +49,6 @@ SLURM = """#!/bin/bash
 torchrun --nproc_per_node=4 train.py --model_name_or_path meta-llama/Llama-2-7b-hf --bf16 True \\
   --model_max_length 2048 --per_device_train_batch_size 2 --gradient_accumulation_steps 8 --output_dir o
 """
-
-
-def laid_over(request, changes):
-    merged = dict(request)
-    for key, value in changes.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = laid_over(merged.get(key, {}), value) if isinstance(value, dict) else value
-    return merged
 
 
 def effective_batch(request):

@@ -88,7 +88,8 @@ TEST_CASE("Every tensor is made once and freed at most once, and steps two and t
 }
 
 TEST_CASE("Copied steps are the steps that would have been walked") {
-  const Job job = random_job();
+  Job job = random_job();
+  if (GENERATE(false, true)) job.saving.reset();
   const Walk first = walk_run(job, 0);
   const int last = job.parallelism.processes - 1;
   const bool same = effects_of(walk_run(job, last, {.other_rank = &first}).recording) ==

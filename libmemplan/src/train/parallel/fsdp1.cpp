@@ -43,6 +43,7 @@ class Fsdp1 : public Distribution {
   }
 
   bool ranks_step_alike() const override {
+    if (settings_.use_orig_params && job().saving) return false;  // saving meets the views that the steps left
     return std::ranges::all_of(flat_units_, [](const Unit* unit) { return unit->flat->is_split_evenly(); });
   }
 
