@@ -20,12 +20,15 @@ LIMIT_SHARES = (0.5, 0.95)  # of what the unchanged job needs
 
 
 def laid_over(job: Json, changes: Json) -> Json:
+    """Nested objects merge, and None removes a key."""
     merged = dict(job)
     for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = laid_over(merged[key] if isinstance(merged.get(key), dict) else {}, value)
         else:
-            merged[key] = laid_over(merged.get(key, {}), value) if isinstance(value, dict) else value
+            merged[key] = value
     return merged
 
 

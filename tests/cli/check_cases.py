@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from harness.plans import laid_over
 from jobs import TINY_MODEL
 
 
@@ -10,19 +11,6 @@ class Case(NamedTuple):
     job: dict
     near_miss: dict
     severity: str = "error"
-
-
-def overlay(request, changes):
-    """Nested objects merge, and None removes a key."""
-    merged = dict(request)
-    for key, value in changes.items():
-        if value is None:
-            merged.pop(key, None)
-        elif isinstance(value, dict):
-            merged[key] = overlay(merged[key] if isinstance(merged.get(key), dict) else {}, value)
-        else:
-            merged[key] = value
-    return merged
 
 
 def job(*parts, **settings):
@@ -35,7 +23,7 @@ def job(*parts, **settings):
         "save_strategy": "no",
     }
     for part in (*parts, settings):
-        request = overlay(request, part)
+        request = laid_over(request, part)
     return request
 
 
@@ -58,7 +46,7 @@ QLORA = LORA | {"load_in_4bit": True, "bnb_4bit_quant_storage": "bfloat16", "bnb
 SFT = {"trainer": "sft", "gradient_checkpointing": False}
 TWO = {"num_processes": 2}
 FSDP1 = TWO | {"distributed_type": "FSDP"} | fsdp(auto_wrap_policy="TRANSFORMER_BASED_WRAP")
-FSDP2 = overlay(FSDP1, fsdp(version=2))
+FSDP2 = laid_over(FSDP1, fsdp(version=2))
 BY_ARGUMENTS = TWO | {"fsdp": "full_shard auto_wrap"}
 ENVIRONMENT = {"env": {"ACCELERATE_USE_FSDP": "1", "FSDP_CPU_RAM_EFFICIENT_LOADING": "1"}}
 SAVING = {"save_strategy": "steps"}

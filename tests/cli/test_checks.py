@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from check_cases import CASES, FLASH, FSDP1, SPRING_2023, WIDE, fsdp, job, overlay, versions
+from check_cases import CASES, FLASH, FSDP1, SPRING_2023, WIDE, fsdp, job, versions
+from harness.plans import laid_over
 
 each_case = pytest.mark.parametrize("index", range(len(CASES)), ids=[case.check for case in CASES])
 WITHOUT_FIX = {"gpu-oom", "reward-head-missing"}  # no one setting cures them
@@ -34,12 +35,12 @@ def fixed(memplan, fired):
     def fix(case, result):
         return next((found["fix"] for found in result.get("findings", []) if found["id"] == case.check), {})
 
-    return memplan.batch(overlay(case.job, fix(case, result)) for case, result in zip(CASES, fired, strict=True))
+    return memplan.batch(laid_over(case.job, fix(case, result)) for case, result in zip(CASES, fired, strict=True))
 
 
 @pytest.fixture(scope="module")
 def near_misses(memplan):
-    return memplan.batch(overlay(case.job, case.near_miss) for case in CASES)
+    return memplan.batch(laid_over(case.job, case.near_miss) for case in CASES)
 
 
 @each_case

@@ -2,7 +2,8 @@ import json
 import random
 
 import pytest
-from check_cases import FSDP1, MID_2024, QLORA, WIDE, job, overlay
+from check_cases import FSDP1, MID_2024, QLORA, WIDE, job
+from harness.plans import laid_over
 
 # Each says that 3.91 GiB did not fit on a card of 12 GiB, of which PyTorch had 0.1 GiB cached.
 NEW = (
@@ -65,7 +66,7 @@ def test_every_wording_gives_the_same_figures(explain, log):
 def test_it_finds_the_tensor_and_what_shrinks_it(explain, memplan, log):
     (cause,) = explain(log, JOB)["causes"]
     assert (cause["tensor"]["bytes"], cause["tensor"]["category"]) == (LOGITS, "logits")
-    (fixed,) = memplan.batch([overlay(JOB, cause["fix"])])
+    (fixed,) = memplan.batch([laid_over(JOB, cause["fix"])])
     assert fixed["verdict"] == "fits"
 
 

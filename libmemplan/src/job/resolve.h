@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/value.h"
@@ -34,6 +36,10 @@ struct ResolvedJob {
   std::vector<Notice> notices;
   Conflicts conflicts;
 };
+
+inline bool is_given(const ResolvedJob& resolved, std::string_view key) {
+  return std::ranges::count(resolved.given, key, &Provenance::key) > 0;
+}
 
 // Throws InputError, or Unsupported for a setting that changes memory and is not modelled.
 ResolvedJob resolve(const Request& request, const Catalog& catalog);

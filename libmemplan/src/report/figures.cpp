@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "advice/unknown_values.h"
+#include "base/leaves.h"
 #include "input/json.h"
 #include "input/text.h"
 
@@ -102,18 +103,6 @@ std::string placement_text(const Estimate& estimate) {
   return text;
 }
 
-void flatten_settings(const Value& settings, const std::string& prefix, std::vector<std::string>& pairs) {
-  const auto* members = settings.get<Value::Object>();
-  if (members == nullptr) return;
-  for (const auto& [key, value] : *members) {
-    if (value.get<Value::Object>() != nullptr) {
-      flatten_settings(value, prefix + key + '.', pairs);
-    } else {
-      pairs.push_back(prefix + key + '=' + value_text(value));
-    }
-  }
-}
-
 std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
   constexpr std::size_t most_named = 6;
   std::vector<std::string> unknown = unknown_values(estimate.resolved);
@@ -190,8 +179,10 @@ std::string value_text(const Value& value) {
 }
 
 std::string settings_text(const Value& settings) {
+  if (settings.get<Value::Object>() == nullptr) return "";
   std::vector<std::string> pairs;
-  flatten_settings(settings, "", pairs);
+  for_each_leaf(settings, "",
+                [&](const std::string& path, const Value& value) { pairs.push_back(path + '=' + value_text(value)); });
   return join(pairs, ", ");
 }
 

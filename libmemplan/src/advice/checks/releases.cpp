@@ -1,6 +1,7 @@
+// A release that is only assumed, from another's period, is no evidence against the job, so each rule asks for a given
+// one.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <string>
 
 #include "advice/checks/fixes.h"
@@ -10,24 +11,20 @@
 namespace memplan {
 namespace {
 
-// A release that is only assumed, from another's period, is no evidence against the job.
-bool release_is_given(const Subject& subject, std::string_view key) {
-  return std::ranges::count(subject.estimate.resolved.given, key, &Provenance::key) > 0;
-}
-
 std::string release_text(Version version) { return fmt::format("{}.{}.0", version.major, version.minor); }
 
 Outcome family_too_new(const Subject& subject) {
   const std::string& family = subject.job.architecture.model_type;
   const Version first = first_transformers_with(family);
-  if (subject.job.stack.transformers >= first || !release_is_given(subject, "versions.transformers")) return {};
+  if (subject.job.stack.transformers >= first || !is_given(subject.estimate.resolved, "versions.transformers"))
+    return {};
   return Hit{with_version("transformers", release_text(first).c_str()),
              fmt::format("transformers knows `{}` only from {}.{}.", family, first.major, first.minor)};
 }
 
 Outcome option_too_new(const Subject& subject) {
   const Job& job = subject.job;
-  if (!release_is_given(subject, "versions.transformers")) return {};
+  if (!is_given(subject.estimate.resolved, "versions.transformers")) return {};
   if (job.training.liger && !has_liger_option(job.stack)) {
     return Hit{with_version("transformers", "4.45.2"), "transformers takes `use_liger_kernel` only from 4.45.",
                "unexpected keyword argument 'use_liger_kernel'"};
@@ -39,14 +36,15 @@ Outcome option_too_new(const Subject& subject) {
 
 Outcome torch_too_old_for_transformers(const Subject& subject) {
   const Version first = first_torch_for_transformers(subject.job.stack);
-  if (subject.job.stack.torch >= first || !release_is_given(subject, "versions.torch")) return {};
+  if (subject.job.stack.torch >= first || !is_given(subject.estimate.resolved, "versions.torch")) return {};
   return Hit{with_version("torch", release_text(first).c_str()),
              fmt::format("This transformers needs torch {}.{} or later.", first.major, first.minor)};
 }
 
 Outcome torch_too_old_for_card(const Subject& subject) {
   const Job& job = subject.job;
-  if (torch_has_kernels_for(job.stack, job.hardware.card) || !release_is_given(subject, "versions.torch")) return {};
+  if (torch_has_kernels_for(job.stack, job.hardware.card) || !is_given(subject.estimate.resolved, "versions.torch"))
+    return {};
   return Hit{with_version("torch", "2.7.1")};
 }
 

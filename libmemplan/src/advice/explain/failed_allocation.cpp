@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "advice/memory_findings.h"
+#include "base/leaves.h"
 #include "input/json.h"
 #include "input/text.h"
 #include "job/behaviour/options.h"
@@ -61,15 +62,12 @@ std::string what_failed(const SameSize& group, const std::optional<Sighting>& si
 }
 
 // "key=value" for each key of nested settings.
-std::vector<std::string> assignments(const Value& settings, const std::string& path = "") {
-  const auto* members = settings.get<Value::Object>();
-  const auto* text = settings.get<std::string>();
-  if (members == nullptr) return {path + '=' + (text != nullptr ? *text : to_json(settings))};
+std::vector<std::string> assignments(const Value& settings) {
   std::vector<std::string> all;
-  for (const auto& [key, value] : *members) {
-    const std::vector<std::string> inner = assignments(value, path.empty() ? key : fmt::format("{}.{}", path, key));
-    all.insert(all.end(), inner.begin(), inner.end());
-  }
+  for_each_leaf(settings, "", [&](const std::string& path, const Value& value) {
+    const auto* text = value.get<std::string>();
+    all.push_back(path + '=' + (text != nullptr ? *text : to_json(value)));
+  });
   return all;
 }
 

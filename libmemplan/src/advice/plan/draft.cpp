@@ -7,6 +7,7 @@
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"
+#include "base/leaves.h"
 #include "input/setting.h"
 
 namespace memplan {

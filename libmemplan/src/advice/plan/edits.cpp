@@ -8,6 +8,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "base/leaves.h"
 #include "input/settings.h"
 #include "input/text.h"
 #include "input/tools/tool.h"

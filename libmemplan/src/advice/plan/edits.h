@@ -7,13 +7,6 @@
 
 namespace memplan {
 
-template <class Visit>
-void for_each_leaf(const Value& value, const std::string& path, const Visit& visit) {
-  const auto* members = value.get<Value::Object>();
-  if (members == nullptr) return visit(path, value);
-  for (const auto& [key, member] : *members) for_each_leaf(member, path.empty() ? key : path + '.' + key, visit);
-}
-
 inline int cards_of(const Job& job) { return job.parallelism.processes * job.parallelism.visible_gpus; }
 
 // "4 x A40, with the same 192 GiB host"; empty if both jobs run on the same.

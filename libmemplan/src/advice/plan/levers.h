@@ -46,8 +46,5 @@ inline Offer offer_if(bool applies, Value::Object settings, const char* cost) {
 
 inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
 inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
-inline bool is_given(const ResolvedJob& resolved, const char* key) {
-  return std::ranges::count(resolved.given, key, &Provenance::key) > 0;
-}
 
 }  // namespace memplan
