@@ -100,6 +100,11 @@ CASES = [
         job(FSDP1, LORA, fsdp(use_orig_params=False), versions(transformers="4.38.2")),
         versions(transformers="4.39.3"),
     ),
+    Case(
+        "fsdp1-mixed-requires-grad",
+        job(FSDP1, LORA, fsdp(use_orig_params=True), versions(transformers="4.36.2", torch="2.0.1")),
+        versions(torch="2.1.2"),
+    ),
     Case("fsdp2-mixed-dtypes", job(FSDP2, LORA, versions(torch="2.7.1")), versions(torch="2.11.0")),
     Case("fsdp2-uint8-unsharded", job(FSDP2, QLORA, bnb_4bit_quant_storage="uint8"), {"num_processes": 1}, "warning"),
     Case(
@@ -278,6 +283,12 @@ CASES = [
     ),
     Case("torch-too-old-for-transformers", job(versions(torch="2.1.2", transformers="5.3.0")), versions(torch="2.4.0")),
     Case("torch-too-old-for-card", job(versions(torch="2.5.1"), gpu="B200"), {"gpu": "H200"}),
+    Case(
+        "torch-too-new-for-card",
+        job(versions(torch="2.11.0"), gpu="V100-16GB", dtype="float32"),
+        {"gpu": "T4"},
+        "warning",
+    ),
     Case("option-needs-newer-transformers", job(LIGER, MID_2024), versions(transformers="4.45.0")),
     Case("option-needs-newer-transformers", job(QLORA, SPRING_2023), {"load_in_4bit": False}),
     Case(

@@ -83,3 +83,44 @@ def test_older_loaders_keep_a_quantized_model_off_the_cards(memplan):
         return estimate(memplan, JOB | QLORA | FSDP1 | job)["phases"][0]["peak_allocated"]
 
     assert loading_peak("4.45.2") < loading_peak("5.17.0") / 3
+
+
+def peaks_by_torch(memplan, job, *releases, phase=None):
+    results = [estimate(memplan, job | {"versions": job["versions"] | {"torch": torch}}) for torch in releases]
+    return [
+        max(row["peak_allocated"] for row in result["phases"] if phase in (None, row["phase"])) for result in results
+    ]
+
+
+def test_torch_2_1_copies_an_unaligned_mask_for_each_head(memplan):
+    job = JOB | {"padded": True, "gpu": "A100-80GB", "versions": {"transformers": "4.36.2"}}
+    old, new = peaks_by_torch(memplan, job | {"max_length": 4088}, "2.1.2", "2.2.2", phase="forward")
+    assert old - new == pytest.approx(MODEL["num_hidden_layers"] * SCORES * 2, rel=0.02)
+    old, new = peaks_by_torch(memplan, job, "2.1.2", "2.2.2", phase="forward")
+    assert old == new
+
+
+def test_adamw_of_torch_2_0_holds_one_more_copy_of_the_weights(memplan):
+    job = JOB | {"attn_implementation": "eager", "max_length": 16, "optim": "adamw_torch"}
+    job |= {"versions": {"transformers": "4.30.2"}}
+    old, new = peaks_by_torch(memplan, job, "2.0.1", "2.1.2", phase="optimizer")
+    assert old - new == pytest.approx(2 * estimate(memplan, job)["parameters"]["trainable"], rel=0.05)
+
+
+def test_fsdp1_of_torch_2_0_keeps_frozen_layers_gathered_through_backward(memplan):
+    job = JOB | FSDP1 | {"model": "meta-llama/Meta-Llama-3-8B", "use_peft": True, "max_length": 16}
+    job |= {
+        "attn_implementation": "eager",
+        "versions": {"transformers": "4.41.2"},
+        "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
+    }
+    old, new = peaks_by_torch(memplan, job, "2.0.1", "2.1.2", phase="backward")
+    one_layer = 2 * 218_112_000
+    assert 27 * one_layer < old - new < 32 * one_layer
+
+
+def test_fsdp2_on_one_rank_needs_no_buffer_from_torch_2_9(memplan):
+    job = JOB | {"distributed_type": "FSDP", "num_processes": 1, "fsdp_config": {"fsdp_version": 2}, "max_length": 16}
+    job |= {"use_peft": True, "autocast_adapter_dtype": False, "versions": {"transformers": "4.57.1"}}
+    old, new = peaks_by_torch(memplan, job, "2.8.0", "2.9.1", phase="forward")
+    assert old - new > estimate(memplan, job)["parameters"]["total"]

@@ -9,6 +9,7 @@
 
 #include "advice/checks/fixes.h"
 #include "job/behaviour/adapters.h"
+#include "job/behaviour/distribution.h"
 #include "job/behaviour/faults.h"
 #include "job/behaviour/loading.h"
 #include "job/behaviour/methods.h"
@@ -23,6 +24,12 @@ struct Wording {
   std::string_view symptom;
   Fix fix;
 };
+
+Fix mixing_frozen_with_trained(const Job& job) {
+  Fix fix = in_fsdp_config("use_orig_params", true);
+  if (!fsdp1_flattens_frozen_with_trained(job.stack)) fix.emplace_back("versions", Fix{{"torch", "2.1.2"}});
+  return fix;
+}
 
 bool trl_upcasts_model(const Job& job) {
   return job.lora && !job.lora->applied_by_script && job.weights.quantization != Quantization::none &&
@@ -159,7 +166,7 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               fsdp1_has_first_wording(job.stack)
                   ? "ValueError: `FlatParameter` requires uniform `requires_grad`"
                   : "ValueError: Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`",
-              in_fsdp_config("use_orig_params", true)};
+              mixing_frozen_with_trained(job)};
     case FaultKind::fsdp2_mixed_dtypes:
       return {"fsdp2-mixed-dtypes", "FSDP2 gathers {0} as one unit, but its parameters differ in dtype.",
               "AssertionError: FSDP expects uniform original parameter dtype", Fix{{"autocast_adapter_dtype", false}}};

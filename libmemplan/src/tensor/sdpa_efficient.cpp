@@ -47,6 +47,16 @@ Tensor row_products(const Tensor& grad, bool within_kernel) {
   return empty_like(sums, "delta");
 }
 
+// The kernel needs each row of the mask to start at an aligned address.
+Tensor aligned_mask(const SdpaCall& call) {
+  if (!call.mask) return {};
+  const std::int64_t tokens = call.query.size(2);
+  const bool for_each_head = sdpa_efficient_pads_mask_for_each_head(call.query.process().stack());
+  const std::int64_t aligned = round_up(tokens, for_each_head ? 16 : 8);
+  if (aligned == tokens) return call.mask;
+  return pad(for_each_head ? expand(call.mask, call.query.shape().with(-1, tokens)) : call.mask, -1, aligned);
+}
+
 void give_gradients(Backward& pass, bool dropout) {
   const Tensor& query = pass.saved(2);
   const Tensor& value = pass.saved(3);
@@ -88,7 +98,7 @@ Tensor efficient_attention(const SdpaCall& call) {
   const Tensor& query = call.query;
   const Tensor& value = call.value;
   const std::int64_t tokens = query.size(2);
-  const Tensor bias = call.mask && tokens % 8 != 0 ? pad(call.mask, -1, round_up(tokens, 8)) : call.mask;
+  const Tensor bias = aligned_mask(call);
   Op op(query, call.key, value);
   op.save(bias);
   op.save(call.key);

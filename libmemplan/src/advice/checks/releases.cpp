@@ -45,7 +45,16 @@ Outcome torch_too_old_for_card(const Subject& subject) {
   const Job& job = subject.job;
   if (torch_has_kernels_for(job.stack, job.hardware.card) || !is_given(subject.estimate.resolved, "versions.torch"))
     return {};
-  return Hit{with_version("torch", "2.7.1")};
+  return Hit{with_version("torch", "2.8.0")};
+}
+
+Outcome torch_too_new_for_card(const Subject& subject) {
+  const Job& job = subject.job;
+  const std::optional<Version> first = first_pypi_torch_without(job.hardware.card);
+  if (!first || job.stack.torch < *first || !is_given(subject.estimate.resolved, "versions.torch")) return {};
+  return Hit{with_version("torch", release_text({first->major, first->minor - 1}).c_str()),
+             fmt::format("From {}.{}, PyPI's torch has no kernels for the {}; only a build for an older CUDA may.",
+                         first->major, first->minor, job.hardware.card.name)};
 }
 
 constexpr Check release_rows[] = {
@@ -75,8 +84,16 @@ constexpr Check release_rows[] = {
      .trigger = "PyTorch's wheels have kernels for Blackwell cards only from 2.7, in the builds for CUDA 12.8.",
      .versions = "torch before 2.7",
      .symptoms = "is not compatible with the current PyTorch installation",
-     .cure = "Use torch 2.7 or later.",
+     .cure = "Use torch 2.8 or later, or the build of 2.7 for CUDA 12.8.",
      .rule = torch_too_old_for_card},
+    {.id = "torch-too-new-for-card",
+     .stage = Stage::forward,
+     .severity = Severity::warning,
+     .trigger = "PyPI's wheels of PyTorch have no kernels for the P100 from 2.8, or for the V100 from 2.11.",
+     .versions = "torch 2.8 and later",
+     .symptoms = "is not compatible with the current PyTorch installation",
+     .cure = "Use an older torch, or a build for an older CUDA.",
+     .rule = torch_too_new_for_card},
 };
 
 }  // namespace

@@ -133,11 +133,11 @@ constexpr Check sharded_weight_rows[] = {
      .cure = "Set both to the same dtype."},
     {.id = "fsdp1-mixed-requires-grad",
      .stage = Stage::prepare,
-     .trigger = "One FSDP1 unit holds frozen and trained parameters, and `use_orig_params` is false.",
+     .trigger = "One FSDP1 unit holds frozen and trained parameters, and `use_orig_params` is false or torch is 2.0.",
      .versions = "LoRA: transformers before 4.39; layers frozen by hand: all",
      .symptoms = "Must flatten tensors with uniform `requires_grad` when `use_orig_params=False`\n"
                  "`FlatParameter` requires uniform `requires_grad`",
-     .cure = "Set `use_orig_params: true`, or use PEFT's wrap policy."},
+     .cure = "Set `use_orig_params: true`, with torch 2.1 or later, or use PEFT's wrap policy."},
     {.id = "dora-fsdp1-orig-params",
      .stage = Stage::forward,
      .trigger = "DoRA reads an adapter's width before calling it. With `use_orig_params`, FSDP1 has left that weight "

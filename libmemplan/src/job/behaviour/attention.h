@@ -8,16 +8,15 @@
 // Which attention kernels PyTorch has, and how transformers calls them.
 namespace memplan {
 
-// torch. On PyPI, 2.9.0 was built against a cuDNN that is too old to be preferred, and 2.10 carries one.
+// torch. PyPI's 2.9 and 2.10 have a cuDNN that is too old to be preferred.
 inline bool sdpa_prefers_cudnn(const Stack& stack, const Card& card) {
   const int major = card.compute_capability / 10;
-  const bool released =
-      stack.torch >= Version{2, 11} || (stack.torch >= Version{2, 9, 1} && stack.torch < Version{2, 10});
-  return released && !card.rocm && (major == 9 || major == 10);
+  return stack.torch >= Version{2, 11} && !card.rocm && (major == 9 || major == 10);
 }
 inline bool sdpa_flash_is_first_generation(const Stack& stack) { return stack.torch < Version{2, 2}; }
 inline bool sdpa_flash_trains_widest_heads_on_small_cards(const Stack& stack) { return stack.torch >= Version{2, 3}; }
 inline bool sdpa_efficient_takes_masks(const Stack& stack) { return stack.torch >= Version{2, 1}; }
+inline bool sdpa_efficient_pads_mask_for_each_head(const Stack& stack) { return stack.torch < Version{2, 2}; }
 inline bool sdpa_efficient_scratch_is_quadratic(const Stack& stack) {
   return stack.torch >= Version{2, 1} && stack.torch < Version{2, 4};
 }

@@ -15,4 +15,7 @@ inline Bytes cublas_workspace_bytes(const Stack& stack, const Card& card) {
 
 inline Bytes cublaslt_workspace_bytes(const Card& card) { return card.rocm ? 76 * MiB : 1 * MiB; }
 
+// AdamW and Adagrad work on lists of temporaries in place only from 2.1.
+inline bool foreach_steps_copy_once_more(const Stack& stack) { return stack.torch < Version{2, 1}; }
+
 }  // namespace memplan

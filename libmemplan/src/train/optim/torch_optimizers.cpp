@@ -1,3 +1,4 @@
+#include "job/behaviour/torch.h"
 #include "train/optim/algorithms.h"
 
 namespace memplan {
@@ -59,14 +60,19 @@ class TorchOptimizer : public Algorithm {
     std::vector<Tensor> gradients;
     std::vector<Tensor> roots;
     std::vector<Tensor> numerators;
+    std::vector<Tensor> copies;
+    const bool is_adagrad = settings_.kind == OptimizerKind::adagrad;
+    const bool copies_once_more =
+        foreach_steps_copy_once_more(process().stack()) && (is_adagrad || settings_.kind == OptimizerKind::adamw);
     for (const TrainedGroup& group : group_by_place_and_dtype(tensors)) {
       rebind(gradients, {});
       if (copies_gradients) gradients = like_each(group, "decayed_gradient");
       if (settings_.kind == OptimizerKind::sgd) continue;
       rebind(roots, like_each(group, "exp_avg_sq_sqrt"));
-      if (settings_.kind == OptimizerKind::adagrad && !copies_gradients) rebind(numerators, like_each(group, "update"));
+      if (is_adagrad && (!copies_gradients || copies_once_more)) rebind(numerators, like_each(group, "update"));
+      if (copies_once_more) rebind(copies, like_each(group, is_adagrad ? "update" : "denominator"));
     }
-    for (std::vector<Tensor>* list : {&gradients, &roots, &numerators}) rebind(*list, {});
+    for (std::vector<Tensor>* list : {&gradients, &roots, &numerators, &copies}) rebind(*list, {});
   }
 
   // torch has no `foreach` kernels for the CPU.

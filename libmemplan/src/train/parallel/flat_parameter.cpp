@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/behaviour/distribution.h"
 #include "tensor/ops.h"
 
 namespace memplan {
@@ -45,6 +46,7 @@ FlatParameter::FlatParameter(Module& module, std::vector<Parameter*> parameters,
 void FlatParameter::check_uniform() const {
   const Parameter& first = *parameters_.front();
   const std::string& where = module_.path();
+  const bool mixes = fsdp_.use_orig_params && fsdp1_flattens_frozen_with_trained(process_.stack());
   for (const Parameter* parameter : parameters_) {
     const DType dtype = parameter->value.dtype();
     if (parameter == &first && !is_floating(dtype)) return process_.raise(FaultKind::fsdp1_integer_weights, where);
@@ -53,7 +55,7 @@ void FlatParameter::check_uniform() const {
           "torch." + std::string(name_of(first.value.dtype())) + " and torch." + std::string(name_of(dtype));
       return process_.raise(FaultKind::fsdp1_mixed_dtypes, where, dtypes);
     }
-    if (!fsdp_.use_orig_params && parameter->trained != first.trained) {
+    if (!mixes && parameter->trained != first.trained) {
       return process_.raise(FaultKind::fsdp1_mixed_requires_grad, where);
     }
   }
@@ -78,7 +80,7 @@ void FlatParameter::lazy_init(Hook after_gradient) {
   // Each buffer that it will need is made once and emptied.
   const auto category = categorized(process_, Category::communication);
   if (casts()) empty(process_, shard_.shape(), compute_dtype_, Place::card0, "cast_shard");
-  if (!is_sharded() && !casts() && !fsdp_.offload) {
+  if (gathered_is_shard()) {
     gathered_ = detach(shard_);
   } else {
     const Scoped unrecorded(process_.abandoned, !is_sharded());
@@ -131,7 +133,8 @@ bool FlatParameter::reshard(bool free_gathered) {
   in_use_ = false;
   const bool keeps_views = is_sharded() && !reshards(fsdp_.sharding) && !process_.in_backward && !free_gathered;
   if (!keeps_views) viewed_shard_ = replaced_shard_ = {};
-  if (is_sharded() ? !free_gathered : (!casts() && !fsdp_.offload) || views_keep_copy()) return false;
+  const bool frees = is_sharded() ? free_gathered : !gathered_is_shard() && !views_keep_copy();
+  if (!frees) return false;
   gathered_.record_stream(process_.stream);
   gathered_.release_storage();
   return true;

@@ -44,6 +44,8 @@ class FlatParameter {
   void check_uniform() const;
   void use_views(const Tensor& flat);
   bool casts() const { return compute_dtype_ != shard_.dtype(); }
+  // Under NO_SHARD there is nothing to gather, and a copy is made only to cast the vector or to bring it to the card.
+  bool gathered_is_shard() const { return !is_sharded() && !casts() && !fsdp_.offload; }
   bool views_keep_copy() const { return !is_sharded() && fsdp_.offload && !casts() && !fsdp_.use_orig_params; }
 
   Stream pre_unshard_stream_;

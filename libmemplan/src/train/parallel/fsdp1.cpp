@@ -112,7 +112,8 @@ class Fsdp1 : public Distribution {
       // A frozen unit has no gradient to wait for, and so waits for that of its input.
       if (!flat->requires_grad() && !watches_input && fsdp.process().grad_enabled) {
         watches_input = true;
-        if (inputs.hidden.requires_grad()) watch(inputs.hidden);
+        if (inputs.hidden.requires_grad() && fsdp1_frees_frozen_units_in_backward(fsdp.job().stack))
+          watch(inputs.hidden);
       }
     }
 

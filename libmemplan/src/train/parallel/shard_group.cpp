@@ -44,8 +44,12 @@ void ShardGroup::check_dtypes() const {
   }
 }
 
+bool ShardGroup::copies_directly() const {
+  return fsdp_.shard_size == 1 && fsdp2_skips_gather_on_one_rank(process_.stack());
+}
+
 void ShardGroup::start_gather() {
-  if (buffer_ || unsharded_ || members_.empty()) return;
+  if (buffer_ || unsharded_ || members_.empty() || copies_directly()) return;
   const Scoped stream(process_.stream, copy_in_stream);
   const Scoped label(process_.label, {module_.scope(), Category::communication});
   std::vector<Tensor> staged;
@@ -67,10 +71,12 @@ void ShardGroup::start_gather() {
 }
 
 Tensor ShardGroup::finish_gather() {
-  if (!buffer_) return {};
+  if (copies_directly() ? unsharded_ : !buffer_) return {};
+  Tensor source;
   for (ShardedParameter& member : members_) {
     Parameter& parameter = *member.parameter;
     const Scoped label(process_.label, {parameter.owner->scope(), Category::communication});
+    if (copies_directly()) source = to(to(member.shard, Place::card0), compute_dtype(member));
     if (member.gathered) {
       member.gathered.restore_storage("gathered");
       continue;

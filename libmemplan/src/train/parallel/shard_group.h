@@ -39,6 +39,8 @@ class ShardGroup {
   Stream copy_in_stream = 1;
 
  private:
+  // A lone rank has no all-gather, and fills each parameter from its shard.
+  bool copies_directly() const;
   DType compute_dtype(const ShardedParameter& member) const { return mixed_.value_or(member.shard.dtype()); }
 
   Module& module_;
