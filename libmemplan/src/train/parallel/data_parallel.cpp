@@ -163,19 +163,21 @@ class DataParallel : public Unreplicated {
     }
   }
 
-  // Every replica's gradients are alive until all are summed. One that is missing, as most are in the backward pass of
-  // a reentrant checkpoint, is first made of zeros.
+  // Every replica's gradients are alive until all are summed. Autograd makes zeros of those that are missing: every
+  // frozen weight's, and most others in the backward pass of a reentrant checkpoint.
   void reduce_gradients(Backward& pass) const {
     const Scoped label(process().label, {0, Category::gradients});
     Tensors zeros;
-    for (int output = 0; output < pass.outputs(); ++output) {
-      if (pass.grad(output)) continue;
-      const Tensor& original = trained_[static_cast<std::size_t>(output % pass.inputs())];
-      zeros.push_back(empty_like(original, original.dtype(), card(output / pass.inputs()), "weight.grad"));
+    for (int index = 0, output = 0; output < pass.outputs(); ++index) {
+      for (std::size_t i = 0; i < originals_.size(); ++i) {
+        if (parameters_[i]->trained && pass.grad(output++)) continue;
+        zeros.push_back(empty_like(originals_[i], originals_[i].dtype(), card(index), "weight.grad"));
+      }
     }
-    Tensors sums = flat_copies(trained_, Place::card0, "weight.grad");
-    for (int input = 0; input < pass.inputs(); ++input) {
-      pass.give(input, std::move(sums[static_cast<std::size_t>(input)]));
+    Tensors sums = flat_copies(originals_, Place::card0, "weight.grad");
+    int input = 0;
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      if (parameters_[i]->trained) pass.give(input++, std::move(sums[i]));
     }
   }
 
