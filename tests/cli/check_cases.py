@@ -281,6 +281,8 @@ CASES = [
         job(FSDP1, QLORA, fsdp(sharding_strategy="SHARD_GRAD_OP", use_orig_params=True), bf16=True),
         fsdp(sharding_strategy="FULL_SHARD"),
     ),
+    Case("kto-batch-of-one", job(trainer="kto"), {"loss_type": "apo_zero_unpaired"}),
+    Case("padding-free-with-max-length", job(SFT, FLASH, padding_free=True), versions(trl="0.29.0"), "warning"),
     Case("torch-too-old-for-transformers", job(versions(torch="2.1.2", transformers="5.3.0")), versions(torch="2.4.0")),
     Case("torch-too-old-for-card", job(versions(torch="2.5.1"), gpu="B200"), {"gpu": "H200"}),
     Case(

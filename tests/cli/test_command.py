@@ -118,7 +118,8 @@ def test_a_shell_script_with_unknown_values_never_simply_fits(memplan, tmp_path)
     launch = "trl sft --model_name_or_path Qwen/Qwen2.5-0.5B --gradient_checkpointing false --max_length 64 $EXTRA\n"
     script.write_text(launch)
     result = memplan.estimate(script, "--gpu", "H200")
-    assert result["verdict"] == "tight" and f"unknown (what is set at {script}:1)" in result["summary"]
+    assert result["verdict"] == "tight" and f"unknown (the code at {script}:1)" in result["summary"]
+    assert result["unknown_values"] == [f"the code at {script}:1"]
     assert memplan("check", "--strict", script, "--gpu", "H200").returncode == 1
     script.write_text("EXTRA=--bf16\n" + launch)
     assert memplan.estimate(script, "--gpu", "H200")["verdict"] == "fits"

@@ -86,6 +86,11 @@ def test_data_parallel_keeps_the_optimizer_on_the_first_card(memplan):
     assert weights < second == third < 2 * weights  # a gradient takes the place of each weight
 
 
+def test_data_parallel_sums_zeros_for_frozen_weights(memplan):
+    (result,) = results(memplan, LORA | {"visible_gpus": 2, "max_length": 16})
+    assert cards(result)[0] / (2 * result["parameters"]["total"]) == pytest.approx(3, abs=0.4)
+
+
 def test_an_8bit_model_gets_the_batch_of_every_card(memplan):
     job = LORA | {"load_in_8bit": True}
     seen, asked = results(memplan, job | {"visible_gpus": 4}, job | {"per_device_train_batch_size": 4, "padded": False})
@@ -110,6 +115,46 @@ def test_stored_sizes(memplan):
     assert loaded(eight) - loaded(four) == pytest.approx(values / 2, rel=0.05)
     assert loaded(awq) == pytest.approx(loaded(four), rel=0.02)
     assert four["gpu"]["peak_allocated"] - awq["gpu"]["peak_allocated"] > 1.5 * values  # GPTQ saves the dense weights
+
+
+@pytest.mark.parametrize("pattern", ["model.layers.*.self_attn", "self_attn"])
+def test_modules_are_left_unquantized_by_pattern(memplan, pattern):
+    packed, spared = results(
+        memplan, *(LORA | stored(quant_method="awq", modules_to_not_convert=names) for names in ([], [pattern]))
+    )
+    assert loaded(spared) - loaded(packed) == pytest.approx(8 * 4 * 1024 * 1024 * 1.5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "choice", [{"modules_in_block_to_quantize": [["mlp.up_proj"]]}, {"modules_to_not_convert": ["layers.(0|1)"]}]
+)
+def test_other_choices_of_quantized_modules_are_refused(memplan, choice):
+    (result,) = results(memplan, LORA | stored(quant_method="gptq", **choice))
+    assert result["error"]["status"] == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("change", "embeddings"),
+    [
+        ({}, 5),
+        ({"mean_resizing": False}, 1),
+        ({"resize_token_embeddings": 99_999}, 1),
+        ({"resize_token_embeddings": False}, 0),
+    ],
+)
+def test_resizing_copies_the_embeddings_while_loading(memplan, change, embeddings):
+    job = {"model": MODEL | {"vocab_size": 100_000}, "device_map": "cuda"}
+    plain, resized = results(memplan, job, job | {"resize_token_embeddings": True} | change)
+    assert (loaded(resized) - loaded(plain)) / (100_000 * 1024 * 2) == pytest.approx(embeddings, abs=0.3)
+
+
+@pytest.mark.parametrize("placement", [{}, fsdp(1), fsdp(2), {"deepspeed": {"zero_optimization": {"stage": 3}}}])
+def test_a_resized_model_trains_as_one_of_that_size(memplan, placement):
+    resized, built = results(
+        memplan, placement | {"resize_token_embeddings": 16_000}, placement | {"model": MODEL | {"vocab_size": 16_000}}
+    )
+    assert resized["parameters"] == built["parameters"]
+    assert resized["gpu"]["peak_allocated"] == pytest.approx(built["gpu"]["peak_allocated"], rel=0.02)
 
 
 def test_a_stored_4bit_model_trains_as_one_quantized_at_load(memplan):

@@ -53,6 +53,32 @@ def test_dpo_returned_every_hidden_state_from_trl_0_19(memplan):
     assert after - before > 64 * 2 * 512 * 128 * 4
 
 
+def test_older_dpo_cuts_a_row_to_the_sum_of_its_parts(memplan):
+    job = {"trainer": "dpo", "versions": {"trl": "0.26.0"}}
+    parts = {"max_length": 4096, "max_prompt_length": 384, "max_completion_length": 128}
+    cut, short = peaks(memplan, job | parts, job)
+    assert cut == short
+
+
+def test_simpo_takes_no_cross_entropy(memplan):
+    job = {"trainer": "cpo", "per_device_train_batch_size": 1}
+    with_it, without = peaks(memplan, job, job | {"cpo_alpha": 0})
+    assert with_it - without > ROW_OF_LOGITS / 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"trainer": "orpo"},
+        {"trainer": "sft", "dataset_kwargs": {"skip_prepare_dataset": True, "add_special_tokens": False}},
+        {"trust_remote_code": True, "model": MODEL | {"auto_map": {"AutoModelForCausalLM": "modeling.Own"}}},
+    ],
+)
+def test_what_may_hold_more_than_is_counted_gets_a_warning(memplan, change):
+    (result,) = results(memplan, change)
+    assert [finding["id"] for finding in result["findings"]] == ["not-counted"]
+
+
 def test_liger_needs_a_head_that_fsdp2_has_gathered(memplan):
     liger = {"use_liger_kernel": True, "use_peft": True}
     tied = {"model": MODEL | {"tie_word_embeddings": True}}
@@ -82,6 +108,17 @@ def test_offloading_trades_the_card_for_the_host(memplan):
         ({"trainer": "kto", "use_liger_kernel": True}, "use_liger_kernel"),
         ({"trainer": "cpo", "activation_offloading": True}, "activation_offloading"),
         ({"trainer": "dpo", "precompute_ref_log_probs": True} | fsdp(1), "precompute_ref_log_probs"),
+        ({"trainer": "dpo", "sync_ref_model": True, "use_peft": True}, "sync_ref_model"),
+        (
+            {"trainer": "dpo", "sync_ref_model": True, "deepspeed": {"zero_optimization": {"stage": 3}}},
+            "sync_ref_model",
+        ),
+        ({"trainer": "dpo", "rpo_alpha": 0}, "rpo_alpha"),
+        ({"trainer": "sft", "use_peft": True, "chat_template_path": "Qwen/Qwen3-0.6B"}, "chat_template_path"),
+        ({"peft_config": {"layers_to_transform": 0}}, "layers_to_transform"),
+        ({"train_sampling_strategy": "batch_rebalance"}, "train_sampling_strategy"),
+        ({"teacher_model_name_or_path": "Qwen/Qwen2.5-32B"}, "teacher_model_name_or_path"),
+        ({"env": {"ACCELERATE_USE_DEEPSPEED": "true"}}, "ACCELERATE_USE_DEEPSPEED"),
     ],
 )
 def test_what_is_not_modelled_is_refused_by_name(memplan, change, named):

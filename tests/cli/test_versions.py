@@ -124,3 +124,10 @@ def test_fsdp2_on_one_rank_needs_no_buffer_from_torch_2_9(memplan):
     job |= {"use_peft": True, "autocast_adapter_dtype": False, "versions": {"transformers": "4.57.1"}}
     old, new = peaks_by_torch(memplan, job, "2.8.0", "2.9.1", phase="forward")
     assert old - new > estimate(memplan, job)["parameters"]["total"]
+
+
+@pytest.mark.parametrize(("trl", "checkpointed"), [("0.4.7", True), ("0.7.2", False)])
+def test_the_first_trl_checkpoints_every_quantized_model(memplan, trl, checkpointed):
+    job = JOB | QLORA | {"trainer": "sft", "versions": {"trl": trl, "transformers": "4.31.0"}}
+    off, on = (estimate(memplan, job | {"gradient_checkpointing": flag})["gpu"] for flag in (False, True))
+    assert (off["peak_allocated"] == on["peak_allocated"]) == checkpointed

@@ -32,6 +32,7 @@ class Result:
     ranks = Member[list[types.Rank]]()
     findings = Member[list[types.Finding]]()
     assumed = Member[list[types.Assumption]]()
+    unknown_values = Member[list[str]]()
     given = Member[list[types.Given]]()
     versions = Member[dict[str, str]]()
     evidence = Member[types.Evidence]()

@@ -156,7 +156,8 @@ Value to_version(const Value& value) {
 Value coerce(const Setting& setting, const Value& value) {
   if (value.is_null()) return {};
   const auto* text = value.get<std::string>();
-  if (setting.type == Type::choice || (text != nullptr && setting.type != Type::list)) {
+  const bool is_word = text != nullptr || value.get<bool>() != nullptr;
+  if (setting.type == Type::choice || (is_word && setting.type != Type::list)) {
     if (const auto choice = setting.choices.empty() ? std::nullopt : find_choice(setting, as_text(value)))
       return *choice;
   }

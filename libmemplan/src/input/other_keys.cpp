@@ -10,17 +10,20 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "torch.compile",
      "torch_compile torch_compile_backend torch_compile_mode torchdynamo dynamo_backend dynamo_config.dynamo_backend "
      "env.ACCELERATE_DYNAMO_BACKEND deepspeed.compile.enabled deepspeed.compile.deepcompile"},
-    {Effect::refused, "training without CUDA", "use_cpu no_cuda use_mps_device use_ipex tpu_num_cores fsdp_config.xla"},
+    {Effect::refused, "training without CUDA",
+     "use_cpu no_cuda use_mps_device use_ipex tpu_num_cores fsdp_config.xla env.ACCELERATE_USE_CPU"},
     {Effect::refused, "tensor parallelism",
-     "parallelism_config.tp_size tp_size tp_plan tensor_parallel_size deepspeed.tensor_parallel.autotp_size", "1"},
+     "parallelism_config.tp_size tp_size tp_plan tensor_parallel_size deepspeed.tensor_parallel.autotp_size "
+     "env.PARALLELISM_CONFIG_TP_SIZE", "1"},
     {Effect::refused, "context parallelism",
      "parallelism_config.cp_size parallelism_config.sp_size context_parallel_size sequence_parallel_size "
-     "deepspeed.sequence_parallel_size", "1"},
+     "deepspeed.sequence_parallel_size env.PARALLELISM_CONFIG_CP_SIZE env.PARALLELISM_CONFIG_SP_SIZE", "1"},
     {Effect::refused, "pipeline parallelism",
      "parallelism_config.pp_size pipeline_parallel_size deepspeed.pipeline mp_parameters", "1"},
     {Effect::refused, "expert parallelism",
      "parallelism_config.ep_size deepspeed_config.deepspeed_moe_layer_cls_names distributed_config", "1"},
-    {Effect::refused, "Megatron-LM", "megatron_lm_config peft_config.megatron_config"},
+    {Effect::refused, "Megatron-LM", "megatron_lm_config peft_config.megatron_config env.ACCELERATE_USE_MEGATRON_LM"},
+    {Effect::refused, "distillation from a teacher", "teacher_model_name_or_path teacher_model_init_kwargs teacher_model"},
     {Effect::refused, "training on generated text (GRPO, PPO)",
      "num_generations use_vllm num_ppo_epochs reward_model_path reward_funcs reward_model_name_or_path"},
     {Effect::refused, "prediction on a test set (`do_eval` with `compute_metrics` holds the same)", "do_predict"},
@@ -31,7 +34,8 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "the older switch for Adafactor (use `optim`)", "adafactor"},
     {Effect::refused, "Apex mixed precision", "half_precision_backend fp16_backend deepspeed.amp.enabled", "auto cuda_amp"},
     {Effect::refused, "FairScale", "sharded_ddp"},
-    {Effect::refused, "the use of deterministic algorithms", "full_determinism"},
+    {Effect::refused, "the use of deterministic algorithms", "full_determinism env.FLASH_ATTENTION_DETERMINISTIC"},
+    {Effect::refused, "a sampler that varies the rows in a batch", "train_sampling_strategy", "random sequential group_by_length"},
     {Effect::refused, "DDP's static graph", "ddp_static_graph"},
     {Effect::refused, "splitting a batch among the ranks", "split_batches accelerator_config.split_batches"},
     {Effect::refused, "checkpointing only some layers", "gradient_checkpointing_kwargs.every_n_layers", "1"},
@@ -40,7 +44,8 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "a choice among Liger's kernels", "liger_kernel_config use_liger_loss"},
     {Effect::refused, "keeping more than logits in evaluation", "include_inputs_for_metrics output_hidden_states output_attentions"},
     {Effect::refused, "this variant of the preference loss",
-     "use_weighting rpo_alpha use_logits_to_keep use_num_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
+     "use_weighting use_logits_to_keep use_num_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
+    {.effect = Effect::refused, .what = "DPO with a cross-entropy besides", .names = "rpo_alpha", .zero_is_on = true},
     {Effect::refused, "a reference model that is loaded, or run, unlike the trained one",
      "ref_model_init_kwargs precompute_ref_batch_size"},
     {Effect::refused, "reading a checkpoint to resume from", "resume_from_checkpoint"},
@@ -51,7 +56,9 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "an adapter other than LoRA", "peft_config.peft_type", "lora"},
     {Effect::refused, "training biases beside adapters", "peft_config.bias peft_config.lora_bias lora_bias"},
     {Effect::refused, "an adapter that differs from layer to layer",
-     "peft_config.layers_to_transform peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
+     "peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
+    {.effect = Effect::refused, .what = "an adapter on some layers only", .names = "peft_config.layers_to_transform",
+     .zero_is_on = true},
     {Effect::refused, "this way to initialize adapters", "peft_config.init_lora_weights", "true gaussian"},
     {Effect::refused, "this variant of LoRA",
      "peft_config.trainable_token_indices peft_config.loftq_config peft_config.eva_config peft_config.corda_config "
@@ -80,7 +87,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "running without PyTorch's caching allocator", "env.PYTORCH_NO_CUDA_MEMORY_CACHING"},
 
     {Effect::noted, "each data loader's worker is a further process on the host, which is not counted", "dataloader_num_workers"},
-    {Effect::noted, "NEFTune's noise, which is freed before the first layer, is not counted", "neftune_noise_alpha"},
+    {Effect::noted, "TRL then cuts no row, and each is taken to be no longer than `max_length`", "dataset_kwargs.skip_prepare_dataset"},
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "torch_empty_cache_steps"},
     {Effect::noted, "the estimate is for the batch size given, which Trainer lowers if it runs out of memory", "auto_find_batch_size"},
     {Effect::noted, "kept logits are counted as if they were joined and held until evaluation ends",
@@ -103,27 +110,28 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "generation_max_length generation_num_beams generation_config _n_gpu"},
     {Effect::harmless, "Data",
      "dataset_name dataset_config dataset_config_name dataset_id_or_path dataset_path dataset_train_split dataset_test_split "
-     "dataset_streaming dataset_mixer dataset_mixture dataset_splits dataset_configs dataset_text_field dataset_kwargs "
+     "dataset_streaming dataset_mixer dataset_mixture dataset_splits dataset_configs dataset_text_field dataset_kwargs.* "
      "dataset_num_proc dataset_batch_size datasets streaming test_split_size splits text_column data_path eval_data_path "
      "train_file validation_file validation_split_percentage max_train_samples overwrite_cache lazy_preprocess "
      "preprocessing_num_workers truncation_side truncation_mode shuffle_dataset eval_packing num_of_sequences "
-     "chars_per_token completion_only_loss assistant_only_loss chat_template chat_template_path chat_template_format "
+     "chars_per_token completion_only_loss assistant_only_loss chat_template chat_template_format "
      "auto_insert_empty_system_msg add_special_tokens append_concat_token eos_token pad_token padding_value "
      "label_pad_token_id tools max_prompt_length max_completion_length max_target_length remove_unused_columns "
-     "label_names group_by_length train_sampling_strategy length_column_name sortish_sampler dataloader_drop_last "
+     "label_names group_by_length length_column_name sortish_sampler dataloader_drop_last "
      "dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_in_order "
      "dataloader_multiprocessing_context dispatch_batches accelerator_config.dispatch_batches "
      "accelerator_config.even_batches accelerator_config.use_seedable_sampler accelerator_config.non_blocking "
      "accelerator_config.use_configured_state accelerator_config.gradient_accumulation_kwargs.adjust_scheduler "
      "accelerator_config.gradient_accumulation_kwargs.sync_with_dataloader"},
     {Effect::harmless, "Where the model comes from",
-     "model_revision revision base_model_revision model_code_revision trust_remote_code cache_dir token use_auth_token "
+     "model_revision revision base_model_revision model_code_revision cache_dir token use_auth_token "
      "local_files_only use_safetensors tokenizer_name tokenizer_name_or_path use_fast_tokenizer num_labels"},
     {Effect::harmless, "Constants of the losses",
-     "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau sync_ref_model "
+     "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau "
      "ref_model_mixup_alpha ref_model_sync_steps model_adapter_name base_model_attribute_name desirable_weight "
-     "undesirable_weight cpo_alpha simpo_gamma alpha center_rewards_coefficient vllm_gpu_memory_utilization "
+     "undesirable_weight simpo_gamma alpha center_rewards_coefficient vllm_gpu_memory_utilization "
      "prompt_sample_size min_density_ratio max_density_ratio"},
+    {Effect::harmless, "NEFTune, whose noise is freed before the first layer", "neftune_noise_alpha"},
     {Effect::harmless, "Constants of LoRA and quantization",
      "lora_alpha use_rslora bnb_4bit_quant_type llm_int8_threshold peft_config.lora_alpha peft_config.alpha_pattern "
      "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.layers_pattern peft_config.megatron_core "

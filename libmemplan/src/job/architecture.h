@@ -80,6 +80,7 @@ struct Architecture {
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
+  std::int64_t full_head_dim = 0;  // of the layers that do not slide, if it is their own
 
   bool tied_embeddings = false;
   bool use_cache = true;

@@ -28,6 +28,7 @@ struct Conflicts {
   bool chunked_loss_with_liger = false;         // Liger's loss
   bool chunked_loss_with_head_adapter = false;  // the model's loss
   bool chunked_loss_too_new = false;            // this TRL has no such loss; the model's
+  bool padding_free_with_limit = false;         // rows of that length
   bool peft_model_and_config = false;           // the script's adapters
   bool device_map_distributed = false;          // each rank's own card
   bool quantized_on_first_card = false;         // each rank's own card

@@ -20,6 +20,12 @@ enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
 enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
 enum class Quantization : std::uint8_t { none, bnb4, bnb8, gptq, awq, fp8, mxfp4 };
 
+// The script resizes the embeddings, to the architecture's `vocab_size`.
+struct Resizing {
+  std::int64_t stored_rows = 0;
+  bool from_mean = false;
+};
+
 struct Weights {
   DType dtype = DType::bfloat16;  // as from_pretrained loads them, with "auto" and the defaults resolved
   Quantization quantization = Quantization::none;
@@ -31,6 +37,7 @@ struct Weights {
   int bits = 4;                   // GPTQ, AWQ
   std::int64_t group_size = 128;  // GPTQ, AWQ; FP8's block edge
   std::vector<std::string> unquantized_modules;
+  std::optional<Resizing> resizing;
   bool low_cpu_mem_usage = false;
   bool experts_stored_apart = false;  // the checkpoint holds a tensor for each expert, and loading fuses them
   bool skips_towers = false;          // the class that loads it builds the language model alone
@@ -40,6 +47,10 @@ struct Weights {
   // Without adapters, only the parameters that one of these patterns matches are trained. Empty: all.
   std::vector<std::string> trained_patterns;
 };
+
+inline bool uses_bitsandbytes(const Weights& weights) {
+  return weights.quantization == Quantization::bnb4 || weights.quantization == Quantization::bnb8;
+}
 
 struct Lora {
   std::int64_t rank = 8;
@@ -93,6 +104,8 @@ struct Training {
   bool label_smoothing = false;
   bool activation_offloading = false;
   bool precompute_reference = false;       // DPO, KTO
+  bool estimates_kl = true;                // KTO
+  bool adds_chosen_loss = true;            // CPO
   bool dropout_disabled = false;           // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
   TrainingTool tool = TrainingTool::none;  // it prepares the model, and may replace the loss
   bool router_loss = false;                // a mixture of experts adds the loss that balances its routers

@@ -1,5 +1,6 @@
 #include "report/result.h"
 
+#include "advice/unknown_values.h"
 #include "report/figures.h"
 
 namespace memplan::report {
@@ -137,6 +138,7 @@ Value result_value(const Estimate& estimate) {
   value["ranks"] = ranks_value(estimate);
   value["findings"] = array_of(estimate.findings, finding_value);
   value["assumed"] = array_of(estimate.resolved.assumed, assumption_value);
+  value["unknown_values"] = array_of(unknown_values(estimate.resolved), [](const std::string& name) { return name; });
   value["given"] = array_of(estimate.resolved.given, provenance_value);
   for (const LibraryVersion& library : library_versions(job)) value["versions"][library.name] = library.version;
   value["evidence"] =

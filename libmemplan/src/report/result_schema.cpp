@@ -118,6 +118,8 @@ Value::Object result_properties() {
       {"findings", a_list(finding_schema(), "In the order that the run would meet them.")},
       {"assumed", a_list(a_record({{"key", a_string()}, {"value", anything()}, {"why", a_string()}}),
                          "Settings that moved the answer and were not given.")},
+      {"unknown_values",
+       a_list(a_string(), "What bears on memory and could not be read. With any, the verdict is not fits.")},
       {"given", a_list(given, "Where each given setting came from.")},
       {"versions", described(Value::Object{{"type", "object"}, {"additionalProperties", a_string()}},
                              "The libraries that the answer is for.")},

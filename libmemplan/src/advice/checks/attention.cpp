@@ -61,7 +61,7 @@ Outcome flash1_wide_heads(const Subject& subject) {
 
 Outcome flash2_wide_heads(const Subject& subject) {
   const Job& job = subject.job;
-  const std::int64_t size = job.architecture.head_dim;
+  const std::int64_t size = std::max(job.architecture.head_dim, job.architecture.full_head_dim);
   if (job.training.attention != Attention::flash2 || size <= 192) return {};
   if (size > 256) {
     return Hit{without_flash(job), fmt::format("FlashAttention 2 has no kernels for heads of size {}.", size),

@@ -35,6 +35,21 @@ Outcome reward_head_missing(const Subject& subject) {
   return Hit{};
 }
 
+Outcome kto_lone_row(const Subject& subject) {
+  const Job& job = subject.job;
+  if (job.training.trainer != TrainerKind::kto || job.training.tool == TrainingTool::llamafactory ||
+      !job.training.estimates_kl || job.batch.rows > 1 || !kto_rejects_lone_rows(job.stack)) {
+    return {};
+  }
+  return Hit{{{"per_device_train_batch_size", 2}}};
+}
+
+// Only a warning, since memplan's own `max_length` also tells it how long the rows are.
+Outcome padding_free_with_limit(const Subject& subject) {
+  if (!subject.conflicts.padding_free_with_limit) return {};
+  return Hit{{{"packing", true}}};
+}
+
 constexpr Check trainer_rows[] = {
     {.id = "reward-head-missing",
      .stage = Stage::load,
@@ -57,6 +72,21 @@ constexpr Check trainer_rows[] = {
      .symptoms = "Invalid `loss_type`",
      .cure = "Drop `loss_type`, or use trl 1.4 or later.",
      .rule = chunked_loss_too_new},
+    {.id = "padding-free-with-max-length",
+     .stage = Stage::trainer,
+     .severity = Severity::warning,
+     .trigger = "With `padding_free` and no packing, SFTTrainer stops unless its own `max_length` is None.",
+     .versions = "trl 1.0 and later",
+     .symptoms = "When `padding_free=True` without packing, `max_length` is not enforced",
+     .cure = "Turn packing on, or cut the rows yourself and set `max_length: null`.",
+     .rule = padding_free_with_limit},
+    {.id = "kto-batch-of-one",
+     .stage = Stage::trainer,
+     .trigger = "KTO estimates its KL term from the other rows of a batch, and this one has none.",
+     .versions = "trl 0.12 and later",
+     .symptoms = "Actual (not effective) batch size must be > 1",
+     .cure = "Use batches of two rows or more, or `loss_type: apo_zero_unpaired`.",
+     .rule = kto_lone_row},
     {.id = "peft-model-and-config",
      .stage = Stage::trainer,
      .trigger = "A TRL trainer is given both a `PeftModel` and a `peft_config`.",

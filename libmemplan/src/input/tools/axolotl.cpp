@@ -171,6 +171,13 @@ void read_batch(Translation& in, bool flash) {
   if (in.flag("pad_to_sequence_len", true)) in.imply("pad_to_multiple_of", 64);
 }
 
+void read_resizing(Translation& in) {
+  const std::string_view cause = in.is_on("tokens") ? "tokens" : "resize_token_embeddings_to_32x";
+  if (!in.is_on(cause)) return;
+  in.derive("resize_token_embeddings", "grow", cause);
+  in.derive("mean_resizing", in.flag("mean_resizing_embeddings"), "mean_resizing_embeddings");
+}
+
 void read_checkpointing(Translation& in) {
   const std::string kind =
       in.choice("gradient_checkpointing", "true=yes=on=1 false=no=off=0 offload=offload_disk=unsloth", "false");
@@ -237,6 +244,7 @@ void translate_keys(Translation& in) {
   read_quantization(in, adapter, read_precision(in));
   read_adapter(in, adapter, trainer);
   read_unfrozen_parameters(in);
+  read_resizing(in);
   const bool flash = read_attention(in);
   if (trainer == "transformers") read_batch(in, flash);
   read_checkpointing(in);

@@ -32,7 +32,7 @@ inline constexpr std::string_view shared =
     "gradient_accumulation_steps weight_decay max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
     "lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
     "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of "
-    "gptq";
+    "gptq trust_remote_code cpo_alpha";
 
 inline constexpr std::string_view interpreted =
     "adapter load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
@@ -40,7 +40,8 @@ inline constexpr std::string_view interpreted =
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
-    "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model";
+    "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
+    "resize_token_embeddings_to_32x mean_resizing_embeddings";
 
 inline constexpr std::string_view nested =
     "fsdp_config bnb_config_kwargs model_config overrides_of_model_config model_quantization_config_kwargs";
@@ -49,7 +50,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
      "strict revision_of_model base_model_config cls_model_config tokenizer_* is_* "
      "gptq_disable_exllama gptq_groupsize hf_use_auth_token experimental_skip_move_to_device reinit_weights special_tokens "
-     "eot_tokens added_tokens_overrides default_system_message chat_template_* mean_resizing_embeddings shrink_embeddings "
+     "eot_tokens added_tokens_overrides default_system_message chat_template_* noisy_embedding_alpha shrink_embeddings "
      "pretraining_dataset pretraining_sample_concatenation pretrain_multipack_* streaming_* dataset_* shuffle_* "
      "push_dataset_to_hub skip_prepare_dataset num_dataset_shards_to_save preprocess_iterable train_on_inputs "
      "excess_length_strategy min_sample_len max_prompt_len curriculum_sampling balance_labels label_balance_* "
@@ -69,8 +70,6 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "bnb_config_kwargs.bnb_4bit_quant_type bnb_config_kwargs.llm_int8_threshold model_config.rope_* "
      "model_config.max_position_embeddings model_config.router_aux_loss_coef overrides_of_model_config.rope_* "
      "overrides_of_model_config.max_position_embeddings overrides_of_model_config.router_aux_loss_coef"},
-    {Effect::noted, "rows that the tokenizer adds to the embeddings are not counted", "tokens resize_token_embeddings_to_32x"},
-    {Effect::noted, "NEFTune's noise, which is freed before the first layer, is not counted", "noisy_embedding_alpha"},
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "gc_steps"},
     {Effect::noted, "the adapter that is resumed is taken to have this file's rank and targets", "lora_model_dir"},
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},

@@ -34,6 +34,10 @@ inline bool trl_prepares_for_kbit(const Stack& stack, TrainerKind trainer) {
     default: return true;
   }
 }
+// It left that function's `use_gradient_checkpointing` on, whatever the arguments said.
+inline bool trl_always_checkpoints_kbit(const Stack& stack) {
+  return stack.trl >= Version{0, 4, 2} && stack.trl < Version{0, 7, 2};
+}
 inline bool trl_narrows_adapters(const Stack& stack, TrainerKind trainer) {
   return trainer != TrainerKind::transformers && !trl_prepares_for_kbit(stack, trainer);
 }

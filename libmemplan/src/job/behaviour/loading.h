@@ -17,6 +17,8 @@ inline bool warms_up_allocator(const Stack& stack, bool quantized) {
 // Before, a quantized model was taken to need half of its unquantized size.
 inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
+inline bool has_mean_resizing(const Stack& stack) { return stack.transformers >= Version{4, 46}; }
+
 // With RAM-efficient loading, or ZeRO-3.
 inline bool quantized_weights_stay_on_card(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool quantized_weights_leave_card(const Stack& stack) {

@@ -20,7 +20,11 @@ inline bool no_length_means_no_limit(const Stack& stack, TrainerKind trainer) {
   if (trainer == TrainerKind::dpo) return stack.trl >= Version{0, 12};
   return trainer != TrainerKind::cpo && trainer != TrainerKind::orpo;
 }
-inline bool dpo_cuts_prompt_and_completion(const Stack& stack) { return stack.trl < Version{0, 29}; }
+inline bool dpo_cuts_prompt_and_completion(const Stack& stack) {
+  return stack.trl >= Version{0, 12} && stack.trl < Version{0, 29};
+}
+inline bool cpo_cuts_prompts(const Stack& stack) { return stack.trl < Version{0, 28}; }  // and ORPO
+inline bool sft_rejects_limit_on_flat_rows(const Stack& stack) { return stack.trl >= Version{1, 0}; }
 
 // trainer/utils.py
 inline bool entropy_goes_by_tokens(const Stack& stack) { return stack.trl >= Version{0, 23}; }  // and not by rows
@@ -38,6 +42,7 @@ inline bool liger_switch_fuses_preference_loss(const Stack& stack) { return stac
 
 // KTOTrainer took DPO's new form later, a piece at a time.
 inline bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
+inline bool kto_rejects_lone_rows(const Stack& stack) { return stack.trl >= Version{0, 12}; }
 
 // In its new form a trainer loads its reference from the checkpoint; before, it copied the model.
 inline bool loads_reference(const Stack& stack, TrainerKind trainer) {

@@ -81,12 +81,12 @@ Architecture read_gemma4_text(const ConfigReader& config) {
 
   Gemma4Details details;
   details.keys_are_values = config.flag("attention_k_eq_v", false);
-  details.full_head_dim = config.size("global_head_dim", 512, most::head_dim);
+  model.full_head_dim = config.size("global_head_dim", 512, most::head_dim);
   constexpr std::string_view heads_key = "num_global_key_value_heads";
   details.full_kv_heads =
       details.keys_are_values ? config.size(heads_key, model.kv_heads, most::heads) : model.kv_heads;
   if (model.heads % details.full_kv_heads != 0) config.reject(heads_key, "must divide num_attention_heads");
-  if (details.full_head_dim % 2 != 0) config.reject("global_head_dim", "must be even");
+  if (model.full_head_dim % 2 != 0) config.reject("global_head_dim", "must be even");
   model.details = std::make_shared<const Gemma4Details>(details);
 
   if (!config.flag("enable_moe_block", false)) return model;

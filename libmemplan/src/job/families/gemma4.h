@@ -8,7 +8,6 @@ namespace memplan {
 
 // The layers with full attention have heads of their own size.
 struct Gemma4Details : FamilyDetails {
-  std::int64_t full_head_dim = 0;
   std::int64_t full_kv_heads = 0;
   bool keys_are_values = false;  // in those layers, one projection makes both
 };

@@ -33,21 +33,35 @@ std::optional<std::int64_t> other_length_given(const Settings& settings) {
   return length;
 }
 
+// The older DPO cuts the prompt and the completion, each to its own limit.
+std::optional<std::int64_t> sum_of_parts(const Resolver& resolver) {
+  if (resolver.job.training.trainer != TrainerKind::dpo || !dpo_cuts_prompt_and_completion(resolver.stack))
+    return std::nullopt;
+  const auto prompt = part_of_row(resolver.settings, "max_prompt_length");
+  const auto completion = part_of_row(resolver.settings, "max_completion_length");
+  return prompt && completion ? std::optional(*prompt + *completion) : std::nullopt;
+}
+
 }  // namespace
 
 std::int64_t row_length(Resolver& resolver) {
   const Settings& settings = resolver.settings;
-  if (const auto given = settings.given<std::int64_t>("max_length")) return *given;
   const Job& job = resolver.job;
   const TrainerKind trainer = job.training.trainer;
+  const auto given = settings.given<std::int64_t>("max_length");
+  const auto parts = sum_of_parts(resolver);
+  if (parts && settings.has("max_length") && (!given || *parts < *given)) {
+    return resolver.assume("max_length", *parts,
+                           "`max_prompt_length` and `max_completion_length` together, taken as reached");
+  }
+  if ((trainer == TrainerKind::cpo || trainer == TrainerKind::orpo) && !cpo_cuts_prompts(job.stack) &&
+      job.training.tool != TrainingTool::llamafactory) {
+    resolver.notice("not-counted", resolver.where("max_length") +
+                                       ": this trainer cuts no prompt, so a longer example can make a longer row");
+  }
+  if (given) return *given;
   const bool unlimited = settings.has("max_length") && no_length_means_no_limit(job.stack, trainer);
   if (unlimited) {
-    const auto prompt = part_of_row(settings, "max_prompt_length");
-    const auto completion = part_of_row(settings, "max_completion_length");
-    if (prompt && completion && trainer == TrainerKind::dpo && dpo_cuts_prompt_and_completion(job.stack)) {
-      return resolver.assume("max_length", *prompt + *completion,
-                             "`max_prompt_length` and `max_completion_length` together, taken as reached");
-    }
     resolver.doubt("length-unknown", "max_length",
                    resolver.where("max_length") + ": rows are not cut, so give the longest with --max_length");
   }

@@ -57,6 +57,10 @@ Value read_model(Resolver& resolver, const Value& config, const std::string& sou
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", place(source, 0), error.what()));
   }
+  if (resolver.settings.flag("trust_remote_code") && config.find("auto_map") != nullptr) {
+    resolver.notice("not-counted", resolver.where("trust_remote_code") +
+                                       ": this model brings its own code, and the estimate is for transformers' code");
+  }
   const Value* quantization = config.find("quantization_config");
   return quantization != nullptr ? *quantization : Value{};
 }

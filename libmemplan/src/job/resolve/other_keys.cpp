@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "input/json.h"
 #include "input/launch/command.h"
 #include "input/text.h"
 #include "job/resolve/resolver.h"
@@ -44,6 +45,12 @@ bool doubt_size(Resolver& resolver, const Entry& entry) {
                  fmt::format("{}: memplan does not read it, but it looks like a size; give --{}{}", entry.where(),
                              key->name(), entry.other == nullptr ? suggest_key(entry.spelling) : ""));
   return true;
+}
+
+bool is_on(const Entry& entry) {
+  const auto* text = entry.value.get<std::string>();
+  const bool zero = parse_number(text != nullptr ? *text : to_json(entry.value)) == 0;
+  return (zero && entry.other->zero_is_on) || !is_off(entry.value, entry.other->also_off);
 }
 
 bool has_value(const Entry& given, const Value& value) {
@@ -94,7 +101,7 @@ void review_other_keys(Resolver& resolver) {
                                                                     : "it reaches nothing",
                                                    suggest_key(entry->spelling)));
       }
-    } else if (is_off(entry->value, entry->other->also_off)) {
+    } else if (!is_on(*entry)) {
       continue;
     } else if (entry->other->effect == Effect::refused) {
       throw Unsupported(fmt::format("{}: {} is not modelled", entry->where(), entry->other->what));

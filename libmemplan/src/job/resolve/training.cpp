@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "input/text.h"
+#include "job/behaviour/adapters.h"
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/families.h"
 #include "job/behaviour/trl.h"
@@ -30,6 +31,13 @@ bool flattens(const Resolver& resolver) {
     case TrainerKind::dpo: return settings.flag("padding_free") && dpo_honours_padding_free(resolver.stack);
     default: return false;
   }
+}
+
+// A later layer may give the longest row as `max_length`, and leave the trainer's own limit off.
+bool lifts_length_limit(const Settings& settings) {
+  return std::ranges::any_of(settings.entries(), [](const Entry* entry) {
+    return entry->setting == &Key("max_length").setting() && entry->value == Value("unlimited");
+  });
 }
 
 bool is_padded(Resolver& resolver) {
@@ -89,6 +97,13 @@ Attention attention(Resolver& resolver) {
 }
 
 Checkpointing checkpointing(Resolver& resolver) {
+  const Job& job = resolver.job;
+  if (job.lora && !job.lora->applied_by_script && uses_bitsandbytes(job.weights) &&
+      trl_always_checkpoints_kbit(job.stack)) {
+    if (!resolver.settings.flag("gradient_checkpointing"))
+      resolver.assume("gradient_checkpointing", true, "this TRL turns it on for every quantized model");
+    return Checkpointing::reentrant;
+  }
   const bool by_trl = resolver.uses_trl() && trl_checkpoints_by_default(resolver.stack);
   if (!resolver.given_or("gradient_checkpointing", by_trl, by_trl ? "TRL's default" : "Trainer's default"))
     return Checkpointing::none;
@@ -180,6 +195,11 @@ void resolve_batch(Resolver& resolver) {
   batch.flattened = flattens(resolver);
   batch.packed = settings.flag("packing") || compares_answers(resolver.job.training.trainer);
   batch.padded = is_padded(resolver);
+  const Training& training = resolver.job.training;
+  const bool asks_sft = training.trainer == TrainerKind::sft && training.tool == TrainingTool::none;
+  resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&
+                                               !lifts_length_limit(settings) &&
+                                               sft_rejects_limit_on_flat_rows(resolver.stack);
 }
 
 void resolve_training(Resolver& resolver) {
@@ -203,6 +223,14 @@ void resolve_training(Resolver& resolver) {
   }
   const bool has_reference = training.trainer == TrainerKind::dpo || training.trainer == TrainerKind::kto;
   training.precompute_reference = has_reference && settings.flag("precompute_ref_log_probs");
+  if (has_reference && settings.flag("sync_ref_model") && (training.precompute_reference || resolver.job.lora)) {
+    resolver.refuse("sync_ref_model", "updating a reference that adapters or precomputing have replaced");
+  }
+  training.estimates_kl = !holds(settings.words("loss_type"), "apo_zero_unpaired");
+  training.adds_chosen_loss = training.trainer != TrainerKind::cpo || settings.number("cpo_alpha") != 0;
+  if (settings.flag("env.ACCELERATE_USE_DEEPSPEED") && !settings.uses_deepspeed()) {
+    resolver.refuse("env.ACCELERATE_USE_DEEPSPEED", "DeepSpeed that is set up in the environment alone");
+  }
   training.router_loss = (has_reference || training.trainer == TrainerKind::sft) &&
                          trl_asks_for_router_loss(resolver.stack, training.trainer) &&
                          settings.number("router_aux_loss_coef") > 0;

@@ -7,6 +7,7 @@
 #include "input/json.h"
 #include "input/text.h"
 #include "job/behaviour/defaults.h"
+#include "job/behaviour/loading.h"
 #include "job/behaviour/methods.h"
 #include "job/resolve/resolver.h"
 
@@ -19,8 +20,6 @@ DType dtype_named(std::string_view name) {
   }
   return DType::float32;
 }
-
-bool is_bitsandbytes(Quantization method) { return method == Quantization::bnb4 || method == Quantization::bnb8; }
 
 DType loaded_dtype(Resolver& resolver) {
   const Job& job = resolver.job;
@@ -42,7 +41,7 @@ DType loaded_dtype(Resolver& resolver) {
     return assumed(stored, "no dtype was given, so the checkpoint's is loaded");
   }
   const Quantization method = job.weights.quantization;
-  if (is_bitsandbytes(method) || method == Quantization::gptq || method == Quantization::awq) {
+  if (uses_bitsandbytes(job.weights) || method == Quantization::gptq || method == Quantization::awq) {
     return assumed(DType::float16, "no dtype was given, and this transformers then loads a quantized model in float16");
   }
   if (method == Quantization::mxfp4 || job.weights.dequantized_from == Quantization::mxfp4)
@@ -113,6 +112,10 @@ void read_stored_quantization(Resolver& resolver, const Value& stored) {
   if (!known) resolver.refuse("model", "a checkpoint quantized by " + quote(method));
   weights.quantization = *known;
   if (const Value* skipped = stored.find("modules_to_not_convert")) weights.unquantized_modules = words_in(*skipped);
+  for (const char* key : {"modules_in_block_to_quantize", "dynamic"}) {
+    const Value* chosen = stored.find(key);
+    if (chosen != nullptr && !is_off(*chosen)) resolver.refuse("model", fmt::format("quantization_config.{}", key));
+  }
   if (*known == Quantization::fp8) {
     const Value* block = stored.find("weight_block_size");
     const auto* edges = block != nullptr ? block->get<Value::Array>() : nullptr;
@@ -151,6 +154,26 @@ void follow_stored_format(Resolver& resolver) {
   weights.prequantized = false;
 }
 
+// TRL copies any other template from a model's tokenizer, with its tokens.
+bool clones_chat_template(const Resolver& resolver) {
+  const std::string_view path = resolver.settings.text("chat_template_path");
+  return resolver.uses_trl() && !path.empty() && !path.ends_with(".jinja") && !path.ends_with(".j2");
+}
+
+void resolve_resizing(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  Job& job = resolver.job;
+  const std::int64_t stored = job.architecture.vocab_size;
+  std::optional<std::int64_t> rows = settings.given<std::int64_t>("resize_token_embeddings");
+  if (!rows && (settings.text("resize_token_embeddings") == "grow" || clones_chat_template(resolver))) {
+    rows = resolver.assume("resize_token_embeddings", stored + 1, "the tokenizer is not read, so one token is added");
+  }
+  if (!rows || rows == stored) return;
+  job.architecture.vocab_size = *rows;
+  job.weights.resizing = {
+      stored, has_mean_resizing(job.stack) && resolver.given_or("mean_resizing", true, "transformers' default")};
+}
+
 void read_targets(Resolver& resolver, Lora& lora) {
   lora.targets = resolver.settings.words("lora_target_modules");
   lora.target_parameters = resolver.settings.words("lora_target_parameters");
@@ -185,12 +208,17 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   if (!is_off(stored_quantization)) {
     read_stored_quantization(resolver, stored_quantization);
     const Key key = settings.flag("load_in_4bit") ? Key("load_in_4bit") : Key("load_in_8bit");
-    if (asked && !is_bitsandbytes(weights.quantization))
-      resolver.refuse(key, "quantizing a checkpoint that is already quantized");
+    if (asked && !uses_bitsandbytes(weights)) resolver.refuse(key, "quantizing a checkpoint that is already quantized");
   } else if (asked) {
     read_bitsandbytes(settings, weights);
   }
+  for (const std::string& name : weights.unquantized_modules) {
+    if (name.find_first_of("|()[]\\^$+?") == std::string::npos) continue;
+    resolver.refuse(weights.prequantized || !asked ? Key("model") : Key("llm_int8_skip_modules"),
+                    "leaving modules unquantized by the regular expression " + quote(name));
+  }
   follow_stored_format(resolver);
+  resolve_resizing(resolver);
   weights.dtype = loaded_dtype(resolver);
   if (weights.quantization == Quantization::awq && weights.dtype == DType::bfloat16 &&
       awq_replaces_bf16(resolver.stack)) {
@@ -217,6 +245,9 @@ void resolve_lora(Resolver& resolver) {
   if (!task.ends_with("causal_lm") &&
       !(task.ends_with("seq_cls") && resolver.job.training.trainer == TrainerKind::reward)) {
     resolver.refuse("lora_task_type", "the task " + quote(settings.text("lora_task_type")));
+  }
+  if (clones_chat_template(resolver)) {
+    resolver.refuse("chat_template_path", "training the tokens of another model's template beside adapters");
   }
   Lora& lora = resolver.job.lora.emplace();
   lora.rank = settings.integer("lora_r");

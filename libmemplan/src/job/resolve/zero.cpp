@@ -81,6 +81,9 @@ void resolve_zero(Resolver& resolver) {
   zero.stage = static_cast<int>(
       resolver.given_or<std::int64_t>("deepspeed.zero_optimization.stage", from_accelerate ? 2 : 0,
                                       from_accelerate ? "accelerate's default" : "DeepSpeed's default"));
+  if (zero.stage == 3 && settings.flag("sync_ref_model")) {
+    resolver.refuse("sync_ref_model", "gathering both models whole, as ZeRO-3 does to update the reference,");
+  }
   zero.offload_optimizer = offloads(resolver, "deepspeed.zero_optimization.offload_optimizer.device") && zero.stage > 0;
   zero.offload_parameters = offloads(resolver, "deepspeed.zero_optimization.offload_param.device") && zero.stage == 3;
   const auto pins = [&](Key key) {

@@ -57,7 +57,7 @@ class Gemma4Decoder : public Decoder {
       layer.hidden = {};
     };
     add_tables(inputs.sliding, architecture().head_dim);
-    add_tables(inputs.full, architecture().details_as<Gemma4Details>().full_head_dim);
+    add_tables(inputs.full, architecture().full_head_dim);
   }
 
  private:
@@ -70,7 +70,7 @@ class Gemma4Attention : public AttentionModule {
       : AttentionModule(parent, std::move(name), a, layer) {
     const auto& details = a.details_as<Gemma4Details>();
     const bool full = !a.slides(layer);
-    head_dim_ = full ? details.full_head_dim : a.head_dim;
+    head_dim_ = full ? a.full_head_dim : a.head_dim;
     const std::int64_t keys = head_dim_ * (full ? details.full_kv_heads : a.kv_heads);
     query_ = &add_child<Linear>("q_proj", a.hidden_size, a.heads * head_dim_, a.qkv_bias);
     query_norm_ = &add_child<Norm>("q_norm", head_dim_, a.norm);

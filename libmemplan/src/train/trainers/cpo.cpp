@@ -24,7 +24,9 @@ class CpoTrainer : public Trainer {
     const auto label = as_logits();
     const Autocast autocast(process(), narrowed_adapters() ? std::optional(DType::float16) : std::nullopt);
     Outputs outputs = predict_logits(model(), batch);
-    const Tensor chosen_loss = chosen_cross_entropy(outputs.logits, batch.labels);
+    const Tensor chosen_loss = job().training.adds_chosen_loss
+                                   ? chosen_cross_entropy(outputs.logits, batch.labels)
+                                   : empty_beside(outputs.logits, {}, DType::float32, "loss");
     const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
     outputs.loss = add(sum_all(log_probabilities), chosen_loss);
     if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");

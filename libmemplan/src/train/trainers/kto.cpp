@@ -14,7 +14,10 @@
 namespace memplan {
 namespace {
 
-Tensor log_probability(const Tensor& logits) { return sum(target_log_probabilities(without_last_token(logits)), 1); }
+Tensor log_probability(const Tensor& logits) {
+  if (!logits) return {};
+  return sum(target_log_probabilities(without_last_token(logits)), 1);
+}
 
 // `index_select` of the desirable rows, and of the others.
 std::array<Tensor, 2> sort_by_label(const Tensor& logits) {
@@ -57,7 +60,9 @@ class KtoTrainer : public Trainer {
     return predict_logits(scorer, batch, job().architecture.use_cache && !turned_off).logits;
   }
 
+  // `None` for a loss with no KL term.
   Tensor swapped_logits(Distribution& scorer, const TokenBatch& batch) const {
+    if (!job().training.estimates_kl) return {};
     const auto grad_mode = no_grad(process());
     return logits_by_config(scorer, batch);
   }

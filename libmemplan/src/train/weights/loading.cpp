@@ -7,6 +7,7 @@
 #include "train/parallel/zero/zero.h"
 #include "train/weights/expert_loading.h"
 #include "train/weights/quantization.h"
+#include "train/weights/resizing.h"
 #include "train/weights/stored_formats.h"
 
 namespace memplan {
@@ -112,8 +113,10 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
   check_stored_format(*model);
   if (partitions_at_load(job)) {
     load_partitioned(*model);
+    resize_embeddings(*model);
     return model;
   }
+  use_stored_vocabulary(*model);
   std::vector<Parameter*> parameters;
   if (loads_in_key_order(job.stack)) {
     collect_in_key_order(*model, parameters);
@@ -151,6 +154,8 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
     const Scoped label(process.label, {model->head().scope(), head.category});
     empty_like(head.value, head.name);
   }
+  discarded.clear();
+  resize_embeddings(*model);
   return model;
 }
 

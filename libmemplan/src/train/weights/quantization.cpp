@@ -18,8 +18,22 @@ bool is_fused_experts(const Parameter& parameter) {
   return parameter.shape.rank() == 3 && (name == "gate_up_proj" || name == "down_proj");
 }
 
-// A name spares the module that it names, and all inside it.
+// Python's `re.match`, for a pattern whose only operator is ".*".
+bool starts_like(std::string_view path, std::string_view pattern) {
+  for (bool first = true;; first = false) {
+    const std::size_t gap = pattern.find(".*");
+    const std::string_view piece = pattern.substr(0, gap);
+    const std::size_t found = first ? (path.starts_with(piece) ? 0 : std::string_view::npos) : path.find(piece);
+    if (found == std::string_view::npos || gap == std::string_view::npos) return found != std::string_view::npos;
+    path.remove_prefix(found + piece.size());
+    pattern.remove_prefix(gap + 2);
+  }
+}
+
+// A name spares the modules whose paths start like it, or the one that it names and all inside it.
 bool is_spared(const Module& module, const std::vector<std::string>& names) {
+  if (std::ranges::any_of(names, [&](const std::string& name) { return starts_like(module.path(), name); }))
+    return true;
   for (const Module* part = &module; part != nullptr; part = part->parent()) {
     if (std::ranges::any_of(names, [&](const std::string& name) { return part->path_ends_with(name); })) return true;
   }

@@ -4,10 +4,6 @@
 
 namespace memplan {
 
-inline bool uses_bitsandbytes(const Weights& weights) {
-  return weights.quantization == Quantization::bnb4 || weights.quantization == Quantization::bnb8;
-}
-
 // Whether this parameter is quantized once the model is loaded.
 bool is_quantizable(const CausalLm& model, const Parameter& parameter);
 // Whether the checkpoint holds it quantized, and loading undoes that.
