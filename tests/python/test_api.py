@@ -62,6 +62,7 @@ def test_a_pickle_needs_no_files(tmp_path):
     ("sources", "settings", "kind", "words"),
     [
         (["missing.yaml"], {}, memplan.InputError, "missing.yaml"),
+        (["Qwen/Qwen2.5-7B"], {}, memplan.InputError, "give a hub id as `model=`"),
         (["a\0b"], {}, memplan.InputError, "null character"),
         ([3.5], {}, memplan.InputError, "type float"),
         ([], {"max_lenght": 3}, memplan.InputError, "did you mean 'max_length'"),
@@ -77,6 +78,11 @@ def test_bad_input_raises_one_family(sources, settings, kind, words):
         memplan.estimate(TINY, *sources, **settings)
     assert type(raised.value) is kind
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+def test_a_command_may_hold_numbers():
+    result = memplan.estimate(["trl", "sft", "--max_length", 72], model=MODEL)
+    assert result.request["max_length"] == 72
 
 
 def test_an_unknown_key_in_a_dict_is_a_warning():

@@ -20,6 +20,11 @@ def load_model(folder, config):
     return transformers.AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.bfloat16)
 
 
+def tiny_tokenizer():
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<end>": 0}, unk_token="<end>"))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>", pad_token="<end>")
+
+
 def make_trainer(kind, folder, callback, config=MODEL, length=24, **arguments):
     model = load_model(folder, config)
     rows = [{"input_ids": list(range(length)), "labels": list(range(length))}] * 8
@@ -34,12 +39,11 @@ def make_trainer(kind, folder, callback, config=MODEL, length=24, **arguments):
     import datasets
     import trl
 
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<end>": 0}, unk_token="<end>"))
     return trl.SFTTrainer(
         model,
         args=trl.SFTConfig(max_length=2 * length, **arguments),
         train_dataset=datasets.Dataset.from_list([{"input_ids": row["input_ids"]} for row in rows]),
-        processing_class=transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<end>"),
+        processing_class=tiny_tokenizer(),
         peft_config=lora,
         callbacks=[callback],
     )

@@ -102,6 +102,10 @@ class MemplanCallback(TrainerCallback):
         self._host: HostMeter | None = None
         self._batches: BatchMeter | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what belongs to a run in progress."""
+        return self.__dict__ | dict.fromkeys(("_request", "_card", "_host", "_batches"))
+
     def on_init_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         self._model = None
         with _never_failing("cannot read the model"):
@@ -127,7 +131,7 @@ class MemplanCallback(TrainerCallback):
             self._request = _live.trainer_request(args, self._model or _live.describe_model(model), self._hardware())
             self._set_aside_refused(args)
             self._read_optimizer(unwrapped(optimizer))
-            self._read_length(args, getattr(train_dataloader, "dataset", None))
+            self._read_length(args, train_dataloader)
             self.result = self._estimate_with_all_trained(args, model)
         if self.result is None:
             return
@@ -178,14 +182,20 @@ class MemplanCallback(TrainerCallback):
                 f"optimizer: this {type(optimizer).__name__} is not modelled; give the nearest as `optim`", "optim"
             )
 
-    def _read_length(self, args: Any, dataset: Any) -> None:
-        if getattr(args, "max_length", None) is not None:
+    def _read_length(self, args: Any, loader: Any) -> None:
+        dataset: Any = getattr(loader, "dataset", None)
+        collator = _live.library_collator(loader)
+        if multiple := getattr(collator, "pad_to_multiple_of", None):
+            self._request = self._with({"pad_to_multiple_of": multiple})
+        if _live.cuts_rows(args):
             return
         if length := _live.longest_row(dataset):
-            self._request = self._with({"max_length": length})
+            self._request = self._with({"max_length": max(length, _live.padded_length(collator))})
             if len(dataset) > _live.MOST_ROWS:
                 self._doubt(f"train_dataset: only {_live.MOST_ROWS} rows were read; give `max_length`", "max_length")
-        elif "max_length" not in json.loads(self._with().merged()):
+            elif collator is None:
+                self._doubt("data_collator: it may lengthen the rows; give the longest as `max_length`", "max_length")
+        else:
             self._doubt("train_dataset: the longest row is not known; give it as `max_length`", "max_length")
 
     def _estimate_with_all_trained(self, args: Any, model: Any) -> Result:

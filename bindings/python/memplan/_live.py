@@ -106,6 +106,25 @@ def _bears_on_memory(variable: str) -> bool:
     )
 
 
+def cuts_rows(arguments: Any) -> bool:
+    options = getattr(arguments, "dataset_kwargs", None) or {}
+    return getattr(arguments, "max_length", None) is not None and not options.get("skip_prepare_dataset")
+
+
+def library_collator(loader: Any) -> Any:
+    """None for the script's own, which may make rows of any length."""
+    collator = getattr(loader, "collate_fn", None)
+    collator = getattr(collator, "data_collator", collator)  # Trainer wraps it to drop columns
+    return collator if getattr(collator, "__module__", "").startswith(("transformers.", "trl.")) else None
+
+
+def padded_length(collator: Any) -> int:
+    """That to which it pads every batch, or 0."""
+    if getattr(collator, "padding", None) != "max_length":
+        return 0
+    return int(collator.max_length or collator.tokenizer.model_max_length)
+
+
 def longest_row(dataset: Any) -> int | None:
     """Among the first MOST_ROWS, if they can be read without running a dataset's own code."""
     if isinstance(dataset, list):

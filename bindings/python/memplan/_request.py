@@ -15,10 +15,20 @@ from ._errors import InputError
 from ._trainers import trainer_named_by
 from ._versions import new_request
 
+_WORD = (str, os.PathLike, int, float)  # of a command
+_FILE_SUFFIXES = (b".yaml", b".yml", b".json", b".txt")
+
 
 def _class_names(value: object) -> list[str]:
     """Objects are known by the names of their classes, so that no library has to be imported."""
     return [cls.__name__ for cls in type(value).__mro__]
+
+
+def _instead(value: object) -> str:
+    names = _class_names(value)
+    if "Trainer" in names:
+        return "; pass its `args` and its model's `config`, or add MemplanCallback to it"
+    return "; pass its `config`" if {"PreTrainedModel", "PeftModel"} & set(names) else ""
 
 
 def _plain(value: Any) -> Any:
@@ -42,7 +52,7 @@ def _plain(value: Any) -> Any:
             return value.to_dict()
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    raise TypeError(f"cannot read a value of type {type(value).__name__}")
+    raise TypeError(f"cannot read a value of type {type(value).__name__}{_instead(value)}")
 
 
 def to_json(settings: Mapping[str, Any], source: str) -> str:
@@ -88,8 +98,19 @@ def _add_object(request: _native.Request, source: Any) -> None:
     elif "Namespace" in names:
         settings = vars(source)
     else:
-        raise InputError(f"expected a path, a dict or a config object, not a value of type {names[0]}")
+        raise InputError(
+            f"expected a path, a dict or a config object, not a value of type {names[0]}{_instead(source)}"
+        )
     request.add_arguments(to_json(settings, names[0]), names[0])
+
+
+def _add_file(request: _native.Request, path: bytes) -> None:
+    try:
+        request.add_file(path)
+    except InputError as error:
+        if not os.path.lexists(path) and not path.endswith(_FILE_SUFFIXES):
+            error.args = (f"{error}; give a hub id as `model=`, and a command as a list of words",)
+        raise
 
 
 def add_source(request: _native.Request, source: Any, name: str) -> None:
@@ -97,11 +118,11 @@ def add_source(request: _native.Request, source: Any, name: str) -> None:
         path = os.fsencode(source)
         if b"\0" in path:
             raise InputError(f"{name}: a path cannot hold a null character")
-        request.add_file(os.path.expanduser(path))
+        _add_file(request, os.path.expanduser(path))
     elif isinstance(source, Mapping):
         request.add_document(to_json(source, name), name)
-    elif isinstance(source, list | tuple) and source and all(isinstance(word, str | os.PathLike) for word in source):
-        request.add_command([os.fspath(word) for word in source])
+    elif isinstance(source, list | tuple) and source and all(isinstance(word, _WORD) for word in source):
+        request.add_command([os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in source])
     elif source is not None:
         _add_object(request, source)
 

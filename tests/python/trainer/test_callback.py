@@ -1,4 +1,5 @@
 import json
+import pickle
 import threading
 import warnings
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 import transformers
 from memplan import _live, _optimizers
-from tiny_trainers import make_trainer
+from tiny_trainers import make_trainer, tiny_tokenizer
 
 CPU = {"use_cpu": True, "bf16": False}
 
@@ -149,3 +150,31 @@ def test_without_a_limit_the_length_is_the_longest_rows(tmp_path, monkeypatch):
     hidden = estimate("full", lambda trainer: setattr(trainer, "train_dataset", tuple(trainer.train_dataset)))
     monkeypatch.setattr(_live, "MOST_ROWS", 4)
     assert hidden.verdict == estimate("full", lambda _: None).verdict == "tight"
+
+
+def test_a_collator_may_lengthen_the_rows(tmp_path):
+    def estimate(collator, **settings):
+        callback = memplan.MemplanCallback(None, gpu="A40", **settings)
+        trainer = make_trainer("full", tmp_path, callback, **CPU)
+        trainer.data_collator = collator
+        train(trainer)
+        assert pickle.loads(pickle.dumps(callback)).result == callback.result
+        return callback.result.verdict, callback.result.request["max_length"]
+
+    def own(rows):
+        return transformers.default_data_collator(rows)
+
+    padding = transformers.DataCollatorForSeq2Seq(tiny_tokenizer(), padding="max_length", max_length=40)
+    assert [estimate(padding), estimate(own), estimate(own, max_length=32)] == [
+        ("fits", 40),
+        ("tight", 24),
+        ("fits", 32),
+    ]
+
+
+def test_a_trainer_or_a_model_is_told_what_to_pass_instead(tmp_path):
+    trainer = make_trainer("full", tmp_path, memplan.MemplanCallback(None), **CPU)
+    with pytest.raises(memplan.InputError, match="add MemplanCallback"):
+        memplan.estimate(trainer)
+    with pytest.raises(memplan.InputError, match="pass its `config`"):
+        memplan.estimate(model=trainer.model)
