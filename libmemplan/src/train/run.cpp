@@ -123,6 +123,10 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
       evaluation->rows *= distributed->batch_multiple();
       evaluate(process, *trainer, *evaluation);
     }
+    if (job.saving) {
+      process.begin(Phase::save);
+      distributed->drop_stale_gradients();
+    }
   }
   walk.training.end = end_of(process.recording());
   if (job.saving) {

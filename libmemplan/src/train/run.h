@@ -28,7 +28,7 @@ struct Walk {
   Recording recording;
   std::vector<Fault> faults;  // in the order met, each kind once
   ParameterCounts parameters;
-  Stretch training;  // the steps and the evaluation
+  Stretch training;  // the steps, the evaluation, and the end of what they left
 };
 
 enum class ThirdStep : std::uint8_t { copied_if_alike, walked, left_out };

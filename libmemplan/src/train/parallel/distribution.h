@@ -45,6 +45,8 @@ class Distribution {
   virtual void backward(const Tensor& loss);
   // Clips, updates and drops the gradients.
   virtual void step();
+  // Those that `step` left for the next use of the model to free.
+  virtual void drop_stale_gradients() {}
   // A checkpoint.
   virtual void save(const Saving& saving);
 

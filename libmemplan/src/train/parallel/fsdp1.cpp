@@ -43,7 +43,6 @@ class Fsdp1 : public Distribution {
   }
 
   bool ranks_step_alike() const override {
-    if (settings_.use_orig_params && job().saving) return false;  // saving meets the views that the steps left
     return std::ranges::all_of(flat_units_, [](const Unit* unit) { return unit->flat->is_split_evenly(); });
   }
 
@@ -67,8 +66,12 @@ class Fsdp1 : public Distribution {
     for (Unit* unit : flat_units_) unit->finish_backward();
   }
 
+  void drop_stale_gradients() override {
+    if (!std::exchange(gradients_are_stale_, false)) return;
+    for (Unit* unit : flat_units_) unit->flat->zero_grad();
+  }
+
   void save(const Saving& saving) override {
-    drop_stale_gradients();
     const auto flat_of = [](const Module& module) -> const FlatParameter* {
       const auto* unit = static_cast<const Unit*>(module.outer);
       return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
@@ -215,11 +218,6 @@ class Fsdp1 : public Distribution {
     bool began_backward = false;
     bool watches_input = false;
   };
-
-  void drop_stale_gradients() {
-    if (!std::exchange(gradients_are_stale_, false)) return;
-    for (Unit* unit : flat_units_) unit->flat->zero_grad();
-  }
 
   // The host may run ahead of the card by two freed units, and no more. NO_SHARD has no such limit of its own, and
   // the depth of CUDA's launch queue sets a like one.
