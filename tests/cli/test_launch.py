@@ -461,3 +461,29 @@ def test_auto_says_why_it_cannot_tell(folder, body, message):
 
 def test_auto_does_not_wait_for_ever(folder):
     assert "did not answer" in folder.refusal("--gpu auto", env=with_smi(folder, "exec /bin/sleep 60"))
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "read_by", "dropped_by"),
+    [
+        ("torch_dtype: float16", "dtype", "0.26.2", "0.27.0"),
+        ("dtype: float16", "dtype", "0.23.0", "0.22.2"),
+        ("max_seq_length: 32", "max_length", "0.19.1", "0.20.0"),
+        ("max_length: 32", "max_length", "0.16.0", "0.15.2"),
+        ("use_liger: true", "use_liger_kernel", "0.17.0", "0.18.0"),
+    ],
+)
+@pytest.mark.parametrize("start", ["trl sft", "python -m trl.scripts.sft"])
+def test_trls_own_scripts_know_only_their_releases_names(folder, start, line, key, read_by, dropped_by):
+    folder.write("r.yaml", f"output_dir: out\n{line}\n")
+    assert key in given(folder.estimate(f"--versions.trl {read_by} -- {start} --config r.yaml"))
+    dropped = folder.estimate(f"r.yaml --versions.trl {dropped_by} -- {start} --config r.yaml")
+    assert key not in given(dropped)
+    assert f"r.yaml:2: {line.split(':')[0]}: reaches nothing" in warned(dropped, "setting-reaches-nothing")
+    assert key in given(folder.estimate(f"--versions.trl {dropped_by} -- python sft.py --config r.yaml"))
+
+
+@pytest.mark.parametrize(("trl", "length"), [("0.15.2", 16), ("0.19.1", 16), ("1.9.0", 32)])
+def test_of_two_spellings_trl_takes_its_releases(folder, trl, length):
+    folder.write("r.yaml", "max_length: 32\nmax_seq_length: 16\n")
+    assert given(folder.estimate(f"--versions.trl {trl} -- trl sft --config r.yaml"))["max_length"] == length

@@ -344,3 +344,18 @@ def test_frozen_weights_lose_nothing_in_the_dtype_they_are_stored_in(plan, store
 )
 def test_bad_options_are_named(memplan, options, words):
     assert words in memplan.refusal("plan", "--model", "Qwen/Qwen2.5-0.5B", "--gpu", "L4", *options)
+
+
+@pytest.mark.parametrize(
+    ("trl", "wrong", "dtype", "length"),
+    [("0.9.6", "dtype", "torch_dtype", "max_seq_length"), ("1.9.0", "torch_dtype", "dtype", "max_length")],
+)
+def test_a_new_key_has_the_name_that_the_release_of_trl_reads(memplan, tmp_path, trl, wrong, dtype, length):
+    recipe = tmp_path / "sft.yaml"
+    recipe.write_text(
+        "model_name_or_path: meta-llama/Llama-3.1-8B\nuse_peft: true\nbf16: true\ngradient_checkpointing: true\n"
+        f"per_device_train_batch_size: 1\n{wrong}: bfloat16\n"
+    )
+    job = ["--versions.trl", trl, "--", "trl", "sft", "--config", recipe]
+    assert edits_in(memplan, "--gpu", "L4", *job)[dtype]["where"] == f"add to {recipe}"
+    assert list(edits_in(memplan, "--gpu", "A40", "--maximize", "max_length", *job)) == [length]

@@ -65,10 +65,6 @@ std::unique_ptr<Answer> document(Value json, std::string text) {
   return std::make_unique<Document>(std::move(json), std::move(text));
 }
 
-void respell_fix(Finding& finding, const Request& request) {
-  if (finding.fix != Value(Value::Object{})) finding.fix = request.respelled(finding.fix);
-}
-
 std::unique_ptr<Answer> run_command(std::string_view name, const Call& call) {
   std::vector<std::string_view> names;
   for (const Command& command : commands) {

@@ -64,9 +64,6 @@ class Answer {
 // An answer that is already written out.
 std::unique_ptr<Answer> document(Value json, std::string text);
 
-// Puts a fix into the request's own spellings, so that it can be merged into the user's settings.
-void respell_fix(Finding& finding, const Request& request);
-
 std::unique_ptr<Answer> run_command(std::string_view name, const Call& call);
 
 std::unique_ptr<Answer> estimate_command(const Call& call);

@@ -44,6 +44,8 @@ class Flattener {
     const Value* fsdp = settings.find("fsdp");
     sets_fsdp_ = fsdp != nullptr && !is_off(*fsdp);
     launches_fsdp_ = names(settings, "distributed_type", "FSDP");
+    layer_.of_arguments = options.reader == Reader::arguments;
+    layer_.of_trl = options.of_trl;
     layer_.entries.reserve(std::min<std::size_t>(settings.get<Value::Object>()->size() + 8, 64));
     add_members("", settings);
     add_lifted_limit(settings);
@@ -85,13 +87,15 @@ class Flattener {
   // In a trainer's arguments, a length of None is not the default: it turns truncation off.
   void add_lifted_limit(const Value& settings) {
     if (options_.reader != Reader::arguments || options_.null_removes) return;
-    if (std::ranges::any_of(layer_.entries, [](const Entry& entry) { return is(entry.setting, "max_length"); })) return;
     for (const char* name : {"max_length", "max_seq_length"}) {
       const Value* given = settings.find(name);
-      if (given == nullptr) continue;
+      const auto is_limit = [&](const Entry& entry) {
+        return is(entry.setting, "max_length") && may_be_twins(entry.spelling, name);
+      };
+      if (given == nullptr || std::ranges::any_of(layer_.entries, is_limit)) continue;
       Value unlimited = "unlimited";
       unlimited.set_line(given->line());
-      return add(name, unlimited);
+      add(name, unlimited);
     }
   }
 
@@ -192,11 +196,15 @@ class Flattener {
     return sets_fsdp_ ? Reader::arguments : Reader::any;
   }
 
+  // Which spelling TRL reads depends on its release, which is not known yet.
+  bool may_be_twins(std::string_view one, std::string_view other) const { return !options_.of_trl || one == other; }
+
   void keep(Entry entry) {
     if (entry.value.is_null() && !options_.null_removes) return;
     const auto twin = std::find_if(layer_.entries.begin(), layer_.entries.end(), [&](const Entry& other) {
       return entry.setting != nullptr && other.setting == entry.setting && other.reader == entry.reader &&
-             other.implied_by == entry.implied_by && !other.value.is_null() && !entry.value.is_null();
+             other.implied_by == entry.implied_by && !other.value.is_null() && !entry.value.is_null() &&
+             may_be_twins(other.spelling, entry.spelling);
     });
     if (twin == layer_.entries.end()) {
       layer_.entries.push_back(std::move(entry));

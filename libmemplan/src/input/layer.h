@@ -54,6 +54,7 @@ struct LayerOptions {
   bool unknown_is_error = false;
   std::string implied_by;  // the values are a tool's defaults or a guess, for this reason
   bool of_script = false;
+  bool of_trl = false;  // one of TRL's own scripts parses them, which knows only its release's names
 };
 
 struct Recipe;
@@ -63,6 +64,8 @@ struct Layer {
   std::vector<Entry> entries;
   std::vector<Notice> notices;
   std::shared_ptr<const Recipe> recipe;  // the tool's keys, if these were translated from them
+  bool of_arguments = false;             // a trainer's recipe, or a script's options
+  bool of_trl = false;
 };
 
 // Throws InputError for a bad value.

@@ -174,6 +174,15 @@ void Request::add_notice(Notice notice) {
   layers_.push_back(std::make_shared<const Layer>(Layer{{}, {std::move(notice)}}));
 }
 
+void Request::remove(const Entry& entry) {
+  const std::string where = entry.where();
+  for (auto& layer : layers_) {
+    Layer rest = *layer;
+    if (std::erase_if(rest.entries, [&](const Entry& each) { return each.where() == where; }) > 0)
+      layer = std::make_shared<const Layer>(std::move(rest));
+  }
+}
+
 std::vector<Notice> Request::notices() const {
   std::vector<Notice> notices;
   for (const auto& layer : layers_) {

@@ -49,6 +49,8 @@ class Request {
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);
   void add_notice(Notice notice);
+  // Takes a key out of every layer that has it from the same place.
+  void remove(const Entry& entry);
   // A tool's file, with what its command overrides. From then on, a setting that the tool has a key for changes that
   // key, so that the tool's defaults follow.
   void add_recipe(const Tool& tool, const Value& keys, const LayerOptions& origin, const Value& overrides = {},

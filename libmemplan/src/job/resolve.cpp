@@ -80,6 +80,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   check_named_files(resolver);
   resolve_stack(resolver);
   if (const auto as_read = with_config_over_launch_options(request, resolver)) return resolve(*as_read, catalog);
+  if (const auto as_read = with_names_of_trl(request, resolver)) return resolve(*as_read, catalog);
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   if (const auto as_read = with_precision_of_card(request, resolver)) return resolve(*as_read, catalog);

@@ -44,4 +44,7 @@ inline bool is_given(const ResolvedJob& resolved, std::string_view key) {
 // Throws InputError, or Unsupported for a setting that changes memory and is not modelled.
 ResolvedJob resolve(const Request& request, const Catalog& catalog);
 
+// `changes` as the request spells them, with new keys under the names that the job's release of TRL has.
+Value in_users_words(const Value& changes, const Request& request, const ResolvedJob& resolved);
+
 }  // namespace memplan

@@ -133,6 +133,10 @@ Explanation explain(const Log& log, const Request& request, const Catalog& catal
       std::ranges::find_if(matches, [](const Match& match) { return match.predicted == nullptr || comes_last(match); });
   const std::vector<Cause> failed = explain_failed_allocations(log.oom_messages(), job);
   causes.insert(causes.begin() + (later - matches.begin()), failed.begin(), failed.end());
+  for (Cause& cause : causes) {
+    Value& fix = cause.finding.fix;
+    fix = job != nullptr ? in_users_words(fix, request, job->estimate().resolved) : request.respelled(fix);
+  }
   explanation.summary = summary_of(causes, log, job);
   return explanation;
 }

@@ -96,7 +96,8 @@ std::optional<Remedy> KnownJob::verified(const Value& changes, const std::option
     const bool helps = changed.required() < required() - required() / 50;
     if (!helps || adds_crash(changed.estimate_, estimate_)) return {};
     const bool shrinks = sighting && changed.largest_like(sighting->tensor) < largest_like(sighting->tensor);
-    return Remedy{request_.respelled(changes), shrinks, changed.required(), changed.estimate_.verdict};
+    return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed.required(),
+                  changed.estimate_.verdict};
   } catch (const InputError&) {
     return {};  // this job does not allow the change
   }

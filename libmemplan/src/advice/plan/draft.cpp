@@ -124,7 +124,8 @@ Value::Object Draft::needed_changes(const Job& before, std::string_view goal) co
 
 Plan Draft::finish(std::string_view goal) const {
   const ResolvedJob before = resolve(*original_, *catalog_);
-  Plan plan{.changes = original_->respelled(needed_changes(before.job, goal)), .kind = kind_, .costs = costs_};
+  Plan plan{
+      .changes = in_users_words(needed_changes(before.job, goal), *original_, before), .kind = kind_, .costs = costs_};
   if (plan.changes.is_null()) plan.changes = Value::Object{};
   Request changed = *original_;
   changed.add_settings(plan.changes, "plan");

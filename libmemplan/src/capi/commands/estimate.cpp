@@ -74,7 +74,9 @@ std::unique_ptr<Answer> estimate_command(const Call& call) {
   call.options.allow({"timeline"});
   const EstimateOptions options{.timeline = call.options.get("timeline", false)};
   Estimate result = estimate(resolve(call.request, call.catalog), options);
-  for (Finding& finding : result.findings) respell_fix(finding, call.request);
+  for (Finding& finding : result.findings) {
+    if (!is_off(finding.fix)) finding.fix = in_users_words(finding.fix, call.request, result.resolved);
+  }
   return std::make_unique<EstimateAnswer>(std::move(result), call);
 }
 

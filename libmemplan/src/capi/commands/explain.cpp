@@ -24,11 +24,10 @@ Log log_in(const Options& options) {
 }  // namespace
 
 std::unique_ptr<Answer> explain_command(const Call& call) {
-  Explanation explanation = explain(log_in(call.options), call.request, call.catalog);
+  const Explanation explanation = explain(log_in(call.options), call.request, call.catalog);
   Value::Array causes;
   std::string text = report::paragraph("", explanation.summary);
-  for (auto& [finding, tensor] : explanation.causes) {
-    respell_fix(finding, call.request);
+  for (const auto& [finding, tensor] : explanation.causes) {
     Value& cause = causes.emplace_back(report::finding_value(finding));
     text += '\n' + report::finding_text(finding);
     if (!tensor) continue;

@@ -198,9 +198,11 @@ void read_trl(const Command& command, Request& request) {
     if (operands[i].known()) command.fail(operands[i], "unexpected " + quote(operands[i].text));
     report_unknown_options(command, operands[i], request);
   }
+  Command script = command;
+  script.of_trl = true;
   Options for_launcher;
   Value::Object recipe;
-  LayerOptions origin = command.origin(Reader::arguments);
+  LayerOptions origin = script.origin(Reader::arguments);
   if (const Option* config = last_option(given, "config")) {
     if (config->values.empty()) command.fail({"", config->line}, "--config needs a value");
     Value document = read_named_file(command, config->values[0], request);
@@ -223,7 +225,7 @@ void read_trl(const Command& command, Request& request) {
   }
   add_accelerate_launch(command, for_launcher, request);
   request.add_layer(recipe, origin);
-  add_script_options(command, for_script, request);
+  add_script_options(script, for_script, request);
   CommandLayer layer(command, request);
   layer.set("trainer", operands[1]);
   layer.add(command.origin());

@@ -67,7 +67,7 @@ Command Command::from(std::size_t first) const {
 }
 
 LayerOptions Command::origin(Reader reader) const {
-  return {.source = source, .folder = folder, .reader = reader, .null_removes = false};
+  return {.source = source, .folder = folder, .reader = reader, .null_removes = false, .of_trl = of_trl};
 }
 
 std::filesystem::path Command::path(const Word& name) const {

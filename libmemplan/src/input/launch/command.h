@@ -44,7 +44,8 @@ struct Command {
   NamedWords environment;
   NamedWords allocation;  // Slurm's options, by their long names
   bool under_srun = false;
-  int launchers = 0;  // how many stand before it
+  bool of_trl = false;  // it is one of TRL's own scripts
+  int launchers = 0;    // how many stand before it
 
   // The same command from word `first` on.
   Command from(std::size_t first) const;

@@ -201,6 +201,7 @@ void read_started(const Command& command, std::size_t first, Request& request) {
   } else if (const LauncherKind* kind = launcher_named(name)) {
     kind->read(started, request);
   } else {
+    started.of_trl = name.starts_with("trl.scripts.");
     read_training_script(started, request);
   }
 }

@@ -35,7 +35,7 @@ bool is_known_key(const KeyMeaning& meaning) {
 void add_named_recipe(const Command& command, const Word& name, Request& request) {
   const Value recipe = read_named_file(command, name, request);
   const std::filesystem::path path = command.path(name);
-  request.add_document(recipe, path.string(), path.parent_path());
+  read_document(recipe, {.source = path.string(), .folder = path.parent_path(), .of_trl = command.of_trl}, request);
 }
 
 void set_script_option(const Command& command, const Option& option, CommandLayer& layer, Request& request) {
@@ -148,8 +148,8 @@ void read_training_script(const Command& command, Request& request) {
   add_script_options(command, options, request);
   guess_trainer(command, options, request);
 
+  if (command.of_trl) return;  // it does what its options say, and no more
   const Word& script = command.words[0];
-  if (script.text.starts_with("trl.scripts.")) return;  // it does what its options say, and no more
   std::vector<std::string> arguments;
   for (auto word = command.words.begin() + 1; word != command.words.end(); ++word) arguments.push_back(word->shown());
   Word file{script.shown(), script.line};

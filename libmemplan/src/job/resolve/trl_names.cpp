@@ -1,0 +1,66 @@
+// TRL's own scripts know a setting only by the name that their release has for it.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "input/text.h"
+#include "job/behaviour/trl_fields.h"
+#include "job/resolve/resolver.h"
+
+namespace memplan {
+namespace {
+
+std::vector<const Entry*> entries_for_trl(const Request& request) {
+  std::vector<const Entry*> entries;
+  for (const auto& layer : request.layers()) {
+    if (!layer->of_trl) continue;
+    for (const Entry& entry : layer->entries) {
+      if (!entry.spelling.starts_with("model_init_kwargs.")) entries.push_back(&entry);
+    }
+  }
+  return entries;
+}
+
+Notice no_such_field(const Entry& entry, Version trl, const std::vector<std::string_view>& names) {
+  return {"setting-reaches-nothing",
+          fmt::format("{}: reaches nothing, since trl {}.{}.{} has no such field, and drops it or stops on it{}",
+                      entry.where(), trl.major, trl.minor, trl.patch,
+                      names.empty() ? "" : "; write " + quote(names.front()))};
+}
+
+}  // namespace
+
+std::optional<Request> with_names_of_trl(const Request& request, const Resolver& resolver) {
+  const std::vector<const Entry*> entries = entries_for_trl(request);
+  std::optional<Request> changed;
+  for (const Entry* entry : entries) {
+    const auto names = trl_names(entry->setting, resolver.stack, resolver.settings.text("trainer") == "sft");
+    if (!names) continue;
+    const auto own = std::ranges::find(*names, entry->spelling);
+    const auto winner = std::ranges::find_if(entries, [&](const Entry* other) {
+      return other->value != entry->value && std::find(names->begin(), own, other->spelling) != own;
+    });
+    if (own != names->end() && winner == entries.end()) continue;
+    if (!changed) changed = request;
+    changed->remove(*entry);
+    changed->add_notice(own == names->end() ? no_such_field(*entry, resolver.stack.trl, *names)
+                                            : conflict_between(**winner, *entry));
+  }
+  return changed;
+}
+
+Value in_users_words(const Value& changes, const Request& request, const ResolvedJob& resolved) {
+  Value result = request.respelled(changes);
+  const Training& training = resolved.job.training;
+  const bool has_arguments = std::ranges::any_of(request.layers(), &Layer::of_arguments);
+  if (!has_arguments || training.trainer == TrainerKind::transformers || training.tool != TrainingTool::none)
+    return result;
+  for (auto& [name, value] : *result.get<Value::Object>()) {
+    const auto names = trl_names(meaning_of(name).setting, resolved.job.stack, training.trainer == TrainerKind::sft);
+    const bool is_read = std::ranges::count(resolved.given, name, &Provenance::spelling) > 0;
+    if (!is_read && names && !names->empty() && std::ranges::count(*names, name) == 0) name = names->front();
+  }
+  return result;
+}
+
+}  // namespace memplan
