@@ -220,3 +220,16 @@ def test_a_plan_can_be_pasted_into_the_file(folder, recipe, rows):
     edited = folder.estimate(recipe | plan["changes"], *machine)
     assert peak(edited) == peak(plan["result"])
     assert "not a known" not in messages(edited)
+
+
+def test_one_common_key_identifies_no_tool(folder):
+    script = "python train.py --model_name_or_path model --cutoff_len 64"
+    results = [
+        folder.estimate({}, "--", *script.split()),
+        folder.estimate({"model_name_or_path": "model", "lora_target": "q_proj"}),
+        folder.estimate({"base_model": "model", "micro_batch_size": 1}, "--model", "model"),
+    ]
+    for result in results:
+        assert "tool" not in assumed(result)
+        assert result["parameters"]["trainable"] == result["parameters"]["total"]
+    assert results[0]["verdict"] == "tight"

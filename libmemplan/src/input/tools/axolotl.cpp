@@ -312,6 +312,10 @@ constinit const Tool axolotl = {.name = "axolotl",
                                 .respell = respell,
                                 .deepspeed_files = axolotl_keys::deepspeed_files};
 
-bool is_axolotl(const Value& document) { return document.find("base_model") != nullptr; }
+bool is_axolotl(const Value& document) {
+  const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
+  constexpr std::array own = {"datasets", "pretraining_dataset", "sequence_len", "sample_packing", "adapter"};
+  return has("base_model") && std::ranges::any_of(own, has);
+}
 
 }  // namespace memplan

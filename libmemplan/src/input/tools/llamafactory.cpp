@@ -228,7 +228,9 @@ constinit const Tool llamafactory = {.name = "llamafactory",
 
 bool is_llamafactory(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
-  return has("finetuning_type") || has("cutoff_len") || has("lora_target") || (has("stage") && has("template"));
+  constexpr std::array common = {"cutoff_len", "lora_target", "stage",
+                                 "template"};  // other scripts have one or another
+  return has("finetuning_type") || std::ranges::count_if(common, has) >= 2;
 }
 
 }  // namespace memplan
