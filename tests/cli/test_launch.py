@@ -487,3 +487,21 @@ def test_trls_own_scripts_know_only_their_releases_names(folder, start, line, ke
 def test_of_two_spellings_trl_takes_its_releases(folder, trl, length):
     folder.write("r.yaml", "max_length: 32\nmax_seq_length: 16\n")
     assert given(folder.estimate(f"--versions.trl {trl} -- trl sft --config r.yaml"))["max_length"] == length
+
+
+@pytest.mark.parametrize(
+    ("tasks", "launch", "cure"),
+    [
+        ("--ntasks-per-node=4", "srun torchrun --nnodes 2 --nproc_per_node 4", "--ntasks-per-node=1"),
+        ("--ntasks=8", "srun accelerate launch --num_machines 2 --num_processes 8", "--ntasks-per-node=1 --ntasks=2"),
+        ("--ntasks-per-node=4", "srun --ntasks-per-node=1 torchrun --nnodes 2 --nproc_per_node 4", ""),
+        ("--ntasks-per-node=4", "srun torchrun --nnodes 8 --nproc_per_node 1", ""),
+        ("--ntasks-per-node=4", "torchrun --nproc_per_node 4", ""),
+        ("--ntasks-per-node=4", "srun python", ""),
+    ],
+)
+def test_a_launcher_wants_one_task_on_each_node(folder, tasks, launch, cure):
+    folder.write("job.slurm", f"#!/bin/bash\n#SBATCH -N 2 --gpus-per-node=4 {tasks}\n{launch} train.py sft.yaml\n")
+    result = folder.estimate("job.slurm --gpu A40")
+    assert warned(result, "srun-launchers").partition("; give ")[2] == cure
+    assert result["verdict"] == ("tight" if cure else "fits")

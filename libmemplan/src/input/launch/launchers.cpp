@@ -170,6 +170,7 @@ void read_launch(Command command, Request& request) {
   add_allocation(command, request);
   add_environment(command, kind.overwrites, request);
   kind.read(command, request);
+  if (kind.read != read_python && kind.read != read_axolotl_module) report_extra_launchers(command, request);
 }
 
 Options take_launcher_options(const Command& command, std::size_t& next, std::string_view switches, Request& request) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/settings.h"
 #include "input/text.h"
@@ -223,6 +224,22 @@ bool add_slurm_tasks(const Command& command, CommandLayer& layer, Request& reque
                                  "if the script sets RANK, LOCAL_RANK and WORLD_SIZE from Slurm's variables",
                                  place(command.source, line))});
   return true;
+}
+
+void report_extra_launchers(const Command& command, Request& request) {
+  if (!command.under_srun || command.allocation.empty()) return;
+  const Allocation allocation(command.allocation);
+  const std::int64_t machines = std::max(allocation.nodes(), Settings(request).integer("num_machines"));
+  if (allocation.tasks() <= machines || allocation.count("ntasks_per_node") == 1) return;
+  const std::string total = allocation.find("ntasks") != nullptr ? fmt::format(" --ntasks={}", machines) : "";
+  request.add_notice({.id = "srun-launchers",
+                      .message = fmt::format("{}: srun starts {} copies of {} on each node, and each starts all of the "
+                                             "node's ranks, so the job hangs or its ranks share cards; give "
+                                             "--ntasks-per-node=1{}",
+                                             place(command.source, command.words[0].line),
+                                             (allocation.tasks() + machines - 1) / machines,
+                                             quote(program_name(command.words[0])), total),
+                      .unknown = "the ranks on each card"});
 }
 
 }  // namespace memplan

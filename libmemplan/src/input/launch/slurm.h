@@ -17,5 +17,7 @@ void add_allocation(const Command& command, Request& request);
 void add_slurm_nodes(const Command& command, CommandLayer& layer);
 // For `srun python`, whose tasks are the ranks. False if there is only one.
 bool add_slurm_tasks(const Command& command, CommandLayer& layer, Request& request);
+// For `srun` before a launcher that has been read, which wants one task on each node.
+void report_extra_launchers(const Command& command, Request& request);
 
 }  // namespace memplan
