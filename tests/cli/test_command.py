@@ -126,3 +126,14 @@ def test_a_shell_script_with_unknown_values_never_simply_fits(memplan, tmp_path)
     script.write_text(launch.replace("64 $EXTRA", "$(cat length)"))
     assert "--max_length" in memplan.refusal("check", script, "--gpu", "H200")
     assert memplan.estimate(script, "--gpu", "H200", "--max_length", "64")["verdict"] == "fits"
+
+
+def test_a_node_replaces_the_card_of_a_weaker_source(memplan, tmp_path):
+    (tmp_path / "card.yaml").write_text("gpu: A100-80GB\ngpu_memory: 70GiB\n")
+    node = ["--node", "g5.2xlarge"]
+    of_node, of_card = (memplan.estimate(*SMALL, *words)["gpu"]["capacity"] for words in (node, ["--gpu", "A40"]))
+    assert memplan.estimate(*SMALL, tmp_path / "card.yaml", *node)["gpu"]["capacity"] == of_node
+    line = memplan.output("batch", *SMALL, "--gpu", "A40", input='{"node": "g5.2xlarge"}\n')
+    assert json.loads(line)["gpu"]["capacity"] == of_node
+    for flags in (["--gpu", "A40", *node], [*node, "--gpu", "A40"]):
+        assert memplan.estimate(*SMALL, *flags)["gpu"]["capacity"] == of_card

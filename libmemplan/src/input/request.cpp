@@ -128,9 +128,9 @@ void Request::add_flag(const std::string& key, const std::string& text) {
   } else if (text.starts_with('{') && setting != nullptr && setting->type == Type::any) {
     value = parse_tree(text, "command line: " + name);
   }
-  if (setting != nullptr && !settle_flag({setting, nullptr, name, value, "command line"})) return;
-  add_layer(change_recipe(Value::Object{{name, std::move(value)}}, "command line"),
-            {.source = "command line", .unknown_is_error = true});
+  if (setting != nullptr && !settle_flag({setting, nullptr, name, value, flag_source})) return;
+  add_layer(change_recipe(Value::Object{{name, std::move(value)}}, flag_source),
+            {.source = flag_source, .unknown_is_error = true});
 }
 
 bool Request::settle_flag(Entry flag) {

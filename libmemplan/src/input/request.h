@@ -14,6 +14,8 @@ namespace memplan {
 class Request;
 struct Tool;
 
+inline constexpr const char* flag_source = "command line";
+
 using ScriptEnvironment = std::map<std::string, std::string>;  // the variables that its command sets
 
 // Adds a Python script's or notebook's settings to a request. `arguments` are the words that follow it in its command.

@@ -16,6 +16,12 @@ bool removes(const Entry& null, const Entry& entry) {
   return is_within(entry.setting->name, null.setting != nullptr ? null.setting->name : null.spelling);
 }
 
+// A node names its card, and so replaces that of a weaker source. Flags are one source, though each is a layer.
+bool replaces_card(const Entry& node, const Entry& earlier) {
+  const bool is_card = earlier.setting == &Key("gpu").setting() || earlier.setting == &Key("gpu_memory").setting();
+  return is_card && earlier.implied_by.empty() && (node.source != flag_source || earlier.source != flag_source);
+}
+
 bool is_version(const Entry* entry) { return entry->setting != nullptr && entry->setting->type == Type::version; }
 
 // The installed versions stand or fall together: beside one that is given, the rest come from its period.
@@ -35,6 +41,8 @@ Settings::Settings(const Request& request) {
         std::erase_if(entries_, [&](const Entry* earlier) { return removes(entry, *earlier); });
       } else if (entry.setting == nullptr) {
         std::erase_if(entries_, [&](const Entry* earlier) { return earlier->spelling == entry.spelling; });
+      } else if (entry.setting == &Key("node").setting()) {
+        std::erase_if(entries_, [&](const Entry* earlier) { return replaces_card(entry, *earlier); });
       }
     }
     for (const Entry& entry : layer->entries) {
