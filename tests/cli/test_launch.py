@@ -505,3 +505,8 @@ def test_a_launcher_wants_one_task_on_each_node(folder, tasks, launch, cure):
     result = folder.estimate("job.slurm --gpu A40")
     assert warned(result, "srun-launchers").partition("; give ")[2] == cure
     assert result["verdict"] == ("tight" if cure else "fits")
+
+
+@pytest.mark.parametrize(("script", "trainer"), [("gkd.py", "gkd"), ("run-online-dpo.py", "online_dpo")])
+def test_a_script_named_for_a_trainer_that_generates_is_refused(folder, script, trainer):
+    assert f"{trainer}, which trains on generated text" in folder.refusal(f"-- python {script} --config sft.yaml")

@@ -95,10 +95,11 @@ void report_assignment(const Command& command, const Word& word, Request& reques
 // The trainer that a script's name or options point to, if any.
 void guess_trainer(const Command& command, const Options& options, Request& request) {
   const Word& script = command.words[0];
-  const std::vector<std::string> name = split(lowercase(program_name({script.shown()})), "_-.");
+  const std::string name = '_' + join(split(lowercase(program_name({script.shown()})), "_-."), "_") + '_';
   LayerOptions origin = command.origin();
-  for (const std::string_view trainer : {"dpo", "cpo", "orpo", "kto", "grpo", "ppo", "rloo", "reward", "sft"}) {
-    if (std::find(name.begin(), name.end(), trainer) == name.end()) continue;
+  for (const std::string_view trainer :
+       {"gkd", "online_dpo", "dpo", "cpo", "orpo", "kto", "grpo", "ppo", "rloo", "reward", "sft"}) {
+    if (name.find(fmt::format("_{}_", trainer)) == std::string::npos) continue;
     origin.implied_by = "the script is named " + quote(script.shown());
     request.add_layer(Value::Object{{"trainer", trainer}}, origin);
     return;
