@@ -359,3 +359,10 @@ def test_a_new_key_has_the_name_that_the_release_of_trl_reads(memplan, tmp_path,
     job = ["--versions.trl", trl, "--", "trl", "sft", "--config", recipe]
     assert edits_in(memplan, "--gpu", "L4", *job)[dtype]["where"] == f"add to {recipe}"
     assert list(edits_in(memplan, "--gpu", "A40", "--maximize", "max_length", *job)) == [length]
+
+
+def test_a_limit_above_the_card_changes_nothing(memplan, plan):
+    job = JOB | {"gpu_memory": "12GiB"}
+    plain, limited = memplan.batch([job, job | {"allocator_limit": "100GiB"}])
+    assert (limited["verdict"], limited["gpu"]) == ("gpu_oom", plain["gpu"])
+    assert plan(job | {"allocator_limit": "100GiB"})["plans"][0]["changes"] == plan(job)["plans"][0]["changes"]

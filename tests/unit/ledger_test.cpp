@@ -224,7 +224,8 @@ TEST_CASE("the verdict compares the need with the capacity") {
   CHECK(verdict({.gpu_memory = required}) == Verdict::tight);
   CHECK(verdict({.gpu_memory = required - 1}) == Verdict::gpu_oom);
   CHECK(verdict({.gpu_memory = 1}) == Verdict::gpu_oom);
-  CHECK(verdict({.gpu_memory = GiB, .allocator_limit = 10 * GiB}) == Verdict::fits);
+  CHECK(verdict({.gpu_memory = required, .allocator_limit = 10 * GiB}) == Verdict::fits);
+  CHECK(verdict({.gpu_memory = required - 1, .allocator_limit = 10 * GiB}) == Verdict::gpu_oom);
   CHECK(verdict({.allocator_limit = 10 * GiB - 1}) == Verdict::gpu_oom);
   CHECK(verdict({.host_memory = 64 * GiB}) == Verdict::unknown);
   CHECK(verdict({.host_memory = host - 1}) == Verdict::host_oom);

@@ -280,7 +280,7 @@ class Assessment {
 }  // namespace
 
 Estimate assess(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options) {
-  return Assessment(std::move(resolved), walks).finish(options);
+  return Assessment(with_limit_within_card(std::move(resolved)), walks).finish(options);
 }
 
 }  // namespace memplan

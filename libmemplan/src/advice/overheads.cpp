@@ -116,6 +116,17 @@ Bytes outside_allocator(const Job& job) {
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(nccl));
 }
 
+ResolvedJob with_limit_within_card(ResolvedJob resolved) {
+  Hardware& hardware = resolved.job.hardware;
+  if (hardware.allocator_limit && hardware.gpu_memory &&
+      *hardware.allocator_limit > *hardware.gpu_memory - outside_allocator(resolved.job)) {
+    hardware.allocator_limit.reset();
+    resolved.notices.push_back(
+        {"setting-reaches-nothing", "allocator_limit: reaches nothing, since the card leaves the allocator less"});
+  }
+  return resolved;
+}
+
 HostOverhead host_overhead(const Job& job) {
   const bool deepspeed = job.parallelism.strategy == Strategy::deepspeed;
   const Zero& zero = job.parallelism.zero;

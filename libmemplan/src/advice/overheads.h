@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "job/job.h"
+#include "job/resolve.h"
 #include "memory/host_ledger.h"
 
 namespace memplan {
@@ -10,6 +10,9 @@ namespace memplan {
 
 // On each card that the process uses: the CUDA context, the kernels loaded into it, and NCCL.
 Bytes outside_allocator(const Job& job);
+
+// Drops an `allocator_limit` above what the card leaves, since the card then runs out first.
+ResolvedJob with_limit_within_card(ResolvedJob resolved);
 
 // On the host: the interpreter and the libraries, which grow as each kernel is first used.
 HostOverhead host_overhead(const Job& job);

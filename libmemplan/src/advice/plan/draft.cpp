@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "advice/folded.h"
+#include "advice/overheads.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"
@@ -51,7 +52,11 @@ auto launch_of(const Job& job) {
 }  // namespace
 
 Draft::Draft(const Request& request, const Catalog& catalog, const std::vector<std::string>& keep)
-    : original_(&request), catalog_(&catalog), keep_(&keep), request_(request), resolved_(resolve(request, catalog)) {}
+    : original_(&request),
+      catalog_(&catalog),
+      keep_(&keep),
+      request_(request),
+      resolved_(with_limit_within_card(resolve(request, catalog))) {}
 
 std::optional<Draft> Draft::with(const Change& change, PlanKind kind) const {
   bool allowed = true;
@@ -62,7 +67,7 @@ std::optional<Draft> Draft::with(const Change& change, PlanKind kind) const {
   Draft next = *this;
   try {
     next.request_.add_settings(change.settings, "plan");
-    next.resolved_ = resolve(next.request_, *catalog_);
+    next.resolved_ = with_limit_within_card(resolve(next.request_, *catalog_));
   } catch (const InputError&) {
     return std::nullopt;
   }
