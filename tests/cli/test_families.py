@@ -153,3 +153,10 @@ def test_an_older_gemma3_wrapper_copies_its_logits_for_the_loss(memplan):
 )
 def test_a_bad_config_is_refused_by_its_key(memplan, model, words):
     assert words in answer(memplan, model)["error"]["message"]
+
+
+@pytest.mark.parametrize(("model", "says"), [("google/gemma-3-4b-it", True), ("Qwen/Qwen2.5-0.5B", False)])
+def test_an_answer_for_a_model_with_towers_says_that_it_is_for_text(memplan, model, says):
+    assumed = {each["key"]: each["value"] for each in memplan.estimate("--model", model)["assumed"]}
+    assert (assumed.get("input") == "text only") == says
+    assert ("input=text only" in " ".join(memplan.output("estimate", "--model", model).split())) == says

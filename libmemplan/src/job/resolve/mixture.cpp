@@ -68,6 +68,8 @@ bool skips_towers(Resolver& resolver) {
 
 void resolve_towers(Resolver& resolver) {
   Architecture& model = resolver.job.architecture;
+  if (!model.towers.empty())
+    resolver.assume("input", "text only", "images and sound are not counted, and would take more memory");
   if (!model.auto_class_drops_towers || !skips_towers(resolver)) return;
   resolver.job.weights.skips_towers = true;
   // Qwen3.5's class still names its tower's blocks, which FSDP then fails to find. Llama 4's does not.
