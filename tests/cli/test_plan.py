@@ -366,3 +366,23 @@ def test_a_limit_above_the_card_changes_nothing(memplan, plan):
     plain, limited = memplan.batch([job, job | {"allocator_limit": "100GiB"}])
     assert (limited["verdict"], limited["gpu"]) == ("gpu_oom", plain["gpu"])
     assert plan(job | {"allocator_limit": "100GiB"})["plans"][0]["changes"] == plan(job)["plans"][0]["changes"]
+
+
+def test_a_new_deepspeed_key_goes_to_the_file_that_a_tool_names(memplan, tmp_path):
+    shipped = "examples/deepspeed/ds_z2_config.json"
+    (tmp_path / "lf.yaml").write_text(
+        "model_name_or_path: Qwen/Qwen2.5-7B\nfinetuning_type: full\nper_device_train_batch_size: 1\nbf16: true\n"
+        f"deepspeed: {shipped}\n"
+    )
+    edits = edits_in(memplan, tmp_path / "lf.yaml", "--node", "g6e.12xlarge")
+    assert edits["deepspeed.zero_optimization.offload_optimizer.device"]["where"] == f"add to {shipped}"
+
+
+def test_a_command_takes_an_object_as_one_argument(memplan, tmp_path):
+    script = tmp_path / "job.slurm"
+    sharded = SLURM.replace("--output_dir o", "--fsdp 'full_shard auto_wrap' --output_dir o")
+    script.write_text(sharded)
+    value = edits_in(memplan, script, "--gpu", "A40")["accelerator_config"]["value"]
+    assert value == {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
+    script.write_text(sharded.replace("--output_dir", f"--accelerator_config '{json.dumps(value)}' --output_dir"))
+    assert any(each["key"].endswith("sync_each_batch") for each in memplan.estimate(script)["given"])

@@ -27,6 +27,7 @@ constexpr std::string_view code_keys =
     "bnb_4bit_compute_dtype llm_int8_skip_modules upcast_trainable";
 constexpr std::string_view argument_keys =
     "per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim bf16 fp16 max_length";
+constexpr const char* in_arguments = "add to the arguments in ";
 
 bool is_one_of(std::string_view name, std::string_view names) {
   bool found = false;
@@ -93,7 +94,7 @@ class Locator {
   }
 
   bool is_tools_own(const std::string& key) const {
-    if (recipe_ == nullptr) return false;
+    if (recipe_ == nullptr || key.starts_with("deepspeed.")) return false;
     Value settings = Value::Object{{key.substr(0, key.find('.')), Value()}};
     return !is_off(take_in_tool_words(*recipe_, settings));
   }
@@ -124,14 +125,27 @@ class Locator {
       return by_accelerate || has_config ? "in an accelerate config" : "in the launch command";
     }
     if (name.starts_with("deepspeed.")) {
-      const std::string file = source_of([](const Entry& entry) { return entry.spelling.starts_with("deepspeed."); });
+      const std::string file = holder_of("deepspeed");
       return file.empty() ? "in a DeepSpeed config" : "add to " + file;
     }
+    if (const std::string object = key.substr(0, key.find('.')), holder = holder_of(object); !holder.empty())
+      return is_data_file(holder) ? "add to " + holder : fmt::format("add to {} in {}", object, holder);
     if (recipe_ != nullptr) return "add to " + recipe_->source;
     const std::string source =
         source_of([](const Entry& entry) { return is_one_of(entry.setting->name, argument_keys); });
     if (source.empty()) return "in the training arguments";
-    return (is_data_file(source) ? "add to " : "add to the arguments in ") + source;
+    return (is_data_file(source) ? "add to " : in_arguments) + source;
+  }
+
+  // Where the user wrote other keys of this object. A file that a tool ships has no lines.
+  std::string holder_of(const std::string& object) const {
+    std::string source;
+    for (const Entry* entry : settings_.entries()) {
+      const bool is_written = entry->implied_by.empty() && (entry->line > 0 || is_data_file(entry->source));
+      if (is_written && entry->spelling.starts_with(object + '.') && !entry->spelling.starts_with("fsdp_config.fsdp_"))
+        source = entry->source;
+    }
+    return source;
   }
 
   // The source of the last setting of this sort that the user wrote for a trainer or launcher, and not for memplan.
@@ -180,8 +194,16 @@ std::string hardware_words(const Job& before, const Job& after) {
 std::vector<Edit> edits_of(const Value& changes, const Request& request, const ResolvedJob& before, const Job& after) {
   const Locator locator(request, before, after);
   std::vector<Edit> edits;
-  for_each_leaf(changes, "",
-                [&](const std::string& key, const Value& value) { edits.push_back(locator.edit(key, value)); });
+  for (const auto& [name, change] : *changes.get<Value::Object>()) {
+    std::vector<Edit> leaves;
+    for_each_leaf(change, name,
+                  [&](const std::string& key, const Value& value) { leaves.push_back(locator.edit(key, value)); });
+    // HfArgumentParser takes no dotted names, but a whole object as JSON.
+    const auto is_argument = [](const Edit& edit) { return edit.where.starts_with(in_arguments); };
+    if (!leaves.empty() && std::ranges::all_of(leaves, is_argument))
+      leaves = {{.key = name, .value = change, .where = leaves.front().where}};
+    edits.insert(edits.end(), leaves.begin(), leaves.end());
+  }
   return edits;
 }
 
