@@ -233,3 +233,23 @@ def test_one_common_key_identifies_no_tool(folder):
         assert "tool" not in assumed(result)
         assert result["parameters"]["trainable"] == result["parameters"]["total"]
     assert results[0]["verdict"] == "tight"
+
+
+def test_axolotls_adapters_get_the_keys_that_have_no_default(folder):
+    folder.write(AXOLOTL)
+    words = ["plan", "--json", "job.yml", "--gpu", "A40", "--gpu_memory", "1.25GiB", "--keep", "gpu,num_processes"]
+    plans = json.loads(folder.memplan.output(*words, cwd=folder.path))["plans"]
+    changes = next(each["changes"] for each in plans if "adapter" in each["changes"])
+    assert {"lora_r", "lora_alpha"} <= set(changes)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [AXOLOTL | LORA, AXOLOTL, FACTORY, FACTORY | {"finetuning_type": "full"}, FACTORY | {"pure_bf16": True}],
+)
+def test_the_fix_for_a_card_without_bf16_is_in_the_tools_keys(folder, recipe):
+    recipe = recipe | {"bf16": True}
+    (fix,) = (each["fix"] for each in folder.estimate(recipe, "--gpu", "T4")["findings"] if each["fix"])
+    assert set(fix) <= {"bf16", "fp16", "pure_bf16"}
+    fixed = folder.estimate(recipe | fix, "--gpu", "T4")
+    assert (fixed["verdict"], messages(fixed)) == ("fits", "")

@@ -263,7 +263,9 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
   if (key == "use_peft") {
     if (theirs.find("adapter") == nullptr)
       theirs["adapter"] = on ? Value(is_set("load_in_4bit") ? "qlora" : "lora") : Value{};
-    if (on && !is_set("lora_r") && theirs.find("lora_r") == nullptr) theirs["lora_r"] = 16;  // it has no default
+    for (const auto& [name, usual] : {std::pair("lora_r", 16), {"lora_alpha", 32}}) {  // they have no defaults
+      if (on && !is_set(name) && theirs.find(name) == nullptr) theirs[name] = usual;
+    }
     if (on && !is_set("adapter")) {
       if (!is_set("lora_target_modules")) theirs["lora_target_linear"] = true;
       theirs["lora_mlp_kernel"] = false;  // so that the job is the one that was estimated
@@ -290,6 +292,9 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
     for (const std::string_view name : liger_switches) theirs[name] = on;
   } else if (key == "dtype" && value == Value("bfloat16")) {
     theirs["bf16"] = true;
+  } else if (key == "dtype" && (value == Value("float16") || value == Value("float32"))) {
+    theirs["bf16"] = false;  // it loads the model in the precision that it trains in
+    theirs["fp16"] = value == Value("float16");
   } else if (key == "distributed_type" && value == Value("FSDP")) {
     theirs["fsdp_version"] = 2;
     theirs["fsdp_config"]["auto_wrap_policy"] = "TRANSFORMER_BASED_WRAP";

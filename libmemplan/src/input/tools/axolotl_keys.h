@@ -60,7 +60,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "eval_max_new_tokens eval_causal_lm_metrics bench_* generation_* num_generation_samples loss_watchdog_* "
      "auto_resume_from_checkpoints dynamic_checkpoint profiler_* sync_profiler_* include_tkps use_tensorboard use_wandb "
      "wandb_* use_mlflow mlflow_* hf_mlflow_log_artifacts use_comet comet_* use_trackio trackio_* use_otel_metrics otel_* "
-     "gradio_* lora_fan_in_fan_out lora_alpha_pattern peft_use_rslora peft_layers_pattern merge_lora merge_method export "
+     "gradio_* lora_fan_in_fan_out lora_alpha lora_alpha_* peft_use_rslora peft_layers_pattern merge_lora merge_method export "
      "rl_beta dpo_beta dpo_label_smoothing dpo_loss_weights orpo_alpha kto_* eaft_* ddp device world_size "
      "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
