@@ -169,3 +169,10 @@ def test_the_ways_to_give_a_log(memplan):
     assert memplan.output("explain", KILLED).startswith("Cause: The host ran out of memory")
     assert "missing.log: cannot read" in memplan.refusal("explain", "missing.log")
     assert "expected a log" in memplan.refusal("explain")
+
+
+def test_without_a_card_the_fix_fits_the_capacity_in_the_log(explain, memplan):
+    bare = {key: value for key, value in JOB.items() if key not in ("gpu", "gpu_memory")}
+    (cause,) = explain(NEW.replace("12.00 GiB", "9.60 GiB").replace("2.50 GiB", "0.10 GiB"), bare)["causes"]
+    (fixed,) = memplan.batch([laid_over(bare | {"gpu_memory": "9.6GiB"}, cause["fix"])])
+    assert fixed["verdict"] == "fits"

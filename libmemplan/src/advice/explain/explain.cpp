@@ -116,11 +116,21 @@ std::string summary_of(const std::vector<Cause>& causes, const Log& log, const K
   return summary;
 }
 
+// A job without a card is judged on the smallest that the log tells of.
+Request on_card_of(const Log& log, Request request, const Catalog& catalog) {
+  Bytes least = unlimited;
+  for (const OomMessage& message : log.oom_messages()) least = std::min(least, message.capacity.value_or(unlimited));
+  if (least >= MiB && least <= limits::bytes && !resolve(request, catalog).job.hardware.gpu_memory)
+    request.add_layer(Value::Object{{"gpu_memory", least}}, {"the log"});
+  return request;
+}
+
 }  // namespace
 
 Explanation explain(const Log& log, const Request& request, const Catalog& catalog) {
   std::optional<KnownJob> known;
-  const KnownJob* job = Settings(request).has("model") ? &known.emplace(request, catalog) : nullptr;
+  const KnownJob* job =
+      Settings(request).has("model") ? &known.emplace(on_card_of(log, request, catalog), catalog) : nullptr;
   std::vector<Match> matches = matches_in(log, job);
   rank_matches(matches);
 

@@ -42,8 +42,8 @@ bool adds_crash(const Estimate& changed, const Estimate& original) {
 
 }  // namespace
 
-KnownJob::KnownJob(const Request& request, const Catalog& catalog) : request_(request), catalog_(catalog) {
-  ResolvedJob resolved = resolve(request, catalog);
+KnownJob::KnownJob(Request request, const Catalog& catalog) : request_(std::move(request)), catalog_(catalog) {
+  ResolvedJob resolved = resolve(request_, catalog);
   walks_ = walk_ranks(resolved.job);
   estimate_ = assess(std::move(resolved), walks_);
 }
@@ -92,7 +92,7 @@ std::optional<Remedy> KnownJob::verified(const Value& changes, const std::option
   try {
     Request request = request_;
     request.add_settings(changes, "remedy");
-    const KnownJob changed(request, catalog_);
+    const KnownJob changed(std::move(request), catalog_);
     const bool helps = changed.required() < required() - required() / 50;
     if (!helps || adds_crash(changed.estimate_, estimate_)) return {};
     const bool shrinks = sighting && changed.largest_like(sighting->tensor) < largest_like(sighting->tensor);

@@ -29,7 +29,7 @@ struct Remedy {
 // The job behind a log, walked.
 class KnownJob {
  public:
-  KnownJob(const Request& request, const Catalog& catalog);
+  KnownJob(Request request, const Catalog& catalog);
 
   const Estimate& estimate() const { return estimate_; }
   const Job& job() const { return estimate_.resolved.job; }
@@ -46,7 +46,7 @@ class KnownJob {
   std::optional<Remedy> verified(const Value& changes, const std::optional<Sighting>& sighting) const;
   Bytes largest_like(const TensorInfo& tensor) const;
 
-  const Request& request_;
+  Request request_;
   const Catalog& catalog_;
   std::vector<RankWalk> walks_;
   Estimate estimate_;
