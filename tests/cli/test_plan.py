@@ -386,3 +386,10 @@ def test_a_command_takes_an_object_as_one_argument(memplan, tmp_path):
     assert value == {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
     script.write_text(sharded.replace("--output_dir", f"--accelerator_config '{json.dumps(value)}' --output_dir"))
     assert any(each["key"].endswith("sync_each_batch") for each in memplan.estimate(script)["given"])
+
+
+@pytest.mark.parametrize(("cards", "processes"), [(2, 2), (3, 2)])
+def test_the_cure_for_too_few_cards_keeps_the_batch(plan, cards, processes):
+    job = JOB | {"num_processes": 8, "visible_gpus": cards}
+    changed = laid_over(job, plan(job)["plans"][0]["changes"])
+    assert (changed["num_processes"], effective_batch(changed)) == (processes, effective_batch(job))

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "advice/checks/fixes.h"
+#include "advice/plan/hardware_levers.h"
 #include "job/behaviour/defaults.h"
 #include "job/behaviour/faults.h"
 #include "job/behaviour/methods.h"
@@ -30,7 +31,10 @@ Outcome too_few_cards(const Subject& subject) {
   if (!subject.conflicts.too_few_cards) return {};
   const Parallelism& parallelism = subject.job.parallelism;
   const int cards = subject.conflicts.usable_cards;
-  return Hit{{{"num_processes", cards * parallelism.machines}},
+  Offer fewer;  // on as many cards as keep the effective batch
+  for (int each = cards; each >= 1 && !fewer; --each)
+    fewer = with_processes(subject.estimate.resolved, each * parallelism.machines, each);
+  return Hit{fewer.value_or(Change{}).settings,
              fmt::format("Each node starts {} ranks, and has cards for {}.", parallelism.processes_per_node(), cards)};
 }
 
