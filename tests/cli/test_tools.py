@@ -253,3 +253,28 @@ def test_the_fix_for_a_card_without_bf16_is_in_the_tools_keys(folder, recipe):
     assert set(fix) <= {"bf16", "fp16", "pure_bf16"}
     fixed = folder.estimate(recipe | fix, "--gpu", "T4")
     assert (fixed["verdict"], messages(fixed)) == ("fits", "")
+
+
+def plans_for(folder, recipe, *words):
+    folder.write(recipe)
+    return json.loads(folder.memplan.output("plan", "--json", "job.yml", "--gpu", "A40", *words, cwd=folder.path))[
+        "plans"
+    ]
+
+
+@pytest.mark.parametrize("recipe", [AXOLOTL, FACTORY | {"finetuning_type": "full"}])
+def test_each_key_that_a_plan_prints_can_be_kept(folder, recipe):
+    machine = ["--gpu_memory", "1.25GiB", "--keep", "gpu,num_processes"]
+    printed = {key for plan in plans_for(folder, recipe, *machine) for key in plan["changes"]}
+    assert printed & {"adapter", "finetuning_type"}
+    for key in printed:
+        assert all(key not in plan["changes"] for plan in plans_for(folder, recipe, *machine, "--keep", key)), key
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key"),
+    [(AXOLOTL, "sequence_len"), (AXOLOTL, "micro_batch_size"), (FACTORY, "cutoff_len"), (FACTORY, "lora_rank")],
+)
+def test_a_tools_key_can_be_maximized(folder, recipe, key):
+    (best,) = plans_for(folder, recipe, "--gpu_memory", "3GiB", "--maximize", key)
+    assert list(best["changes"]) == [key]

@@ -62,6 +62,10 @@ class Request {
   Value merged() const;
   // `changes` in the spellings that this request uses, so that they can be merged into the user's own settings.
   Value respelled(const Value& changes) const;
+  // Whether the request's tool has this key, or one that says it.
+  bool is_tools_own(const std::string& key) const;
+  // memplan's name for a key that the tool only spells differently; or else `key`.
+  std::string name_for(const std::string& key) const;
 
   // The notices of all layers that have not lapsed.
   std::vector<Notice> notices() const;

@@ -32,6 +32,14 @@ bool covers(const std::string& kept, const std::string& path) {
   return path == kept || path.starts_with(kept + '.') || (setting != nullptr && setting == meaning_of(path).setting);
 }
 
+bool touches(const Value& settings, const std::vector<std::string>& keep) {
+  bool found = false;
+  for_each_leaf(settings, "", [&](const std::string& path, const Value&) {
+    found = found || std::ranges::any_of(keep, [&](const std::string& kept) { return covers(kept, path); });
+  });
+  return found;
+}
+
 // A crash's fix is most often harmless, but some turn on adapters or cut the rows.
 PlanKind kind_of_cure(const Job& before, const Job& after) {
   const auto trained = [](const Job& job) {
@@ -59,13 +67,10 @@ Draft::Draft(const Request& request, const Catalog& catalog, const std::vector<s
       resolved_(with_limit_within_card(resolve(request, catalog))) {}
 
 std::optional<Draft> Draft::with(const Change& change, PlanKind kind) const {
-  bool allowed = true;
-  for_each_leaf(change.settings, "", [&](const std::string& path, const Value&) {
-    allowed = allowed && std::ranges::none_of(*keep_, [&](const std::string& kept) { return covers(kept, path); });
-  });
-  if (!allowed) return std::nullopt;
+  if (touches(change.settings, *keep_)) return std::nullopt;
   Draft next = *this;
   try {
+    if (!keep_->empty() && touches(request_.respelled(change.settings), *keep_)) return std::nullopt;  // a tool's key
     next.request_.add_settings(change.settings, "plan");
     next.resolved_ = with_limit_within_card(resolve(next.request_, *catalog_));
   } catch (const InputError&) {

@@ -43,7 +43,7 @@ bool is_data_file(std::string_view source) {
 class Locator {
  public:
   Locator(const Request& request, const ResolvedJob& before, const Job& after)
-      : settings_(request), before_(before), after_(after) {
+      : request_(request), settings_(request), before_(before), after_(after) {
     for (const auto& layer : request.layers()) {
       if (layer->recipe != nullptr) recipe_ = layer->recipe.get();
     }
@@ -93,14 +93,8 @@ class Locator {
             (name == "visible_gpus" && was.visible_gpus > 1 && was.visible_gpus == now.visible_gpus));
   }
 
-  bool is_tools_own(const std::string& key) const {
-    if (recipe_ == nullptr || key.starts_with("deepspeed.")) return false;
-    Value settings = Value::Object{{key.substr(0, key.find('.')), Value()}};
-    return !is_off(take_in_tool_words(*recipe_, settings));
-  }
-
   bool needs_code(const std::string& key, std::string_view name) const {
-    if (is_tools_own(key)) return false;
+    if (request_.is_tools_own(key)) return false;
     if (!is_one_of(name, model_keys)) return is_one_of(name, code_keys);
     const auto is_model_key = [](const Entry& entry) { return is_one_of(entry.setting->name, model_keys); };
     const Entry* model = settings_.find("model");
@@ -109,7 +103,7 @@ class Locator {
   }
 
   std::string home_of(const std::string& key, std::string_view name) const {
-    if (is_tools_own(key)) return "add to " + recipe_->source;
+    if (request_.is_tools_own(key)) return "add to " + recipe_->source;
     if (name == "pytorch_cuda_alloc_conf") return "export it as PYTORCH_CUDA_ALLOC_CONF";
     if (name == "visible_gpus") return "in the environment, as CUDA_VISIBLE_DEVICES";
     if (key.starts_with("env.") || name == "gpu_ids") return "in the environment";
@@ -159,6 +153,7 @@ class Locator {
     return source;
   }
 
+  const Request& request_;
   Settings settings_;
   const ResolvedJob& before_;
   const Job& after_;

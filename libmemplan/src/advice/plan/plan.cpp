@@ -22,7 +22,7 @@ namespace {
 
 constexpr int most_processes = 4096;
 
-void check_options(const PlanOptions& options) {
+void check_options(const PlanOptions& options, const Request& request) {
   if (!options.maximize.empty() && !options.minimize.empty())
     throw InputError("plan takes one goal: maximize or minimize");
   if (!options.nodes.empty() && !(options.maximize + options.minimize).empty()) {
@@ -32,7 +32,7 @@ void check_options(const PlanOptions& options) {
     throw InputError("cannot minimize " + quote(options.minimize) + "; only num_processes");
   }
   for (const std::string& key : options.keep) {
-    if (meaning_of(key).setting == nullptr)
+    if (meaning_of(key).setting == nullptr && !request.is_tools_own(key))
       throw InputError("keep: " + quote(key) + " is no setting that bears on memory");
   }
 }
@@ -171,13 +171,13 @@ Plans choose_node(const Draft& start, const PlanOptions& options) {
   return found.plans.empty() ? found : Plans{.plans = std::move(found.plans)};
 }
 
-Plans reach_goal(const Draft& start, const PlanOptions& options) {
+Plans reach_goal(const Draft& start, const Request& request, const PlanOptions& options) {
   if (!options.nodes.empty()) return choose_node(start, options);
   const Hardware& hardware = start.job().hardware;
   if (!hardware.gpu_memory && !hardware.allocator_limit) {
     throw InputError("plan needs a capacity: give gpu, node or gpu_memory, or nodes to choose from");
   }
-  if (!options.maximize.empty()) return maximize(start.cured(), options.maximize);
+  if (!options.maximize.empty()) return maximize(start.cured(), request.name_for(options.maximize));
   if (!options.minimize.empty()) return minimize_processes(start);
   return search_plans(start, PlanKind::other_hardware, options.most_plans);
 }
@@ -185,10 +185,10 @@ Plans reach_goal(const Draft& start, const PlanOptions& options) {
 }  // namespace
 
 Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options) {
-  check_options(options);
+  check_options(options, request);
   const Draft start(request, catalog, options.keep);
   const StepCost step_now = step_cost(estimate(start.resolved()));
-  Plans found = reach_goal(start, options);
+  Plans found = reach_goal(start, request, options);
   found.step_now = step_now;
   return found;
 }

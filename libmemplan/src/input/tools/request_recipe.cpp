@@ -22,6 +22,19 @@ const Recipe* Request::recipe() const {
   return last != layers_.rend() ? (*last)->recipe.get() : nullptr;
 }
 
+bool Request::is_tools_own(const std::string& key) const {
+  if (recipe() == nullptr || key.starts_with("deepspeed.")) return false;
+  Value settings = Value::Object{{key.substr(0, key.find('.')), Value()}};
+  return !is_off(take_in_tool_words(*recipe(), settings));
+}
+
+std::string Request::name_for(const std::string& key) const {
+  if (recipe() == nullptr) return key;
+  const std::span<const Spelling> spellings = recipe()->tool->spellings;
+  const auto row = std::ranges::find(spellings, key, &Spelling::theirs);
+  return row != spellings.end() ? std::string(row->ours) : key;
+}
+
 Value Request::change_recipe(Value settings, const std::string& source) {
   const Recipe* old = recipe();
   if (old == nullptr || settings.get<Value::Object>() == nullptr) return settings;
