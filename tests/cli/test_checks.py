@@ -110,3 +110,7 @@ def test_the_page_of_symptoms_is_current(memplan, root):
     script = [sys.executable, root / "scripts/symptoms_page.py", memplan.path]
     page = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
     assert page == (root / "docs/symptoms.md").read_text(), "scripts/symptoms_page.py build/memplan > docs/symptoms.md"
+
+
+def test_the_list_keeps_each_id_apart_from_its_text(memplan, checks):
+    assert checks.keys() <= set(memplan.output("list", "checks").split())

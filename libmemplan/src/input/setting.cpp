@@ -1,5 +1,6 @@
 #include "input/setting.h"
 
+#include <array>
 #include <unordered_map>
 #include <utility>
 
@@ -9,6 +10,13 @@
 
 namespace memplan {
 namespace {
+
+// Names that users try, and that are not near the one that they mean.
+constexpr std::array usual_guesses = std::to_array<std::pair<std::string_view, Key>>({
+    {"gpus", "num_processes"},
+    {"num_gpus", "num_processes"},
+    {"batch_size", "per_device_train_batch_size"},
+});
 
 struct Index {
   std::unordered_map<std::string_view, KeyMeaning> meanings;
@@ -73,6 +81,9 @@ bool bounds_part_of_row(std::string_view path) {
 }
 
 std::string suggest_key(std::string_view path) {
+  for (const auto& [written, key] : usual_guesses) {
+    if (path == written) return "; did you mean " + quote(key.name()) + '?';
+  }
   // Only the last part is compared, and only with the keys that can stand in the same object.
   const std::string_view parent = path.substr(0, path.rfind('.') + 1);
   const KeyPrefix* prefix = prefix_of(parent);

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "advice/checks/check.h"
 #include "input/text.h"
 #include "report/figures.h"
@@ -11,6 +13,10 @@ namespace memplan::report {
 Listing list_checks(const Catalog& /*catalog*/) {
   Value::Array items;
   std::string text;
+  std::size_t width = 0;
+  for (const CheckGroup& group : check_groups()) {
+    for (const Check& check : group.checks) width = std::max(width, check.id.size());
+  }
   for (const CheckGroup& group : check_groups()) {
     text += fmt::format("{}{}:\n", text.empty() ? "" : "\n", group.title);
     for (const Check& check : group.checks) {
@@ -24,7 +30,7 @@ Listing list_checks(const Catalog& /*catalog*/) {
                                        {"versions", check.versions},
                                        {"symptoms", Value::Array(symptoms.begin(), symptoms.end())},
                                        {"cure", check.cure}});
-      text += paragraph(fmt::format("  {:<31}", check.id), check.trigger);
+      text += paragraph(fmt::format("  {:<{}}  ", check.id, width), check.trigger);
     }
   }
   return {items, text};

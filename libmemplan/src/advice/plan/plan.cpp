@@ -31,6 +31,8 @@ void check_options(const PlanOptions& options, const Request& request) {
   if (!options.minimize.empty() && options.minimize != "num_processes") {
     throw InputError("cannot minimize " + quote(options.minimize) + "; only num_processes");
   }
+  if (options.nodes.size() == 1 && parse_number(options.nodes[0]))
+    throw InputError("nodes names the machines to choose from; give their number with --num_machines");
   for (const std::string& key : options.keep) {
     if (meaning_of(key).setting == nullptr && !request.is_tools_own(key))
       throw InputError("keep: " + quote(key) + " is no setting that bears on memory");

@@ -93,14 +93,14 @@ const ThisMachine& probed_machine(Resolver& resolver, const Catalog& catalog, Ke
   return machine;
 }
 
-void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
+void override_capacity(const Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
   const std::optional<Bytes> given = resolver.settings.given<std::int64_t>(key);
   if (!given) return;
-  capacity = given;
   if (*given < MiB) {
-    resolver.notice("size-without-unit", fmt::format("{0}: {1} is read as bytes; for gibibytes write '{1}GiB'",
-                                                     resolver.where(key), *given));
+    resolver.reject(key, fmt::format("{0} bytes is too small a capacity; give a unit, as in '{0}{1}'", *given,
+                                     *given <= 4096 ? "GiB" : "MiB"));
   }
+  capacity = given;
 }
 
 }  // namespace
@@ -154,7 +154,7 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
     resolver.doubt("mig-slice", "gpu_memory",
                    resolver.where("gpu_ids") + ": the size of this MIG slice is unknown; give it with --gpu_memory");
   }
-  hardware.allocator_limit = settings.given<std::int64_t>("allocator_limit");
+  override_capacity(resolver, "allocator_limit", hardware.allocator_limit);
 
   resolve_site(resolver, catalog);
   if (settings.has("pytorch_cuda_alloc_conf")) {

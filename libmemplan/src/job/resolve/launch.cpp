@@ -190,7 +190,8 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
   if (parallelism.strategy == Strategy::ddp) resolve_ddp(resolver);
   if (const auto rank = settings.given<std::int64_t>("rank")) {
     if (*rank >= parallelism.processes)
-      resolver.reject("rank", fmt::format("the job's ranks are 0 to {}", parallelism.processes - 1));
+      resolver.reject("rank", fmt::format("the job's ranks are 0 to {}; the adapters' rank is `lora_r`",
+                                          parallelism.processes - 1));
     resolver.job.rank = static_cast<int>(*rank);
   }
 }
