@@ -25,7 +25,7 @@ static const struct {
 } requests[] = {
     {TINY_JOB(""), MEMPLAN_OK},
     {TINY_JOB(", \"use_peft\": true, \"load_in_4bit\": true, \"gradient_checkpointing\": true"), MEMPLAN_OK},
-    {TINY_JOB(", \"gpu_memory\": 1000"), MEMPLAN_OK},
+    {TINY_JOB(", \"gpu_memory\": 2000000"), MEMPLAN_OK},
     {TINY_JOB(", \"per_device_train_batch_size\": -1"), MEMPLAN_BAD_INPUT},
     {"{\"model\": \"nobody/nothing\"}", MEMPLAN_UNKNOWN_MODEL},
     {"{\"model\": {\"model_type\": \"t5\"}}", MEMPLAN_UNSUPPORTED},
