@@ -255,6 +255,21 @@ def test_the_fix_for_a_card_without_bf16_is_in_the_tools_keys(folder, recipe):
     assert (fixed["verdict"], messages(fixed)) == ("fits", "")
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        AXOLOTL,
+        AXOLOTL | LORA | {"lora_modules_to_save": ["lm_head"]},
+        FACTORY | {"finetuning_type": "full", "pure_bf16": True},
+    ],
+)
+def test_the_fix_for_narrow_gradients_under_fp16_is_in_the_tools_keys(folder, recipe):
+    recipe = recipe | {"bf16": False, "fp16": True}
+    (fix,) = (each["fix"] for each in folder.estimate(recipe, "--gpu", "T4")["findings"] if each["fix"])
+    assert set(fix) <= {"bf16", "fp16", "pure_bf16"}
+    assert folder.estimate(recipe | fix, "--gpu", "T4")["verdict"] == "fits"
+
+
 def plans_for(folder, recipe, *words):
     folder.write(recipe)
     return json.loads(folder.memplan.output("plan", "--json", "job.yml", "--gpu", "A40", *words, cwd=folder.path))[

@@ -104,16 +104,22 @@ Wording mixed_dtypes(const Job& job, const Conflicts& conflicts) {
           : " The trainer makes the norms fp32 unless RAM-efficient loading has left the 4-bit weights on the host.");
 }
 
-Fix fp32_trained_parameters(const Job& job) {
-  if (!job.lora) return {{"dtype", "float32"}};
-  if (!job.lora->autocast_adapter_dtype && takes_autocast_adapter_dtype(job.stack))
-    return {{"autocast_adapter_dtype", true}};
+// Axolotl has no key that widens the adapters alone.
+Fix widened(const Job& job) {
+  if (job.training.tool == TrainingTool::llamafactory) return {{"pure_bf16", false}};
+  if (!job.lora || job.training.tool == TrainingTool::axolotl) return {{"dtype", "float32"}};
   return {{"upcast_trainable", true}};
+}
+
+Fix fp32_trained_parameters(const Job& job) {
+  if (job.lora && !job.lora->autocast_adapter_dtype && takes_autocast_adapter_dtype(job.stack))
+    return {{"autocast_adapter_dtype", true}};
+  return widened(job);
 }
 
 Fix without_bf16_gradients(const Job& job) {
   if (job.hardware.card.compute_capability >= 80) return {{"fp16", false}, {"bf16", true}};
-  return job.lora ? Fix{{"upcast_trainable", true}} : Fix{{"dtype", "float32"}};
+  return widened(job);
 }
 
 Fix mixed_precision(const Job& job) {
