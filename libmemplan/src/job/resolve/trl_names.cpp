@@ -55,7 +55,11 @@ Value in_users_words(const Value& changes, const Request& request, const Resolve
   const bool has_arguments = std::ranges::any_of(request.layers(), &Layer::of_arguments);
   if (!has_arguments || training.trainer == TrainerKind::transformers || training.tool != TrainingTool::none)
     return result;
+  const bool in_code = std::ranges::any_of(resolved.given, [](const Provenance& given) {
+    return given.source.ends_with(".py") || given.source.ends_with(".ipynb");
+  });
   for (auto& [name, value] : *result.get<Value::Object>()) {
+    if (in_code && name.starts_with("bnb_")) continue;  // these are BitsAndBytesConfig's names
     const auto names = trl_names(meaning_of(name).setting, resolved.job.stack, training.trainer == TrainerKind::sft);
     const bool is_read = std::ranges::count(resolved.given, name, &Provenance::spelling) > 0;
     if (!is_read && names && !names->empty() && std::ranges::count(*names, name) == 0) name = names->front();
