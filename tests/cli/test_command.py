@@ -69,8 +69,6 @@ def test_flags_take_the_usual_forms(memplan):
         (["estimate", *SMALL, "--gpus", "4"], "num_processes"),
         (["estimate", *SMALL, "--num_gpus", "4"], "num_processes"),
         (["estimate", *SMALL, "--batch_size", "1"], "per_device_train_batch_size"),
-        (["estimate", *SMALL, "--host_memory", "64"], "'64GiB'"),
-        (["estimate", *SMALL, "--gpu_memory", "24576"], "'24576MiB'"),
         (["plan", *SMALL, "--nodes", "2"], "--num_machines"),
         (["plan", *SMALL, "--html", "page.html"], "only `memplan estimate`"),
         (["estimate", *SMALL, "--format", "xml"], "kubernetes"),
@@ -134,6 +132,14 @@ def test_a_shell_script_with_unknown_values_never_simply_fits(memplan, tmp_path)
     script.write_text(launch.replace("64 $EXTRA", "$(cat length)"))
     assert "--max_length" in memplan.refusal("check", script, "--gpu", "H200")
     assert memplan.estimate(script, "--gpu", "H200", "--max_length", "64")["verdict"] == "fits"
+
+
+@pytest.mark.parametrize(
+    ("key", "size", "meant"), [("host_memory", "64", "'64GiB'"), ("gpu_memory", "24576", "'24576MiB'")]
+)
+def test_a_size_without_a_unit_is_bytes_and_gets_a_hint(memplan, key, size, meant):
+    result = memplan.estimate(*SMALL, f"--{key}", size)
+    assert result["verdict"].endswith("_oom") and meant in result["findings"][0]["message"]
 
 
 def test_a_node_replaces_the_card_of_a_weaker_source(memplan, tmp_path):

@@ -483,6 +483,13 @@ def test_trls_own_scripts_know_only_their_releases_names(folder, start, line, ke
     assert key in given(folder.estimate(f"--versions.trl {dropped_by} -- python sft.py --config r.yaml"))
 
 
+def test_an_older_name_holds_while_trls_release_is_only_assumed(folder):
+    folder.write("r.yaml", "output_dir: out\nmax_seq_length: 32\n")
+    result = folder.estimate("-- trl sft --config r.yaml")
+    assert given(result)["max_length"] == 32
+    assert "write 'max_length'" in warned(result, "setting-may-reach-nothing")
+
+
 @pytest.mark.parametrize(("trl", "length"), [("0.15.2", 16), ("0.19.1", 16), ("1.9.0", 32)])
 def test_of_two_spellings_trl_takes_its_releases(folder, trl, length):
     folder.write("r.yaml", "max_length: 32\nmax_seq_length: 16\n")

@@ -23,7 +23,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"allocator_limit", Type::size, "", "What the allocator may reserve, in place of the card's capacity.", "", "", 1},
     {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. Those from `grpo` on are refused.", "",
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
-     "reward=rewardtrainer grpo=grpotrainer ppo=ppotrainer rloo online_dpo gkd"},
+     "reward=rewardtrainer grpo=grpotrainer ppo=ppotrainer rloo online_dpo gkd minillm xpo nash_md"},
     {"tool", Type::choice, "", "The tool that prepares the model and builds the trainer. Its file tells it; see tools.md.", "",
      "none axolotl llamafactory=llama-factory"},
     {"rank", Type::integer, "", "Report this rank, and not the worst.", "", "", 0, limits::ranks},

@@ -97,8 +97,8 @@ void guess_trainer(const Command& command, const Options& options, Request& requ
   const Word& script = command.words[0];
   const std::string name = '_' + join(split(lowercase(program_name({script.shown()})), "_-."), "_") + '_';
   LayerOptions origin = command.origin();
-  for (const std::string_view trainer :
-       {"gkd", "online_dpo", "dpo", "cpo", "orpo", "kto", "grpo", "ppo", "rloo", "reward", "sft"}) {
+  for (const std::string_view trainer : {"gkd", "minillm", "xpo", "nash_md", "online_dpo", "dpo", "cpo", "orpo", "kto",
+                                         "grpo", "ppo", "rloo", "reward", "sft"}) {
     if (name.find(fmt::format("_{}_", trainer)) == std::string::npos) continue;
     origin.implied_by = "the script is named " + quote(script.shown());
     request.add_layer(Value::Object{{"trainer", trainer}}, origin);

@@ -228,8 +228,8 @@ constinit const Tool llamafactory = {.name = "llamafactory",
 
 bool is_llamafactory(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
-  constexpr std::array common = {"cutoff_len", "lora_target", "stage",
-                                 "template"};  // other scripts have one or another
+  // Other scripts have one or another of these.
+  constexpr std::array common = {"cutoff_len", "lora_target", "stage", "template"};
   return has("finetuning_type") || std::ranges::count_if(common, has) >= 2;
 }
 

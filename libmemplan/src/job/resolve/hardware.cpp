@@ -93,12 +93,12 @@ const ThisMachine& probed_machine(Resolver& resolver, const Catalog& catalog, Ke
   return machine;
 }
 
-void override_capacity(const Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
+void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
   const std::optional<Bytes> given = resolver.settings.given<std::int64_t>(key);
   if (!given) return;
   if (*given < MiB) {
-    resolver.reject(key, fmt::format("{0} bytes is too small a capacity; give a unit, as in '{0}{1}'", *given,
-                                     *given <= 4096 ? "GiB" : "MiB"));
+    resolver.notice("size-without-unit", fmt::format("{0}: {1} is read as bytes; give a unit, as in '{1}{2}'",
+                                                     resolver.where(key), *given, *given <= 4096 ? "GiB" : "MiB"));
   }
   capacity = given;
 }

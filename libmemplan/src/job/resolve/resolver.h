@@ -73,7 +73,7 @@ void review_other_keys(Resolver& resolver);
 void resolve_stack(Resolver& resolver);
 // The request as these versions read it, if that differs.
 std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver);
-std::optional<Request> with_names_of_trl(const Request& request, const Resolver& resolver);
+std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
 // The ids of CUDA_VISIBLE_DEVICES or `gpu_ids`; empty for all cards.

@@ -21,16 +21,16 @@ std::vector<const Entry*> entries_for_trl(const Request& request) {
   return entries;
 }
 
-Notice no_such_field(const Entry& entry, Version trl, const std::vector<std::string_view>& names) {
-  return {"setting-reaches-nothing",
-          fmt::format("{}: reaches nothing, since trl {}.{}.{} has no such field, and drops it or stops on it{}",
-                      entry.where(), trl.major, trl.minor, trl.patch,
-                      names.empty() ? "" : "; write " + quote(names.front()))};
+std::string message_for_missing(const Entry& entry, Version trl, const std::vector<std::string_view>& names,
+                                bool dropped) {
+  return fmt::format("{}: {} trl {}.{}.{} has no such field, and drops it or stops on it{}", entry.where(),
+                     dropped ? "reaches nothing, since" : "is taken as meant, but", trl.major, trl.minor, trl.patch,
+                     names.empty() ? "" : "; write " + quote(names.front()));
 }
 
 }  // namespace
 
-std::optional<Request> with_names_of_trl(const Request& request, const Resolver& resolver) {
+std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver) {
   const std::vector<const Entry*> entries = entries_for_trl(request);
   std::optional<Request> changed;
   for (const Entry* entry : entries) {
@@ -41,9 +41,15 @@ std::optional<Request> with_names_of_trl(const Request& request, const Resolver&
       return other->value != entry->value && std::find(names->begin(), own, other->spelling) != own;
     });
     if (own != names->end() && winner == entries.end()) continue;
+    // A release that is only assumed is no evidence that the user's own lacks the name.
+    if (!resolver.settings.has("versions.trl") && std::ranges::count(entries, entry->setting, &Entry::setting) == 1) {
+      resolver.notice("setting-may-reach-nothing", message_for_missing(*entry, resolver.stack.trl, *names, false));
+      continue;
+    }
     if (!changed) changed = request;
     changed->remove(*entry);
-    changed->add_notice(own == names->end() ? no_such_field(*entry, resolver.stack.trl, *names)
+    changed->add_notice(own == names->end() ? Notice{"setting-reaches-nothing",
+                                                     message_for_missing(*entry, resolver.stack.trl, *names, true)}
                                             : conflict_between(**winner, *entry));
   }
   return changed;
