@@ -293,3 +293,79 @@ def test_each_key_that_a_plan_prints_can_be_kept(folder, recipe):
 def test_a_tools_key_can_be_maximized(folder, recipe, key):
     (best,) = plans_for(folder, recipe, "--gpu_memory", "3GiB", "--maximize", key)
     assert list(best["changes"]) == [key]
+
+
+LIGER_PLUGIN = {"plugins": ["axolotl.integrations.liger.LigerPlugin"]} | dict.fromkeys(
+    ["liger_rope", "liger_rms_norm", "liger_glu_activation", "liger_fused_linear_cross_entropy"], True
+)
+LOGITS = 2 * 512 * VOCABULARY * 4
+
+
+def phase(result, name, key="peak_allocated"):
+    return next(row[key] for row in result["phases"] if row["phase"] == name)
+
+
+def test_axolotls_liger_plugin_fuses_neither_dpos_loss_nor_evaluations(folder):
+    job = AXOLOTL | LORA | LIGER_PLUGIN | {"gradient_checkpointing": True}
+    trained = folder.estimate(job | {"val_set_size": 0.1, "evals_per_epoch": 1})
+    assert phase(trained, "evaluate") - phase(trained, "optimizer") > LOGITS
+    assert folder.estimate(job | {"rl": "dpo"})["gpu"]["at_peak"]["logits"] > 2 * LOGITS
+
+
+def test_llamafactorys_liger_switch_knows_only_its_own_families(folder):
+    job = FACTORY | {"enable_liger_kernel": True}
+    assert peak(folder.estimate(job)) < peak(folder.estimate(FACTORY))
+    (folder.path / "model/config.json").write_text(json.dumps(MODEL | {"model_type": "smollm3"}))
+    passed_over = folder.estimate(job)
+    assert peak(passed_over) == peak(folder.estimate(FACTORY))
+    assert "no Liger patch" in messages(passed_over)
+
+
+def test_llamafactorys_blank_image_keeps_a_job_from_fitting(folder):
+    result = folder.estimate(FACTORY | {"model_name_or_path": "google/gemma-3-4b-it"})
+    assert (result["verdict"], result["unknown_values"]) == ("tight", ["the blank image's tokens"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_axolotl_ends_by_saving_the_model(folder, version):
+    def saving(final):
+        config = {"state_dict_type": "SHARDED_STATE_DICT", "final_state_dict_type": final}
+        job = AXOLOTL | {"save_strategy": "no", "fsdp_version": version, "fsdp_config": config}
+        result = folder.estimate(job, "--visible_gpus", "4")
+        return phase(result, "save", "host_peak"), 2 * result["parameters"]["total"]
+
+    (whole, model), (sharded, _) = saving("FULL_STATE_DICT"), saving("SHARDED_STATE_DICT")
+    assert whole - sharded >= 0.9 * model
+
+
+@pytest.mark.parametrize(("recipe", "key"), [(AXOLOTL, "reinit_weights"), (FACTORY, "train_from_scratch")])
+def test_new_weights_are_made_on_the_host(folder, recipe, key):
+    (folder.path / "model/config.json").write_text(json.dumps(MODEL | {"dtype": "bfloat16"}))
+    loaded, built = (folder.estimate(recipe | {key: flag}) for flag in (False, True))
+    assert phase(built, "load", "host_peak") - phase(loaded, "load", "host_peak") >= built["parameters"]["total"]
+
+
+def test_axolotl_keeps_fsdp2s_shards_in_16_bits(folder):
+    result = folder.estimate(AXOLOTL | {"fsdp_config": {"reshard_after_forward": True}}, "--visible_gpus", "4")
+    assert weights(result) == pytest.approx(2 * result["parameters"]["total"] / 4, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key"),
+    [
+        (AXOLOTL | {"rl": "kto"}, "rl"),
+        (AXOLOTL | {"reinit_weights": True, "model_type": "LlamaForCausalLM"}, "reinit_weights"),
+        (AXOLOTL | {"base_model_config": "another"}, "base_model_config"),
+        (AXOLOTL | {"sample_packing": True, "streaming": True}, "sample_packing"),
+        (AXOLOTL | {"fsdp": ["full_shard"], "experimental_skip_move_to_device": False}, "experimental_skip"),
+        (FACTORY | {"add_special_tokens": "<think>"}, "add_special_tokens"),
+        (FACTORY | {"train_from_scratch": True, "quantization_bit": 4}, "train_from_scratch"),
+        ({"model": "model", "cutoff_len": 512, "dist_config": {"name": "fsdp2"}}, "v1 trainer"),
+        (FACTORY | {"neat_packing": True, "flash_attn": "fa2"}, "per_device_train_batch_size"),
+        (FACTORY | {"flash_attn": "fa3"}, "flash_attn"),
+        (FACTORY | {"pure_bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}, "pure_bf16"),
+        (FACTORY | {"deepspeed": {"zero_optimization": {"memory_efficient_linear": False}}}, "memory_efficient_linear"),
+    ],
+)
+def test_what_a_tool_would_do_otherwise_is_named(folder, recipe, key):
+    assert key in folder.refusal(recipe)

@@ -33,6 +33,7 @@ std::string unmeasured_traits(const Job& job) {
        "this model family"},
       {training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention"},
       {job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint"},
+      {job.weights.from_config, "a model with new weights"},
       {job.weights.resizing.has_value(), "resizing the embeddings"},
       {parallelism.strategy == Strategy::fsdp && parallelism.fsdp.version == 2 && parallelism.fsdp.shard_size == 1,
        "FSDP2 on one rank"},

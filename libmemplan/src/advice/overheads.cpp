@@ -96,8 +96,7 @@ Bytes first_forward_growth(const Job& job) {
   const bool trl = trainer != TrainerKind::transformers;
   const bool preference = trl && trainer != TrainerKind::sft;
   const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
-  const bool compiles =
-      trainer == TrainerKind::dpo && job.training.liger && liger_switch_fuses_preference_loss(job.stack);
+  const bool compiles = trainer == TrainerKind::dpo && fuses_preference_loss(job);
   return forward_kernels + family_forward_kernels(job.architecture) + when(job.lora.has_value(), adapters) +
          when(takes_powers(job), power_kernels) +
          when(job.batch.padded || indexes_by_list(job.architecture), index_kernels) + when(fsdp2, dtensor) +

@@ -45,7 +45,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "keeping more than logits in evaluation", "include_inputs_for_metrics output_hidden_states output_attentions"},
     {Effect::refused, "this variant of the preference loss",
      "use_weighting use_logits_to_keep use_num_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},
-    {.effect = Effect::refused, .what = "DPO with a cross-entropy besides", .names = "rpo_alpha", .zero_is_on = true},
+    {.effect = Effect::refused, .what = "DPO with a cross-entropy besides", .names = "rpo_alpha", .only_null_is_off = true},
     {Effect::refused, "a reference model that is loaded, or run, unlike the trained one",
      "ref_model_init_kwargs precompute_ref_batch_size"},
     {Effect::refused, "reading a checkpoint to resume from", "resume_from_checkpoint"},
@@ -58,7 +58,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "an adapter that differs from layer to layer",
      "peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
     {.effect = Effect::refused, .what = "an adapter on some layers only", .names = "peft_config.layers_to_transform",
-     .zero_is_on = true},
+     .only_null_is_off = true},
     {Effect::refused, "this way to initialize adapters", "peft_config.init_lora_weights", "true gaussian"},
     {Effect::refused, "this variant of LoRA",
      "peft_config.trainable_token_indices peft_config.loftq_config peft_config.eva_config peft_config.corda_config "
@@ -80,6 +80,9 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "deepspeed.zero_optimization.stage3_module_granularity_threshold deepspeed.zero_optimization.stage3_allgather_sequential "
      "deepspeed.zero_optimization.stage3_model_persistence_threshold deepspeed.zero_optimization.cpu_offload_use_pin_memory "
      "deepspeed.zero_optimization.stage3_use_all_reduce_for_fetch_params"},
+    {Effect::refused, "turning off this option of ZeRO",
+     "deepspeed.zero_optimization.memory_efficient_linear deepspeed.zero_optimization.use_multi_rank_bucket_allreduce",
+     "true", true},
     {Effect::refused, "this choice of DeepSpeed's dtypes",
      "deepspeed.communication_data_type deepspeed.data_types.grad_accum_dtype deepspeed.torch_autocast.enabled "
      "deepspeed.fp16.fp16_master_weights_and_grads deepspeed.bf16.bf16_master_weights_and_grads "

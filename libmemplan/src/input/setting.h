@@ -50,7 +50,7 @@ struct OtherKeys {
   std::string_view what;
   std::string_view names;  // between spaces; one that ends in ".*" stands for every other key of that object
   std::string_view also_off;
-  bool zero_is_on = false;
+  bool only_null_is_off = false;  // and `also_off`
 };
 std::span<const OtherKeys> other_keys();
 

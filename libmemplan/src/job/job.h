@@ -39,6 +39,7 @@ struct Weights {
   std::vector<std::string> unquantized_modules;
   std::optional<Resizing> resizing;
   bool low_cpu_mem_usage = false;
+  bool from_config = false;           // every rank makes new weights on the host
   bool experts_stored_apart = false;  // the checkpoint holds a tensor for each expert, and loading fuses them
   bool skips_towers = false;          // the class that loads it builds the language model alone
   bool prepare_for_kbit = false;      // the script calls prepare_model_for_kbit_training; a TRL trainer may call it too
@@ -121,6 +122,7 @@ struct Evaluation {
 
 struct Saving {
   bool model_only = false;
+  bool ends_whole = false;  // FSDP gathers the finished model on rank 0, whatever its checkpoints are
 };
 
 // A fine-tuning run with every default and precedence resolved: all that the walk reads.

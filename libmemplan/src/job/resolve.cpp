@@ -43,8 +43,8 @@ void Resolver::assume_default(Key key, std::string_view why) {
   if (!settings.has(key)) assume(key.name(), default_of(key.setting()), std::string(why));
 }
 
-void Resolver::notice(std::string id, std::string message) {
-  result_.notices.push_back({std::move(id), std::move(message)});
+void Resolver::notice(std::string id, std::string message, std::string unknown) {
+  result_.notices.push_back({.id = std::move(id), .message = std::move(message), .unknown = std::move(unknown)});
 }
 
 void Resolver::doubt(std::string id, Key key, std::string message) {

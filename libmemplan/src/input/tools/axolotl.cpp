@@ -55,6 +55,8 @@ void review_model_class(Translation& in, std::string_view trainer) {
                              name.ends_with("ConditionalGeneration") || name.ends_with("ImageTextToText");
       if (trainer == "reward" ? !name.ends_with("SequenceClassification") : !generates)
         in.refuse(key, quote(name) + " with this trainer");
+      if (in.flag("reinit_weights") && !name.starts_with("Auto"))
+        in.refuse("reinit_weights", "building a named class anew, in fp32,");
     }
   }
 }
@@ -159,6 +161,8 @@ bool read_attention(Translation& in) {
 void read_batch(Translation& in, bool flash) {
   const bool packs = in.flag("sample_packing");
   if (in.has("sample_packing")) in.give("packing", "sample_packing");
+  if (packs && !flash && (in.is_on("pretraining_dataset") || in.is_on("streaming")))
+    in.refuse("sample_packing", "packing streamed data into one masked row, without FlashAttention,");
   if (packs && flash) {
     in.imply("padding_free", true, " packs a batch into one row for FlashAttention");
   } else if (packs) {
@@ -209,11 +213,12 @@ void read_fsdp(Translation& in) {
     configured = true;
     if (key.name.ends_with("pin_memory") && is_off(key.value))
       in.refuse(key.name, "offload to memory that is not pinned");
-    if (!key.name.ends_with("pin_memory") && !key.name.ends_with("final_state_dict_type"))
-      in.give(key.name, key.value, key);
+    if (!key.name.ends_with("pin_memory")) in.give(key.name, key.value, key);
   }
   const bool listed = in.is_on("fsdp");
   if (!configured && !listed) return;
+  if (!in.flag("experimental_skip_move_to_device", true))
+    in.refuse("experimental_skip_move_to_device", "moving the whole model to each card before FSDP shards it");
   in.derive("fsdp", listed ? in.recipe.find("fsdp")->value : Value("full_shard auto_wrap"), "fsdp");
   in.imply("env.ACCELERATE_USE_FSDP", true, " sets it before it loads the model");
   if (in.has("fsdp_version")) {
@@ -241,6 +246,10 @@ void translate_keys(Translation& in) {
   std::string adapter = in.choice("adapter", "lora qlora none=false other=llama-adapter=mixlora=multilora");
   if (adapter == "other") in.refuse("adapter", "an adapter other than LoRA");
   if (adapter == "none") adapter.clear();
+  if (adapter.empty() && (trainer == "kto" || trainer == "cpo"))
+    in.refuse("rl", "the further model that Axolotl loads for this trainer, without an adapter,");
+  if (in.has("base_model_config") && in.words("base_model_config") != in.words("base_model"))
+    in.refuse("base_model_config", "the config of another model");
   read_quantization(in, adapter, read_precision(in));
   read_adapter(in, adapter, trainer);
   read_unfrozen_parameters(in);

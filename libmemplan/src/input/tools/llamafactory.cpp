@@ -12,6 +12,7 @@ namespace {
 constexpr std::array spellings = std::to_array<Spelling>({
     {"model_name_or_path", "model"},
     {"cutoff_len", "max_length"},
+    {"train_from_scratch", "reinit_weights"},
     {"enable_liger_kernel", "use_liger_kernel"},
     {"use_reentrant_gc", "gradient_checkpointing_kwargs.use_reentrant"},
     {"double_quantization", "bnb_4bit_use_double_quant"},
@@ -35,9 +36,9 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
      "template dataset eval_dataset dataset_dir media_dir train_on_prompt mask_history buffer_size mix_strategy "
      "interleave_probs preprocessing_batch_size max_samples eval_num_beams ignore_pad_token_for_loss val_size "
-     "eval_on_each_dataset tool_format default_system enable_thinking preserve_thinking tokenized_path "
-     "data_shared_file_system adapter_folder split_special_tokens add_tokens new_special_tokens_config "
-     "init_special_tokens rope_scaling train_from_scratch infer_backend infer_dtype offload_folder use_kv_cache "
+     "eval_on_each_dataset tool_format default_system enable_thinking preserve_thinking "
+     "data_shared_file_system adapter_folder split_special_tokens "
+     "init_special_tokens rope_scaling infer_backend infer_dtype offload_folder use_kv_cache "
      "use_cache hf_hub_token ms_hub_token om_hub_token print_param_status quantization_type export_* vllm_* sglang_* "
      "kt_* loraplus_* pissa_iter pissa_convert create_new_adapter module_dropout oft_* pref_beta pref_ftx "
      "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type galore_* apollo_* badam_* use_swanlab swanlab_* "
@@ -46,6 +47,7 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens"},
     {Effect::noted, "the predicted tokens that evaluation keeps are not counted", "compute_accuracy"},
     {Effect::noted, "an adapter that is resumed is taken to have this file's rank and targets", "adapter_name_or_path"},
+    {Effect::noted, "rows that were tokenized earlier are taken to be no longer than `cutoff_len`", "tokenized_path"},
     {Effect::refused, "GaLore", "use_galore"},
     {Effect::refused, "APOLLO", "use_apollo"},
     {Effect::refused, "BAdam", "use_badam"},
@@ -57,7 +59,7 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "this backend", "use_mca use_kt use_hyper_parallel use_v1_kernels"},
     {Effect::refused, "fp8 training", "fp8 fp8_enable_fsdp_float8_all_gather"},
     {Effect::refused, "this loss", "use_dft_loss use_asft_loss use_eaft_loss ld_alpha upcast_lmhead_output"},
-    {Effect::refused, "resizing the vocabulary", "resize_vocab"},
+    {Effect::refused, "resizing the vocabulary", "resize_vocab add_tokens add_special_tokens new_special_tokens_config"},
     {Effect::refused, "a reference or reward model of its own", "ref_model ref_model_* reward_model reward_model_*"},
     {Effect::refused, "spreading a quantized model over the cards", "quantization_device_map"},
     {Effect::refused, "image input", "image_* video_* audio_* crop_to_patches use_audio_in_video freeze_language_model"},
@@ -230,7 +232,8 @@ bool is_llamafactory(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
   // Other scripts have one or another of these.
   constexpr std::array common = {"cutoff_len", "lora_target", "stage", "template"};
-  return has("finetuning_type") || std::ranges::count_if(common, has) >= 2;
+  return has("finetuning_type") ||
+         std::ranges::count_if(common, has) + std::ranges::count_if(first_version_keys, has) >= 2;
 }
 
 }  // namespace memplan

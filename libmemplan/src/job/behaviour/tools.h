@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <string_view>
+
 #include "job/behaviour/periods.h"
 
 // What Axolotl and LLaMA-Factory do by the versions of the libraries under them.
@@ -14,6 +18,14 @@ inline Stack llamafactory_stack() {
   stack.peft = {0, 18, 1};
   stack.trl = {0, 24, 0};
   return stack;
+}
+
+// The families for which LLaMA-Factory's own switch patches anything.
+inline bool llamafactory_applies_liger(std::string_view model_type) {
+  constexpr auto families = std::to_array<std::string_view>(
+      {"gemma", "gemma2", "gemma3", "gemma3_text", "granite", "llama", "llava", "mistral", "mixtral", "olmo2", "phi3",
+       "qwen2", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_5", "gpt_oss"});
+  return std::ranges::find(families, model_type) != families.end();
 }
 
 // Empty if it sets none.

@@ -38,7 +38,10 @@ inline bool dpo_slices_logits(const Stack& stack) { return stack.trl < Version{0
 inline bool dpo_asks_for_hidden_states(const Stack& stack) {
   return stack.trl >= Version{0, 19} && !dpo_holds_logits(stack);
 }
-inline bool liger_switch_fuses_preference_loss(const Stack& stack) { return stack.trl >= Version{0, 25}; }
+// A tool's own switch patches the model, and tells the trainer nothing.
+inline bool fuses_preference_loss(const Job& job) {
+  return job.training.liger && job.training.tool == TrainingTool::none && job.stack.trl >= Version{0, 25};
+}
 
 // KTOTrainer took DPO's new form later, a piece at a time.
 inline bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }

@@ -48,9 +48,10 @@ bool doubt_size(Resolver& resolver, const Entry& entry) {
 }
 
 bool is_on(const Entry& entry) {
+  if (!entry.other->only_null_is_off) return !is_off(entry.value, entry.other->also_off);
   const auto* text = entry.value.get<std::string>();
-  const bool zero = parse_number(text != nullptr ? *text : to_json(entry.value)) == 0;
-  return (zero && entry.other->zero_is_on) || !is_off(entry.value, entry.other->also_off);
+  const std::string word = lowercase(text != nullptr ? *text : to_json(entry.value));
+  return !word.empty() && !is_listed(word, "null none") && !is_listed(word, entry.other->also_off);
 }
 
 bool has_value(const Entry& given, const Value& value) {

@@ -45,7 +45,8 @@ class Resolver {
   }
   void assume_default(Key key, std::string_view why);
 
-  void notice(std::string id, std::string message);
+  // With `unknown`, which names what the answer lacks, the job is not said to fit.
+  void notice(std::string id, std::string message, std::string unknown = {});
   // The same for a value of `key` that cannot be known, without which the job is not said to fit.
   void doubt(std::string id, Key key, std::string message);
   // A value that was given and that nothing reads. Nothing is said if `entry` is null.

@@ -30,7 +30,7 @@ void default_allocator(Resolver& resolver, std::string_view options, const char*
 }
 
 void load_on_own_card(Resolver& resolver) {
-  if (resolver.settings.has("device_map") || is_stage_3(resolver.job)) return;
+  if (resolver.settings.has("device_map") || is_stage_3(resolver.job) || resolver.job.weights.from_config) return;
   resolver.revise("device_map", "cuda", "the tool loads the model onto each rank's card");
   resolver.job.parallelism.device_map = DeviceMap::own_card;
   resolver.job.weights.low_cpu_mem_usage = true;
@@ -69,11 +69,41 @@ std::vector<std::string> unfrozen_patterns(const Resolver& resolver) {
   return patterns;
 }
 
+bool is_spelt(const Settings& settings, Key key, std::string_view spelling) {
+  return settings.has(key) && settings.find(key)->spelling == spelling;
+}
+
+// What LLaMA-Factory itself raises an error for.
+void reject_as_llamafactory(const Resolver& resolver) {
+  const Job& job = resolver.job;
+  if (is_spelt(resolver.settings, "packing", "neat_packing") && job.batch.rows > 1)
+    resolver.reject("per_device_train_batch_size", "LLaMA-Factory's `neat_packing` needs batches of one row");
+  if (job.training.attention == Attention::flash3 && job.architecture.model_type != "gpt_oss")
+    resolver.reject("attn_implementation", "LLaMA-Factory takes FlashAttention 3 only for gpt-oss");
+  if (is_spelt(resolver.settings, "upcast_trainable", "pure_bf16") && is_stage_3(job))
+    resolver.reject("upcast_trainable", "LLaMA-Factory does not take it with ZeRO-3");
+  if (job.weights.prequantized && (is_stage_3(job) || uses_fsdp(job)))
+    resolver.reject("model", "LLaMA-Factory shards no checkpoint that comes quantized");
+}
+
 void resolve_llamafactory(Resolver& resolver) {
   Job& job = resolver.job;
   const Settings& settings = resolver.settings;
   const Architecture& model = job.architecture;
   const Fsdp& fsdp = job.parallelism.fsdp;
+  reject_as_llamafactory(resolver);
+  if (job.training.liger && is_spelt(settings, "use_liger_kernel", "enable_liger_kernel") &&
+      !llamafactory_applies_liger(model.model_type)) {
+    resolver.reaches_nothing(settings.find("use_liger_kernel"), "LLaMA-Factory has no Liger patch for this family");
+    job.training.liger = false;
+  }
+  // Qwen's towers make only a few tokens of so small an image.
+  if (!model.towers.empty() && !model.model_type.starts_with("qwen")) {
+    resolver.notice("not-counted",
+                    "Under a vision template, LLaMA-Factory adds a blank image to every batch of text. Its few hundred "
+                    "tokens and the tower's pass are not counted.",
+                    "the blank image's tokens");
+  }
   default_reentrant(resolver, !uses_fsdp(job) || fsdp.version == 1, "LLaMA-Factory's default, but under FSDP2");
   if (!uses_fsdp(job) || !fsdp.ram_efficient_loading) load_on_own_card(resolver);
   const bool starts_ranks = !settings.has("launcher") || !settings.find("launcher")->implied_by.empty();

@@ -24,6 +24,7 @@ DType dtype_named(std::string_view name) {
 DType loaded_dtype(Resolver& resolver) {
   const Job& job = resolver.job;
   const DType stored = job.architecture.checkpoint_dtype.value_or(DType::float32);
+  if (job.weights.from_config) return stored;
   if (resolver.settings.has("dtype")) {
     const std::string_view name = resolver.settings.text("dtype");
     return name == "auto" ? stored : dtype_named(name);
@@ -217,6 +218,9 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
     resolver.refuse(weights.prequantized || !asked ? Key("model") : Key("llm_int8_skip_modules"),
                     "leaving modules unquantized by the regular expression " + quote(name));
   }
+  weights.from_config = settings.flag("reinit_weights");
+  if (weights.from_config && weights.quantization != Quantization::none)
+    resolver.refuse("reinit_weights", "a quantized model with new weights");
   follow_stored_format(resolver);
   resolve_resizing(resolver);
   weights.dtype = loaded_dtype(resolver);

@@ -26,7 +26,9 @@ class Fsdp2 : public Distribution {
     const std::vector<Parameter*> parameters = model().parameters();
     const bool quantized = job().weights.quantization == Quantization::bnb4 &&
                            std::ranges::any_of(parameters, [](const Parameter* p) { return p->quantized != nullptr; });
-    const bool upcasts = job().training.autocast && !quantized;
+    // Axolotl puts a function of its own in the place of accelerate's, and it widens nothing.
+    const bool widens = job().training.autocast && job().training.tool != TrainingTool::axolotl;
+    const bool upcasts = widens && !quantized;
     for (Parameter* parameter : parameters) {
       if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
         parameter->move(result_place(parameter->value.place()), DType::float32);
@@ -44,7 +46,7 @@ class Fsdp2 : public Distribution {
     }
     make_units();
     if (broadcasts) broadcast_state_dict(loaded_on_card);
-    if (job().training.autocast && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
+    if (widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
 

@@ -18,14 +18,14 @@ void write_shards(const StateDict& shards) {
 
 class Fsdp1Saver {
  public:
-  Fsdp1Saver(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of)
-      : root_(root), process_(root.process()), fsdp_(process_.job().parallelism.fsdp), flat_of_(flat_of) {}
+  Fsdp1Saver(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
+      : root_(root), process_(root.process()), fsdp_(process_.job().parallelism.fsdp), flat_of_(flat_of), full_(full) {}
 
   void save_model(bool adapters_only) {
     StateDict entries;
     visit(root_, entries, adapters_only);
     unwritten_.clear();
-    if (!full()) write_shards(entries);
+    if (!full_) write_shards(entries);
   }
 
   void save_optimizer(const OptimizerState& optimizer) {
@@ -40,21 +40,19 @@ class Fsdp1Saver {
         gathered.push_back(empty(process_, {flat->numel()}, dtype, Place::card0, "gathered_state"));
       }
       for (const Tensor& whole : gathered) {
-        if (!full()) entries.push_back(empty_beside(whole, shard.shape(), whole.dtype(), "state_dict"));
-        if (full() && process_.rank() == 0) entries.push_back(to(whole, Place::host));
+        if (!full_) entries.push_back(empty_beside(whole, shard.shape(), whole.dtype(), "state_dict"));
+        if (full_ && process_.rank() == 0) entries.push_back(to(whole, Place::host));
       }
     }
-    if (!full()) write_shards(entries);
+    if (!full_) write_shards(entries);
   }
 
  private:
-  bool full() const { return fsdp_.state_dict_type == StateDictType::full; }
-
   // A unit is gathered, in its stored dtype, for as long as those inside it are visited.
   void visit(Module& module, StateDict& entries, bool adapters_only) {
     const FlatParameter* flat = flat_of_(module);
     Tensor whole = flat != nullptr ? gather(*flat) : Tensor();
-    const bool leaves_card = whole && full() && flat->is_sharded();
+    const bool leaves_card = whole && full_ && flat->is_sharded();
     if (leaves_card) {
       if (process_.rank() == 0) host_views_[flat] = to(whole, Place::host);
       whole = {};
@@ -78,7 +76,7 @@ class Fsdp1Saver {
   void add_entry(const Parameter& parameter, const FlatParameter& flat, StateDict& entries, bool adapters_only) {
     const Shape& shape = parameter.value.shape();
     const DType dtype = flat.shard().dtype();
-    if (full()) {
+    if (full_) {
       if (process_.rank() == 0) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
       return;
     }
@@ -98,6 +96,7 @@ class Fsdp1Saver {
   Process& process_;
   const Fsdp& fsdp_;
   const std::function<const FlatParameter*(const Module&)>& flat_of_;
+  bool full_;
   // The modules go on viewing the host's copy of each unit until their next forward pass.
   std::map<const FlatParameter*, Tensor> host_views_;
   StateDict unwritten_;
@@ -116,9 +115,12 @@ void gather_to_rank_zero(const ShardedParameter& member, DType dtype, Category c
 void save_fsdp1(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
                 const OptimizerState& optimizer, const Saving& saving) {
   const Job& job = root.process().job();
-  if (job.parallelism.fsdp.state_dict_type == StateDictType::local) return;
-  Fsdp1Saver saver(root, flat_of);
-  if (job.parallelism.fsdp.state_dict_type == StateDictType::full) saver.save_model(false);
+  const StateDictType type = job.parallelism.fsdp.state_dict_type;
+  const bool full = type == StateDictType::full;
+  if (saving.ends_whole && !full) Fsdp1Saver(root, flat_of, true).save_model(false);
+  if (type == StateDictType::local) return;
+  Fsdp1Saver saver(root, flat_of, full);
+  if (full) saver.save_model(false);
   if (saving.model_only) return;
   saver.save_model(job.lora.has_value());
   saver.save_optimizer(optimizer);
@@ -129,7 +131,7 @@ void save_fsdp2(std::span<const ShardedParameter* const> entries, const Optimize
   if (entries.empty()) return;
   const bool full = entries[0]->shard.process().job().parallelism.fsdp.state_dict_type == StateDictType::full;
   StateDict saved;
-  if (full) {
+  if (full || saving.ends_whole) {
     for (const ShardedParameter* member : entries)
       gather_to_rank_zero(*member, member->shard.dtype(), Category::weights, saved);
     saved.clear();

@@ -33,11 +33,11 @@ class DpoTrainer : public Trainer {
   explicit DpoTrainer(Distribution& model) : Trainer(model), reference_(model) {}
 
   void set_up() override {
-    if (fuses_loss() && job().training.precompute_reference) {
+    if (fuses_preference_loss(job()) && job().training.precompute_reference) {
       throw Unsupported("use_liger_kernel: TRL does not take it together with precompute_ref_log_probs");
     }
     reference_.set_up([this](Distribution& reference) { score(reference, collate(job().batch.rows)); });
-    if (!fuses_loss()) return;
+    if (!fuses_preference_loss(job())) return;
     if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
       throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
     }
@@ -51,7 +51,7 @@ class DpoTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
-    if (fuses_loss()) return compute_fused_loss(batch);
+    if (fuses_preference_loss(job())) return compute_fused_loss(batch);
     const bool holds_logits = dpo_holds_logits(job().stack);
     Scores policy = score(model(), batch);
     if (!holds_logits && dpo_averages_completion_logits(job().stack)) {
@@ -72,8 +72,6 @@ class DpoTrainer : public Trainer {
   }
 
  private:
-  bool fuses_loss() const { return job().training.liger && liger_switch_fuses_preference_loss(job().stack); }
-
   Scores score(Distribution& scorer, const TokenBatch& batch) const {
     const Stack& stack = job().stack;
     const auto label = as_logits();

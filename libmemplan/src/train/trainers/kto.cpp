@@ -32,7 +32,7 @@ class KtoTrainer : public Trainer {
   explicit KtoTrainer(Distribution& model) : Trainer(model), reference_(model) {}
 
   void set_up() override {
-    if (job().training.liger && liger_switch_fuses_preference_loss(job().stack)) {
+    if (fuses_preference_loss(job())) {
       throw Unsupported("use_liger_kernel: KTO's fused loss is not modelled");
     }
     reference_.set_up([this](Distribution& reference) {

@@ -59,6 +59,7 @@ TokenBatch Trainer::collate(std::int64_t rows) {
 bool Trainer::skips_logits() const {
   if (!job().training.liger || !liger_patch(job().architecture).has(LigerPatch::linear_cross_entropy)) return false;
   if (process().training) return true;
+  if (job().training.tool != TrainingTool::none) return false;  // it patches the model without telling the trainer
   const bool asked = trainer_asks_liger_to_skip_logits(job().stack) ||
                      (job().training.trainer == TrainerKind::sft && sft_asks_liger_to_skip_logits(job().stack));
   return asked && job().evaluation && !job().evaluation->keeps_logits;

@@ -95,8 +95,11 @@ Tensor read_weight(const Parameter& parameter, const Shape& shape, Place destina
 }
 
 void load_parameter(const CausalLm& model, Parameter& parameter, Place destination) {
+  const Weights& weights = model.process().job().weights;
+  if (weights.from_config)
+    return parameter.assign(empty(model.process(), parameter.shape, weights.dtype, Place::host, parameter.name));
   const bool quantizable = is_quantizable(model, parameter);
-  if (quantizable && model.process().job().weights.prequantized) {
+  if (quantizable && weights.prequantized) {
     load_quantized(parameter, destination);
     return;
   }
@@ -126,7 +129,8 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
 
   const bool quantized = job.weights.quantization != Quantization::none;
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
-  const bool left_to_rank_zero = loads_for_node(job) && process.local_rank() != 0 && !quantized;
+  const bool left_to_rank_zero =
+      loads_for_node(job) && process.local_rank() != 0 && !quantized && !job.weights.from_config;
   const Place placeholders = waiting_ranks_fill_with_zeros(job.stack) ? Place::host : Place::untouched;
   const bool spread_by_trl = mapped && job.parallelism.visible_gpus > 1;
   const DeviceLayout layout(*model, spread_by_trl ? DeviceMap::balanced : job.parallelism.device_map);
