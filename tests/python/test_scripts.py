@@ -1,41 +1,13 @@
 """The reader of Python scripts and notebooks."""
 
 import json
-import textwrap
 
 import memplan
 import pytest
-from memplan import _api, _request
 from samples import ROOT, given, messages
+from script_samples import ADAPT, ARGUMENTS, FIRST_LINE, IMPORTS, LOAD, TRAIN, launched, unresolved
 
-IMPORTS = """import argparse, os, torch, transformers
-from dataclasses import dataclass, field
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, HfArgumentParser, Trainer, TrainingArguments
-from peft import LoraConfig, TaskType, get_peft_model, prepare_model_for_kbit_training
-from trl import DPOConfig, DPOTrainer, ModelConfig, SFTConfig, SFTTrainer, TrlParser, get_peft_config
-NAME = "Qwen/Qwen2.5-0.5B"
-"""
-FIRST_LINE = IMPORTS.count("\n") + 1
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(body, name="train.py"):
-        (tmp_path / name).write_text(IMPORTS + textwrap.dedent(body).lstrip("\n"))
-        return tmp_path / name
-
-    return write
-
-
-def launched(path, words, before=None):
-    """As the reader of launch commands hands a script over."""
-    request = _request.build_request([before], {})
-    request.add_script(bytes(path), words.split())
-    return _api.estimate_request(request)
-
-
-def unresolved(result):
-    return messages(result, "script-unresolved")
+pytest_plugins = ["script_samples"]
 
 
 def test_the_example_equals_its_settings():
@@ -347,12 +319,6 @@ def test_unknown_arguments_are_named_by_their_place(script):
 def test_plans_for_a_job_with_an_unknown_value_say_so(script):
     best = memplan.plan(script(UNKNOWN_BATCH), gpu="H200")[0]
     assert (best.changes, best.result.verdict) == ({}, "tight") and "unknown" in best.result.summary
-
-
-LOAD = "import copy, dataclasses, peft\nmodel = AutoModelForCausalLM.from_pretrained(NAME)\n"
-ADAPT = "model = get_peft_model(model, LoraConfig())\n"
-ARGUMENTS = "args = SFTConfig(max_length=64, per_device_train_batch_size=1)\n"
-TRAIN = "\ntrainer = SFTTrainer(model, args=args)\ntrainer.train()\n"
 
 
 @pytest.mark.parametrize(

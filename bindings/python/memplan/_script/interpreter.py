@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from .expressions import Expressions
 from .source import Cell, read_cells
-from .values import UNKNOWN, Call, Field, Function, Module, Record, Scope, Symbol, is_record, merge, truth
+from .values import UNKNOWN, Call, Field, Function, Module, Place, Record, Scope, Symbol, is_record, merge, truth
 
 if TYPE_CHECKING:
     from .libraries import Libraries
@@ -58,6 +58,9 @@ class Interpreter(Expressions):
 
     def variable(self, name: str) -> Any:
         return self._libraries.environment.get(name)
+
+    def set_part(self, owner: Any, name: Any, value: Any, place: Place) -> None:
+        self._libraries.set_part(self, owner, name, value, place)
 
     def call(self, node: ast.Call) -> Any:
         if isinstance(node.func, ast.Attribute):
@@ -181,9 +184,9 @@ class Interpreter(Expressions):
             case ast.Starred(inner):
                 self._assign(inner, UNKNOWN, statement)
             case ast.Attribute(owner, name):
-                self._libraries.set_part(self, self.evaluate(owner), name, value, self.place(statement))
+                self.set_part(self.evaluate(owner), name, value, self.place(statement))
             case ast.Subscript(owner, index):
-                self._libraries.set_part(self, self.evaluate(owner), self.evaluate(index), value, self.place(statement))
+                self.set_part(self.evaluate(owner), self.evaluate(index), value, self.place(statement))
 
     def _either(self, *blocks: list[ast.stmt]) -> Flow:
         """Follows blocks of which one is run, and it is not known which."""

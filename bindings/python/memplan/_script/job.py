@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,14 @@ from .. import _native
 from .._errors import UnsupportedError
 from .._trainers import CONFIGS, TRAINERS
 from .layers import Layers
-from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
+from .observed import Observed
+from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
 _TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics")
 # What a script may change in a model's config without changing its tensors.
 _HARMLESS_IN_CONFIG = ("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies")
 _NAMES = (str, LeftToCommand, Fallback)  # of a model that the trainer is to load
-
-
-@dataclass
-class Observed:
-    """What a script has done so far."""
-
-    records: list[Record] = field(default_factory=list)
-    settings: dict[str, Field] = field(default_factory=dict)
-    lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
-    freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
-    not_counted: dict[str, Place] = field(default_factory=dict)
-
-    def last(self, kind: str) -> Record | None:
-        return next((record for record in reversed(self.records) if record.kind == kind), None)
-
-    def may_have_adapters(self) -> bool:
-        return any(
-            record.get("peft_config") is not None or record.class_name.startswith("AutoPeft") for record in self.records
-        )
-
-    def last_arguments(self) -> Record | None:
-        return next((record for record in reversed(self.records) if record.class_name in CONFIGS), None)
 
 
 def _known_settings(fields: dict[str, Field]) -> dict[str, Field]:

@@ -1,0 +1,88 @@
+"""What loads a model, and what changes one."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from .observed import Observed
+from .values import UNKNOWN, Call, Field, Place, Record, Symbol
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+_MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
+_MODEL_CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
+
+
+class Models:
+    def __init__(self, seen: Observed) -> None:
+        self._seen = seen
+
+    def load(self, run: Interpreter, class_name: str, call: Call) -> Any:
+        model: Any = next(iter(call.values()), None)
+        if class_name.startswith("PeftModel"):
+            model = self._model_or_stand_in(run, call.keyword("model", model), call.place)
+            run.store(model, "peft_in_script", True, call.place)
+            run.store(model, "peft_config", UNKNOWN, call.place)
+            return model
+        if "Tokenizer" in class_name:
+            if "model_max_length" in call.keywords:
+                self._seen.lengths.append(call.keywords["model_max_length"])
+            return UNKNOWN
+        if class_name.endswith("Config"):
+            return run.new_record("dict", call, "pretrained_model_name_or_path")
+        if not _MODEL_CLASS.match(class_name):
+            return UNKNOWN
+        model = self._seen.make(run, "model", class_name, call, "pretrained_model_name_or_path")
+        if not class_name.startswith("Fast"):
+            return model
+        self._seen.not_counted["Unsloth"] = call.place
+        return [model, UNKNOWN]  # with its tokenizer
+
+    def _model_or_stand_in(self, run: Interpreter, model: Any, place: Place) -> Record:
+        if isinstance(model, Record) and model.kind == "model":
+            return model
+        return self._seen.make(run, "model", "", Call(place, [], {}, unread=place))  # code that is not read loaded it
+
+    def call(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
+        place = call.place
+        if callee.name.startswith("apply_liger_kernel_to"):
+            self._seen.set(run, "use_liger_kernel", UNKNOWN if run.doubt_since else True, place)
+            return None
+        if callee.name in ("prepare_model_for_kbit_training", "prepare_model_for_int8_training"):
+            given = call.named("model", "use_gradient_checkpointing", "gradient_checkpointing_kwargs")
+            changes = {"prepare_model_for_kbit_training": Field(True, place)}
+            changes["checkpointing_if_quantized"] = given.get("use_gradient_checkpointing", Field(True, place))
+            changes |= {key: given[key] for key in ["gradient_checkpointing_kwargs"] if key in given}
+        elif callee.name == "get_peft_model":
+            given = call.named("model", "peft_config")
+            changes = {"peft_in_script": Field(True, place), "peft_config": Field(UNKNOWN, place)}
+            changes |= {key: given[key] for key in ("peft_config", "autocast_adapter_dtype") if key in given}
+        elif callee.path == "torch.compile":
+            given, changes = call.named("model"), {"torch_compile": Field(True, place)}
+        else:
+            return UNKNOWN
+        model = self._model_or_stand_in(run, given["model"].value if "model" in given else None, place)
+        for key, change in changes.items():
+            run.store(model, key, *change)
+        return model
+
+    def call_method(self, run: Interpreter, model: Record, name: str, call: Call) -> Any:
+        if name in ("gradient_checkpointing_enable", "gradient_checkpointing_disable"):
+            run.store(model, "gradient_checkpointing", name.endswith("enable"), call.place)
+            for key, argument in call.named("gradient_checkpointing_kwargs").items():
+                run.store(model, key, *argument)
+        elif name == "add_adapter" and call.positional:
+            run.store(model, "peft_in_script", True, call.place)
+            run.store(model, "peft_config", *call.positional[-1])
+        elif name == "load_adapter":
+            run.store(model, "peft_in_script", True, call.place)
+            run.store(model, "peft_config", UNKNOWN, call.place)
+        elif name in (*_MODEL_CASTS, "to"):
+            dtypes = [value for value in (*call.values(), call.keyword("dtype")) if isinstance(value, Symbol)]
+            if name != "to" or dtypes:
+                run.store(model, "cast_to", dtypes[0] if dtypes else _MODEL_CASTS[name], call.place)
+        elif name not in ("cuda", "train", "eval", "requires_grad_"):
+            return UNKNOWN
+        return model

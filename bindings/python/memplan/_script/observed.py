@@ -1,0 +1,43 @@
+"""What a script has made and done."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .._trainers import CONFIGS
+from .values import UNKNOWN, Call, Field, Place, Record
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+
+@dataclass
+class Observed:
+    """What a script has done so far."""
+
+    records: list[Record] = field(default_factory=list)
+    settings: dict[str, Field] = field(default_factory=dict)
+    lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
+    freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
+    not_counted: dict[str, Place] = field(default_factory=dict)
+
+    def last(self, kind: str) -> Record | None:
+        return next((record for record in reversed(self.records) if record.kind == kind), None)
+
+    def may_have_adapters(self) -> bool:
+        return any(
+            record.get("peft_config") is not None or record.class_name.startswith("AutoPeft") for record in self.records
+        )
+
+    def last_arguments(self) -> Record | None:
+        return next((record for record in reversed(self.records) if record.class_name in CONFIGS), None)
+
+    def set(self, run: Interpreter, key: str, value: Any, place: Place) -> None:
+        """A setting that belongs to no object."""
+        self.settings[key] = Field(UNKNOWN if run.doubt_since and key.startswith("env.") else value, place)
+
+    def make(self, run: Interpreter, kind: str, class_name: str, call: Call, *positional_names: str) -> Record:
+        record = run.new_record(kind, call, *positional_names, class_name=class_name)
+        self.records.append(record)
+        return record

@@ -1,0 +1,109 @@
+"""What the calls of the standard library, and of torch and the launchers, come to."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from . import operators
+from .environment import Environment
+from .observed import Observed
+from .parsers import CommandLine
+from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, Symbol, truth
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+
+class Standard:
+    def __init__(self, seen: Observed, command_line: CommandLine, environment: Environment) -> None:
+        self._seen = seen
+        self._command_line = command_line
+        self._environment = environment
+
+    def set_variable(self, run: Interpreter, name: str, value: Any, place: Place) -> None:
+        self._seen.set(run, f"env.{name}", value, place)
+        self._environment.set(name, UNKNOWN if run.doubt_since else value)
+
+    def call(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
+        values = call.values()
+        match callee.path, values:
+            case "dataclasses.replace" | "copy.replace" | "copy.copy" | "copy.deepcopy", [Record() as original]:
+                return self._changed_copy(run, original, call)
+            case "dict" | "types.SimpleNamespace" | "argparse.Namespace", [] | [_]:
+                record = Record("dict", call.place, run.clock)
+                for other in (*values, run.new_record("dict", call)):
+                    run.update(record, other, call.place)
+                return record
+            case "vars" | "dataclasses.asdict", [Record() as record]:
+                return record
+            case "dataclasses.field", []:
+                factory = call.keyword("default_factory")
+                if isinstance(factory, Function):
+                    return run.invoke(factory, Call(call.place, [], {}))
+                return call.keyword("default", UNKNOWN)
+            case "getattr", [owner, str(name), *_]:
+                return run.attribute(owner, name)
+            case "setattr" | "object.__setattr__", [owner, name, value]:
+                run.set_part(owner, name, value, call.place)
+                return None
+            case "os.environ.setdefault", [str(name), value]:
+                if name not in self._environment:
+                    self._seen.set(run, f"env.{name}", value, call.place)
+                    self._environment.set(name, UNKNOWN if run.doubt_since else self._environment.get(name, value))
+                return self._environment.get(name)
+            case "os.putenv", [str(name), value]:
+                self.set_variable(run, name, value, call.place)
+            case ("os.environ.get" | "os.getenv", ["LOCAL_RANK", *_]) | ("int", [OwnCard()]):
+                return OwnCard()
+            case "os.environ.get" | "os.getenv", [str(name), *default]:
+                return self._environment.get(name, call.keyword("default", next(iter(default), None)))
+            case "torch.cuda.set_per_process_memory_fraction", _ if values[:1] != [1]:
+                self._seen.set(run, "allocator_limit", UNKNOWN, call.place)
+            case "torch.cuda.current_device", []:
+                return OwnCard()
+            case "torch.cuda.is_available", []:
+                return True
+            case "torch.device", [str(device)]:
+                return device
+            case "fire.Fire" | "typer.run", [Function() as function]:
+                run.invoke(function, self._command_line.call_from_command(function, call.place))
+                return None
+            case "accelerate.notebook_launcher", _:
+                self._seen.set(run, "launcher", "torchrun", call.place)
+                self._seen.set(run, "num_processes", call.keyword("num_processes", UNKNOWN), call.place)
+        return UNKNOWN if call.keywords else operators.with_fallbacks(operators.call_builtin, callee.path, *values)
+
+    def _changed_copy(self, run: Interpreter, original: Record, call: Call) -> Record:
+        run.tick(len(original.fields))
+        copy = dataclasses.replace(original, born=run.clock, fields=dict(original.fields))
+        run.update(copy, run.new_record("dict", call), call.place)
+        if original in self._seen.records:
+            copy.place = call.place
+            self._seen.records.append(copy)
+        return copy
+
+    def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
+        if isinstance(owner, str | Fallback):
+            return operators.with_fallbacks(operators.call_text_method, owner, name, *call.values())
+        if isinstance(owner, list):
+            if name not in ("copy", "count", "index"):
+                certain = name == "append" and not run.doubt_since and len(owner) < operators.LONGEST
+                owner[:] = owner + call.values() if certain else [UNKNOWN]
+            return list(owner) if name == "copy" else UNKNOWN
+        return self._dict_method(run, owner, name, call)
+
+    def _dict_method(self, run: Interpreter, record: Record, name: str, call: Call) -> Any:
+        match name, call.values():
+            case "update", others:
+                for other in (*others, run.new_record("dict", call)):
+                    run.update(record, other, call.place)
+            case "copy", []:
+                return Record("dict", call.place, run.clock, dict(record.fields), unread=record.unread)
+            case "get" | "pop" | "setdefault", [str(key), *default]:
+                fallback = UNKNOWN if record.unread or truth(record) is None else next(iter(default), None)
+                value = record.get(key, fallback)
+                if name != "get":
+                    run.store(record, key, None if name == "pop" else value, call.place)
+                return value
+        return UNKNOWN
