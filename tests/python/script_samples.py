@@ -2,7 +2,6 @@
 
 import textwrap
 
-import pytest
 from memplan import _api, _request
 from samples import messages
 
@@ -20,8 +19,7 @@ ARGUMENTS = "args = SFTConfig(max_length=64, per_device_train_batch_size=1)\n"
 TRAIN = "\ntrainer = SFTTrainer(model, args=args)\ntrainer.train()\n"
 
 
-@pytest.fixture
-def script(tmp_path):
+def script_writer(tmp_path):
     def write(body, name="train.py"):
         (tmp_path / name).write_text(IMPORTS + textwrap.dedent(body).lstrip("\n"))
         return tmp_path / name

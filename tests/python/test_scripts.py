@@ -5,9 +5,9 @@ import json
 import memplan
 import pytest
 from samples import ROOT, given, messages
-from script_samples import ADAPT, ARGUMENTS, FIRST_LINE, IMPORTS, LOAD, TRAIN, launched, unresolved
+from script_samples import ADAPT, ARGUMENTS, FIRST_LINE, IMPORTS, LOAD, TRAIN, launched, script_writer, unresolved
 
-pytest_plugins = ["script_samples"]
+script = pytest.fixture(script_writer)
 
 
 def test_the_example_equals_its_settings():

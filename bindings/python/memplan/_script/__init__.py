@@ -17,6 +17,7 @@ from .environment import Environment
 from .interpreter import Interpreter
 from .libraries import Libraries
 from .parsers import CommandLine
+from .pins import add_pins
 from .source import read_cells
 
 
@@ -30,11 +31,13 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
     environment = Environment({os.fsdecode(name): value.decode(errors="replace") for name, value in variables.items()})
     libraries = Libraries(script, command_line, environment)
     try:
-        Interpreter(libraries, script.parent).run_script(read_cells(script))
+        cells = read_cells(script)
+        Interpreter(libraries, script.parent).run_script(cells)
         job = libraries.job()
     except RecursionError:
         raise InputError(f"{script}: is nested too deeply to read") from None
     for key in command_line.declared:
         if _native.describe_key(key)[0] == "unknown":
             request.remove_key(key)  # it is the script's own, and does reach something
+    add_pins(request, cells, script.parent)
     job.add_to(request, os.fsencode(script.parent))

@@ -44,7 +44,7 @@ class Interpreter(Expressions):
 
     def run_script(self, cells: list[Cell]) -> None:
         self.scope["__name__"] = "__main__"
-        for self.source, tree in cells:
+        for self.source, tree, _ in cells:
             self._block(tree.body)
         # What a script only defines is called from elsewhere. Callers tend to stand below what they call.
         for value in reversed(list(self.scope.values())):

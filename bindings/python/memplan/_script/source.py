@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import os
 import re
+import shlex
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,15 +17,18 @@ from .._errors import InputError
 
 MOST_CODE_BYTES = 256 << 10
 MOST_NOTEBOOK_BYTES = 32 << 20  # outputs and all
+_LONGEST_COMMAND = 4096
 
 _PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|(writefile|file)\b.*\.py)\b")
 _ENV_MAGIC = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)[=\s]\s*(.*)")
+_PIP_INSTALL = re.compile(r"\s*(?:[!%][^#]*?|uv |python3? -m )?pip3? (?:-\S+ )*install (.*)")
 _LINE_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[!%?]")
 
 
 class Cell(NamedTuple):
     source: str  # its name in messages
     tree: ast.Module
+    installs: tuple[tuple[int, list[str]], ...] = ()  # the line and the words of each `pip install`
 
 
 def _name(path: Path) -> str:
@@ -85,6 +91,15 @@ def _parse_cell(code: str, source: str) -> Cell:
         return _parse(_without_magics(lines), source)
 
 
+def _installs(code: str) -> Iterator[tuple[int, list[str]]]:
+    number = 1
+    for line in re.split(r"(?<!\\)\n", code.replace("\r", "")):
+        if command := _PIP_INSTALL.match(line.replace("\\\n", " ")[:_LONGEST_COMMAND]):
+            with contextlib.suppress(ValueError):  # the shell would not run it either
+                yield number, shlex.split(command[1], comments=True)
+        number += 1 + line.count("\n")
+
+
 def _notebook_cells(path: Path) -> list[Cell]:
     content = _read(path, MOST_NOTEBOOK_BYTES)
     try:
@@ -96,7 +111,10 @@ def _notebook_cells(path: Path) -> list[Cell]:
         raise InputError(f"{_name(path)}: not a notebook of format 4") from None
     if sum(map(len, codes.values())) > MOST_CODE_BYTES:
         raise InputError(f"{_name(path)}: its code is past the limit of {MOST_CODE_BYTES >> 10} KiB")
-    return [_parse_cell(code, f"{_name(path)}[cell {number}]") for number, code in codes.items()]
+    return [
+        _parse_cell(code, f"{_name(path)}[cell {number}]")._replace(installs=tuple(_installs(code)))
+        for number, code in codes.items()
+    ]
 
 
 def read_cells(path: Path) -> list[Cell]:

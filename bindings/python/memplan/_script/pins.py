@@ -1,0 +1,35 @@
+"""The versions that a notebook's `pip install` lines ask for."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+from .. import _native
+from .source import Cell
+
+_CONSTRAINED = re.compile(r"\w.*([=<@]|\.whl$)")
+
+
+def add_pins(request: _native.Request, cells: list[Cell], folder: Path) -> None:
+    """A version that was given before stays."""
+    given = json.loads(request.given())
+    for cell in cells:
+        for line, words in cell.installs:
+            packages = []
+            for before, word in zip(["", *words], words, strict=False):
+                if before in ("-r", "--requirement", "-c", "--constraint"):
+                    if os.path.isfile(folder / word):
+                        packages.append(f"{before} {word}")
+                    else:
+                        message = f"{cell.source}:{line}: {word!a} is not beside the notebook, so its pins are not read"
+                        request.add_notice("version-not-pinned", message, "")
+                elif _CONSTRAINED.match(word):
+                    packages.append(word)
+            # As conda's list, which is read as requirements are. The empty lines put it on the command's line.
+            request.add_document("\n" * (line - 1) + json.dumps({"dependencies": packages}), cell.source)
+    for key, version in json.loads(request.given()).items():
+        if given.get(key, version) != version:
+            request.add_arguments(json.dumps({key: given[key]}), "given before the notebook")

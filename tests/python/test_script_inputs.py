@@ -1,0 +1,51 @@
+"""What a script gets from outside its code: installed packages, files and options."""
+
+import json
+
+import memplan
+import pytest
+from samples import given, messages
+from script_samples import IMPORTS, script_writer
+
+script = pytest.fixture(script_writer)
+
+
+@pytest.fixture
+def notebook(tmp_path):
+    def write(*codes):
+        cells = [{"cell_type": "code", "source": code} for code in (*codes, IMPORTS + "SFTTrainer(NAME)")]
+        (tmp_path / "train.ipynb").write_text(json.dumps({"cells": cells}))
+        return tmp_path / "train.ipynb"
+
+    return write
+
+
+def versions(result):
+    return {key.removeprefix("versions."): value for key, value in given(result).items() if "versions." in key}
+
+
+@pytest.mark.parametrize(
+    ("code", "pins"),
+    [
+        ('%pip install -q "transformers==4.46.3" datasets==3.1 peft', {"transformers": "4.46.3"}),
+        ("%%capture\n!pip install -U \\\n  'trl[peft]>=0.9,<0.12'  # torch==2.0", {"trl": ">=0.9,<0.12"}),
+        ("%%bash\nuv pip install torch==2.4.0 && pip install torch==2.5.1", {"torch": "2.5.1"}),
+        ("!{sys.executable} -m pip -q install git+https://example.org/peft.git@v0.13.2", {"peft": "0.13.2"}),
+        ("!pip install -r pins.txt", {"trl": "0.12.1"}),
+        ("# !pip install trl==0.9.6\n!pip install trl peft\n!pip install 'trl==0.9.6", {}),
+    ],
+)
+def test_a_notebooks_pins_are_its_versions(notebook, tmp_path, code, pins):
+    (tmp_path / "pins.txt").write_text("trl==0.12.1\n")
+    result = memplan.estimate(notebook(code))
+    assert versions(result) == pins and bool(messages(result, "version-not-pinned")) == ("<" in code)
+
+
+def test_pins_yield_to_versions_that_are_given(notebook, tmp_path):
+    path = notebook("import os\n%pip install trl==0.12.1 peft==0.13.2\n%pip install -r absent.txt")
+    (tmp_path / "requirements.txt").write_text("trl==0.11.4\n")
+    for sources in ([tmp_path / "requirements.txt", path], [path, tmp_path / "requirements.txt"]):
+        result = memplan.estimate(*sources)
+        assert versions(result) == {"trl": "0.11.4", "peft": "0.13.2"}
+    assert [(e.source, e.line) for e in result.given if e.key == "versions.peft"] == [(f"{path}[cell 1]", 2)]
+    assert "absent.txt" in messages(result, "version-not-pinned")[0]
