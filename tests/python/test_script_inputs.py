@@ -1,6 +1,7 @@
 """What a script gets from outside its code: installed packages, files and options."""
 
 import json
+import sys
 
 import memplan
 import pytest
@@ -49,3 +50,40 @@ def test_pins_yield_to_versions_that_are_given(notebook, tmp_path):
         assert versions(result) == {"trl": "0.11.4", "peft": "0.13.2"}
     assert [(e.source, e.line) for e in result.given if e.key == "versions.peft"] == [(f"{path}[cell 1]", 2)]
     assert "absent.txt" in messages(result, "version-not-pinned")[0]
+
+
+def rows_read(script, code):
+    return given(memplan.estimate(script(f"{code}\nSFTTrainer(NAME, args=SFTConfig(**c['training']))"))).get(ROWS)
+
+
+ROWS = "per_device_train_batch_size"
+CONFIG = json.dumps({"training": {ROWS: 3, "bf16": True}})
+BOMB = "".join(f"a{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(60))
+
+
+@pytest.mark.parametrize(
+    ("code", "content", "rows"),
+    [
+        ("with open('c') as f: c = json.load(f)", CONFIG, 3),
+        ("c = json.loads(pathlib.Path('c').read_text())", CONFIG, 3),
+        ("c = yaml.safe_load(open('c', 'r').read())", f"a: &a {{{ROWS}: 4}}\ntraining: *a", 4),
+        ("json.dump(make(), open('./c', 'w'))\nc = json.load(open('c'))", CONFIG, None),
+        ("c = json.load(open('absent'))", CONFIG, None),
+        ("c = json.load(open('c'))", CONFIG[:-1], None),
+        ("c = json.load(open('c'))", CONFIG + " " * 300_000, None),
+        ("c = yaml.load(open('c'), yaml.Loader)", "training: !!python/name:os.getcwd", None),
+        ("c = yaml.safe_load(open('c'))", "a0: &a0 {b: 1}\n" + BOMB, None),
+    ],
+    ids=range(9),
+)
+def test_a_config_file_that_a_script_loads(script, tmp_path, code, content, rows):
+    if "yaml" in code:
+        pytest.importorskip("yaml")
+    (tmp_path / "c").write_text(content)
+    assert rows_read(script, f"import json, pathlib, yaml\n{code}") == rows
+
+
+def test_yaml_is_unknown_without_its_package(script, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    (tmp_path / "c").write_text(CONFIG)
+    assert rows_read(script, "import yaml\nc = yaml.safe_load(open('c'))") is None

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .documents import OpenFile
 from .expressions import Expressions
 from .source import Cell, read_cells
 from .values import UNKNOWN, Call, Field, Function, Module, Place, Record, Scope, Symbol, is_record, merge, truth
@@ -264,9 +265,9 @@ class Interpreter(Expressions):
                 return self._either(body, [])
             case ast.With(contexts, body) | ast.AsyncWith(contexts, body):
                 for context in contexts:
-                    self.evaluate(context.context_expr)
+                    value = self.evaluate(context.context_expr)
                     if context.optional_vars:
-                        self._assign(context.optional_vars, UNKNOWN, node)
+                        self._assign(context.optional_vars, value if isinstance(value, OpenFile) else UNKNOWN, node)
                 return self._block(body)
             case ast.Try(body, handlers, otherwise, final):
                 flow = self._block(body + otherwise)

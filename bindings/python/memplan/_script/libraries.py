@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._trainers import CONFIGS, TRAINERS
+from .documents import OpenFile
 from .environment import Environment
 from .job import Job
 from .models import Models
@@ -57,7 +58,7 @@ class Libraries:
         self._command_line = command_line
         self._seen = Observed()
         self._models = Models(self._seen)
-        self._standard = Standard(self._seen, command_line, environment)
+        self._standard = Standard(self._seen, command_line, environment, script.parent)
         self._trained: tuple[Record, Job] | None = None
         self._evaluations: dict[str, Place] = {}  # the trainer's methods, called before or after training
 
@@ -176,7 +177,7 @@ class Libraries:
         if is_record(owner, "parser"):
             return self._parser_method(run, owner, name, call)
         if (
-            isinstance(owner, str | Fallback | list)
+            isinstance(owner, str | Fallback | list | OpenFile)
             or is_record(owner, "dict")
             or (name == "update" and is_record(owner, "arguments", "options", "peft"))
         ):

@@ -35,7 +35,7 @@ def _name(path: Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def _read(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -83,7 +83,8 @@ def _parse_cell(code: str, source: str) -> Cell:
     first = next((i for i, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0)
     if lines[first].startswith("%%"):
         if not _PYTHON_CELL_MAGIC.match(lines[first]):
-            return _parse("", source)
+            written = re.match(r"%%(?:writefile|file)\s+(?:-a\s+)?(\S+)", lines[first])
+            return _parse(f"open({written[1]!r}, 'w')" if written else "", source)
         lines[first] = ""
     try:
         return _parse("\n".join(lines), source)
@@ -101,7 +102,7 @@ def _installs(code: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _notebook_cells(path: Path) -> list[Cell]:
-    content = _read(path, MOST_NOTEBOOK_BYTES)
+    content = read_bytes(path, MOST_NOTEBOOK_BYTES)
     try:
         cells = enumerate(json.loads(content)["cells"], 1)
         codes = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
@@ -120,6 +121,6 @@ def _notebook_cells(path: Path) -> list[Cell]:
 def read_cells(path: Path) -> list[Cell]:
     if path.suffix == ".ipynb":
         return _notebook_cells(path)
-    content = _read(path, MOST_CODE_BYTES)
+    content = read_bytes(path, MOST_CODE_BYTES)
     utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     return [_parse(content.decode("utf-16", "replace") if utf16 else content, _name(path))]

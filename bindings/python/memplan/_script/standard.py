@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import operators
+from . import documents, operators
+from .documents import OpenFile
 from .environment import Environment
 from .observed import Observed
 from .parsers import CommandLine
@@ -16,10 +19,12 @@ if TYPE_CHECKING:
 
 
 class Standard:
-    def __init__(self, seen: Observed, command_line: CommandLine, environment: Environment) -> None:
+    def __init__(self, seen: Observed, command_line: CommandLine, environment: Environment, folder: Path) -> None:
         self._seen = seen
         self._command_line = command_line
         self._environment = environment
+        self._folder = folder
+        self._written: set[str] = set()  # files
 
     def set_variable(self, run: Interpreter, name: str, value: Any, place: Place) -> None:
         self._seen.set(run, f"env.{name}", value, place)
@@ -42,6 +47,10 @@ class Standard:
                 if isinstance(factory, Function):
                     return run.invoke(factory, Call(call.place, [], {}))
                 return call.keyword("default", UNKNOWN)
+            case "open", [str(name), *mode]:
+                return self._open(name, call.keyword("mode", next(iter(mode), "r")))
+            case loader, [OpenFile() as file, *_] if loader in documents.LOADERS:
+                return documents.load(run, file, loader, self._folder, call.place)
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
             case "setattr" | "object.__setattr__", [owner, name, value]:
@@ -74,6 +83,11 @@ class Standard:
                 self._seen.set(run, "num_processes", call.keyword("num_processes", UNKNOWN), call.place)
         return UNKNOWN if call.keywords else operators.with_fallbacks(operators.call_builtin, callee.path, *values)
 
+    def _open(self, name: str, mode: Any) -> Any:
+        if mode not in ("r", "rt", "rb"):
+            self._written.add(os.path.normpath(name))
+        return UNKNOWN if os.path.normpath(name) in self._written else OpenFile(name)
+
     def _changed_copy(self, run: Interpreter, original: Record, call: Call) -> Record:
         run.tick(len(original.fields))
         copy = dataclasses.replace(original, born=run.clock, fields=dict(original.fields))
@@ -84,6 +98,11 @@ class Standard:
         return copy
 
     def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
+        if isinstance(owner, OpenFile):
+            return owner if name == "read" else UNKNOWN
+        if isinstance(owner, str) and name in ("open", "read_text", "write_text"):  # a Path
+            mode = call.keyword("mode", next(iter(call.values()), "r"))
+            return self._open(owner, {"read_text": "r", "write_text": "w"}.get(name, mode))
         if isinstance(owner, str | Fallback):
             return operators.with_fallbacks(operators.call_text_method, owner, name, *call.values())
         if isinstance(owner, list):

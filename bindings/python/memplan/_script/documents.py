@@ -1,0 +1,72 @@
+"""The JSON and YAML files that a script loads."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._errors import InputError
+from . import operators
+from .source import MOST_CODE_BYTES, read_bytes
+from .values import UNKNOWN, Place, Record, Unknown
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+LOADERS = ("json.load", "json.loads", "yaml.safe_load", "yaml.full_load", "yaml.load")
+_MOST_VALUES = 10_000  # a file with more holds data, not settings
+
+
+@dataclass(frozen=True)
+class OpenFile(Unknown):
+    """Or its text."""
+
+    name: str = ""
+
+
+def _count(values: list[Any]) -> None:
+    """Raises ValueError if they hold too many more. YAML's nodes are counted once for each alias."""
+    for value in values:
+        inner = getattr(value, "value", value)
+        values += inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple) else ()
+        if len(values) > _MOST_VALUES:
+            raise ValueError
+
+
+def _parse(content: bytes, loader: str) -> Any:
+    if loader.startswith("json."):
+        _count([document := json.loads(content)])
+        return document
+    yaml = importlib.import_module("yaml")
+    try:
+        _count([yaml.compose(content, yaml.SafeLoader)])
+        return yaml.safe_load(content)
+    except (yaml.YAMLError, AttributeError, LookupError):  # the last two come of a value that belies its tag
+        return UNKNOWN
+
+
+def _stand_in(run: Interpreter, value: Any, place: Place) -> Any:
+    run.tick()
+    if isinstance(value, list):
+        return operators.bounded([_stand_in(run, item, place) for item in value])
+    if not isinstance(value, dict):
+        return operators.bounded(value)
+    record = Record("dict", place, run.clock)
+    for key, item in value.items():
+        run.store(record, key, _stand_in(run, item, place), place)
+    return record
+
+
+def load(run: Interpreter, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
+    """The file is beside the script or in the working directory. If both hold one, which is meant is not known."""
+    found = {os.path.realpath(path) for path in (folder / file.name, file.name) if os.path.isfile(path)}
+    try:
+        (path,) = found
+        document = _parse(read_bytes(Path(path), MOST_CODE_BYTES), loader)
+    except (ImportError, InputError, RecursionError, ValueError):
+        return UNKNOWN
+    return _stand_in(run, document, place)
