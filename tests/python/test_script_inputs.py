@@ -6,7 +6,7 @@ import sys
 import memplan
 import pytest
 from samples import given, messages
-from script_samples import IMPORTS, script_writer
+from script_samples import IMPORTS, launched, script_writer, unresolved
 
 script = pytest.fixture(script_writer)
 
@@ -87,3 +87,42 @@ def test_yaml_is_unknown_without_its_package(script, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
     (tmp_path / "c").write_text(CONFIG)
     assert rows_read(script, "import yaml\nc = yaml.safe_load(open('c'))") is None
+
+
+def test_click(script):
+    path = script("""
+        import click
+        @click.command()
+        @click.argument("base", default=NAME)
+        @click.option("-b", "--batch", "rows", default=3)
+        @click.option("--lora/--no-lora", default=True)
+        @click.option("--cut", type=int, envvar="CUT", default=64)
+        def main(base, rows, lora, cut):
+            args = SFTConfig(per_device_train_batch_size=rows * 2, max_length=cut)
+            SFTTrainer(base, args=args, peft_config=LoraConfig() if lora else None)
+        main()
+    """)
+    result = launched(path, "")
+    assert (given(result)[ROWS], given(result)["use_peft"]) == (6, True)
+    assert [message.split()[-1] for message in unresolved(result)] == ["--max_length"]
+    read = given(launched(path, "Qwen/Qwen3-0.6B -b 5 --no-lora"))
+    assert (read["model"], read[ROWS], "use_peft" in read) == ("Qwen/Qwen3-0.6B", 10, False)
+
+
+def test_argv(script):
+    path = script(f"""
+        import sys
+        SFTTrainer(NAME, args=SFTConfig({ROWS}=int(sys.argv[1]) if len(sys.argv) > 1 else 2))
+    """)
+    assert [given(launched(path, words))[ROWS] for words in ("", "64")] == [2, 64]
+
+
+@pytest.mark.parametrize("bf16", [True, False])
+def test_bf16_settles_an_fp16_that_is_its_opposite(script, bf16):
+    def estimate(switches, **flags):
+        code = f"Trainer(AutoModelForCausalLM.from_pretrained(NAME, dtype='float32'), TrainingArguments({switches}))"
+        return memplan.estimate(script(code), max_length=64, gpu="H200", **flags)
+
+    told = estimate("bf16=torch.cuda.is_bf16_supported(), fp16=not torch.cuda.is_bf16_supported()", bf16=bf16)
+    assert (told.verdict, told.gpu) == ("fits", estimate(f"bf16={bf16}, fp16={not bf16}").gpu)
+    assert estimate("bf16=ask(), fp16=not other()", bf16=bf16).verdict == "tight"

@@ -27,7 +27,7 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
     `variables` are those that its command sets.
     """
     script = Path(os.fsdecode(path))
-    command_line = CommandLine(arguments, json.loads(request.given()))
+    command_line = CommandLine(str(script), arguments, json.loads(request.given()))
     environment = Environment({os.fsdecode(name): value.decode(errors="replace") for name, value in variables.items()})
     libraries = Libraries(script, command_line, environment)
     try:

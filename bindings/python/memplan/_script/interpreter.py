@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 DEEPEST_CALL = 16
 
+_CLICK_PARAMETERS = (Symbol("click.option"), Symbol("click.argument"))
+
 
 class Flow(enum.Enum):
     """How a block ends."""
@@ -56,6 +58,10 @@ class Interpreter(Expressions):
 
     def missing_attribute(self, record: Record, name: str) -> Any:
         return self._libraries.missing_attribute(record, name)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        value = super().attribute(owner, name)
+        return self._libraries.command_line.argv if value == Symbol("sys.argv") else value
 
     def variable(self, name: str) -> Any:
         return self._libraries.environment.get(name)
@@ -107,6 +113,9 @@ class Interpreter(Expressions):
         self.scope, self.source = outer
 
     def _bind(self, function: Function, call: Call) -> None:
+        if bound := function.bound:
+            keywords = bound.keywords | call.keywords
+            call = Call(call.place, bound.positional + call.positional, keywords, call.unread or bound.unread)
         signature = function.node.args
         names = [parameter.arg for parameter in signature.posonlyargs + signature.args]
         defaults: dict[str, ast.expr | None] = dict(zip(reversed(names), reversed(signature.defaults), strict=False))
@@ -124,6 +133,13 @@ class Interpreter(Expressions):
             self.scope[signature.vararg.arg] = call.values()[len(names) :]
         if signature.kwarg:
             self.scope[signature.kwarg.arg] = Record("dict", call.place, self.clock, given, unread=call.unread)
+
+    def _click_options(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Call | None:
+        options: dict[str, Field] = {}
+        for each in node.decorator_list:
+            if isinstance(each, ast.Call) and (callee := self.evaluate(each.func)) in _CLICK_PARAMETERS:
+                options |= self._libraries.command_line.click_parameter(callee.name, self.arguments(each))
+        return Call(self.place(node), [], options) if options else None
 
     def _define_class(self, node: ast.ClassDef) -> Record:
         record = Record("class", self.place(node), self.clock)
@@ -238,7 +254,7 @@ class Interpreter(Expressions):
             case ast.ImportFrom(module, aliases):
                 self._import_from(module, aliases)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                self.scope[name] = Function(node, self.scope, self.source)
+                self.scope[name] = Function(node, self.scope, self.source, bound=self._click_options(node))
             case ast.ClassDef(name):
                 self.scope[name] = self._define_class(node)
             case ast.Global(names) | ast.Nonlocal(names):

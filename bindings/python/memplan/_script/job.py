@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from .._errors import UnsupportedError
 from .._trainers import CONFIGS, TRAINERS
 from .layers import Layers
 from .observed import Observed
-from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Record, Unknown, is_record, truth
+from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
 _TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics")
@@ -28,6 +29,16 @@ def _device_map(part: Field) -> Field:
     if isinstance(inner, OwnCard):
         return Field("cuda", part.place)
     return Field(inner, part.place) if isinstance(inner, Unknown) else part
+
+
+def _is_opposite(one: Field | None, other: Field | None) -> bool:
+    """Whether two unknown keywords are written as `not x` and `x`."""
+    match one, other:
+        case Field(Unknown(), Place(_, ast.keyword(_, ast.UnaryOp(ast.Not(), x)))), Field(
+            _, Place(_, ast.keyword(_, y))
+        ):
+            return ast.dump(x) == ast.dump(y)
+    return False
 
 
 def _gets_adapters(model: Record | None, trainer: Record | None) -> bool:
@@ -177,7 +188,11 @@ class Job(Layers):
         self.add(fields)
 
     def _read_arguments(self, arguments: Record) -> None:
-        self._add_with_loading(arguments.fields if arguments.kind == "arguments" else _known_settings(arguments.fields))
+        fields = dict(arguments.fields) if arguments.kind == "arguments" else _known_settings(arguments.fields)
+        if _is_opposite(fields.get("fp16"), fields.get("bf16")):
+            # `bf16` overrides this, so giving it settles both.
+            self.add({"mixed_precision": Field("fp16", fields.pop("fp16").place)}, "the script's, unless `bf16` is on")
+        self._add_with_loading(fields)
         if arguments.unread:
             self.unread(arguments.unread, "training arguments")
 

@@ -55,7 +55,7 @@ class Libraries:
     def __init__(self, script: Path, command_line: CommandLine, environment: Environment) -> None:
         self.environment = environment
         self._script = script
-        self._command_line = command_line
+        self.command_line = command_line
         self._seen = Observed()
         self._models = Models(self._seen)
         self._standard = Standard(self._seen, command_line, environment, script.parent)
@@ -77,7 +77,7 @@ class Libraries:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
             return record
         if record.kind == "options" and record.class_name:
-            return self._command_line.library_option(name)
+            return self.command_line.library_option(name)
         return UNKNOWN
 
     def set_part(self, run: Interpreter, owner: Any, name: Any, value: Any, place: Place) -> None:
@@ -87,6 +87,8 @@ class Libraries:
             run.store(owner, name, value, place)
         elif isinstance(owner, list):
             owner[:] = [UNKNOWN]
+        elif (owner, name) == (Symbol("sys"), "argv"):
+            self.command_line.argv[:] = [UNKNOWN]
         elif owner == Symbol("os.environ") and isinstance(name, str):
             self._standard.set_variable(run, name, value, place)
 
@@ -202,7 +204,7 @@ class Libraries:
 
     def _parser_method(self, run: Interpreter, parser: Record, name: str, call: Call) -> Any:
         if name == "add_argument":
-            self._command_line.add_argument(parser, call)
+            self.command_line.add_argument(parser, call)
         elif name in ("add_argument_group", "add_mutually_exclusive_group"):
             return parser
         elif name == "set_defaults":
@@ -214,7 +216,7 @@ class Libraries:
         elif name in (*_DATACLASS_PARSERS, "parse_json_file", "parse_yaml_file"):
             classes = parser.get("dataclass_types")
             classes = classes if isinstance(classes, list) else [classes]
-            parsed = [self._command_line.parse_dataclass(cls, call.place, run.clock) for cls in classes]
+            parsed = [self.command_line.parse_dataclass(cls, call.place, run.clock) for cls in classes]
             for options in parsed:
                 if isinstance(options, Record):
                     self._seen.records.append(options)

@@ -14,6 +14,7 @@ _TRUTH = {"true": True, "t": True, "yes": True, "y": True, "1": True}
 _TRUTH |= {"false": False, "f": False, "no": False, "n": False, "0": False}
 _OPTION = re.compile(r"--?[A-Za-z_]")
 _ABSENT = object()
+_CLICK_UNREAD = {"callback", "count", "envvar", "flag_value", "multiple", "nargs", "prompt"}
 
 
 def _typed(value: Any, type_name: str) -> Any:
@@ -44,8 +45,9 @@ def _annotated_type(node: ast.AST) -> str:
 class CommandLine:
     """The words after the script's name, and what the request was given before it, such as a recipe's keys."""
 
-    def __init__(self, words: list[str], given: dict[str, Any]) -> None:
+    def __init__(self, script: str, words: list[str], given: dict[str, Any]) -> None:
         self.declared: list[str] = []  # the names of the script's own options
+        self.argv: list[Any] = [operators.bounded(word) for word in (script, *words)]
         self._given = given
         self._options: dict[str, list[str]] = {}
         self._operands: list[str] = []
@@ -140,3 +142,26 @@ class CommandLine:
             if (value := self._find(parameter.arg)) is not _ABSENT:
                 keywords[parameter.arg] = Field(_typed(value, _annotated_type(parameter)), place)
         return Call(place, [], keywords)
+
+    def click_parameter(self, kind: str, call: Call) -> dict[str, Field]:
+        """The keyword that click's `option` or `argument` passes to the function."""
+        words = [word for word in call.values() if isinstance(word, str)]
+        if not words:
+            return {}
+        words.sort(key=lambda word: (word[:1] == "-", word[:2] != "--"))  # the first names the parameter
+        spellings = [[side.strip(" -").replace("-", "_") for side in word.split("/")] for word in words]
+        self.declared += [name for sides in spellings for name in sides]
+        is_switch = call.keyword("is_flag") is True or any(len(sides) > 1 for sides in spellings)
+        default = call.keyword("default", False if is_switch else UNKNOWN if call.keyword("required") else None)
+        found = (value for sides in spellings if (value := self._find(sides[0])) is not _ABSENT)
+        value = self._operand(call) if kind == "argument" else next(found, _ABSENT)
+        if call.unread or call.keywords.keys() & _CLICK_UNREAD or isinstance(default, Function):
+            value = UNKNOWN
+        elif any(name in self._options for sides in spellings for name in sides[1:]):
+            value = False
+        elif value is _ABSENT:
+            value = default
+        elif is_switch and default is True and all(len(sides) == 1 for sides in spellings):
+            value = UNKNOWN  # click's releases differ
+        told = call.keyword("type", Symbol(type(default).__name__))
+        return {spellings[0][0].lower(): Field(_typed(value, getattr(told, "name", "").lower()), call.place)}

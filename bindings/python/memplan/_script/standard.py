@@ -51,6 +51,8 @@ class Standard:
                 return self._open(name, call.keyword("mode", next(iter(mode), "r")))
             case loader, [OpenFile() as file, *_] if loader in documents.LOADERS:
                 return documents.load(run, file, loader, self._folder, call.place)
+            case "functools.partial", [Function(bound=None) as function, *_]:
+                return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
             case "setattr" | "object.__setattr__", [owner, name, value]:
@@ -107,8 +109,9 @@ class Standard:
             return operators.with_fallbacks(operators.call_text_method, owner, name, *call.values())
         if isinstance(owner, list):
             if name not in ("copy", "count", "index"):
-                certain = name == "append" and not run.doubt_since and len(owner) < operators.LONGEST
-                owner[:] = owner + call.values() if certain else [UNKNOWN]
+                more: Any = call.values() if name == "append" else next(iter(call.values()), None)
+                certain = name in ("append", "extend") and isinstance(more, list) and not run.doubt_since
+                owner[:] = owner + more if certain and len(owner + more) <= operators.LONGEST else [UNKNOWN]
             return list(owner) if name == "copy" else UNKNOWN
         return self._dict_method(run, owner, name, call)
 

@@ -72,6 +72,7 @@ class Function:
     scope: Scope
     source: str
     receiver: Any = None  # a method's `self`
+    bound: Call | None = None  # the arguments that functools.partial or click gives it
 
 
 @dataclass(frozen=True, eq=False)
