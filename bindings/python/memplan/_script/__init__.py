@@ -32,8 +32,9 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
     libraries = Libraries(script, command_line, environment)
     try:
         cells = read_cells(script)
-        Interpreter(libraries, script.parent).run_script(cells)
-        job = libraries.job()
+        run = Interpreter(libraries, script.parent)
+        run.run_script(cells)
+        job = libraries.job(run)
     except RecursionError:
         raise InputError(f"{script}: is nested too deeply to read") from None
     for key in command_line.declared:

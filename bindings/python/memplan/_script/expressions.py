@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._errors import InputError
-from . import operators
+from . import operators, rows
 from .values import (
     SCALARS,
     UNKNOWN,
@@ -24,6 +24,7 @@ from .values import (
     Record,
     Scope,
     Symbol,
+    element,
     is_record,
     merge,
     truth,
@@ -172,22 +173,28 @@ class Expressions(ABC):
             case ast.Await(inner):
                 return self.evaluate(inner)
             case ast.ListComp(item, loops) | ast.SetComp(item, loops) | ast.GeneratorExp(item, loops):
-                self._follow_comprehension(item, loops)
+                return self._comprehension(item, loops)
             case ast.DictComp(_, item, loops):
-                self._follow_comprehension(item, loops)
+                return self._comprehension(item, loops)
         return UNKNOWN
 
-    def _follow_comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> None:
-        """For what its calls do."""
+    def _comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> Any:
+        """It is followed for what its calls do, and for the rows that it may collect."""
         outer, self.scope = self.scope, self.scope.new_child()
         for loop in loops:
-            self.evaluate(loop.iter)
-            self.scope.update({name.id: UNKNOWN for name in ast.walk(loop.target) if isinstance(name, ast.Name)})
+            each = element(self.evaluate(loop.iter))
+            self.scope.update({name.id: each for name in ast.walk(loop.target) if isinstance(name, ast.Name)})
         with self.in_doubt():
-            self.evaluate(item)
+            value = self.evaluate(item)
         self.scope = outer
+        return rows.like(self, value, self.place(item)) if len(loops) == 1 and rows.holds_rows(value) else UNKNOWN
 
     def binary(self, op: ast.operator, left: Any, right: Any, node: ast.AST) -> Any:
+        for ids, more in ((left, right), (right, left)):
+            # A list that is written out, since one that is computed may stand for any number of tokens.
+            written = any(isinstance(part, ast.List) for part in ast.iter_child_nodes(node))
+            if isinstance(op, ast.Add) and is_record(ids, "rows") and isinstance(more, list) and written:
+                return rows.like(self, ids, self.place(node), len(more))
         if not (isinstance(op, ast.BitOr) and is_record(left, "dict")):
             return operators.with_fallbacks(operators.binary, op, left, right)
         union = Record("dict", self.place(node), self.clock)
@@ -219,6 +226,8 @@ class Expressions(ABC):
     def _item(self, owner: Any, index: Any) -> Any:
         if isinstance(owner, list) and isinstance(index, int) and -len(owner) <= index < len(owner):
             return owner[index]
+        if is_record(owner, "rows"):
+            return owner.get(index, owner) if isinstance(index, str) else owner
         if index in _OWN_CARD:
             return OwnCard()
         if owner == Symbol("os.environ") and isinstance(index, str):

@@ -17,7 +17,21 @@ from typing import TYPE_CHECKING, Any
 from .documents import OpenFile
 from .expressions import Expressions
 from .source import Cell, read_cells
-from .values import UNKNOWN, Call, Field, Function, Module, Place, Record, Scope, Symbol, is_record, merge, truth
+from .values import (
+    UNKNOWN,
+    Call,
+    Field,
+    Function,
+    Module,
+    Place,
+    Record,
+    Scope,
+    Symbol,
+    element,
+    is_record,
+    merge,
+    truth,
+)
 
 if TYPE_CHECKING:
     from .libraries import Libraries
@@ -165,7 +179,7 @@ class Interpreter(Expressions):
         if (instance := self._libraries.instantiate_subclass(self, cls, call)) is not None:
             return instance
         self.tick(len(cls.fields))
-        instance = Record("instance", call.place, self.clock, dict(cls.fields))
+        instance = Record("instance", call.place, self.clock, dict(cls.fields), cls.class_name)
         if "__init__" not in cls.fields:  # a dataclass, or the like
             names = [name for name, part in cls.fields.items() if isinstance(part.place.node, ast.AnnAssign)]
             unread = {name: Field(UNKNOWN, call.unread) for name in names} if call.unread else {}
@@ -197,7 +211,7 @@ class Interpreter(Expressions):
                 plain = next((i for i, item in enumerate(targets) if isinstance(item, ast.Starred)), len(targets))
                 known = value[:plain] if isinstance(value, list) else []
                 for index, item in enumerate(targets):
-                    self._assign(item, known[index] if index < len(known) else UNKNOWN, statement)
+                    self._assign(item, known[index] if index < len(known) else element(value), statement)
             case ast.Starred(inner):
                 self._assign(inner, UNKNOWN, statement)
             case ast.Attribute(owner, name):
@@ -245,7 +259,9 @@ class Interpreter(Expressions):
             case ast.AnnAssign(name_or_part, _, ast.expr() as expression):
                 self._assign(name_or_part, self.evaluate(expression), node)
             case ast.AugAssign(name_or_part, op, expression):
-                value = self.binary(op, self.evaluate(name_or_part), self.evaluate(expression), node)
+                value = self.binary(op, old := self.evaluate(name_or_part), self.evaluate(expression), node)
+                if is_record(old, "rows") and not is_record(value, "rows"):  # they grow in place
+                    old.unread = self.place(node)
                 self._assign(name_or_part, value, node)
             case ast.Import(aliases):
                 for alias in aliases:
@@ -274,8 +290,7 @@ class Interpreter(Expressions):
                 taken = truth(self.evaluate(test))
                 return self._either(body, otherwise) if taken is None else self._block(body if taken else otherwise)
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
-                self.evaluate(items)
-                self._assign(target, UNKNOWN, node)
+                self._assign(target, element(self.evaluate(items)), node)
                 return self._either(body, [])
             case ast.While(_, body):
                 return self._either(body, [])

@@ -52,10 +52,10 @@ class Job(Layers):
         self._seen = seen
         given = trainer.fields if trainer else {}
         arguments = self._find(given.get("args"), seen.last_arguments(), trainer, "training arguments")
+        self.arguments = arguments
         model = self._find(given.get("model", given.get("model_init")), seen.last("model"), trainer, "model")
 
         self.add(seen.settings)
-        self._read_lengths()
         self._read_model(model, given.get("model"))
         if arguments:
             self._read_arguments(arguments)
@@ -81,15 +81,6 @@ class Job(Layers):
         if part and (latest or what != "model"):  # _read_model tells of a model that has no stand-in
             self.unread(part.place, what)
         return latest if part or not trainer or trainer.unread else None
-
-    def _read_lengths(self) -> None:
-        known = [length for length in self._seen.lengths if type(length.value) is int]
-        if known:
-            longest = max(known, key=lambda length: length.value)
-            self.add({"max_length": longest}, implied_by=f"the tokenizer's limit at {longest.place}")
-        for length in self._seen.lengths:
-            if isinstance(length.value, Unknown):
-                self.add({"max_length": length})
 
     def _read_model(self, model: Record | None, given: Field | None) -> None:
         if model is None:

@@ -69,7 +69,8 @@ class Layers:
         if isinstance(value, LeftToCommand) and (not value.name or _native.describe_key(value.name)[1] == setting):
             return
         layer.lines[path] = place.line if place.source == layer.source else 0
-        if isinstance(value, Record) and not value.doubtful and path.count(".") < _DEEPEST and self._keys < _MOST_KEYS:
+        is_object = isinstance(value, Record) and not value.doubtful and value.kind != "rows"
+        if is_object and path.count(".") < _DEEPEST and self._keys < _MOST_KEYS:
             # An empty object would mean that none is given, and LoraConfig() is an adapter.
             into[name] = {"peft_type": "LORA"} if value.kind == "peft" else {}
             for inner, inner_part in value.fields.items():

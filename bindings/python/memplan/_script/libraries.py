@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._trainers import CONFIGS, TRAINERS
+from . import rows, tokenizers
 from .documents import OpenFile
 from .environment import Environment
 from .job import Job
+from .length import add_length
 from .models import Models
 from .observed import Observed
 from .parsers import CommandLine
@@ -65,16 +67,23 @@ class Libraries:
     def has_trainer(self) -> bool:
         return self._seen.last("trainer") is not None
 
-    def job(self) -> Job:
-        job = self._trained[1] if self._trained else Job(self._script, self._seen, self._seen.last("trainer"))
+    def job(self, run: Interpreter) -> Job:
+        job = self._trained[1] if self._trained else self._job(run, self._seen.last("trainer"))
         if "evaluate" in self._evaluations:
             job.add({"do_eval": Field(True, self._evaluations["evaluate"])})
         if "predict" in self._evaluations:
             job.not_counted(self._evaluations["predict"], "prediction on a test set")
         return job
 
+    def _job(self, run: Interpreter, trainer: Record | None) -> Job:
+        job = Job(self._script, self._seen, trainer)
+        add_length(run, job, self._seen, trainer, self.command_line.gives("max_length"))
+        return job
+
     def missing_attribute(self, record: Record, name: str) -> Any:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
+            return record
+        if record.kind == "rows" and name == "input_ids":
             return record
         if record.kind == "options" and record.class_name:
             return self.command_line.library_option(name)
@@ -120,14 +129,13 @@ class Libraries:
         return instance
 
     def call(self, run: Interpreter, callee: Any, call: Call) -> Any:
-        result = UNKNOWN
         if isinstance(callee, Symbol):
             self._note_call(callee.name, call)
-            for attempt in (self._construct, self._models.call, self._standard.call):
+            for attempt in (self._construct, self._models.call, self._standard.call, rows.call):
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
         self._hand_over(run, call)
-        return result
+        return tokenizers.call_method(run, self._seen, callee, "__call__", call)
 
     def _note_call(self, name: str, call: Call) -> None:
         self._note_if_not_counted(name, call.place)
@@ -139,20 +147,23 @@ class Libraries:
             self._seen.not_counted[_NOT_COUNTED[name]] = place
 
     def _hand_over(self, run: Interpreter, call: Call) -> None:
-        """Code that is not read may call the functions that it gets. If it gets a length, it is likely a tokenizer."""
+        """Code that is not read may call the functions that it gets."""
         for argument in (*call.positional, *call.keywords.values()):
             if isinstance(argument.value, Function):
                 run.invoke(argument.value, Call(call.place, [], {}, unread=call.place))
-        if "max_length" in call.keywords and {"truncation", "padding"} & call.keywords.keys():
-            self._seen.lengths.append(call.keywords["max_length"])
 
     def _construct(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
         name = callee.name
         if name in ("from_pretrained", "from_config"):
-            return self._models.load(run, Symbol(callee.path.rpartition(".")[0]).name, call)
+            class_name = Symbol(callee.path.rpartition(".")[0]).name
+            if "Tokenizer" in class_name:
+                return tokenizers.load(run, self._seen, call)
+            return self._models.load(run, class_name, call)
         if name in TRAINERS:
             second = ("ref_model",) if TRAINERS[name] in ("dpo", "kto") else ()
-            return self._seen.make(run, "trainer", name, call, "model", *second, "args", "data_collator")
+            return self._seen.make(
+                run, "trainer", name, call, "model", *second, "args", "data_collator", "train_dataset", "eval_dataset"
+            )
         if name in CONFIGS:
             return self._seen.make(run, "arguments", name, call, "output_dir")
         if name == "BitsAndBytesConfig":
@@ -164,8 +175,12 @@ class Libraries:
             return self._seen.make(run, "peft", name, call, "task_type")
         if callee.path.startswith("peft.") and name.endswith("Config") and name not in ("PeftConfig", "LoftQConfig"):
             return self._seen.make(run, "peft", name, Call(call.place, [], {"peft_type": Field(name[:-6], call.place)}))
-        if name.startswith("DataCollator"):
-            return run.new_record("collator", call, class_name=name)
+        if "DataCollator" in name:
+            names = {
+                "DataCollatorForSeq2Seq": ["model", "padding", "max_length"],
+                "DataCollatorWithPadding": ["padding", "max_length"],
+            }
+            return run.new_record("collator", call, "tokenizer", *names.get(name, []), class_name=name)
         if name in ("ArgumentParser", "HfArgumentParser", "TrlParser", "H4ArgumentParser"):
             classes = call.named("dataclass_types").get("dataclass_types")
             fields = {"dataclass_types": classes} if classes and name != "ArgumentParser" else {}
@@ -181,24 +196,29 @@ class Libraries:
         if (
             isinstance(owner, str | Fallback | list | OpenFile)
             or is_record(owner, "dict")
-            or (name == "update" and is_record(owner, "arguments", "options", "peft"))
+            or (name == "update" and is_record(owner, "arguments", "options", "peft", "rows"))
         ):
             return self._standard.call_method(run, owner, name, call)
+        if name in ("map", "with_transform"):
+            return rows.mapped(run, owner, call)
+        if is_record(owner, "rows"):
+            self._hand_over(run, call)
+            return rows.call_method(run, owner, name, call)
         if name == "train" and (is_record(owner, "trainer") or (isinstance(owner, Unknown) and self.has_trainer())):
             if truth(call.keyword("resume_from_checkpoint", next(iter(call.values()), None))):
                 self._seen.not_counted["reading a checkpoint to resume from"] = call.place
-            self._train(owner if isinstance(owner, Record) else None, call.place)
+            self._train(run, owner if isinstance(owner, Record) else None, call.place)
         elif name in ("evaluate", "predict") and is_record(owner, "trainer") and not run.doubt_since:
             self._evaluations.setdefault(name, call.place)
         elif is_record(owner, "arguments", "options") and name.startswith("set_"):
             owner.unread = call.place
         self._hand_over(run, call)
-        return UNKNOWN
+        return tokenizers.call_method(run, self._seen, owner, name, call)
 
-    def _train(self, trainer: Record | None, place: Place) -> None:
+    def _train(self, run: Interpreter, trainer: Record | None, place: Place) -> None:
         """The job is what stands when training first starts."""
         if self._trained is None and (trainer := trainer or self._seen.last("trainer")):
-            self._trained = trainer, Job(self._script, self._seen, trainer)
+            self._trained = trainer, self._job(run, trainer)
         elif self._trained and trainer and trainer.place != self._trained[0].place:
             self._trained[1].not_counted(place, "a second trainer's run")
 

@@ -26,10 +26,6 @@ class Models:
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", UNKNOWN, call.place)
             return model
-        if "Tokenizer" in class_name:
-            if "model_max_length" in call.keywords:
-                self._seen.lengths.append(call.keywords["model_max_length"])
-            return UNKNOWN
         if class_name.endswith("Config"):
             return run.new_record("dict", call, "pretrained_model_name_or_path")
         if not _MODEL_CLASS.match(class_name):

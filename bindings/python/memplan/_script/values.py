@@ -124,10 +124,15 @@ def is_record(value: Any, *kinds: str) -> bool:
     return isinstance(value, Record) and value.kind in kinds
 
 
+def element(value: Any) -> Any:
+    """What is known of each of its items, if it is not a list."""
+    return value if is_record(value, "rows") else UNKNOWN
+
+
 def truth(value: Any) -> bool | None:
     """What `if` would make of it, or None if that is not known."""
     if isinstance(value, Record):
-        if value.doubtful or (value.kind == "dict" and not value.fields and value.unread):
+        if value.doubtful or value.kind == "rows" or (value.kind == "dict" and not value.fields and value.unread):
             return None
         return value.kind != "dict" or bool(value.fields)
     if isinstance(value, Symbol):

@@ -1,0 +1,71 @@
+"""Settles `max_length` between a trainer's own limit and that of the rows which it gets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .. import _native
+from .._trainers import TRAINERS
+from . import rows
+from .job import Job
+from .observed import Observed
+from .values import UNKNOWN, Fallback, Field, LeftToCommand, Record, is_record, truth
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+
+def _stated(*records: Record | None) -> Field | None:
+    """The `max_length` of the last that has one, in any spelling."""
+    parts = [
+        part
+        for record in records
+        for name, part in (record.fields.items() if record else ())
+        if _native.describe_key(name)[1] == "max_length" and part.value is not None
+    ]
+    return parts[-1] if parts else None
+
+
+def _skips_preparing(record: Record | None) -> bool:
+    options: Any = record.get("dataset_kwargs") if record else None
+    return is_record(options, "dict") and truth(options.get("skip_prepare_dataset")) is not False
+
+
+def _of_datasets(run: Interpreter, trainer: Record) -> Field:
+    datasets = [trainer.fields.get("train_dataset", Field(UNKNOWN, trainer.place))]
+    datasets += [trainer.fields["eval_dataset"]] if trainer.get("eval_dataset") is not None else []
+    return rows.longest([rows.of_dataset(run, dataset) for dataset in datasets])
+
+
+def _guess(job: Job, seen: Observed) -> None:
+    if known := [length for length in seen.lengths if type(length.value) is int]:
+        longest = rows.longest(known)
+        job.add({"max_length": longest}, implied_by=f"the tokenizer's limit at {longest.place}")
+
+
+def add_length(run: Interpreter, job: Job, seen: Observed, trainer: Record | None, is_given: bool) -> None:
+    """`is_given` if the command, or a file before the script, has a length."""
+    if trainer is None:
+        _guess(job, seen)
+        return
+    stated = _stated(job.arguments, trainer)
+    is_plain = TRAINERS.get(trainer.class_name) == "transformers"
+    limit = _of_datasets(run, trainer)
+    cut = None
+    if not (is_plain or _skips_preparing(job.arguments) or _skips_preparing(trainer)):
+        if type(limit.value) is int:  # the older TRL leaves tokenized rows as they are
+            job.add({"max_length": limit}, implied_by=f"the tokenizer's limit at {limit.place}")
+        limit = cut = stated or (limit if type(limit.value) is int else Field(rows.CUT_BY_TRAINER, trainer.place))
+    if "data_collator" in trainer.fields:
+        limit = rows.collated(run, trainer.fields["data_collator"], limit)
+    if limit == cut:
+        return
+    if isinstance(limit.value, int | Fallback | LeftToCommand):
+        job.add({"max_length": limit})
+    # Trainer has no such option, so a length beside it is the script's own, and tells how long its rows are.
+    elif not (is_plain and (stated or is_given)):
+        _guess(job, seen)
+        message = (
+            f"{limit.place}: how long the rows of `{limit.place.code()}` are is not known without running the script"
+        )
+        job.notice("script-unresolved", f"{message}; give the longest with --max_length", "max_length")
