@@ -349,7 +349,6 @@ def test_arguments_are_followed_through_copies(script, code, rows):
         "model.lm_head.requires_grad_()",
         "[setattr(p, 'requires_grad', True) for p in model.parameters()]",
         "class Thaw(transformers.TrainerCallback):\n  def on_epoch_end(self, model): model.requires_grad_(True)",
-        "model.resize_token_embeddings(400000)",
         "model.config.num_hidden_layers = 280",
         "teacher = AutoModelForCausalLM.from_pretrained(NAME)",
         "torch.cuda.set_per_process_memory_fraction(0.1)",

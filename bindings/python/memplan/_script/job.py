@@ -16,7 +16,10 @@ from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Rec
 # The trainer's arguments that need more than their value passed on.
 _TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics")
 # What a script may change in a model's config without changing its tensors.
-_HARMLESS_IN_CONFIG = ("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies")
+_HARMLESS_IN_CONFIG = (
+    *("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies"),
+    *("is_parallelizable", "model_parallel"),  # at most, they keep Trainer from using DataParallel
+)
 _NAMES = (str, LeftToCommand, Fallback)  # of a model that the trainer is to load
 
 

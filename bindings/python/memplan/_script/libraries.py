@@ -46,7 +46,6 @@ _NOT_COUNTED = {
     "DistributedDataParallel": "wrapping the model by hand",
     "FullyShardedDataParallelPlugin": "an FSDP plugin made in code (give its keys in `fsdp_config`)",
     "DeepSpeedPlugin": "a DeepSpeed plugin made in code (give its keys in `deepspeed`)",
-    "resize_token_embeddings": "resizing the embeddings",
     "compute_loss": "a trainer's own compute_loss",
     "training_step": "a trainer's own training_step",
     "create_optimizer": "a trainer's own create_optimizer",
@@ -135,6 +134,9 @@ class Libraries:
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
         self._hand_over(run, call)
+        for part in (*call.positional, *call.keywords.values()):
+            if is_record(part.value, "tokenizer") and callee not in (Symbol("print"), Symbol("type")):
+                tokenizers.lose_count(part.value, call.place)
         return tokenizers.call_method(run, self._seen, callee, "__call__", call)
 
     def _note_call(self, name: str, call: Call) -> None:
@@ -199,6 +201,8 @@ class Libraries:
             or (name == "update" and is_record(owner, "arguments", "options", "peft", "rows"))
         ):
             return self._standard.call_method(run, owner, name, call)
+        if name == "resize_token_embeddings":  # of a model that is not known
+            self._seen.set(run, name, UNKNOWN, call.place)
         if name in ("map", "with_transform"):
             return rows.mapped(run, owner, call)
         if is_record(owner, "rows"):

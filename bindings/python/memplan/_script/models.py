@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from . import tokenizers
 from .observed import Observed
 from .values import UNKNOWN, Call, Field, Place, Record, Symbol
 
@@ -46,6 +47,12 @@ class Models:
         if callee.name.startswith("apply_liger_kernel_to"):
             self._seen.set(run, "use_liger_kernel", UNKNOWN if run.doubt_since else True, place)
             return None
+        if callee.name in ("setup_chat_format", "clone_chat_template"):
+            given = call.named("model", "tokenizer", "format", "resize_to_multiple_of")
+            model, tokenizer = (given[key].value if key in given else UNKNOWN for key in ("model", "tokenizer"))
+            model = self._model_or_stand_in(run, model, place)
+            self._resize(run, model, tokenizers.size(tokenizer), given.get("resize_to_multiple_of"), place)
+            return [model, tokenizer, UNKNOWN]
         if callee.name in ("prepare_model_for_kbit_training", "prepare_model_for_int8_training"):
             given = call.named("model", "use_gradient_checkpointing", "gradient_checkpointing_kwargs")
             changes = {"prepare_model_for_kbit_training": Field(True, place)}
@@ -72,6 +79,13 @@ class Models:
         elif name == "add_adapter" and call.positional:
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", *call.positional[-1])
+        elif name == "resize_token_embeddings":
+            given = call.named("new_num_tokens", "pad_to_multiple_of", "mean_resizing")
+            size = given["new_num_tokens"].value if "new_num_tokens" in given and not call.unread else UNKNOWN
+            self._resize(run, model, size, given.get("pad_to_multiple_of"), call.place)
+            if "mean_resizing" in given:
+                model.fields["mean_resizing"] = given["mean_resizing"]
+            return UNKNOWN
         elif name == "load_adapter":
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", UNKNOWN, call.place)
@@ -82,3 +96,15 @@ class Models:
         elif name not in ("cuda", "train", "eval", "requires_grad_"):
             return UNKNOWN
         return model
+
+    def _resize(self, run: Interpreter, model: Record, size: Any, rounding: Field | None, place: Place) -> None:
+        multiple = rounding.value if rounding and rounding.value else 1
+        name = model.get("pretrained_model_name_or_path", UNKNOWN)
+        if type(size) is int and type(multiple) is int:
+            size += -size % multiple
+        elif name != UNKNOWN and size == tokenizers.GrownSize(name) and tokenizers.is_few(multiple):
+            size = "grow"
+            model.fields.setdefault("resize_token_embeddings", Field(size, place))  # even if it may not happen
+        else:
+            size = UNKNOWN
+        run.store(model, "resize_token_embeddings", size, place)

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import documents, operators
+from . import documents, operators, tokenizers
 from .documents import OpenFile
 from .environment import Environment
 from .observed import Observed
@@ -53,6 +53,8 @@ class Standard:
                 return documents.load(run, file, loader, self._folder, call.place)
             case "functools.partial", [Function(bound=None) as function, *_]:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
+            case "len", [Record("tokenizer") as tokenizer]:
+                return tokenizers.size(tokenizer)
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
             case "setattr" | "object.__setattr__", [owner, name, value]:

@@ -2,20 +2,61 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import rows
 from .observed import Observed
-from .values import UNKNOWN, Call, Field, Record, Unknown, is_record, truth
+from .operators import attempt, is_constant
+from .values import UNKNOWN, Call, Field, Place, Record, Unknown, is_record, truth
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
 
+_ADDED = "<added tokens>"
 _ENCODERS = ("__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template")
+_FEW_TOKENS = 128  # so many more rows of an embedding are lost in any estimate's margin
+
+
+@dataclass(frozen=True)
+class GrownSize(Unknown):
+    """The length of a tokenizer that has few more tokens than the checkpoint `name`."""
+
+    name: Any = None
+
+
+def size(tokenizer: Any) -> Unknown:
+    if not is_record(tokenizer, "tokenizer") or tokenizer.doubtful or not is_few(tokenizer.get(_ADDED)):
+        return UNKNOWN
+    return GrownSize(tokenizer.get("pretrained_model_name_or_path"))
+
+
+def is_few(tokens: Any) -> bool:
+    return type(tokens) is int and tokens <= _FEW_TOKENS
+
+
+def lose_count(tokenizer: Record, place: Place) -> None:
+    tokenizer.fields[_ADDED] = Field(UNKNOWN, place)
+
+
+def _count(tokens: Any) -> int | None:
+    return None if not is_constant(tokens) else len(tokens) if isinstance(tokens, list) else 1
+
+
+def _count_special(tokens: dict[str, Field]) -> list[int | None]:
+    """`pad_token` is one, whatever it is."""
+    counts = [_count(part.value) for name, part in tokens.items() if name.endswith("special_tokens")]
+    return [*counts, sum(name.endswith("_token") for name in tokens)]
+
+
+def _add_tokens(tokenizer: Record, counts: list[Any], call: Call) -> None:
+    """Those in a branch that may not be taken count too."""
+    tokenizer.fields[_ADDED] = Field(attempt(sum, [tokenizer.get(_ADDED, 0), *counts]), call.place)
 
 
 def load(run: Interpreter, seen: Observed, call: Call) -> Record:
     tokenizer = run.new_record("tokenizer", call, "pretrained_model_name_or_path")
+    _add_tokens(tokenizer, _count_special(call.keywords), call)
     if "model_max_length" in call.keywords:
         seen.lengths.append(call.keywords["model_max_length"])
     return tokenizer
@@ -24,6 +65,10 @@ def load(run: Interpreter, seen: Observed, call: Call) -> Record:
 def call_method(run: Interpreter, seen: Observed, tokenizer: Any, name: str, call: Call) -> Any:
     """A tokenizer that is not known is told by its keywords."""
     is_known = is_record(tokenizer, "tokenizer")
+    if is_known and name in ("add_tokens", "add_special_tokens"):
+        tokens: Any = next((part.value for part in call.named("tokens").values()), UNKNOWN)
+        is_dict = is_record(tokens, "dict") and not tokens.unread
+        _add_tokens(tokenizer, _count_special(tokens.fields) if is_dict else [_count(tokens)], call)
     if is_known and name == "pad" and call.positional:
         return rows.make(run, rows.padded(rows.limit_of(*call.positional[0]), call.keywords))
     if name not in _ENCODERS or not (is_known or {"truncation", "padding"} & call.keywords.keys()):

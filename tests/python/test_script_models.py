@@ -1,0 +1,55 @@
+"""What a script does to its model, and what else it puts on the card."""
+
+import memplan
+import pytest
+from samples import given
+from script_samples import ARGUMENTS, LOAD, TRAIN, script_writer, unresolved
+
+script = pytest.fixture(script_writer)
+
+TOKENIZER = "tok = transformers.AutoTokenizer.from_pretrained(NAME)\n"
+RESIZE = "\nmodel.resize_token_embeddings(len(tok))"
+
+
+@pytest.fixture
+def estimate(script):
+    def run(code, **flags):
+        return memplan.estimate(script(LOAD + TOKENIZER + ARGUMENTS + code), gpu="H200", **flags)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("code", "size"),
+    [
+        ("model.resize_token_embeddings(200001, 64)", 200064),
+        ("tok.add_special_tokens({'pad_token': ask(), 'additional_special_tokens': ['a', 'b']})" + RESIZE, "grow"),
+        ("if tok.pad_token is None:\n  tok.add_tokens('a')\n  model.resize_token_embeddings(len(tok), 8)", "grow"),
+        ("model, tok = trl.setup_chat_format(model, tok)", "grow"),
+        ("model, tok, added = trl.clone_chat_template(model, tok, 'other')", "grow"),
+        ("tok.add_tokens(words())" + RESIZE, None),
+        (f"tok.add_tokens({list(map(str, range(500)))})" + RESIZE, None),
+        ("tok.add_special_tokens({'additional_special_tokens': words()})" + RESIZE, None),
+        ("add_words(tok)" + RESIZE, None),
+        ("tok = transformers.AutoTokenizer.from_pretrained('other')" + RESIZE, None),
+        ("model.resize_token_embeddings(len(tok) + 9000)", None),
+        ("model.resize_token_embeddings(len(tok), pad_to_multiple_of=65536)", None),
+        ("if ask(): model.resize_token_embeddings(100)", None),
+    ],
+    ids=range(13),
+)
+def test_resizing(estimate, code, size):
+    result = estimate(code + TRAIN)
+    assert given(result).get("resize_token_embeddings") == size
+    assert [message.split()[-1] for message in unresolved(result)] == ([] if size else ["--resize_token_embeddings"])
+    assert estimate(code + TRAIN, resize_token_embeddings=160000).verdict == "fits"
+
+
+def test_mean_resizing(estimate):
+    result = estimate("model.resize_token_embeddings(len(tok), mean_resizing=False)" + TRAIN)
+    assert (given(result)["mean_resizing"], result.verdict) == (False, "fits")
+
+
+def test_marking_a_model_as_parallel_changes_nothing(estimate):
+    result = estimate("model.is_parallelizable = model.model_parallel = True" + TRAIN)
+    assert (result.verdict, result.gpu) == ("fits", estimate(TRAIN).gpu)
