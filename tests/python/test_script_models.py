@@ -3,7 +3,7 @@
 import memplan
 import pytest
 from samples import given
-from script_samples import ARGUMENTS, LOAD, TRAIN, script_writer, unresolved
+from script_samples import ADAPT, ARGUMENTS, LOAD, TRAIN, script_writer, unresolved
 
 script = pytest.fixture(script_writer)
 
@@ -53,3 +53,40 @@ def test_mean_resizing(estimate):
 def test_marking_a_model_as_parallel_changes_nothing(estimate):
     result = estimate("model.is_parallelizable = model.model_parallel = True" + TRAIN)
     assert (result.verdict, result.gpu) == ("fits", estimate(TRAIN).gpu)
+
+
+PARAMETERS = "for name, p in model.named_parameters():\n  "
+MODULES = "for name, module in model.named_modules():\n  "
+
+
+@pytest.mark.parametrize(
+    ("code", "setting"),
+    [
+        (MODULES + "if 'norm' in name: module = module.to(torch.float32)", "upcast_layernorm"),
+        (PARAMETERS + "if p.ndim == 1 and ask(): p.data = p.data.float()", "upcast_layernorm"),
+        (ADAPT + PARAMETERS + "if p.requires_grad: p.data = p.to(dtype=torch.float32)", "upcast_trainable"),
+        (PARAMETERS + "if p.requires_grad: p.data = p.data.float()", "upcast_trainable"),
+        (PARAMETERS + "print(p.float().norm(), model.lm_head.weight.float(), model.lm_head.to('cuda'))", None),
+    ],
+)
+def test_casts_that_a_setting_describes(estimate, code, setting):
+    result = estimate(code + TRAIN)
+    assert result.verdict == "fits" and [key for key in given(result) if "upcast" in key] == [setting] * bool(setting)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        PARAMETERS + "p.data = p.data.to(torch.float32)",
+        PARAMETERS + "p.data = p.data.to(pick_dtype()).contiguous()",
+        PARAMETERS + "if p.requires_grad: p.data = p.data.float()\n" + ADAPT,
+        MODULES + "if 'norm' in name or 'head' in name: module.float()",
+        MODULES + "if 'norm' in name: pass\n  else: module.float()",
+        MODULES + "if 'norm' in name: module.half()",
+        "for layer in model.model.layers[:4]: layer.mlp.float()",
+        "model.lm_head.to(torch.float32)",
+    ],
+)
+def test_other_casts_are_not_counted(estimate, code):
+    result = estimate(code + TRAIN, upcast_layernorm=True, upcast_trainable=True)
+    assert result.verdict == "tight" and "this cast" in unresolved(result)[0]

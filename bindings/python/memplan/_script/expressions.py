@@ -103,7 +103,7 @@ class Expressions(ABC):
         if isinstance(owner, Module):
             return owner.scope.get(name, UNKNOWN)
         if not isinstance(owner, Record):
-            return UNKNOWN
+            return UNKNOWN if name in ("weight", "bias") else element(owner)
         if name not in owner.fields:
             return self.missing_attribute(owner, name)
         value = owner.get(name)
@@ -232,7 +232,7 @@ class Expressions(ABC):
             return OwnCard()
         if owner == Symbol("os.environ") and isinstance(index, str):
             return self.variable(index)
-        return owner.get(index, UNKNOWN) if isinstance(owner, Record) and isinstance(index, str) else UNKNOWN
+        return owner.get(index, UNKNOWN) if isinstance(owner, Record) and isinstance(index, str) else element(owner)
 
     def _short_circuit(self, ends_on: bool, operands: list[ast.expr]) -> Any:
         first = self.evaluate(operands[0])

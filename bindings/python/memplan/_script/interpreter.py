@@ -56,6 +56,7 @@ class Interpreter(Expressions):
         self._folder = folder
         self._modules: dict[Path, Module] = {}
         self._running: list[ast.AST] = []
+        self.guards: list[ast.expr] = []  # the unknown tests whose bodies are being followed
         self._called: set[ast.AST] = set()
         self._returned: list[Any] = []  # by the function that is running
 
@@ -219,15 +220,17 @@ class Interpreter(Expressions):
             case ast.Subscript(owner, index):
                 self.set_part(self.evaluate(owner), self.evaluate(index), value, self.place(statement))
 
-    def _either(self, *blocks: list[ast.stmt]) -> Flow:
-        """Follows blocks of which one is run, and it is not known which."""
+    def _either(self, *blocks: list[ast.stmt], test: ast.expr | None = None) -> Flow:
+        """Follows blocks of which one is run, and it is not known which. The first is run if `test` holds."""
         variables = self.scope.maps[0]
         before = dict(variables)
         outcomes, flows = [], set()
         for block in blocks:
             self.tick(len(before) // 16)
+            outer, self.guards = self.guards, [*self.guards, test] if test and block is blocks[0] else self.guards
             with self.in_doubt():
                 flows.add(flow := self._block(block))
+            self.guards = outer
             if flow is Flow.GOES_ON:
                 outcomes.append(dict(variables))
             variables.clear()
@@ -287,8 +290,9 @@ class Interpreter(Expressions):
     def _compound(self, node: ast.stmt) -> Flow:
         match node:
             case ast.If(test, body, otherwise):
-                taken = truth(self.evaluate(test))
-                return self._either(body, otherwise) if taken is None else self._block(body if taken else otherwise)
+                if (taken := truth(self.evaluate(test))) is None:
+                    return self._either(body, otherwise, test=test)
+                return self._block(body if taken else otherwise)
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
                 self._assign(target, element(self.evaluate(items)), node)
                 return self._either(body, [])

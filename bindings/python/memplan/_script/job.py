@@ -71,6 +71,10 @@ class Job(Layers):
         # PEFT decides anew what is trained.
         if seen.freezing and not _gets_adapters(model, trainer):
             self.unresolved("trainable_modules", seen.freezing)
+        if seen.early_upcast and _gets_adapters(model, trainer):
+            self.not_counted(seen.early_upcast, "this cast, made before the adapters,")
+        elif seen.early_upcast:
+            self.add({"upcast_trainable": Field(True, seen.early_upcast)})
         for what, place in seen.not_counted.items():
             self.not_counted(place, what)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._trainers import CONFIGS, TRAINERS
-from . import rows, tokenizers
+from . import casts, rows, tokenizers
 from .documents import OpenFile
 from .environment import Environment
 from .job import Job
@@ -26,6 +26,7 @@ from .values import (
     LeftToCommand,
     Place,
     Record,
+    Submodule,
     Symbol,
     Unknown,
     is_record,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
+_SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out)put_embeddings")
 _GRAD_SWITCHES = ("requires_grad_", "set_requires_grad")
 _NOT_COUNTED = {
     "FullyShardedDataParallel": "wrapping the model by hand",
@@ -86,11 +88,13 @@ class Libraries:
             return record
         if record.kind == "options" and record.class_name:
             return self.command_line.library_option(name)
-        return UNKNOWN
+        return Submodule() if record.kind == "model" else UNKNOWN
 
     def set_part(self, run: Interpreter, owner: Any, name: Any, value: Any, place: Place) -> None:
         if name == "requires_grad" and not is_record(owner, "dict"):
             self._switch_gradients(value, place)
+        elif name == "data" and isinstance(value, casts.Cast) and isinstance(owner, Unknown):
+            casts.note(run, self._seen, value.dtype, place)
         elif isinstance(owner, Record):
             run.store(owner, name, value, place)
         elif isinstance(owner, list):
@@ -191,6 +195,14 @@ class Libraries:
 
     def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
         self._note_call(name, call)
+        if _SUBMODULES.fullmatch(name):
+            return Submodule()
+        if isinstance(owner, Unknown) and (dtype := casts.dtype_of(name, call)):
+            if isinstance(owner, Submodule):
+                casts.note(run, self._seen, dtype, call.place)
+            return casts.Cast(dtype)
+        if isinstance(owner, casts.Cast):
+            return owner
         if is_record(owner, "model"):
             return self._models.call_method(run, owner, name, call)
         if is_record(owner, "parser"):

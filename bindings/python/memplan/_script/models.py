@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from . import tokenizers
+from . import casts, tokenizers
 from .observed import Observed
 from .values import UNKNOWN, Call, Field, Place, Record, Symbol
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from .interpreter import Interpreter
 
 _MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
-_MODEL_CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
 
 
 class Models:
@@ -89,11 +88,9 @@ class Models:
         elif name == "load_adapter":
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", UNKNOWN, call.place)
-        elif name in (*_MODEL_CASTS, "to"):
-            dtypes = [value for value in (*call.values(), call.keyword("dtype")) if isinstance(value, Symbol)]
-            if name != "to" or dtypes:
-                run.store(model, "cast_to", dtypes[0] if dtypes else _MODEL_CASTS[name], call.place)
-        elif name not in ("cuda", "train", "eval", "requires_grad_"):
+        elif dtype := casts.dtype_of(name, call):
+            run.store(model, "cast_to", dtype, call.place)
+        elif name not in ("to", "cuda", "train", "eval", "requires_grad_"):
             return UNKNOWN
         return model
 

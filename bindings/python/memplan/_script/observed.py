@@ -20,6 +20,7 @@ class Observed:
     settings: dict[str, Field] = field(default_factory=dict)
     lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
+    early_upcast: Place | None = None  # of what is trained, while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)
 
     def last(self, kind: str) -> Record | None:

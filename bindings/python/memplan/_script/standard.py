@@ -12,7 +12,7 @@ from .documents import OpenFile
 from .environment import Environment
 from .observed import Observed
 from .parsers import CommandLine
-from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, Symbol, truth
+from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, Submodule, Symbol, truth
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -55,6 +55,8 @@ class Standard:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "len", [Record("tokenizer") as tokenizer]:
                 return tokenizers.size(tokenizer)
+            case "list" | "enumerate" | "reversed", [Submodule() as modules]:
+                return modules
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
             case "setattr" | "object.__setattr__", [owner, name, value]:

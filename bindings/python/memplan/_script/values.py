@@ -46,6 +46,11 @@ class OwnCard(Unknown):
 
 
 @dataclass(frozen=True)
+class Submodule(Unknown):
+    """One or several of a model's modules."""
+
+
+@dataclass(frozen=True)
 class Fallback(Unknown):
     """What the script takes if an environment variable is not set, which is not known."""
 
@@ -126,7 +131,7 @@ def is_record(value: Any, *kinds: str) -> bool:
 
 def element(value: Any) -> Any:
     """What is known of each of its items, if it is not a list."""
-    return value if is_record(value, "rows") else UNKNOWN
+    return value if is_record(value, "rows") or isinstance(value, Submodule) else UNKNOWN
 
 
 def truth(value: Any) -> bool | None:

@@ -1,0 +1,58 @@
+"""Casts of a model's modules and parameters, which scripts make in loops."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .observed import Observed
+from .values import UNKNOWN, Call, Field, Place, Symbol, Unknown
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+_METHODS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "double": "float64"}
+# The tests that pass no more than the setting casts.
+_GUARDS = {
+    "upcast_layernorm": re.compile(
+        r"'[\w.]*norm[\w.]*' in \w+(\.lower\(\))?|isinstance\(\w+, [\w.]*Norm\)|\w+\.(ndim|dim\(\)) == 1"
+    ),
+    "upcast_trainable": re.compile(r"\w+\.requires_grad|'lora\w*' in \w+(\.lower\(\))?"),
+}
+
+
+@dataclass(frozen=True)
+class Cast(Unknown):
+    """A tensor's copy in another dtype."""
+
+    dtype: Any = UNKNOWN
+
+
+def dtype_of(method: str, call: Call) -> Any:
+    """What the method casts to, if anything. An unknown argument of `to` is a device, unless it is named a type."""
+    if method not in ("to", "type"):
+        return _METHODS.get(method)
+    for value, place in (*call.positional, *call.keywords.values()):
+        if isinstance(value, Symbol):
+            return value.name if value.path.startswith("torch.") else UNKNOWN
+        if isinstance(value, Unknown) and (method == "type" or "type" in place.code()):
+            return UNKNOWN
+    return None
+
+
+def note(run: Interpreter, seen: Observed, dtype: Any, place: Place) -> None:
+    """A cast in place, of the parts of a model that pass the tests around it."""
+    tests = [ast.unparse(test) for guard in run.guards for test in _conjuncts(guard)]
+    setting = next((key for key, pattern in _GUARDS.items() if any(map(pattern.fullmatch, tests))), None)
+    if dtype != "float32" or setting is None:
+        seen.not_counted["this cast of the model's weights"] = place
+    elif setting == "upcast_trainable" and not seen.may_have_adapters():
+        seen.early_upcast = place
+    else:
+        seen.settings[setting] = Field(True, place)
+
+
+def _conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
