@@ -90,3 +90,49 @@ def test_casts_that_a_setting_describes(estimate, code, setting):
 def test_other_casts_are_not_counted(estimate, code):
     result = estimate(code + TRAIN, upcast_layernorm=True, upcast_trainable=True)
     assert result.verdict == "tight" and "this cast" in unresolved(result)[0]
+
+
+CALLBACK = "class Sample(transformers.TrainerCallback):\n  def on_step_end(self, model): "
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("judge = transformers.pipeline('text-generation', model='other')", "further model"),
+        ("from vllm import LLM\nLLM(NAME)", "further model"),
+        ("SentenceTransformer('other')", "further model"),
+        ("torch.backends.cuda.enable_flash_sdp(False)", "SDPA"),
+        ("with torch.nn.attention.sdpa_kernel(MATH): SFTTrainer(model, args=args).train()", "SDPA"),
+        ("SFTTrainer(model, args=args, compute_loss_func=lambda outputs, labels: 0).train()", "loss function"),
+        (CALLBACK + "model.generate()", "generating"),
+        (CALLBACK + "sample(model)\ndef sample(model): model.generate()", "generating"),
+    ],
+)
+def test_what_else_takes_memory_in_training_is_not_counted(estimate, code, words):
+    result = estimate(code + TRAIN)
+    assert result.verdict == "tight" and words in unresolved(result)[0]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        TRAIN + "transformers.pipeline('text-generation', model='out')\nLLM('out')",
+        "transformers.pipeline('text-generation', model)" + TRAIN,
+        "torch.backends.cuda.enable_flash_sdp(True)" + TRAIN,
+        CALLBACK + "print(model)" + TRAIN + "model.generate()",
+        "SFTTrainer(model, args=args).train(resume_from_checkpoint=args.resume_from_checkpoint)",
+    ],
+)
+def test_what_takes_none_still_fits(estimate, code):
+    assert estimate(code).verdict == "fits"
+
+
+def test_a_checkpoint_that_may_be_resumed_from(estimate):
+    code = "SFTTrainer(model, args=args).train(resume_from_checkpoint=get_last_checkpoint('out'))"
+    assert (estimate(code).verdict, estimate(code, resume_from_checkpoint=False).verdict) == ("tight", "fits")
+
+
+def test_model_init_is_called(script):
+    path = script("Trainer(model_init=lambda: AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32))")
+    result = memplan.estimate(path, gpu="H200", max_length=64)
+    assert (given(result)["dtype"], result.verdict) == ("float32", "fits")

@@ -173,7 +173,7 @@ class Interpreter(Expressions):
                 case _:
                     continue
             record.fields[name] = Field(value, self.place(statement))
-        self._libraries.note_subclass(self, record)
+        self._libraries.note_class(record)
         return record
 
     def _instantiate(self, cls: Record, call: Call) -> Any:

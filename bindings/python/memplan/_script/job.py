@@ -78,6 +78,16 @@ class Job(Layers):
         for what, place in seen.not_counted.items():
             self.not_counted(place, what)
 
+    def read_resuming(self, checkpoint: Field | None) -> None:
+        if checkpoint is None or isinstance(checkpoint.value, LeftToCommand):
+            return
+        if truth(checkpoint.value):
+            self.not_counted(checkpoint.place, "reading a checkpoint to resume from")
+        elif truth(checkpoint.value) is None:
+            message = f"{checkpoint.place}: `{checkpoint.place.code()}` may read a checkpoint, which is not counted"
+            key = "resume_from_checkpoint"
+            self.notice("script-unresolved", f"{message}; if there is none, give --{key} false", key)
+
     def _find(self, part: Field | None, latest: Record | None, trainer: Record | None, what: str) -> Record | None:
         """The object that the trainer is given. If code that is not read made it, the latest of its kind stands in."""
         if part and is_record(part.value, "model", "arguments", "options"):
@@ -208,6 +218,8 @@ class Job(Layers):
         for name in ("optimizers", "optimizer_cls_and_kwargs"):
             if trainer.get(name) not in (None, [None, None]):
                 self.unresolved("optim", trainer.fields[name].place)
+        if trainer.get("compute_loss_func") is not None:
+            self.not_counted(trainer.fields["compute_loss_func"].place, "a loss function of the script's own")
         if is_record(collator := trainer.get("data_collator"), "collator"):
             self.add({key: part for key, part in collator.fields.items() if key == "pad_to_multiple_of"})
             if collator.class_name == "DataCollatorWithFlattening":

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._trainers import CONFIGS, TRAINERS
-from . import casts, rows, tokenizers
+from . import casts, rows, tokenizers, uncounted
 from .documents import OpenFile
 from .environment import Environment
 from .job import Job
@@ -31,7 +30,6 @@ from .values import (
     Unknown,
     is_record,
     merge,
-    truth,
 )
 
 if TYPE_CHECKING:
@@ -41,17 +39,6 @@ _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrained
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
 _SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out)put_embeddings")
-_GRAD_SWITCHES = ("requires_grad_", "set_requires_grad")
-_NOT_COUNTED = {
-    "FullyShardedDataParallel": "wrapping the model by hand",
-    "fully_shard": "wrapping the model by hand",
-    "DistributedDataParallel": "wrapping the model by hand",
-    "FullyShardedDataParallelPlugin": "an FSDP plugin made in code (give its keys in `fsdp_config`)",
-    "DeepSpeedPlugin": "a DeepSpeed plugin made in code (give its keys in `deepspeed`)",
-    "compute_loss": "a trainer's own compute_loss",
-    "training_step": "a trainer's own training_step",
-    "create_optimizer": "a trainer's own create_optimizer",
-}
 
 
 class Libraries:
@@ -62,6 +49,7 @@ class Libraries:
         self._seen = Observed()
         self._models = Models(self._seen)
         self._standard = Standard(self._seen, command_line, environment, script.parent)
+        self._subclasses: list[Record] = []  # the script's own, of the libraries' classes
         self._trained: tuple[Record, Job] | None = None
         self._evaluations: dict[str, Place] = {}  # the trainer's methods, called before or after training
 
@@ -77,6 +65,8 @@ class Libraries:
         return job
 
     def _job(self, run: Interpreter, trainer: Record | None) -> Job:
+        for cls in self._subclasses:
+            uncounted.note_methods(run, self._seen, cls)
         job = Job(self._script, self._seen, trainer)
         add_length(run, job, self._seen, trainer, self.command_line.gives("max_length"))
         return job
@@ -84,6 +74,8 @@ class Libraries:
     def missing_attribute(self, record: Record, name: str) -> Any:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
             return record
+        if record.kind == "arguments" and name == "resume_from_checkpoint" and not record.unread:
+            return None
         if record.kind == "rows" and name == "input_ids":
             return record
         if record.kind == "options" and record.class_name:
@@ -92,7 +84,7 @@ class Libraries:
 
     def set_part(self, run: Interpreter, owner: Any, name: Any, value: Any, place: Place) -> None:
         if name == "requires_grad" and not is_record(owner, "dict"):
-            self._switch_gradients(value, place)
+            uncounted.note_gradients(self._seen, value, place)
         elif name == "data" and isinstance(value, casts.Cast) and isinstance(owner, Unknown):
             casts.note(run, self._seen, value.dtype, place)
         elif isinstance(owner, Record):
@@ -104,27 +96,16 @@ class Libraries:
         elif owner == Symbol("os.environ") and isinstance(name, str):
             self._standard.set_variable(run, name, value, place)
 
-    def _switch_gradients(self, value: Any, place: Place) -> None:
-        if self._seen.may_have_adapters():
-            self._seen.not_counted["this change to `requires_grad`, made after the adapters,"] = place
-        elif value is not True:  # without adapters, everything is taken as trained
-            self._seen.freezing = place
-
-    def note_subclass(self, run: Interpreter, cls: Record) -> None:
-        """A library may call the methods of its subclass at any time, as Trainer does a callback's."""
-        for node in ast.walk(cls.place.node) if cls.class_name else ():
-            run.tick()
-            if isinstance(node, ast.Attribute) and (
-                node.attr in _GRAD_SWITCHES or (node.attr == "requires_grad" and isinstance(node.ctx, ast.Store))
-            ):
-                self._seen.not_counted["a method's change to `requires_grad`"] = run.place(node)
+    def note_class(self, cls: Record) -> None:
+        if cls.class_name:
+            self._subclasses.append(cls)
 
     def instantiate_subclass(self, run: Interpreter, cls: Record, call: Call) -> Record | None:
         """An instance of the script's own trainer or arguments. None for any other class."""
         if cls.class_name not in TRAINERS and cls.class_name not in CONFIGS:
             return None
         for name, part in cls.fields.items():
-            self._note_if_not_counted(name, part.place)
+            uncounted.note_name(self._seen, name, part.place)
         instance: Record = self._construct(run, Symbol(cls.class_name), call)
         if instance.kind == "arguments":
             instance.kind = "options"  # of which only the known settings are read
@@ -133,7 +114,7 @@ class Libraries:
 
     def call(self, run: Interpreter, callee: Any, call: Call) -> Any:
         if isinstance(callee, Symbol):
-            self._note_call(callee.name, call)
+            uncounted.note_call(self._seen, callee.name, call)
             for attempt in (self._construct, self._models.call, self._standard.call, rows.call):
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
@@ -142,15 +123,6 @@ class Libraries:
             if is_record(part.value, "tokenizer") and callee not in (Symbol("print"), Symbol("type")):
                 tokenizers.lose_count(part.value, call.place)
         return tokenizers.call_method(run, self._seen, callee, "__call__", call)
-
-    def _note_call(self, name: str, call: Call) -> None:
-        self._note_if_not_counted(name, call.place)
-        if name in _GRAD_SWITCHES:
-            self._switch_gradients(call.keyword("requires_grad", [True, *call.values()][-1]), call.place)
-
-    def _note_if_not_counted(self, name: str, place: Place) -> None:
-        if name in _NOT_COUNTED:
-            self._seen.not_counted[_NOT_COUNTED[name]] = place
 
     def _hand_over(self, run: Interpreter, call: Call) -> None:
         """Code that is not read may call the functions that it gets."""
@@ -166,6 +138,9 @@ class Libraries:
                 return tokenizers.load(run, self._seen, call)
             return self._models.load(run, class_name, call)
         if name in TRAINERS:
+            if (init := call.keywords.get("model_init")) and isinstance(init.value, Function):
+                model = Field(run.invoke(init.value, Call(init.place, [], {})), init.place)
+                call = call._replace(keywords=call.keywords | {"model": model})
             second = ("ref_model",) if TRAINERS[name] in ("dpo", "kto") else ()
             return self._seen.make(
                 run, "trainer", name, call, "model", *second, "args", "data_collator", "train_dataset", "eval_dataset"
@@ -194,7 +169,7 @@ class Libraries:
         return LeftToCommand() if name in _BY_TRL_FROM_OPTIONS else UNKNOWN
 
     def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
-        self._note_call(name, call)
+        uncounted.note_call(self._seen, name, call)
         if _SUBMODULES.fullmatch(name):
             return Submodule()
         if isinstance(owner, Unknown) and (dtype := casts.dtype_of(name, call)):
@@ -221,9 +196,7 @@ class Libraries:
             self._hand_over(run, call)
             return rows.call_method(run, owner, name, call)
         if name == "train" and (is_record(owner, "trainer") or (isinstance(owner, Unknown) and self.has_trainer())):
-            if truth(call.keyword("resume_from_checkpoint", next(iter(call.values()), None))):
-                self._seen.not_counted["reading a checkpoint to resume from"] = call.place
-            self._train(run, owner if isinstance(owner, Record) else None, call.place)
+            self._train(run, owner if isinstance(owner, Record) else None, call)
         elif name in ("evaluate", "predict") and is_record(owner, "trainer") and not run.doubt_since:
             self._evaluations.setdefault(name, call.place)
         elif is_record(owner, "arguments", "options") and name.startswith("set_"):
@@ -231,12 +204,13 @@ class Libraries:
         self._hand_over(run, call)
         return tokenizers.call_method(run, self._seen, owner, name, call)
 
-    def _train(self, run: Interpreter, trainer: Record | None, place: Place) -> None:
+    def _train(self, run: Interpreter, trainer: Record | None, call: Call) -> None:
         """The job is what stands when training first starts."""
         if self._trained is None and (trainer := trainer or self._seen.last("trainer")):
             self._trained = trainer, self._job(run, trainer)
+            self._trained[1].read_resuming(call.named("resume_from_checkpoint").get("resume_from_checkpoint"))
         elif self._trained and trainer and trainer.place != self._trained[0].place:
-            self._trained[1].not_counted(place, "a second trainer's run")
+            self._trained[1].not_counted(call.place, "a second trainer's run")
 
     def _parser_method(self, run: Interpreter, parser: Record, name: str, call: Call) -> Any:
         if name == "add_argument":

@@ -1,0 +1,81 @@
+"""Notes what a script does that changes memory, and that no setting describes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from .._trainers import TRAINERS
+from .observed import Observed
+from .values import UNKNOWN, Call, Function, Place, Record, is_record
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+_GRAD_SWITCHES = ("requires_grad_", "set_requires_grad")
+_SDPA_SWITCHES = ("enable_flash_sdp", "enable_mem_efficient_sdp", "enable_cudnn_sdp")
+_GENERATING = "generating text during training"
+_KERNELS = "this choice of SDPA's kernels"
+_NOT_COUNTED = {
+    "FullyShardedDataParallel": "wrapping the model by hand",
+    "fully_shard": "wrapping the model by hand",
+    "DistributedDataParallel": "wrapping the model by hand",
+    "FullyShardedDataParallelPlugin": "an FSDP plugin made in code (give its keys in `fsdp_config`)",
+    "DeepSpeedPlugin": "a DeepSpeed plugin made in code (give its keys in `deepspeed`)",
+    **dict.fromkeys(("LLM", "SentenceTransformer", "CrossEncoder"), "a further model"),
+    **dict.fromkeys(("LogCompletionsCallback", "WinRateCallback"), _GENERATING),
+    **dict.fromkeys(("sdp_kernel", "sdpa_kernel"), _KERNELS),
+    "compute_loss": "a trainer's own compute_loss",
+    "training_step": "a trainer's own training_step",
+    "create_optimizer": "a trainer's own create_optimizer",
+}
+
+
+def note_name(seen: Observed, name: str, place: Place) -> None:
+    if name in _NOT_COUNTED:
+        seen.not_counted[_NOT_COUNTED[name]] = place
+
+
+def note_call(seen: Observed, name: str, call: Call) -> None:
+    note_name(seen, name, call.place)
+    if name in _GRAD_SWITCHES:
+        note_gradients(seen, call.keyword("requires_grad", [True, *call.values()][-1]), call.place)
+    elif name in _SDPA_SWITCHES and call.keyword("enabled", next(iter(call.values()), UNKNOWN)) is not True:
+        seen.not_counted[_KERNELS] = call.place
+    elif name == "pipeline":
+        model = call.named("task", "model").get("model")
+        if not (model and is_record(model.value, "model")):
+            seen.not_counted["a further model"] = call.place
+
+
+def note_gradients(seen: Observed, value: Any, place: Place) -> None:
+    if seen.may_have_adapters():
+        seen.not_counted["this change to `requires_grad`, made after the adapters,"] = place
+    elif value is not True:  # without adapters, everything is taken as trained
+        seen.freezing = place
+
+
+def note_methods(run: Interpreter, seen: Observed, cls: Record) -> None:
+    """A library may call the methods of its subclass at any time, as Trainer does a callback's."""
+    is_in_training = cls.class_name in TRAINERS or cls.class_name.endswith("Callback")
+    for place in _reached(run, cls):
+        match place.node:
+            case ast.Attribute(_, name, use) if name in _GRAD_SWITCHES or (
+                name == "requires_grad" and isinstance(use, ast.Store)
+            ):
+                seen.not_counted["a method's change to `requires_grad`"] = place
+            case ast.Attribute(_, "generate") | ast.Name("pipeline") if is_in_training:
+                seen.not_counted[_GENERATING] = place
+
+
+def _reached(run: Interpreter, cls: Record) -> Iterator[Place]:
+    """The code of a class's methods, and of the script's functions that they name."""
+    functions = [part.value for part in cls.fields.values() if isinstance(part.value, Function)]
+    for function in functions:
+        for node in ast.walk(function.node):
+            run.tick()
+            yield Place(function.source, node)
+            named = function.scope.get(node.id) if isinstance(node, ast.Name) else None
+            if isinstance(named, Function) and named not in functions:
+                functions.append(named)
