@@ -136,3 +136,30 @@ def test_model_init_is_called(script):
     path = script("Trainer(model_init=lambda: AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32))")
     result = memplan.estimate(path, gpu="H200", max_length=64)
     assert (given(result)["dtype"], result.verdict) == ("float32", "fits")
+
+
+@pytest.mark.parametrize(
+    ("reference", "verdict"),
+    [
+        ("None", "fits"),
+        ("load(NAME, torch_dtype='bfloat16', token=ask())", "fits"),
+        ("copy.deepcopy(model)", "fits"),
+        ("trl.create_reference_model(model)", "fits"),
+        ("load('Qwen/Qwen2.5-14B', dtype=torch.bfloat16)", "tight"),
+        ("load(NAME, dtype=torch.float32)", "tight"),
+        ("load(NAME)", "tight"),
+        ("load(NAME, dtype=torch.bfloat16, quantization_config=BitsAndBytesConfig(load_in_8bit=True))", "tight"),
+        ("load(NAME, dtype=torch.bfloat16).float()", "tight"),
+        ("'Qwen/Qwen2.5-14B'", "tight"),
+        ("ask()", "tight"),
+    ],
+)
+def test_a_reference_is_counted_only_if_it_is_like_the_policy(script, reference, verdict):
+    path = script(f"""
+        import copy
+        load = AutoModelForCausalLM.from_pretrained
+        model = load(NAME, dtype=torch.bfloat16)
+        DPOTrainer(model, {reference}, args=DPOConfig(max_length=64)).train()
+    """)
+    result = memplan.estimate(path, gpu="H200")
+    assert result.verdict == verdict and all("`ref_model`" in message for message in unresolved(result))

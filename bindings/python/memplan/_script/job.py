@@ -11,6 +11,7 @@ from .._errors import UnsupportedError
 from .._trainers import CONFIGS, TRAINERS
 from .layers import Layers
 from .observed import Observed
+from .other_models import read_other_models
 from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
@@ -64,6 +65,7 @@ class Job(Layers):
             self._read_arguments(arguments)
         if trainer:
             self._read_trainer(trainer, model)
+            read_other_models(self, seen, trainer, model, arguments)
         else:
             self._read_without_trainer(script, model, arguments)
         if model:
@@ -226,21 +228,6 @@ class Job(Layers):
                 self.add({"padding_free": Field(True, collator.place)})
         if trainer.unread:
             self.unread(trainer.unread, "trainer's arguments")
-        self._read_other_models(trainer, model)
-
-    def _read_other_models(self, trainer: Record, model: Record | None) -> None:
-        reference = trainer.get("ref_model")
-        has_adapters = is_record(trainer.get("peft_config"), "peft") or (model and model.get("peft_in_script"))
-        if has_adapters and truth(reference):
-            raise UnsupportedError(
-                f"{trainer.fields['ref_model'].place}: a `ref_model` beside adapters is not modelled"
-            )
-        used = [record for record in (model, reference) if isinstance(record, Record)]
-        if any(record not in self._seen.records for record in used):
-            return  # it is one of several, and which is not known
-        for other in self._seen.records:
-            if other.kind == "model" and other.class_name and other not in used:
-                self.not_counted(other.place, "a further model")
 
     def _read_without_trainer(self, script: Path, model: Record | None, arguments: Record | None) -> None:
         if model is None:

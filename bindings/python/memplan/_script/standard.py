@@ -35,6 +35,8 @@ class Standard:
         match callee.path, values:
             case "dataclasses.replace" | "copy.replace" | "copy.copy" | "copy.deepcopy", [Record() as original]:
                 return self._changed_copy(run, original, call)
+            case _, [Record("model") as original] if callee.name == "create_reference_model" and not call.keywords:
+                return self._changed_copy(run, original, call)
             case "dict" | "types.SimpleNamespace" | "argparse.Namespace", [] | [_]:
                 record = Record("dict", call.place, run.clock)
                 for other in (*values, run.new_record("dict", call)):
