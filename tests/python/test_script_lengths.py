@@ -51,6 +51,12 @@ def length(result):
         (CUT + "collator = transformers.DataCollatorForLanguageModeling(tok, mlm=False)", 512),
         (CUT + "collator = lambda rows: tok.pad(rows, return_tensors='pt')", 512),
         (CUT + "collator = lambda rows: {'input_ids': torch.stack([row['input_ids'] for row in rows])}", 512),
+        ("from elsewhere import data\n" + CUT, 512),
+        (CUT + "data = data if ask() else None", 512),
+        (
+            "def f(row):\n  ids = cut(row)\n  while ask(): ids.input_ids.append(0)\n  return ids\ndata = data.map(f)",
+            None,
+        ),
         (CUT + PAD, 2048),
         (COLLATE, 2048),
         ("", None),
@@ -82,6 +88,7 @@ def test_trainer_has_only_the_limit_of_its_rows(script, code, tokens):
 
 def test_the_command_may_tell_the_length(script):
     assert length(launched(script(START + PLAIN), "", {"block_size": 64, "gpu": "H200"})) == 64
+    assert length(launched(script(START + PAD + PLAIN), "", {"block_size": 64, "gpu": "H200"})) is None
 
 
 SKIP = "dataset_kwargs={'skip_prepare_dataset': True}"

@@ -27,6 +27,7 @@ from .values import (
     element,
     is_record,
     merge,
+    one_of,
     truth,
 )
 
@@ -159,7 +160,7 @@ class Expressions(ABC):
                 if (taken := truth(self.evaluate(test))) is not None:
                     return self.evaluate(then if taken else otherwise)
                 with self.in_doubt():
-                    return merge(self.evaluate(then), self.evaluate(otherwise))
+                    return one_of(self.evaluate(then), self.evaluate(otherwise))
             case ast.JoinedStr(parts):
                 texts = [self.evaluate(part) for part in parts]
                 return operators.attempt("".join, texts)

@@ -30,6 +30,7 @@ from .values import (
     element,
     is_record,
     merge,
+    one_of,
     truth,
 )
 
@@ -57,6 +58,7 @@ class Interpreter(Expressions):
         self._modules: dict[Path, Module] = {}
         self._running: list[ast.AST] = []
         self.guards: list[ast.expr] = []  # the unknown tests whose bodies are being followed
+        self.loop_since = 0  # the clock when the innermost loop began
         self._called: set[ast.AST] = set()
         self._returned: list[Any] = []  # by the function that is running
 
@@ -239,10 +241,16 @@ class Interpreter(Expressions):
             return Flow.RETURNS if Flow.RETURNS in flows else Flow.RAISES
         variables.update(outcomes[0])
         for outcome in outcomes[1:]:
-            variables.update({name: merge(variables.get(name, value), value) for name, value in outcome.items()})
+            variables.update({name: one_of(variables.get(name, value), value) for name, value in outcome.items()})
         if Flow.RETURNS in flows:
             self.doubt_since = self.clock  # for the rest of the function
         return Flow.GOES_ON
+
+    def _loop(self, body: list[ast.stmt]) -> Flow:
+        outer, self.loop_since = self.loop_since, self.clock
+        flow = self._either(body, [])
+        self.loop_since = outer
+        return flow
 
     def _block(self, statements: list[ast.stmt]) -> Flow:
         for statement in statements:
@@ -295,9 +303,9 @@ class Interpreter(Expressions):
                 return self._block(body if taken else otherwise)
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
                 self._assign(target, element(self.evaluate(items)), node)
-                return self._either(body, [])
+                return self._loop(body)
             case ast.While(_, body):
-                return self._either(body, [])
+                return self._loop(body)
             case ast.With(contexts, body) | ast.AsyncWith(contexts, body):
                 for context in contexts:
                     value = self.evaluate(context.context_expr)

@@ -40,11 +40,15 @@ def _of_datasets(run: Interpreter, trainer: Record) -> Field:
 def _guess(job: Job, seen: Observed) -> None:
     if known := [length for length in seen.lengths if type(length.value) is int]:
         longest = rows.longest(known)
-        job.add({"max_length": longest}, implied_by=f"the tokenizer's limit at {longest.place}")
+        job.add({"max_length": longest}, implied_by=f"the limit at {longest.place}")
 
 
-def add_length(run: Interpreter, job: Job, seen: Observed, trainer: Record | None, is_given: bool) -> None:
-    """`is_given` if the command, or a file before the script, has a length."""
+def _covers(length: Any, seen: Observed) -> bool:
+    return type(length) is int and all(each.value <= length for each in seen.lengths if type(each.value) is int)
+
+
+def add_length(run: Interpreter, job: Job, seen: Observed, trainer: Record | None, given: Any) -> None:
+    """`given` is the length in the command, or in a file before the script."""
     if trainer is None:
         _guess(job, seen)
         return
@@ -63,9 +67,9 @@ def add_length(run: Interpreter, job: Job, seen: Observed, trainer: Record | Non
     if isinstance(limit.value, int | Fallback | LeftToCommand):
         job.add({"max_length": limit})
     # Trainer has no such option, so a length beside it is the script's own, and tells how long its rows are.
-    elif not (is_plain and (stated or is_given)):
+    elif not (is_plain and _covers(stated.value if stated else given, seen)):
         _guess(job, seen)
         message = (
-            f"{limit.place}: how long the rows of `{limit.place.code()}` are is not known without running the script"
+            f"{limit.place}: the length of the rows of `{limit.place.code()}` is not known without running the script"
         )
         job.notice("script-unresolved", f"{message}; give the longest with --max_length", "max_length")

@@ -38,6 +38,11 @@ if TYPE_CHECKING:
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
+_TRAINER_PARAMETERS = ("args", "data_collator", "train_dataset", "eval_dataset")  # after the models
+_COLLATOR_PARAMETERS = {
+    "DataCollatorForSeq2Seq": ("tokenizer", "model", "padding", "max_length"),
+    "DataCollatorWithPadding": ("tokenizer", "padding", "max_length"),
+}
 _SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out)put_embeddings")
 
 
@@ -68,7 +73,7 @@ class Libraries:
         for cls in self._subclasses:
             uncounted.note_methods(run, self._seen, cls)
         job = Job(self._script, self._seen, trainer)
-        add_length(run, job, self._seen, trainer, self.command_line.gives("max_length"))
+        add_length(run, job, self._seen, trainer, self.command_line.library_option("max_length"))
         return job
 
     def missing_attribute(self, record: Record, name: str) -> Any:
@@ -119,9 +124,7 @@ class Libraries:
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
         self._hand_over(run, call)
-        for part in (*call.positional, *call.keywords.values()):
-            if is_record(part.value, "tokenizer") and callee not in (Symbol("print"), Symbol("type")):
-                tokenizers.lose_count(part.value, call.place)
+        tokenizers.hand_over(callee, call)
         return tokenizers.call_method(run, self._seen, callee, "__call__", call)
 
     def _hand_over(self, run: Interpreter, call: Call) -> None:
@@ -142,9 +145,7 @@ class Libraries:
                 model = Field(run.invoke(init.value, Call(init.place, [], {})), init.place)
                 call = call._replace(keywords=call.keywords | {"model": model})
             second = ("ref_model",) if TRAINERS[name] in ("dpo", "kto") else ()
-            return self._seen.make(
-                run, "trainer", name, call, "model", *second, "args", "data_collator", "train_dataset", "eval_dataset"
-            )
+            return self._seen.make(run, "trainer", name, call, "model", *second, *_TRAINER_PARAMETERS)
         if name in CONFIGS:
             return self._seen.make(run, "arguments", name, call, "output_dir")
         if name == "BitsAndBytesConfig":
@@ -157,11 +158,9 @@ class Libraries:
         if callee.path.startswith("peft.") and name.endswith("Config") and name not in ("PeftConfig", "LoftQConfig"):
             return self._seen.make(run, "peft", name, Call(call.place, [], {"peft_type": Field(name[:-6], call.place)}))
         if "DataCollator" in name:
-            names = {
-                "DataCollatorForSeq2Seq": ["model", "padding", "max_length"],
-                "DataCollatorWithPadding": ["padding", "max_length"],
-            }
-            return run.new_record("collator", call, "tokenizer", *names.get(name, []), class_name=name)
+            collator = run.new_record("collator", call, *_COLLATOR_PARAMETERS.get(name, ()), class_name=name)
+            self._seen.lengths += [part for key, part in collator.fields.items() if key == "max_length"]
+            return collator
         if name in ("ArgumentParser", "HfArgumentParser", "TrlParser", "H4ArgumentParser"):
             classes = call.named("dataclass_types").get("dataclass_types")
             fields = {"dataclass_types": classes} if classes and name != "ArgumentParser" else {}
@@ -190,7 +189,7 @@ class Libraries:
             return self._standard.call_method(run, owner, name, call)
         if name == "resize_token_embeddings":  # of a model that is not known
             self._seen.set(run, name, UNKNOWN, call.place)
-        if name in ("map", "with_transform"):
+        if name in rows.MAPPING:
             return rows.mapped(run, owner, call)
         if is_record(owner, "rows"):
             self._hand_over(run, call)

@@ -18,7 +18,7 @@ class Observed:
 
     records: list[Record] = field(default_factory=list)
     settings: dict[str, Field] = field(default_factory=dict)
-    lengths: list[Field] = field(default_factory=list)  # that a tokenizer is told to keep to
+    lengths: list[Field] = field(default_factory=list)  # that a tokenizer or a collator is told
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
     early_upcast: Place | None = None  # of what is trained, while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)

@@ -65,9 +65,6 @@ class CommandLine:
             return words if several else words[0] if words else True
         return self._given.get(name, _ABSENT)
 
-    def gives(self, setting: str) -> bool:
-        return any(_native.describe_key(key)[1] == setting for key, value in self._given.items() if value is not None)
-
     def library_option(self, name: str) -> Any:
         """An option of one of the libraries' own dataclasses."""
         kind, setting = _native.describe_key(name)

@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from .interpreter import Interpreter
 
 CUT_BY_TRAINER = LeftToCommand("max_length")
+MAPPING = ("map", "with_transform")
 
 _COLUMNS = ("input_ids", "input_ids_chosen", "input_ids_rejected")
 _SPLITS = ("train", "test", "validation")
 _LIMIT = "<limit>"  # a field, so that it goes along when a dict takes in an encoding
 # The methods and functions that make no row longer.
 _KEEPING = {
-    *("clone", "copy", "cpu", "detach", "items", "long", "squeeze", "to", "tolist", "unsqueeze"),
+    *("clone", "copy", "cpu", "detach", "flatten", "items", "long", "squeeze", "to", "tolist", "unsqueeze"),
     *("cast_column", "filter", "flatten_indices", "remove_columns", "rename_column", "select", "select_columns"),
     *("shard", "shuffle", "skip", "sort", "take", "to_iterable_dataset", "train_test_split", "with_format"),
     *("Dataset.from_dict", "Dataset.from_list", "DatasetDict", "LongTensor", "Subset", "array", "as_tensor"),
@@ -67,13 +68,15 @@ def like(run: Expressions, value: Any, place: Place, more_tokens: int = 0) -> Re
 
 
 def call(run: Interpreter, callee: Symbol, call: Call) -> Any:
+    if callee.name in MAPPING and callee.name != callee.path:  # of a dataset that is imported
+        return mapped(run, UNKNOWN, call)
     first = next(iter(call.values()), None)
     keeps = callee.name in _KEEPING or ".".join(callee.path.split(".")[-2:]) in _KEEPING
     return like(run, first, call.place) if keeps and holds_rows(first) else UNKNOWN
 
 
 def call_method(run: Interpreter, rows: Record, name: str, call: Call) -> Any:
-    if name in ("extend", "set_transform"):
+    if name in ("extend", "set_transform") or (name in ("append", "insert") and rows.born < run.loop_since):
         rows.unread = call.place
     return like(run, rows, call.place) if name in _KEEPING else UNKNOWN
 

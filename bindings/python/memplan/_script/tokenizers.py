@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from . import rows
 from .observed import Observed
 from .operators import attempt, is_constant
-from .values import UNKNOWN, Call, Field, Place, Record, Unknown, is_record, truth
+from .values import UNKNOWN, Call, Field, Record, Symbol, Unknown, is_record, truth
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -35,8 +35,11 @@ def is_few(tokens: Any) -> bool:
     return type(tokens) is int and tokens <= _FEW_TOKENS
 
 
-def lose_count(tokenizer: Record, place: Place) -> None:
-    tokenizer.fields[_ADDED] = Field(UNKNOWN, place)
+def hand_over(callee: Any, call: Call) -> None:
+    """A function that is not read may add tokens to a tokenizer that it gets."""
+    for value, place in (*call.positional, *call.keywords.values()):
+        if is_record(value, "tokenizer") and callee not in (Symbol("print"), Symbol("type")):
+            value.fields[_ADDED] = Field(UNKNOWN, place)
 
 
 def _count(tokens: Any) -> int | None:
@@ -49,7 +52,7 @@ def _count_special(tokens: dict[str, Field]) -> list[int | None]:
     return [*counts, sum(name.endswith("_token") for name in tokens)]
 
 
-def _add_tokens(tokenizer: Record, counts: list[Any], call: Call) -> None:
+def _add_tokens(tokenizer: Record, counts: list[int | None], call: Call) -> None:
     """Those in a branch that may not be taken count too."""
     tokenizer.fields[_ADDED] = Field(attempt(sum, [tokenizer.get(_ADDED, 0), *counts]), call.place)
 

@@ -147,6 +147,11 @@ def truth(value: Any) -> bool | None:
     return None if isinstance(value, Unknown) else bool(value)
 
 
+def one_of(a: Any, b: Any) -> Any:
+    """As `merge`, but a dataset that may be None keeps its limit."""
+    return a if is_record(a, "rows") and b is None else b if is_record(b, "rows") and a is None else merge(a, b)
+
+
 def merge(a: Any, b: Any, seen: dict[tuple[int, int], Any] | None = None) -> Any:
     """What is known of a value that is one or the other."""
     seen = {} if seen is None else seen
