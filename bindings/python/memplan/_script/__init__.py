@@ -1,8 +1,8 @@
 """Reads a job from a Python script or notebook, which is never executed.
 
 source.py parses the file. interpreter.py and expressions.py follow its statements with values.py's stand-ins for
-Python's objects, and with Unknown for whatever would need running. libraries.py, parsers.py and environment.py know the
-calls that describe a job, and job.py turns what those calls made into layers of the request.
+Python's objects, and with Unknown for whatever would need running. libraries.py passes each call to the file that knows
+it, observed.py keeps what the calls made, and job.py and length.py turn that into layers of the request.
 """
 
 from __future__ import annotations

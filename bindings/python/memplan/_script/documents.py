@@ -45,7 +45,7 @@ def _parse(content: bytes, loader: str) -> Any:
     try:
         _count([yaml.compose(content, yaml.SafeLoader)])
         return yaml.safe_load(content)
-    except (yaml.YAMLError, AttributeError, LookupError):  # the last two come of a value that belies its tag
+    except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError):  # a value may belie its tag
         return UNKNOWN
 
 
