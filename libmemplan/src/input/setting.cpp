@@ -11,8 +11,13 @@
 namespace memplan {
 namespace {
 
-// Names that users try, and that are not near the one that they mean.
-constexpr std::array usual_guesses = std::to_array<std::pair<std::string_view, Key>>({
+// A name that users try, and that is not near the one that they mean.
+struct Guess {
+  std::string_view written;
+  Key key;
+};
+
+constexpr std::array usual_guesses = std::to_array<Guess>({
     {"gpus", "num_processes"},
     {"num_gpus", "num_processes"},
     {"batch_size", "per_device_train_batch_size"},
