@@ -174,6 +174,9 @@ bool trl_spreads_model(const Resolver& resolver) {
 
 void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
   const Settings& settings = resolver.settings;
+  if (settings.flag("env.ACCELERATE_USE_DEEPSPEED") && !settings.uses_deepspeed()) {
+    resolver.refuse("env.ACCELERATE_USE_DEEPSPEED", "DeepSpeed that is set up in the environment alone");
+  }
   Parallelism& parallelism = resolver.job.parallelism;
   const Strategy asked = strategy_asked(resolver);
   const std::optional<int> cards = usable_cards(resolver, cards_in_node);

@@ -85,6 +85,8 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
 std::optional<Request> with_precision_of_card(const Request& request, const Resolver& resolver);
 void resolve_trainer(Resolver& resolver);
 void resolve_towers(Resolver& resolver);
+// TRL copies any template but a Jinja file from a model's tokenizer, with its tokens.
+bool clones_chat_template(const Resolver& resolver);
 void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
 std::int64_t row_length(Resolver& resolver);  // for resolve_batch

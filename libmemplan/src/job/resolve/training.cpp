@@ -228,9 +228,6 @@ void resolve_training(Resolver& resolver) {
   }
   training.estimates_kl = !holds(settings.words("loss_type"), "apo_zero_unpaired");
   training.adds_chosen_loss = training.trainer != TrainerKind::cpo || settings.number("cpo_alpha") != 0;
-  if (settings.flag("env.ACCELERATE_USE_DEEPSPEED") && !settings.uses_deepspeed()) {
-    resolver.refuse("env.ACCELERATE_USE_DEEPSPEED", "DeepSpeed that is set up in the environment alone");
-  }
   training.router_loss = (has_reference || training.trainer == TrainerKind::sft) &&
                          trl_asks_for_router_loss(resolver.stack, training.trainer) &&
                          settings.number("router_aux_loss_coef") > 0;

@@ -1,4 +1,4 @@
-// How the model is loaded: its dtype, its quantization and its adapters.
+// How the model is loaded: its dtype, its quantization and its vocabulary.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -155,10 +155,13 @@ void follow_stored_format(Resolver& resolver) {
   weights.prequantized = false;
 }
 
-// TRL copies any other template from a model's tokenizer, with its tokens.
-bool clones_chat_template(const Resolver& resolver) {
-  const std::string_view path = resolver.settings.text("chat_template_path");
-  return resolver.uses_trl() && !path.empty() && !path.ends_with(".jinja") && !path.ends_with(".j2");
+void refuse_skipping_by_expression(const Resolver& resolver) {
+  const Weights& weights = resolver.job.weights;
+  for (const std::string& name : weights.unquantized_modules) {
+    if (name.find_first_of("|()[]\\^$+?") == std::string::npos) continue;
+    resolver.refuse(weights.prequantized ? Key("model") : Key("llm_int8_skip_modules"),
+                    "leaving modules unquantized by the regular expression " + quote(name));
+  }
 }
 
 void resolve_resizing(Resolver& resolver) {
@@ -175,27 +178,12 @@ void resolve_resizing(Resolver& resolver) {
       stored, has_mean_resizing(job.stack) && resolver.given_or("mean_resizing", true, "transformers' default")};
 }
 
-void read_targets(Resolver& resolver, Lora& lora) {
-  lora.targets = resolver.settings.words("lora_target_modules");
-  lora.target_parameters = resolver.settings.words("lora_target_parameters");
-  for (const std::string& target : lora.targets) {
-    if (target.find_first_of("*|()[]\\^$+?") != std::string::npos) {
-      resolver.refuse("lora_target_modules", "a regular expression, in place of module names,");
-    }
-  }
-  lora.all_linear = std::erase_if(lora.targets, [](const std::string& target) {
-                      return same_ignoring_case(target, "all-linear");
-                    }) > 0;
-  if (lora.all_linear) lora.targets.clear();
-  if (!lora.all_linear && lora.targets.empty() && lora.target_parameters.empty()) {
-    const std::vector<std::string>& usual = resolver.job.architecture.default_lora_targets;
-    const bool nameable = !usual.empty() && usual.size() <= 4;  // a wrapper's are a list of paths
-    resolver.assume("lora_target_modules", nameable ? Value(Value::Array(usual.begin(), usual.end())) : Value{},
-                    "PEFT's default for the family");
-  }
-}
-
 }  // namespace
+
+bool clones_chat_template(const Resolver& resolver) {
+  const std::string_view path = resolver.settings.text("chat_template_path");
+  return resolver.uses_trl() && !path.empty() && !path.ends_with(".jinja") && !path.ends_with(".j2");
+}
 
 void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   const Settings& settings = resolver.settings;
@@ -213,11 +201,7 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   } else if (asked) {
     read_bitsandbytes(settings, weights);
   }
-  for (const std::string& name : weights.unquantized_modules) {
-    if (name.find_first_of("|()[]\\^$+?") == std::string::npos) continue;
-    resolver.refuse(weights.prequantized || !asked ? Key("model") : Key("llm_int8_skip_modules"),
-                    "leaving modules unquantized by the regular expression " + quote(name));
-  }
+  refuse_skipping_by_expression(resolver);
   weights.from_config = settings.flag("reinit_weights");
   if (weights.from_config && weights.quantization != Quantization::none)
     resolver.refuse("reinit_weights", "a quantized model with new weights");
@@ -232,44 +216,6 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   }
   if (weights.quantization == Quantization::bnb4 && !weights.prequantized) assume_4bit_dtypes(resolver);
   weights.low_cpu_mem_usage = settings.flag("low_cpu_mem_usage") || weights.quantization != Quantization::none;
-}
-
-void resolve_lora(Resolver& resolver) {
-  const Settings& settings = resolver.settings;
-  if (!settings.given<bool>("use_peft").value_or(settings.flag("peft_in_script"))) {
-    const Entry* stray = settings.has("lora_r") ? settings.find("lora_r") : settings.find("lora_target_modules");
-    if (!settings.has("use_peft")) resolver.reaches_nothing(stray, "`use_peft` is not set: every weight is trained");
-    return;
-  }
-  if (!resolver.job.weights.trained_patterns.empty()) {
-    resolver.reaches_nothing(settings.find("trainable_modules"), "PEFT freezes all but its adapters");
-    resolver.job.weights.trained_patterns.clear();
-  }
-  const std::string task = lowercase(settings.text("lora_task_type"));
-  if (!task.ends_with("causal_lm") &&
-      !(task.ends_with("seq_cls") && resolver.job.training.trainer == TrainerKind::reward)) {
-    resolver.refuse("lora_task_type", "the task " + quote(settings.text("lora_task_type")));
-  }
-  if (clones_chat_template(resolver)) {
-    resolver.refuse("chat_template_path", "training the tokens of another model's template beside adapters");
-  }
-  Lora& lora = resolver.job.lora.emplace();
-  lora.rank = settings.integer("lora_r");
-  resolver.assume_default("lora_r", "TRL's default");
-  lora.has_dropout_module = settings.number("lora_dropout") > 0;
-  if (!resolver.job.training.dropout_disabled) {
-    lora.dropout = settings.number("lora_dropout");
-    resolver.assume_default("lora_dropout", "TRL's default");
-  }
-  read_targets(resolver, lora);
-  lora.modules_to_save = settings.words("lora_modules_to_save");
-  if (resolver.job.training.trainer == TrainerKind::reward) lora.modules_to_save.emplace_back("score");  // PEFT adds it
-  lora.dora = settings.flag("use_dora");
-  lora.autocast_adapter_dtype = settings.flag("autocast_adapter_dtype");
-  lora.applied_by_script = settings.flag("peft_in_script") || !resolver.uses_trl();
-  resolver.conflicts.peft_model_and_config = resolver.uses_trl() && lora.applied_by_script &&
-                                             settings.flag("passes_peft_config") &&
-                                             trl_rejects_peft_model_and_config(resolver.stack);
 }
 
 }  // namespace memplan
