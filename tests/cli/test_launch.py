@@ -483,6 +483,13 @@ def test_trls_own_scripts_know_only_their_releases_names(folder, start, line, ke
     assert key in given(folder.estimate(f"--versions.trl {dropped_by} -- python sft.py --config r.yaml"))
 
 
+def test_trls_own_script_runs_none_of_the_users_code(folder):
+    folder.write("r.yaml", "output_dir: out\nupcast_trainable: true\n")
+    result = folder.estimate("-- trl sft --config r.yaml")
+    assert "upcast_trainable" not in given(result)
+    assert "a script of your own" in warned(result, "setting-reaches-nothing")
+
+
 def test_an_older_name_holds_while_trls_release_is_only_assumed(folder):
     folder.write("r.yaml", "output_dir: out\nmax_seq_length: 32\n")
     result = folder.estimate("-- trl sft --config r.yaml")

@@ -345,6 +345,12 @@ def test_new_weights_are_made_on_the_host(folder, recipe, key):
     assert phase(built, "load", "host_peak") - phase(loaded, "load", "host_peak") >= built["parameters"]["total"]
 
 
+def test_llamafactory_needs_a_launcher_for_deepspeed_on_one_card(folder):
+    job = FACTORY | {"deepspeed": {"zero_optimization": {"stage": 2}}}
+    assert folder.estimate(job)["unknown_values"] == ["FORCE_TORCHRUN"]
+    assert folder.estimate(job, "--", "FORCE_TORCHRUN=1", "lmf", "train", "job.yml")["verdict"] == "fits"
+
+
 def test_axolotl_keeps_fsdp2s_shards_in_16_bits(folder):
     result = folder.estimate(AXOLOTL | {"fsdp_config": {"reshard_after_forward": True}}, "--visible_gpus", "4")
     assert weights(result) == pytest.approx(2 * result["parameters"]["total"] / 4, rel=0.05)

@@ -6,7 +6,7 @@ import sys
 import memplan
 import pytest
 from samples import given, messages
-from script_samples import IMPORTS, launched, script_writer, unresolved
+from script_samples import ARGUMENTS, IMPORTS, LOAD, TRAIN, launched, script_writer, unresolved
 
 script = pytest.fixture(script_writer)
 
@@ -126,3 +126,18 @@ def test_bf16_settles_an_fp16_that_is_its_opposite(script, bf16):
     told = estimate("bf16=torch.cuda.is_bf16_supported(), fp16=not torch.cuda.is_bf16_supported()", bf16=bf16)
     assert (told.verdict, told.gpu) == ("fits", estimate(f"bf16={bf16}, fp16={not bf16}").gpu)
     assert estimate("bf16=ask(), fp16=not other()", bf16=bf16).verdict == "tight"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reaches"),
+    [
+        (ARGUMENTS, False),
+        ("parser = argparse.ArgumentParser()\nparser.add_argument('--seed')\n" + ARGUMENTS, False),
+        ("(args,) = HfArgumentParser(SFTConfig).parse_args_into_dataclasses()\n", True),
+        ("args = SFTConfig(**options_from_elsewhere())\n", True),
+    ],
+)
+def test_an_option_counts_only_if_the_script_may_take_it(script, arguments, reaches):
+    result = memplan.estimate(["python", script(LOAD + arguments + TRAIN), "--use_liger_kernel"])
+    assert ("use_liger_kernel" in result.request) == reaches
+    assert bool(messages(result, "setting-reaches-nothing")) != reaches

@@ -40,5 +40,13 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
     for key in command_line.declared:
         if _native.describe_key(key)[0] == "unknown":
             request.remove_key(key)  # it is the script's own, and does reach something
+    # Where something is unknown, code that was not read may have taken them.
+    for key in command_line.undeclared() if job.is_whole() else ():
+        kind, setting = _native.describe_key(key)
+        if kind == "setting" and setting != "max_length":  # a length may tell how long the rows are
+            request.remove_key(key)
+            request.add_notice(
+                "setting-reaches-nothing", f"{script.name}: --{key} reaches nothing, since no parser takes it", ""
+            )
     add_pins(request, cells, script.parent)
     job.add_to(request, os.fsencode(script.parent))

@@ -78,7 +78,10 @@ class Interpreter(Expressions):
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = super().attribute(owner, name)
-        return self._libraries.command_line.argv if value == Symbol("sys.argv") else value
+        if value != Symbol("sys.argv"):
+            return value
+        self._libraries.command_line.may_take_any = True
+        return self._libraries.command_line.argv
 
     def variable(self, name: str) -> Any:
         return self._libraries.environment.get(name)

@@ -89,6 +89,9 @@ class Layers:
         if step not in self._steps[-50:]:
             self._steps.append(step)
 
+    def is_whole(self) -> bool:
+        return all(isinstance(step, _Layer) for step in self._steps)
+
     def unresolved(self, key: str, place: Place, meanwhile: str = "") -> None:
         message = f"{place}: `{place.code()}` is not known without running the script{meanwhile}; give it with --{key}"
         self.notice("script-unresolved", message, key)

@@ -48,6 +48,7 @@ class CommandLine:
     def __init__(self, script: str, words: list[str], given: dict[str, Any]) -> None:
         self.declared: list[str] = []  # the names of the script's own options
         self.argv: list[Any] = [operators.bounded(word) for word in (script, *words)]
+        self.may_take_any = False  # a library's dataclass is parsed, or the words are read in another way
         self._given = given
         self._options: dict[str, list[str]] = {}
         self._operands: list[str] = []
@@ -65,6 +66,12 @@ class CommandLine:
             return words if several else words[0] if words else True
         return self._given.get(name, _ABSENT)
 
+    def undeclared(self) -> list[str]:
+        """The options of the command that no parser of the script takes. argparse takes the start of a name too."""
+        if self.may_take_any:
+            return []
+        return [name for name in self._options if not any(known.startswith(name) for known in self.declared)]
+
     def library_option(self, name: str) -> Any:
         """An option of one of the libraries' own dataclasses."""
         kind, setting = _native.describe_key(name)
@@ -76,6 +83,7 @@ class CommandLine:
         return LeftToCommand(name) if value is _ABSENT or kind == "group" else _typed(value, "")
 
     def parse_dataclass(self, cls: Any, place: Place, clock: int) -> Any:
+        self.may_take_any |= not is_record(cls, "class") or bool(cls.class_name)
         if isinstance(cls, Symbol):
             return Record("options", place, clock, class_name=cls.name)
         if not is_record(cls, "class"):
@@ -96,6 +104,7 @@ class CommandLine:
         flags = [flag for flag in call.values() if isinstance(flag, str)]
         if not flags:
             parser.unread = call.place
+            self.may_take_any = True
             return
         names = [flag.lstrip("-").replace("-", "_") for flag in sorted(flags, key=lambda flag: flag[:2] != "--")]
         name = call.keyword("dest", names[0])
@@ -137,6 +146,7 @@ class CommandLine:
     def call_from_command(self, function: Function, place: Place) -> Call:
         """The call that Fire or Typer makes."""
         keywords = {}
+        self.may_take_any |= function.node.args.kwarg is not None
         for parameter in function.node.args.args + function.node.args.kwonlyargs:
             self.declared.append(parameter.arg)
             if (value := self._find(parameter.arg)) is not _ABSENT:

@@ -54,10 +54,15 @@ Outcome fp32_by_default(const Subject& subject) {
   const bool needs_fp32 = fp16 && !(job.lora && takes_autocast_adapter_dtype(job.stack));
   if (needs_fp32 || weights / 2 < noticeable || !is_assumed(subject, "dtype")) return {};
   const bool quantized = job.weights.quantization != Quantization::none;
-  return Hit{{{"dtype", fp16 ? "float16" : "bfloat16"}},
-             fmt::format("No dtype was given, so {} loaded in fp32 (float32), at twice the checkpoint's size.",
-                         quantized ? "what is not quantized is"
-                                   : fmt::format("the weights, {}, are", torch_size_text(weights)))};
+  const Strategy strategy = job.parallelism.strategy;
+  const bool are_masters =
+      job.training.autocast && !job.lora && strategy != Strategy::fsdp && strategy != Strategy::deepspeed;
+  return Hit{
+      {{"dtype", fp16 ? "float16" : "bfloat16"}},
+      fmt::format(
+          "No dtype was given, so {} loaded in fp32 (float32), at twice the checkpoint's size.{}",
+          quantized ? "what is not quantized is" : fmt::format("the weights, {}, are", torch_size_text(weights)),
+          are_masters ? " They are mixed precision's master weights, and in 16 bits small updates are lost." : "")};
 }
 
 constexpr Check precision_rows[] = {

@@ -85,7 +85,7 @@ Offer narrow_optimizer(const Pull& pull) {
 }
 
 Offer shorter_rows(const Pull& pull) {
-  constexpr std::array<std::int64_t, 4> eighths = {6, 4, 2, 1};
+  constexpr std::array<std::int64_t, 5> eighths = {6, 4, 3, 2, 1};
   const std::int64_t length = pull.job.batch.length * eighths.at(static_cast<std::size_t>(pull.level) - 1) / 8;
   if (length < 128) return std::nullopt;
   return Change{{{"max_length", length}}, fmt::format("Examples are cut at {} tokens.", length)};
@@ -198,7 +198,7 @@ constexpr std::array all_levers = {
     Lever{changes_model, 1, double_quantization},
     Lever{changes_model, 1, no_kbit_preparation},
     Lever{changes_model, 3, narrow_optimizer},
-    Lever{changes_model, 14, shorter_rows, 4},
+    Lever{changes_model, 14, shorter_rows, 5},
     Lever{same_model, 8, shard_model, 3},
     Lever{same_model, 2, wrap_by_layer},
     Lever{same_model, 2, ram_efficient_loading},

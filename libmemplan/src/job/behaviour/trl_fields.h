@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string_view>
@@ -40,6 +41,13 @@ inline constexpr std::array trl_fields = std::to_array<TrlField>({
     {"lora_target_modules", "lora_target_modules"},
     {"lora_modules_to_save", "lora_modules_to_save"},
 });
+
+// These tell of a script's own code, and TRL's scripts have none of it.
+inline bool is_done_in_code(const Setting* setting) {
+  constexpr auto keys =
+      std::to_array<Key>({"upcast_trainable", "upcast_layernorm", "autocast_adapter_dtype", "trainable_modules"});
+  return std::ranges::any_of(keys, [setting](Key key) { return &key.setting() == setting; });
+}
 
 // Nothing for a setting that the table does not cover.
 inline std::optional<std::vector<std::string_view>> trl_names(const Setting* setting, const Stack& stack, bool sft) {

@@ -111,8 +111,10 @@ void resolve_llamafactory(Resolver& resolver) {
     default_allocator(resolver, "expandable_segments:True", "LLaMA-Factory sets it for the ranks that it starts");
   }
   if (job.parallelism.launcher == Launcher::none && job.parallelism.strategy == Strategy::deepspeed) {
-    resolver.notice("needs-launcher", resolver.where("deepspeed") +
-                                          ": on one card LLaMA-Factory starts DeepSpeed only with FORCE_TORCHRUN=1");
+    resolver.notice(
+        "needs-launcher",
+        resolver.where("deepspeed") + ": on one card LLaMA-Factory starts DeepSpeed only with FORCE_TORCHRUN=1",
+        "FORCE_TORCHRUN");
   }
   const bool quantizes = job.weights.quantization != Quantization::none && !job.weights.prequantized;
   if (!settings.has("upcast_trainable")) {

@@ -34,6 +34,13 @@ std::optional<Request> with_names_of_trl(const Request& request, Resolver& resol
   const std::vector<const Entry*> entries = entries_for_trl(request);
   std::optional<Request> changed;
   for (const Entry* entry : entries) {
+    if (is_done_in_code(entry->setting)) {
+      if (!changed) changed = request;
+      changed->remove(*entry);
+      changed->add_notice(
+          {"setting-reaches-nothing", entry->where() + ": reaches nothing, since only a script of your own can do it"});
+      continue;
+    }
     const auto names = trl_names(entry->setting, resolver.stack, resolver.settings.text("trainer") == "sft");
     if (!names) continue;
     const auto own = std::ranges::find(*names, entry->spelling);
