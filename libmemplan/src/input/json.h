@@ -20,4 +20,10 @@ std::string json_member_text(std::string_view text, const std::string& key);
 // One line of JSON, or with `indent` spaces a level. Bytes that are not UTF-8 become U+FFFD.
 std::string to_json(const Value& value, int indent = 0);
 
+// A string as it is, and any other value as JSON.
+inline std::string plain_text(const Value& value) {
+  const auto* text = value.get<std::string>();
+  return text != nullptr ? *text : to_json(value);
+}
+
 }  // namespace memplan

@@ -176,10 +176,12 @@ void Request::add_notice(Notice notice) {
 
 void Request::remove(const Entry& entry) {
   const std::string where = entry.where();
+  const auto is_same = [&](const Entry& each) { return each.where() == where; };
   for (auto& layer : layers_) {
+    if (std::ranges::none_of(layer->entries, is_same)) continue;
     Layer rest = *layer;
-    if (std::erase_if(rest.entries, [&](const Entry& each) { return each.where() == where; }) > 0)
-      layer = std::make_shared<const Layer>(std::move(rest));
+    std::erase_if(rest.entries, is_same);
+    layer = std::make_shared<const Layer>(std::move(rest));
   }
 }
 

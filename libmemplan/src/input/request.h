@@ -62,6 +62,8 @@ class Request {
   Value merged() const;
   // `changes` in the spellings that this request uses, so that they can be merged into the user's own settings.
   Value respelled(const Value& changes) const;
+  // The tool's file that is in force, or null.
+  const Recipe* recipe() const;
   // Whether the request's tool has this key, or one that says it.
   bool is_tools_own(const std::string& key) const;
   // memplan's name for a key that the tool only spells differently; or else `key`.
@@ -72,7 +74,6 @@ class Request {
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
  private:
-  const Recipe* recipe() const;
   // Returns the settings that no recipe takes.
   Value change_recipe(Value settings, const std::string& source);
 

@@ -159,4 +159,12 @@ std::string place(std::string_view source, int line) {
   return line > 0 ? fmt::format("{}:{}", printable(source), line) : printable(source);
 }
 
+bool is_listed(std::string_view name, std::string_view names) {
+  bool found = false;
+  for_each_word(names, ' ', [&](std::string_view each) { found = found || each == name; });
+  return found;
+}
+
+bool is_script(std::string_view source) { return source.ends_with(".py") || source.ends_with(".ipynb"); }
+
 }  // namespace memplan

@@ -37,4 +37,8 @@ std::string quote(std::string_view text);
 // For messages: "source:line", or the source alone if the line is 0.
 std::string place(std::string_view source, int line);
 
+bool is_listed(std::string_view name, std::string_view names);  // `names` has spaces between them
+// Whether a source of settings is a Python script or a notebook.
+bool is_script(std::string_view source);
+
 }  // namespace memplan

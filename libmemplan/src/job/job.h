@@ -146,4 +146,7 @@ struct Job {
   std::optional<int> rank;  // report this one, and not the worst
 };
 
+inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
+inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
+
 }  // namespace memplan

@@ -123,7 +123,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
       evaluation->rows *= distributed->batch_multiple();
       evaluate(process, *trainer, *evaluation);
     }
-    if (job.saving) {
+    if (job.saving) {  // within the stretch, since a rank that copies the steps has no gradients of its own to drop
       process.begin(Phase::save);
       distributed->drop_stale_gradients();
     }

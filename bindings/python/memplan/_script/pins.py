@@ -15,6 +15,8 @@ _CONSTRAINED = re.compile(r"\w.*([=<@]|\.whl$)")
 
 def add_pins(request: _native.Request, cells: list[Cell], folder: Path) -> None:
     """A version that was given before stays."""
+    if not any(cell.installs for cell in cells):
+        return
     given = json.loads(request.given())
     for cell in cells:
         for line, words in cell.installs:

@@ -54,9 +54,7 @@ Outcome fp32_by_default(const Subject& subject) {
   const bool needs_fp32 = fp16 && !(job.lora && takes_autocast_adapter_dtype(job.stack));
   if (needs_fp32 || weights / 2 < noticeable || !is_assumed(subject, "dtype")) return {};
   const bool quantized = job.weights.quantization != Quantization::none;
-  const Strategy strategy = job.parallelism.strategy;
-  const bool are_masters =
-      job.training.autocast && !job.lora && strategy != Strategy::fsdp && strategy != Strategy::deepspeed;
+  const bool are_masters = job.training.autocast && !job.lora && !uses_fsdp(job) && !uses_zero(job);
   return Hit{
       {{"dtype", fp16 ? "float16" : "bfloat16"}},
       fmt::format(

@@ -64,10 +64,8 @@ std::string what_failed(const SameSize& group, const std::optional<Sighting>& si
 // "key=value" for each key of nested settings.
 std::vector<std::string> assignments(const Value& settings) {
   std::vector<std::string> all;
-  for_each_leaf(settings, "", [&](const std::string& path, const Value& value) {
-    const auto* text = value.get<std::string>();
-    all.push_back(path + '=' + (text != nullptr ? *text : to_json(value)));
-  });
+  for_each_leaf(settings, "",
+                [&](const std::string& path, const Value& value) { all.push_back(path + '=' + plain_text(value)); });
   return all;
 }
 

@@ -29,13 +29,6 @@ constexpr std::string_view argument_keys =
     "per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim bf16 fp16 max_length";
 constexpr const char* in_arguments = "add to the arguments in ";
 
-bool is_one_of(std::string_view name, std::string_view names) {
-  bool found = false;
-  for_each_word(names, ' ', [&](std::string_view each) { found = found || each == name; });
-  return found;
-}
-
-bool is_script(std::string_view source) { return source.ends_with(".py") || source.ends_with(".ipynb"); }
 bool is_data_file(std::string_view source) {
   return source.ends_with(".yaml") || source.ends_with(".yml") || source.ends_with(".json");
 }
@@ -43,11 +36,7 @@ bool is_data_file(std::string_view source) {
 class Locator {
  public:
   Locator(const Request& request, const ResolvedJob& before, const Job& after)
-      : request_(request), settings_(request), before_(before), after_(after) {
-    for (const auto& layer : request.layers()) {
-      if (layer->recipe != nullptr) recipe_ = layer->recipe.get();
-    }
-  }
+      : request_(request), settings_(request), before_(before), after_(after) {}
 
   Edit edit(const std::string& key, const Value& value) const {
     Edit edit{key, value};
@@ -73,7 +62,8 @@ class Locator {
   void find_origin(Edit& edit, const Setting* setting) const {
     const auto given = std::ranges::find(before_.given, edit.key, &Provenance::spelling);
     const Entry* implied = setting != nullptr ? settings_.find(Key(*setting)) : nullptr;
-    if (const RecipeKey* own = recipe_ != nullptr ? recipe_->find(edit.key) : nullptr; given != before_.given.end()) {
+    if (const RecipeKey* own = request_.recipe() != nullptr ? request_.recipe()->find(edit.key) : nullptr;
+        given != before_.given.end()) {
       std::tie(edit.source, edit.line) = std::pair(given->source, given->line);
     } else if (own != nullptr) {
       std::tie(edit.source, edit.line) = std::pair(own->source, own->value.line());
@@ -86,7 +76,7 @@ class Locator {
   bool describes_machine(std::string_view name) const {
     const Parallelism& was = before_.job.parallelism;
     const Parallelism& now = after_.parallelism;
-    if (is_one_of(name, machine_keys)) return true;
+    if (is_listed(name, machine_keys)) return true;
     return before_.job.hardware.node != after_.hardware.node &&
            ((name == "num_processes" && was.processes == now.processes) ||
             (name == "num_machines" && was.machines == now.machines) ||
@@ -95,15 +85,15 @@ class Locator {
 
   bool needs_code(const std::string& key, std::string_view name) const {
     if (request_.is_tools_own(key)) return false;
-    if (!is_one_of(name, model_keys)) return is_one_of(name, code_keys);
-    const auto is_model_key = [](const Entry& entry) { return is_one_of(entry.setting->name, model_keys); };
+    if (!is_listed(name, model_keys)) return is_listed(name, code_keys);
+    const auto is_model_key = [](const Entry& entry) { return is_listed(entry.setting->name, model_keys); };
     const Entry* model = settings_.find("model");
     if (is_script(source_of(is_model_key)) || (model != nullptr && is_script(model->source))) return true;
     return after_.training.trainer == TrainerKind::transformers;
   }
 
   std::string home_of(const std::string& key, std::string_view name) const {
-    if (request_.is_tools_own(key)) return "add to " + recipe_->source;
+    if (request_.is_tools_own(key)) return "add to " + request_.recipe()->source;
     if (name == "pytorch_cuda_alloc_conf") return "export it as PYTORCH_CUDA_ALLOC_CONF";
     if (name == "visible_gpus") return "in the environment, as CUDA_VISIBLE_DEVICES";
     if (key.starts_with("env.") || name == "gpu_ids") return "in the environment";
@@ -111,9 +101,9 @@ class Locator {
 
     const std::string launcher_file = source_of(
         [](const Entry& entry) { return entry.setting->name == "distributed_type" && is_data_file(entry.source); });
-    const bool by_accelerate = is_one_of(name, "distributed_type mixed_precision") ||
+    const bool by_accelerate = is_listed(name, "distributed_type mixed_precision") ||
                                key.starts_with("fsdp_config.fsdp_") || key.starts_with("deepspeed_config.");
-    if (by_accelerate || is_one_of(name, command_keys)) {
+    if (by_accelerate || is_listed(name, command_keys)) {
       if (!launcher_file.empty() && name != "launcher") return "add to " + launcher_file;
       const bool has_config = after_.parallelism.launcher == Launcher::accelerate && name != "launcher";
       return by_accelerate || has_config ? "in an accelerate config" : "in the launch command";
@@ -124,9 +114,9 @@ class Locator {
     }
     if (const std::string object = key.substr(0, key.find('.')), holder = holder_of(object); !holder.empty())
       return is_data_file(holder) ? "add to " + holder : fmt::format("add to {} in {}", object, holder);
-    if (recipe_ != nullptr) return "add to " + recipe_->source;
+    if (request_.recipe() != nullptr) return "add to " + request_.recipe()->source;
     const std::string source =
-        source_of([](const Entry& entry) { return is_one_of(entry.setting->name, argument_keys); });
+        source_of([](const Entry& entry) { return is_listed(entry.setting->name, argument_keys); });
     if (source.empty()) return "in the training arguments";
     return (is_data_file(source) ? "add to " : in_arguments) + source;
   }
@@ -157,7 +147,6 @@ class Locator {
   Settings settings_;
   const ResolvedJob& before_;
   const Job& after_;
-  const Recipe* recipe_ = nullptr;
 };
 
 std::string rounded_gib(Bytes bytes) {

@@ -44,7 +44,4 @@ inline Offer offer_if(bool applies, Value::Object settings, const char* cost) {
   return applies ? Offer({std::move(settings), cost}) : std::nullopt;
 }
 
-inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
-inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
-
 }  // namespace memplan

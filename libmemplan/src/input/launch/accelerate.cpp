@@ -209,11 +209,10 @@ void read_trl(const Command& command, Request& request) {
     origin.source = command.path(config->values[0]).string();
     origin.folder = std::filesystem::path(origin.source).parent_path();
     for (auto& [name, value] : *document.get<Value::Object>()) {
-      const auto* text = value.get<std::string>();
       if (!trl_passes_on(name)) {
         recipe.emplace_back(name, std::move(value));
       } else if (!value.is_null() && !(is_listed(name, accelerate_switches) && is_off(value))) {
-        std::string word = text != nullptr ? *text : to_json(value);
+        std::string word = plain_text(value);
         if (is_listed(name, "config_file accelerate_config")) word = locate(word, origin.folder).string();
         for_launcher.push_back({name, {{word, config->line}}, config->line});
       }

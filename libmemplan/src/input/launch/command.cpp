@@ -90,12 +90,6 @@ bool is_option(const Word& word) {
   return std::isalpha(static_cast<unsigned char>(word.text[name])) != 0 || word.text[name] == '_';
 }
 
-bool is_listed(std::string_view name, std::string_view names) {
-  bool found = false;
-  for_each_word(names, ' ', [&](std::string_view each) { found = found || each == name; });
-  return found;
-}
-
 const Option* last_option(const Options& options, std::string_view names) {
   const auto found = std::find_if(options.rbegin(), options.rend(),
                                   [&](const Option& option) { return is_listed(option.name, names); });

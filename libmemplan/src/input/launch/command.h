@@ -64,7 +64,6 @@ struct Option {
 using Options = std::vector<Option>;
 
 bool is_option(const Word& word);
-bool is_listed(std::string_view name, std::string_view names);  // `names` has spaces between them
 const Option* last_option(const Options& options, std::string_view names);
 std::optional<std::int64_t> whole_number(const Word& word);
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "input/shell/statements.h"
+#include "input/text.h"
 
 namespace memplan {
 namespace {

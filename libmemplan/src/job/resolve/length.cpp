@@ -17,8 +17,7 @@ std::optional<std::int64_t> part_of_row(const Settings& settings, std::string_vi
   const auto& entries = settings.entries();
   const auto found = std::ranges::find(entries, name, &Entry::spelling);
   if (found == entries.end()) return std::nullopt;
-  const auto* text = (*found)->value.get<std::string>();
-  const double tokens = parse_number(text != nullptr ? *text : to_json((*found)->value)).value_or(0);
+  const double tokens = parse_number(plain_text((*found)->value)).value_or(0);
   if (!(tokens >= 1 && tokens <= limits::tokens)) return std::nullopt;
   return static_cast<std::int64_t>(tokens);
 }

@@ -5,7 +5,6 @@
 
 #include "base/errors.h"
 #include "input/json.h"
-#include "input/launch/command.h"
 #include "input/text.h"
 #include "job/resolve/resolver.h"
 
@@ -49,8 +48,7 @@ bool doubt_size(Resolver& resolver, const Entry& entry) {
 
 bool is_on(const Entry& entry) {
   if (!entry.other->only_null_is_off) return !is_off(entry.value, entry.other->also_off);
-  const auto* text = entry.value.get<std::string>();
-  const std::string word = lowercase(text != nullptr ? *text : to_json(entry.value));
+  const std::string word = lowercase(plain_text(entry.value));
   return !word.empty() && !is_listed(word, "null none") && !is_listed(word, entry.other->also_off);
 }
 

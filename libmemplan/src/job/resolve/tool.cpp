@@ -15,7 +15,6 @@ namespace {
 bool is_stage_3(const Job& job) {
   return job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.stage == 3;
 }
-bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
 
 void default_reentrant(Resolver& resolver, bool reentrant, const char* why) {
   constexpr Key key = "gradient_checkpointing_kwargs.use_reentrant";

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "input/text.h"
 #include "job/behaviour/trl_fields.h"
@@ -33,12 +34,15 @@ std::string message_for_missing(const Entry& entry, Version trl, const std::vect
 std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver) {
   const std::vector<const Entry*> entries = entries_for_trl(request);
   std::optional<Request> changed;
+  const auto drop = [&](const Entry& entry, Notice why) {
+    if (!changed) changed = request;
+    changed->remove(entry);
+    changed->add_notice(std::move(why));
+  };
   for (const Entry* entry : entries) {
     if (is_done_in_code(entry->setting)) {
-      if (!changed) changed = request;
-      changed->remove(*entry);
-      changed->add_notice(
-          {"setting-reaches-nothing", entry->where() + ": reaches nothing, since only a script of your own can do it"});
+      drop(*entry, {"setting-reaches-nothing",
+                    entry->where() + ": reaches nothing, since only a script of your own can do it"});
       continue;
     }
     const auto names = trl_names(entry->setting, resolver.stack, resolver.settings.text("trainer") == "sft");
@@ -51,13 +55,11 @@ std::optional<Request> with_names_of_trl(const Request& request, Resolver& resol
     // A release that is only assumed is no evidence that the user's own lacks the name.
     if (!resolver.settings.has("versions.trl") && std::ranges::count(entries, entry->setting, &Entry::setting) == 1) {
       resolver.notice("setting-may-reach-nothing", message_for_missing(*entry, resolver.stack.trl, *names, false));
-      continue;
+    } else if (own == names->end()) {
+      drop(*entry, {"setting-reaches-nothing", message_for_missing(*entry, resolver.stack.trl, *names, true)});
+    } else {
+      drop(*entry, conflict_between(**winner, *entry));
     }
-    if (!changed) changed = request;
-    changed->remove(*entry);
-    changed->add_notice(own == names->end() ? Notice{"setting-reaches-nothing",
-                                                     message_for_missing(*entry, resolver.stack.trl, *names, true)}
-                                            : conflict_between(**winner, *entry));
   }
   return changed;
 }
@@ -68,9 +70,7 @@ Value in_users_words(const Value& changes, const Request& request, const Resolve
   const bool has_arguments = std::ranges::any_of(request.layers(), &Layer::of_arguments);
   if (!has_arguments || training.trainer == TrainerKind::transformers || training.tool != TrainingTool::none)
     return result;
-  const bool in_code = std::ranges::any_of(resolved.given, [](const Provenance& given) {
-    return given.source.ends_with(".py") || given.source.ends_with(".ipynb");
-  });
+  const bool in_code = std::ranges::any_of(resolved.given, is_script, &Provenance::source);
   for (auto& [name, value] : *result.get<Value::Object>()) {
     if (in_code && name.starts_with("bnb_")) continue;  // these are BitsAndBytesConfig's names
     const auto names = trl_names(meaning_of(name).setting, resolved.job.stack, training.trainer == TrainerKind::sft);
