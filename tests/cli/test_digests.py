@@ -1,0 +1,11 @@
+"""No event and no answer changes unnoticed."""
+
+from digests import DATA, digest_lines, frozen_rows
+
+ADVICE = "If they are meant, run scripts/refresh; `bench/digests.py ID` prints a job's answer."
+
+
+def test_events_and_answers_are_as_frozen(build):
+    frozen = (DATA / "digests.tsv").read_text().splitlines()
+    changed = sorted({line.split("\t")[0] for line in set(digest_lines(build, frozen_rows())) ^ set(frozen)})
+    assert not changed, f"{len(changed)} jobs changed, such as {changed[:10]}. {ADVICE}"
