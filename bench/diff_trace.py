@@ -24,6 +24,7 @@ from typing import Any
 from harness.rows import PROFILES, ROOT, Json, measured_config
 
 MIB = 2**20
+LEAST_BYTES = 64 * 1024  # the walk leaves out most smaller tensors
 MEASURED_VERSIONS = {
     "torch": "2.11.0",
     "transformers": "5.17.0",
@@ -166,6 +167,13 @@ def with_frees_sorted(events: list[Event]) -> list[Event]:
     return [e for action, run in runs for e in (sorted(run, key=lambda e: e.size) if action == "F" else run)]
 
 
+def count_unmatched(recorded: Stage, predicted: Stage) -> int:
+    """How many allocations and frees only one of the two has."""
+    sizable = ([e for e in s.events if e.size >= LEAST_BYTES and e.action != "R"] for s in (recorded, predicted))
+    keys = [[(e.action, e.size) for e in with_frees_sorted(events)] for events in sizable]
+    return sum(b - a + d - c for a, b, c, d in differences(*keys))
+
+
 def hunks(recorded: Stage, predicted: Stage, args: argparse.Namespace) -> list[list[str]]:
     old, new = (with_frees_sorted(shown_events(stage, args)) for stage in (recorded, predicted))
     keys = [[(e.action, e.size, args.streams and e.stream) for e in events] for events in (old, new)]
@@ -239,10 +247,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cases", type=Path, help="the rows; by default, every .jsonl file under tests/data")
     parser.add_argument("--traces", type=Path, default=ROOT / "tests/data/traces")
     parser.add_argument("--models", type=Path, default=PROFILES, help="profiles or configs, as OWNER--NAME.json")
-    parser.add_argument("--tool", type=Path, default=ROOT / "build/memplan_events")
+    parser.add_argument("--tool", type=Path, default=ROOT / "build/release/memplan_events")
     parser.add_argument("--step", type=int, help="only this optimizer step, from 1; 0 is load and prepare")
     parser.add_argument("--phase", help="only this phase")
-    parser.add_argument("--min-bytes", type=int, default=64 * 1024, help="leave out smaller tensors")
+    parser.add_argument("--min-bytes", type=int, default=LEAST_BYTES, help="leave out smaller tensors")
     parser.add_argument("--context", type=int, default=2, help="common events around a difference")
     parser.add_argument("--max-hunks", type=int, default=8)
     parser.add_argument("--max-lines", type=int, default=60, help="of one hunk")

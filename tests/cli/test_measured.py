@@ -8,7 +8,9 @@ import pytest
 from harness.predictions import request_of
 from harness.rows import read_rows
 
-KNOWN_MISSES = {"trace-dpo-fsdp1-offload": "reserved", "case-001-8bit-device-map": "reports"}  # in docs/accuracy.md
+RESERVED_MISS = "trace-dpo-fsdp1-offload"
+REPORT_MISS = "case-001-8bit-device-map"
+KNOWN_MISSES = {RESERVED_MISS: "reserved", REPORT_MISS: "reports"}  # in docs/accuracy.md
 
 
 def score(memplan, root, *words):
@@ -26,11 +28,29 @@ def test_meets_every_bar(memplan, root, rows):
     assert scored.returncode == 0, scored.stdout + scored.stderr
 
 
-@pytest.mark.parametrize(("row", "bar"), KNOWN_MISSES.items())
-def test_a_known_miss_misses_only_its_bar(memplan, root, row, bar):
+def missed_bars(memplan, root, row):
     scored = score(memplan, root, *(root / "tests/data").glob("*/*.jsonl"), "--only", f"^{row}$")
     short = [line.split()[1] for line in scored.stdout.splitlines() if line.startswith("SHORT")]
-    assert [name for name in short if name != "allocated"] == [bar]  # one row is its own median
+    return [name for name in short if name != "allocated"]  # one row is its own median
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known miss")
+@pytest.mark.parametrize(("row", "bar"), KNOWN_MISSES.items())
+def test_a_known_miss_meets_its_bar(memplan, root, row, bar):
+    assert bar not in missed_bars(memplan, root, row)
+
+
+@pytest.mark.parametrize(("row", "bar"), KNOWN_MISSES.items())
+def test_a_known_miss_misses_no_other_bar(memplan, root, row, bar):
+    assert set(missed_bars(memplan, root, row)) <= {bar}
+
+
+def test_the_known_misses_do_not_grow(memplan, root):
+    rows = {row["id"]: row for file in (root / "tests/data").glob("*/*.jsonl") for row in read_rows(file)}
+    reserved, report = memplan.batch(request_of(rows[name]) for name in (RESERVED_MISS, REPORT_MISS))
+    measured = max(phase["peak_reserved"] for phase in rows[RESERVED_MISS]["measured"]["phases"])
+    assert abs(reserved["gpu"]["peak_reserved"] / measured - 1) <= 0.303
+    assert report["gpu"]["required"] <= 59 * 2**30
 
 
 def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, root, tmp_path):
