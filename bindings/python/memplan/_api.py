@@ -3,36 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from . import _native
-from ._errors import InputError, UnknownModelError, WillFailError
+from ._context import Profiles, in_context, run
+from ._errors import InputError, WillFailError
 from ._request import build_request
 from ._result import Result
-
-T = TypeVar("T")
-Profiles = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-
-def _in_context(call: Callable[[str], T], profiles: Profiles) -> T:
-    """Gives `call` the options of a context. A model that it does not know is fetched from the Hub."""
-    folders = [profiles] if isinstance(profiles, str | os.PathLike) else profiles
-    context: dict[str, Any] = {"profiles": [os.fspath(folder) for folder in folders]}
-    try:
-        return call(json.dumps(context))
-    except UnknownModelError as error:
-        unknown = error
-    from ._hub import fetch_config
-
-    context["hub_cache"] = fetch_config(unknown)
-    return call(json.dumps(context))
-
-
-def run(command: str, request: _native.Request, options: Mapping[str, Any], profiles: Profiles) -> _native.Answer:
-    """Runs a command of the C API."""
-    return _in_context(lambda context: _native.run(command, request, json.dumps(options), context), profiles)
 
 
 def estimate_request(request: _native.Request, profiles: Profiles = ()) -> Result:
@@ -73,7 +50,7 @@ def check(*sources: object, strict: bool = False, profiles: Profiles = (), **set
 def peak_allocated(*sources: object, profiles: Profiles = (), **settings: Any) -> int:
     """`estimate(...).gpu.peak_allocated` alone, and sooner. It can be a little low: it is for sorting many jobs."""
     request = build_request(sources, settings)
-    return _in_context(lambda context: _native.peak_allocated(request, context), profiles)
+    return in_context(lambda context: _native.peak_allocated(request, context), profiles)
 
 
 def _describe(command: str, what: str, profiles: Profiles = ()) -> Any:

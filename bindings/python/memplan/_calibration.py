@@ -7,8 +7,8 @@ from html import escape
 from typing import Any
 
 from . import _native, types
-from ._api import Profiles, run
-from ._errors import InputError
+from ._base_errors import InputError
+from ._context import Profiles, run
 from ._report import Report
 from ._typed import Member
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _live, _native
-from ._api import Profiles, estimate_request
+from ._api import estimate_request
+from ._context import Profiles
 from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
 from ._optimizers import describe_optimizer, unwrapped

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from . import _native
-from ._errors import InputError, MemplanError, UnknownModelError
+from ._base_errors import InputError, MemplanError, UnknownModelError
 from ._versions import new_request
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native, types
-from ._api import Profiles, run
+from ._context import Profiles, run
 from ._request import build_request
 from ._typed import convert
 

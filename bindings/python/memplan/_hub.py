@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ._errors import UnknownModelError
+from ._base_errors import UnknownModelError
 
 
 def _reason(error: Exception) -> str:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from ._errors import MissingPackageError
+from ._base_errors import MissingPackageError
 
 
 def require(module: str, purpose: str) -> Any:

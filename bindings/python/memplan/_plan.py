@@ -9,7 +9,8 @@ from html import escape
 from typing import Any, Literal, overload
 
 from . import _native, types
-from ._api import Profiles, estimate_request, run
+from ._api import estimate_request
+from ._context import Profiles, run
 from ._report import Report, html_table
 from ._request import add_keywords, build_request
 from ._result import Result

@@ -8,16 +8,13 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._errors import InputError
+from ._base_errors import InputError
 from ._optional import require
+from .types import Gpu, Host, TimelinePoint
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from ._result import Result
-    from ._sweep import Row, Sweep
-    from .types import TimelinePoint
 
 GIB = 2**30
 INK, QUIET, GRID, LIMIT = "#1f2933", "#5c6773", "#e6e9ed", "#c62f3e"
@@ -129,22 +126,21 @@ def _mark_phases(bands: list[Band], card: Axes, host: Axes, width_in_letters: fl
         card.text((left + right) / 2, 1.038, name, transform=place, ha="center", va="center", size=8, c=QUIET)
 
 
-def plot_run(result: Result, size: tuple[float, float]) -> Figure:
+def plot_run(title: str, points: list[TimelinePoint], gpu: Gpu, host: Host, size: tuple[float, float]) -> Figure:
     figure = _new_figure(size)
-    card, host = figure.subplots(2, 1, sharex=True, height_ratios=(3.2, 1))
-    points = result.timeline
+    card, host_axes = figure.subplots(2, 1, sharex=True, height_ratios=(3.2, 1))
     places, bands = _lay_out(points)
 
-    layers = [("outside PyTorch", OUTSIDE, [result.gpu.outside_allocator] * len(points))]
+    layers = [("outside PyTorch", OUTSIDE, [gpu.outside_allocator] * len(points))]
     for name in points[0].allocated:
         if any(sizes := [point.allocated[name] for point in points]):
             layers.append((name.replace("_", " "), CATEGORIES[name], sizes))
     names, colours, stack = zip(*layers, strict=True)
     areas = card.stackplot(places, [[size / GIB for size in layer] for layer in stack], colors=colours, linewidth=0)
     # A line, not an area: on a smaller card the allocator would give this cache back, and not fail.
-    reserved = [(result.gpu.outside_allocator + point.reserved) / GIB for point in points]
+    reserved = [(gpu.outside_allocator + point.reserved) / GIB for point in points]
     (cache,) = card.plot(places, reserved, color=QUIET, linewidth=0.9, linestyle=":")
-    _memory_axes(card, f"{result.gpu.name or 'GPU'}, GiB".replace("$", r"\$"), max(reserved), result.gpu.capacity)
+    _memory_axes(card, f"{gpu.name or 'GPU'}, GiB".replace("$", r"\$"), max(reserved), gpu.capacity)
     card.legend(
         [cache, *areas[::-1]],
         ["reserved, given room", *names[::-1]],
@@ -156,19 +152,19 @@ def plot_run(result: Result, size: tuple[float, float]) -> Figure:
     )
 
     host_sizes = [point.host / GIB for point in points]
-    host.fill_between(places, host_sizes, color=HOST, linewidth=0)
+    host_axes.fill_between(places, host_sizes, color=HOST, linewidth=0)
     # A node's capacity says nothing about one process among several.
-    alone = result.host.node_peak == result.host.rank_peak
-    _memory_axes(host, "host process, GiB", max(host_sizes), result.host.capacity if alone else None)
+    alone = host.node_peak == host.rank_peak
+    _memory_axes(host_axes, "host process, GiB", max(host_sizes), host.capacity if alone else None)
     if not alone:
-        capacity = f" of {result.host.capacity / GIB:.1f}" if result.host.capacity else ""
-        note = f"all processes of a node:\n{result.host.node_peak / GIB:.1f}{capacity} GiB"
-        host.text(1.015, 0.5, note, transform=host.transAxes, va="center", fontsize=9, color=INK)
-    host.set(xlim=(0, 1), xticks=[])
-    host.set_xlabel("the run, phase by phase (not to scale in time)", color=QUIET, fontsize=9)
+        capacity = f" of {host.capacity / GIB:.1f}" if host.capacity else ""
+        note = f"all processes of a node:\n{host.node_peak / GIB:.1f}{capacity} GiB"
+        host_axes.text(1.015, 0.5, note, transform=host_axes.transAxes, va="center", fontsize=9, color=INK)
+    host_axes.set(xlim=(0, 1), xticks=[])
+    host_axes.set_xlabel("the run, phase by phase (not to scale in time)", color=QUIET, fontsize=9)
 
-    _mark_phases(bands, card, host, (size[0] - 2.4) * 15)
-    title = textwrap.fill(f"{result.model}. {result.summary}", int(size[0] * 12.5))
+    _mark_phases(bands, card, host_axes, (size[0] - 2.4) * 15)
+    title = textwrap.fill(title, int(size[0] * 12.5))
     figure.suptitle(title, x=0.01, ha="left", fontsize=10.5, color=INK, parse_math=False)
     return _finish(figure)
 
@@ -178,7 +174,9 @@ def _tick_labels(values: list[Any], most: int) -> tuple[range, list[str]]:
     return positions, [textwrap.shorten(str(values[i]), 40, placeholder="…") for i in positions]
 
 
-def _draw_map(axes: Axes, cells: list[list[Row]], over: list[tuple[str, list[Any]]], with_figures: bool) -> None:
+def _draw_map(
+    axes: Axes, cells: list[list[dict[str, Any]]], over: list[tuple[str, list[Any]]], with_figures: bool
+) -> None:
     """`cells` is by position on the first axis, then on the second."""
     to_rgb = require("matplotlib.colors", "plotting").to_rgb
     colours = [[to_rgb(VERDICTS[row["verdict"]][1]) for row in line] for line in zip(*cells, strict=True)]
@@ -199,14 +197,14 @@ def _draw_map(axes: Axes, cells: list[list[Row]], over: list[tuple[str, list[Any
                 axes.text(across, up, f"{row['gpu_required'] / GIB:.1f}", ha="center", va="center", size=9, c=INK)
 
 
-def plot_sweep(sweep: Sweep) -> Figure:
-    over = list(sweep.over.items())
+def plot_sweep(sweep: list[dict[str, Any]], grid: dict[str, list[Any]]) -> Figure:
+    over = list(grid.items())
     panels = list(itertools.product(*([f"{key} = {value}" for value in values] for key, values in over[2:])))
     if len(panels) > MOST_PANELS:
         raise InputError(f"a map has at most {MOST_PANELS} panels, and the axes after the second make {len(panels)}")
     across, up = len(over[0][1]), len(over[1][1]) if len(over) > 1 else 1
     # Rows are found by their values, since the list may have been sorted.
-    by_point = {tuple(repr(row[key]) for key in sweep.over): row for row in sweep}
+    by_point = {tuple(repr(row[key]) for key in grid): row for row in sweep}
     rows = [by_point[point] for point in itertools.product(*([repr(value) for value in values] for _, values in over))]
 
     columns = min(len(panels), 2)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._errors import InputError
+from ._base_errors import InputError
 from ._trainers import trainer_named_by
 from ._versions import new_request
 

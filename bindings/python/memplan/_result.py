@@ -7,6 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native, types
+from ._context import run
+from ._plot import plot_run
+from ._request import build_request
 from ._typed import Member, convert
 
 if TYPE_CHECKING:
@@ -70,17 +73,13 @@ class Result:
 
     def plot(self, *, figsize: tuple[float, float] = (10, 6)) -> Figure:
         """Draws memory over the run, with the host below. It needs matplotlib."""
-        from ._plot import plot_run
-
-        return plot_run(self, figsize)
+        return plot_run(f"{self.model}. {self.summary}", self.timeline, self.gpu, self.host, figsize)
 
     def _render(self, format: str) -> bytes:
         if format not in self._rendered:
-            if self._answer is None:
-                from ._api import estimate
-
-                self._answer = estimate(self.request | {"versions": self.versions})._answer
-            assert self._answer is not None
+            if self._answer is None:  # unpickled, and the pickle does not hold this format
+                request = build_request([self.request | {"versions": self.versions}], {})
+                self._answer = run("estimate", request, {}, ())
             self._rendered[format] = self._answer.render(format)
         return self._rendered[format]
 

@@ -11,9 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from ._api import Profiles, estimate_request
-from ._errors import InputError
+from ._api import estimate_request
+from ._base_errors import InputError
+from ._context import Profiles
 from ._optional import require
+from ._plot import plot_sweep
 from ._request import add_keywords, build_request
 
 if TYPE_CHECKING:
@@ -37,9 +39,7 @@ class Sweep(list[Row]):
 
     def plot(self) -> Figure:
         """Draws which points fit: the first axis across, the second up, and a panel for each value of the others."""
-        from ._plot import plot_sweep
-
-        return plot_sweep(self)
+        return plot_sweep(self, self.over)
 
 
 def _axes(over: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:

@@ -12,7 +12,7 @@ import os
 from pathlib import Path
 
 from .. import _native
-from .._errors import InputError
+from .._base_errors import InputError
 from .environment import Environment
 from .interpreter import Interpreter
 from .libraries import Libraries

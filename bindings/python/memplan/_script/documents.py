@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._errors import InputError
+from .._base_errors import InputError
 from . import operators
 from .source import MOST_CODE_BYTES, read_bytes
 from .values import UNKNOWN, Place, Record, Unknown

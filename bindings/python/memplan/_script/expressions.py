@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._errors import InputError
+from .._base_errors import InputError
 from . import operators, rows
 from .values import (
     SCALARS,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native
-from .._errors import UnsupportedError
+from .._base_errors import UnsupportedError
 from .._trainers import CONFIGS, TRAINERS
 from .layers import Layers
 from .observed import Observed

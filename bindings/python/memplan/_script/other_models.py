@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from .. import _native
-from .._errors import UnsupportedError
+from .._base_errors import UnsupportedError
 from .layers import Layers
 from .observed import Observed
 from .values import UNKNOWN, Field, Record, Symbol, is_record, truth

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InputError
+from .._base_errors import InputError
 
 MOST_CODE_BYTES = 256 << 10
 MOST_NOTEBOOK_BYTES = 32 << 20  # outputs and all
