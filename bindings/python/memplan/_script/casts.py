@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .observed import Observed
+from .run import Run
 from .values import UNKNOWN, Call, Field, Place, Symbol, Unknown
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 _METHODS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "double": "float64"}
 # The tests that pass no more than the setting casts.
@@ -42,7 +40,7 @@ def dtype_of(method: str, call: Call) -> Any:
     return None
 
 
-def note(run: Interpreter, seen: Observed, dtype: Any, place: Place) -> None:
+def note(run: Run, seen: Observed, dtype: Any, place: Place) -> None:
     """A cast in place, of the parts of a model that pass the tests around it."""
     tests = [ast.unparse(test) for guard in run.guards for test in _conjuncts(guard)]
     setting = next((key for key, pattern in _GUARDS.items() if any(map(pattern.fullmatch, tests))), None)

@@ -7,15 +7,13 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._base_errors import InputError
 from . import operators
+from .run import Run
 from .source import MOST_CODE_BYTES, read_bytes
 from .values import UNKNOWN, Place, Record, Unknown
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 LOADERS = ("json.load", "json.loads", "yaml.safe_load", "yaml.full_load", "yaml.load")
 _MOST_VALUES = 10_000  # a file with more holds data, not settings
@@ -49,7 +47,7 @@ def _parse(content: bytes, loader: str) -> Any:
         return UNKNOWN
 
 
-def _stand_in(run: Interpreter, value: Any, place: Place) -> Any:
+def _stand_in(run: Run, value: Any, place: Place) -> Any:
     run.tick()
     if isinstance(value, list):
         return operators.bounded([_stand_in(run, item, place) for item in value])
@@ -61,7 +59,7 @@ def _stand_in(run: Interpreter, value: Any, place: Place) -> Any:
     return record
 
 
-def load(run: Interpreter, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
+def load(run: Run, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
     """The file is beside the script or in the working directory. If both hold one, which is meant is not known."""
     found = {os.path.realpath(path) for path in (folder / file.name, file.name) if os.path.isfile(path)}
     try:

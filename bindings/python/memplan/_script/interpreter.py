@@ -12,10 +12,11 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .documents import OpenFile
 from .expressions import Expressions
+from .libraries import Libraries
 from .source import Cell, read_cells
 from .values import (
     UNKNOWN,
@@ -33,9 +34,6 @@ from .values import (
     one_of,
     truth,
 )
-
-if TYPE_CHECKING:
-    from .libraries import Libraries
 
 DEEPEST_CALL = 16
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from .._trainers import TRAINERS
 from . import rows
 from .job import Job
 from .observed import Observed
+from .run import Run
 from .values import UNKNOWN, Fallback, Field, LeftToCommand, Record, is_record, truth
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 
 def _stated(*records: Record | None) -> Field | None:
@@ -31,7 +29,7 @@ def _skips_preparing(record: Record | None) -> bool:
     return is_record(options, "dict") and truth(options.get("skip_prepare_dataset")) is not False
 
 
-def _of_datasets(run: Interpreter, trainer: Record) -> Field:
+def _of_datasets(run: Run, trainer: Record) -> Field:
     datasets = [trainer.fields.get("train_dataset", Field(UNKNOWN, trainer.place))]
     datasets += [trainer.fields["eval_dataset"]] if trainer.get("eval_dataset") is not None else []
     return rows.longest([rows.of_dataset(run, dataset) for dataset in datasets])
@@ -47,7 +45,7 @@ def _covers(length: Any, seen: Observed) -> bool:
     return type(length) is int and all(each.value <= length for each in seen.lengths if type(each.value) is int)
 
 
-def add_length(run: Interpreter, job: Job, seen: Observed, trainer: Record | None, given: Any) -> None:
+def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given: Any) -> None:
     """`given` is the length in the command, or in a file before the script."""
     if trainer is None:
         _guess(job, seen)

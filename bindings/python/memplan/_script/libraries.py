@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._trainers import CONFIGS, TRAINERS
 from . import casts, rows, tokenizers, uncounted
@@ -15,6 +15,7 @@ from .length import add_length
 from .models import Models
 from .observed import Observed
 from .parsers import CommandLine
+from .run import Run
 from .standard import Standard
 from .values import (
     UNKNOWN,
@@ -31,9 +32,6 @@ from .values import (
     is_record,
     merge,
 )
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
@@ -61,7 +59,7 @@ class Libraries:
     def has_trainer(self) -> bool:
         return self._seen.last("trainer") is not None
 
-    def job(self, run: Interpreter) -> Job:
+    def job(self, run: Run) -> Job:
         job = self._trained[1] if self._trained else self._job(run, self._seen.last("trainer"))
         if "evaluate" in self._evaluations:
             job.add({"do_eval": Field(True, self._evaluations["evaluate"])})
@@ -69,7 +67,7 @@ class Libraries:
             job.not_counted(self._evaluations["predict"], "prediction on a test set")
         return job
 
-    def _job(self, run: Interpreter, trainer: Record | None) -> Job:
+    def _job(self, run: Run, trainer: Record | None) -> Job:
         for cls in self._subclasses:
             uncounted.note_methods(run, self._seen, cls)
         job = Job(self._script, self._seen, trainer)
@@ -87,7 +85,7 @@ class Libraries:
             return self.command_line.library_option(name)
         return Submodule() if record.kind == "model" else UNKNOWN
 
-    def set_part(self, run: Interpreter, owner: Any, name: Any, value: Any, place: Place) -> None:
+    def set_part(self, run: Run, owner: Any, name: Any, value: Any, place: Place) -> None:
         if name == "requires_grad" and not is_record(owner, "dict"):
             uncounted.note_gradients(self._seen, value, place)
         elif name == "data" and isinstance(value, casts.Cast) and isinstance(owner, Unknown):
@@ -105,7 +103,7 @@ class Libraries:
         if cls.class_name:
             self._subclasses.append(cls)
 
-    def instantiate_subclass(self, run: Interpreter, cls: Record, call: Call) -> Record | None:
+    def instantiate_subclass(self, run: Run, cls: Record, call: Call) -> Record | None:
         """An instance of the script's own trainer or arguments. None for any other class."""
         if cls.class_name not in TRAINERS and cls.class_name not in CONFIGS:
             return None
@@ -117,7 +115,7 @@ class Libraries:
             instance.fields = cls.fields | instance.fields
         return instance
 
-    def call(self, run: Interpreter, callee: Any, call: Call) -> Any:
+    def call(self, run: Run, callee: Any, call: Call) -> Any:
         if isinstance(callee, Symbol):
             uncounted.note_call(self._seen, callee.name, call)
             for attempt in (self._construct, self._models.call, self._standard.call, rows.call):
@@ -127,13 +125,13 @@ class Libraries:
         tokenizers.hand_over(callee, call)
         return tokenizers.call_method(run, self._seen, callee, "__call__", call)
 
-    def _hand_over(self, run: Interpreter, call: Call) -> None:
+    def _hand_over(self, run: Run, call: Call) -> None:
         """Code that is not read may call the functions that it gets."""
         for argument in (*call.positional, *call.keywords.values()):
             if isinstance(argument.value, Function):
                 run.invoke(argument.value, Call(call.place, [], {}, unread=call.place))
 
-    def _construct(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
+    def _construct(self, run: Run, callee: Symbol, call: Call) -> Any:
         name = callee.name
         if name in ("from_pretrained", "from_config"):
             class_name = Symbol(callee.path.rpartition(".")[0]).name
@@ -167,7 +165,7 @@ class Libraries:
             return Record("parser", call.place, run.clock, fields)
         return LeftToCommand() if name in _BY_TRL_FROM_OPTIONS else UNKNOWN
 
-    def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
+    def call_method(self, run: Run, owner: Any, name: str, call: Call) -> Any:
         uncounted.note_call(self._seen, name, call)
         if _SUBMODULES.fullmatch(name):
             return Submodule()
@@ -203,7 +201,7 @@ class Libraries:
         self._hand_over(run, call)
         return tokenizers.call_method(run, self._seen, owner, name, call)
 
-    def _train(self, run: Interpreter, trainer: Record | None, call: Call) -> None:
+    def _train(self, run: Run, trainer: Record | None, call: Call) -> None:
         """The job is what stands when training first starts."""
         if self._trained is None and (trainer := trainer or self._seen.last("trainer")):
             self._trained = trainer, self._job(run, trainer)
@@ -211,7 +209,7 @@ class Libraries:
         elif self._trained and trainer and trainer.place != self._trained[0].place:
             self._trained[1].not_counted(call.place, "a second trainer's run")
 
-    def _parser_method(self, run: Interpreter, parser: Record, name: str, call: Call) -> Any:
+    def _parser_method(self, run: Run, parser: Record, name: str, call: Call) -> Any:
         if name == "add_argument":
             self.command_line.add_argument(parser, call)
         elif name in ("add_argument_group", "add_mutually_exclusive_group"):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import casts, tokenizers
 from .observed import Observed
+from .run import Run
 from .values import UNKNOWN, Call, Field, Place, Record, Symbol
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 _MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
 
@@ -19,7 +17,7 @@ class Models:
     def __init__(self, seen: Observed) -> None:
         self._seen = seen
 
-    def load(self, run: Interpreter, class_name: str, call: Call) -> Any:
+    def load(self, run: Run, class_name: str, call: Call) -> Any:
         model: Any = next(iter(call.values()), None)
         if class_name.startswith("PeftModel"):
             model = self._model_or_stand_in(run, call.keyword("model", model), call.place)
@@ -36,12 +34,12 @@ class Models:
         self._seen.not_counted["Unsloth"] = call.place
         return [model, UNKNOWN]  # with its tokenizer
 
-    def _model_or_stand_in(self, run: Interpreter, model: Any, place: Place) -> Record:
+    def _model_or_stand_in(self, run: Run, model: Any, place: Place) -> Record:
         if isinstance(model, Record) and model.kind == "model":
             return model
         return self._seen.make(run, "model", "", Call(place, [], {}, unread=place))  # code that is not read loaded it
 
-    def call(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
+    def call(self, run: Run, callee: Symbol, call: Call) -> Any:
         place = call.place
         if callee.name.startswith("apply_liger_kernel_to"):
             self._seen.set(run, "use_liger_kernel", UNKNOWN if run.doubt_since else True, place)
@@ -70,7 +68,7 @@ class Models:
             run.store(model, key, *change)
         return model
 
-    def call_method(self, run: Interpreter, model: Record, name: str, call: Call) -> Any:
+    def call_method(self, run: Run, model: Record, name: str, call: Call) -> Any:
         if name in ("gradient_checkpointing_enable", "gradient_checkpointing_disable"):
             run.store(model, "gradient_checkpointing", name.endswith("enable"), call.place)
             for key, argument in call.named("gradient_checkpointing_kwargs").items():
@@ -94,7 +92,7 @@ class Models:
             return UNKNOWN
         return model
 
-    def _resize(self, run: Interpreter, model: Record, size: Any, rounding: Field | None, place: Place) -> None:
+    def _resize(self, run: Run, model: Record, size: Any, rounding: Field | None, place: Place) -> None:
         multiple = rounding.value if rounding and rounding.value else 1
         name = model.get("pretrained_model_name_or_path", UNKNOWN)
         if type(size) is int and type(multiple) is int:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._trainers import CONFIGS
+from .run import Run
 from .values import UNKNOWN, Call, Field, Place, Record
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 
 @dataclass
@@ -34,11 +32,11 @@ class Observed:
     def last_arguments(self) -> Record | None:
         return next((record for record in reversed(self.records) if record.class_name in CONFIGS), None)
 
-    def set(self, run: Interpreter, key: str, value: Any, place: Place) -> None:
+    def set(self, run: Run, key: str, value: Any, place: Place) -> None:
         """A setting that belongs to no object."""
         self.settings[key] = Field(UNKNOWN if run.doubt_since and key.startswith("env.") else value, place)
 
-    def make(self, run: Interpreter, kind: str, class_name: str, call: Call, *positional_names: str) -> Record:
+    def make(self, run: Run, kind: str, class_name: str, call: Call, *positional_names: str) -> Record:
         record = run.new_record(kind, call, *positional_names, class_name=class_name)
         self.records.append(record)
         return record

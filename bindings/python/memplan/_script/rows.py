@@ -5,13 +5,10 @@ A record of kind "rows" stands for token ids and for whatever holds them: an enc
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .run import Clock, Run
 from .values import UNKNOWN, Call, Field, Function, LeftToCommand, Place, Record, Symbol, is_record
-
-if TYPE_CHECKING:
-    from .expressions import Expressions
-    from .interpreter import Interpreter
 
 CUT_BY_TRAINER = LeftToCommand("max_length")
 MAPPING = ("map", "with_transform")
@@ -29,7 +26,7 @@ _KEEPING = {
 }
 
 
-def make(run: Expressions, limit: Field) -> Record:
+def make(run: Clock, limit: Field) -> Record:
     return Record("rows", limit.place, run.clock, {_LIMIT: limit})
 
 
@@ -59,7 +56,7 @@ def holds_rows(value: Any) -> bool:
     return is_record(value, "rows", "dict") and any(name in value.fields for name in (_LIMIT, *_COLUMNS, *_SPLITS))
 
 
-def like(run: Expressions, value: Any, place: Place, more_tokens: int = 0) -> Record:
+def like(run: Clock, value: Any, place: Place, more_tokens: int = 0) -> Record:
     """New rows with the limit of those in `value`."""
     limit = limit_of(value, place)
     if more_tokens:
@@ -67,7 +64,7 @@ def like(run: Expressions, value: Any, place: Place, more_tokens: int = 0) -> Re
     return make(run, limit)
 
 
-def call(run: Interpreter, callee: Symbol, call: Call) -> Any:
+def call(run: Run, callee: Symbol, call: Call) -> Any:
     if callee.name in MAPPING and callee.name != callee.path:  # of a dataset that is imported
         return mapped(run, UNKNOWN, call)
     first = next(iter(call.values()), None)
@@ -75,13 +72,13 @@ def call(run: Interpreter, callee: Symbol, call: Call) -> Any:
     return like(run, first, call.place) if keeps and holds_rows(first) else UNKNOWN
 
 
-def call_method(run: Interpreter, rows: Record, name: str, call: Call) -> Any:
+def call_method(run: Run, rows: Record, name: str, call: Call) -> Any:
     if name in ("extend", "set_transform") or (name in ("append", "insert") and rows.born < run.loop_since):
         rows.unread = call.place
     return like(run, rows, call.place) if name in _KEEPING else UNKNOWN
 
 
-def mapped(run: Interpreter, dataset: Any, call: Call) -> Any:
+def mapped(run: Run, dataset: Any, call: Call) -> Any:
     """What `map` or `with_transform` makes of a dataset."""
     given = call.named("function")
     extra = call.keyword("fn_kwargs")
@@ -95,20 +92,20 @@ def mapped(run: Interpreter, dataset: Any, call: Call) -> Any:
     return like(run, dataset if leaves_rows else result, call.place)
 
 
-def _apply(run: Interpreter, callee: Any, call: Call, method: str = "__call__") -> Any:
+def _apply(run: Run, callee: Any, call: Call, method: str = "__call__") -> Any:
     if is_record(callee, "instance"):
         callee = run.attribute(callee, method)
     return run.invoke(callee, call) if isinstance(callee, Function) else UNKNOWN
 
 
-def of_dataset(run: Interpreter, dataset: Field) -> Field:
+def of_dataset(run: Run, dataset: Field) -> Field:
     value, place = dataset
     if is_record(value, "instance"):
         value = _apply(run, value, Call(place, [Field(UNKNOWN, place)], {}), "__getitem__")
     return limit_of(value, place)
 
 
-def collated(run: Interpreter, collator: Field, limit: Field) -> Field:
+def collated(run: Run, collator: Field, limit: Field) -> Field:
     """The limit of the batches that a collator makes of rows within `limit`."""
     value, place = collator
     if is_record(value, "collator"):

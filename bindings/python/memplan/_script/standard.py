@@ -5,17 +5,15 @@ from __future__ import annotations
 import dataclasses
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import documents, operators, tokenizers
 from .documents import OpenFile
 from .environment import Environment
 from .observed import Observed
 from .parsers import CommandLine
+from .run import Run
 from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, Submodule, Symbol, truth
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 
 class Standard:
@@ -26,11 +24,11 @@ class Standard:
         self._folder = folder
         self._written: set[str] = set()  # files
 
-    def set_variable(self, run: Interpreter, name: str, value: Any, place: Place) -> None:
+    def set_variable(self, run: Run, name: str, value: Any, place: Place) -> None:
         self._seen.set(run, f"env.{name}", value, place)
         self._environment.set(name, UNKNOWN if run.doubt_since else value)
 
-    def call(self, run: Interpreter, callee: Symbol, call: Call) -> Any:
+    def call(self, run: Run, callee: Symbol, call: Call) -> Any:
         values = call.values()
         match callee.path, values:
             case "dataclasses.replace" | "copy.replace" | "copy.copy" | "copy.deepcopy", [Record() as original]:
@@ -96,7 +94,7 @@ class Standard:
             self._written.add(os.path.normpath(name))
         return UNKNOWN if os.path.normpath(name) in self._written else OpenFile(name)
 
-    def _changed_copy(self, run: Interpreter, original: Record, call: Call) -> Record:
+    def _changed_copy(self, run: Run, original: Record, call: Call) -> Record:
         run.tick(len(original.fields))
         copy = dataclasses.replace(original, born=run.clock, fields=dict(original.fields))
         run.update(copy, run.new_record("dict", call), call.place)
@@ -105,7 +103,7 @@ class Standard:
             self._seen.records.append(copy)
         return copy
 
-    def call_method(self, run: Interpreter, owner: Any, name: str, call: Call) -> Any:
+    def call_method(self, run: Run, owner: Any, name: str, call: Call) -> Any:
         if isinstance(owner, OpenFile):
             return owner if name == "read" else UNKNOWN
         if isinstance(owner, str) and name in ("open", "read_text", "write_text"):  # a Path
@@ -121,7 +119,7 @@ class Standard:
             return list(owner) if name == "copy" else UNKNOWN
         return self._dict_method(run, owner, name, call)
 
-    def _dict_method(self, run: Interpreter, record: Record, name: str, call: Call) -> Any:
+    def _dict_method(self, run: Run, record: Record, name: str, call: Call) -> Any:
         match name, call.values():
             case "update", others:
                 for other in (*others, run.new_record("dict", call)):

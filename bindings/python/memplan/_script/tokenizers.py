@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import rows
 from .observed import Observed
 from .operators import attempt, is_constant
+from .run import Run
 from .values import UNKNOWN, Call, Field, Record, Symbol, Unknown, is_record, truth
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 _ADDED = "<added tokens>"
 _ENCODERS = ("__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template")
@@ -57,7 +55,7 @@ def _add_tokens(tokenizer: Record, counts: list[int | None], call: Call) -> None
     tokenizer.fields[_ADDED] = Field(attempt(sum, [tokenizer.get(_ADDED, 0), *counts]), call.place)
 
 
-def load(run: Interpreter, seen: Observed, call: Call) -> Record:
+def load(run: Run, seen: Observed, call: Call) -> Record:
     tokenizer = run.new_record("tokenizer", call, "pretrained_model_name_or_path")
     _add_tokens(tokenizer, _count_special(call.keywords), call)
     if "model_max_length" in call.keywords:
@@ -65,7 +63,7 @@ def load(run: Interpreter, seen: Observed, call: Call) -> Record:
     return tokenizer
 
 
-def call_method(run: Interpreter, seen: Observed, tokenizer: Any, name: str, call: Call) -> Any:
+def call_method(run: Run, seen: Observed, tokenizer: Any, name: str, call: Call) -> Any:
     """A tokenizer that is not known is told by its keywords."""
     is_known = is_record(tokenizer, "tokenizer")
     if is_known and name in ("add_tokens", "add_special_tokens"):

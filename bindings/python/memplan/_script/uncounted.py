@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._trainers import TRAINERS
 from .observed import Observed
+from .run import Run
 from .values import UNKNOWN, Call, Function, Place, Record, is_record
-
-if TYPE_CHECKING:
-    from .interpreter import Interpreter
 
 _GRAD_SWITCHES = ("requires_grad_", "set_requires_grad")
 _SDPA_SWITCHES = ("enable_flash_sdp", "enable_mem_efficient_sdp", "enable_cudnn_sdp")
@@ -56,7 +54,7 @@ def note_gradients(seen: Observed, value: Any, place: Place) -> None:
         seen.freezing = place
 
 
-def note_methods(run: Interpreter, seen: Observed, cls: Record) -> None:
+def note_methods(run: Run, seen: Observed, cls: Record) -> None:
     """A library may call the methods of its subclass at any time, as Trainer does a callback's."""
     is_in_training = cls.class_name in TRAINERS or cls.class_name.endswith("Callback")
     for place in _reached(run, cls):
@@ -69,7 +67,7 @@ def note_methods(run: Interpreter, seen: Observed, cls: Record) -> None:
                 seen.not_counted[_GENERATING] = place
 
 
-def _reached(run: Interpreter, cls: Record) -> Iterator[Place]:
+def _reached(run: Run, cls: Record) -> Iterator[Place]:
     """The code of a class's methods, and of the script's functions that they name."""
     functions = [part.value for part in cls.fields.values() if isinstance(part.value, Function)]
     for function in functions:
