@@ -1,28 +1,27 @@
-// memplan._native: requests, commands and answers, with JSON text in and out. _native.pyi describes it.
+// memplan._native: commands and their answers through the C API, with JSON text in and out. _native.pyi describes it.
+#include <memplan/memplan.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <exception>
-#include <map>
 
-#include "base/errors.h"
-#include "capi/boundary.h"
 #include "cli/commands.h"
-#include "input/json.h"
-#include "input/settings.h"
+#include "cli/library.h"
+#include "request.h"
 
 namespace py = pybind11;
-using namespace py::literals;
 
-namespace memplan {
+namespace memplan::python {
 namespace {
 
-using Lines = std::map<std::string, int>;  // by dotted path
+struct Answer {
+  cli::Owned<memplan_result> result;
+};
 
-py::module_ errors() { return py::module_::import("memplan._errors"); }
-
-void raise_error(memplan_status status, const std::string& message, const std::string& model) {
-  const py::object error = errors().attr("from_status")(memplan_status_name(status), py::bytes(message), model);
+void raise_error(const cli::Failure& failure) {
+  const py::object from_status = py::module_::import("memplan._base_errors").attr("from_status");
+  const py::object error =
+      from_status(memplan_status_name(failure.status()), py::bytes(failure.what()), failure.model());
   py::set_error(py::type::of(error), error);
 }
 
@@ -32,160 +31,60 @@ void translate(std::exception_ptr thrown) {
   } catch (const py::builtin_exception&) {
     throw;
   } catch (const cli::Failure& failure) {
-    raise_error(failure.status(), failure.what(), failure.model());
+    raise_error(failure);
   } catch (const std::exception&) {
-    const memplan_error error = capi::current_error();
-    raise_error(error.status, error.message, error.model);
+    raise_error(current_failure());
   }
 }
 
-void set_lines(Value& value, const std::string& prefix, const Lines& lines) {
-  auto* members = value.get<Value::Object>();
-  if (members == nullptr) return;
-  for (auto& [name, member] : *members) {
-    const auto found = lines.find(prefix + name);
-    member.set_line(found != lines.end() ? found->second : value.line());
-    set_lines(member, prefix + name + '.', lines);
-  }
+// Call it with the GIL held: it reads the environment, which another Python thread could be changing.
+cli::Owned<memplan_context> new_context(const std::string& options) {
+  return cli::create<memplan_context>(memplan_context_new, options.c_str());
 }
 
-// The JSON was written by the package, so its own lines would mean nothing to the user.
-Value settings_from(const std::string& json, const std::string& source, const Lines& lines = {}) {
-  Value settings = capi::parse_settings(json, source);
-  settings.set_line(0);
-  set_lines(settings, "", lines);
-  return settings;
-}
-
-void read_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
-                 const ScriptEnvironment& environment, Request& request) {
-  const py::gil_scoped_acquire gil;
-  try {
-    py::dict variables;
-    for (const auto& [name, value] : environment) variables[py::bytes(name)] = py::bytes(value);
-    py::module_::import("memplan._script")
-        .attr("add_script")(py::cast(&request, py::return_value_policy::reference), py::bytes(path.string()), arguments,
-                            variables);
-  } catch (const py::error_already_set& error) {
-    if (!error.matches(errors().attr("InputError"))) throw;
-    const auto message = py::str(error.value()).attr("encode")("utf-8", "replace").cast<std::string>();
-    if (error.matches(errors().attr("UnsupportedError"))) throw Unsupported(message);
-    throw InputError(message);
-  }
-}
-
-Request new_request() {
-  Request request;
-  request.set_script_reader(read_script);
-  return request;
-}
-
-void add_document(Request& request, const std::string& json, const std::string& source) {
-  request.add_document(settings_from(json, source), source);
-}
-
-void add_keywords(Request& request, const std::string& json, const std::string& source) {
-  const Value settings = settings_from(json, source);
-  if (settings.find("output_dir") == nullptr) {
-    request.add_keywords(settings, source);
-  } else {
-    read_layer(settings, {.source = source, .unknown_is_error = true});
-    request.add_settings(settings, source);
-  }
-}
-
-void add_arguments(Request& request, const std::string& json, const std::string& source, const Lines& lines,
-                   const std::string& folder, const std::string& implied_by) {
-  request.add_layer(settings_from(json, source, lines), {.source = source,
-                                                         .folder = folder,
-                                                         .reader = Reader::arguments,
-                                                         .null_removes = false,
-                                                         .implied_by = implied_by});
-}
-
-std::string given_by_spelling(const Request& request) {
-  const Settings settings(request);
-  Value given = Value::Object{};
-  for (const Entry* entry : settings.entries()) {
-    if (entry->implied_by.empty()) given[entry->spelling] = entry->value;
-  }
-  return to_json(given);
-}
-
-std::pair<std::string_view, std::string> describe_key(const std::string& key) {
-  const KeyMeaning meaning = meaning_of(key);
-  if (meaning.setting != nullptr) return {"setting", std::string(meaning.setting->name)};
-  if (meaning.other != nullptr) return {meaning.other->effect == Effect::refused ? "refused" : "harmless", key};
-  return {meaning.holds_keys ? "group" : "unknown", key};
-}
-
-std::unique_ptr<capi::Answer> run(const std::string& command, const Request& request, const std::string& options,
-                                  const std::string& context_options) {
-  // The environment is read under the GIL, which keeps other threads from changing it.
-  const auto context = cli::create<memplan_context>(memplan_context_new, context_options.c_str());
+Answer run(const std::string& command, py::handle given, const std::string& options,
+           const std::string& context_options) {
+  const auto context = new_context(context_options);
+  const auto request = c_request(given);
   const py::gil_scoped_release release;
-  return capi::run_command(command, {context->catalog, request, capi::Options(options.c_str())});
+  return {cli::create<memplan_result>(memplan_run, context.get(), command.c_str(), request.get(), options.c_str())};
 }
 
-std::int64_t peak_allocated(const Request& given, const std::string& context_options) {
-  const auto context = cli::create<memplan_context>(memplan_context_new, context_options.c_str());
-  const memplan_request request{given};
+std::int64_t peak_allocated(py::handle given, const std::string& context_options) {
+  const auto context = new_context(context_options);
+  const auto request = c_request(given);
   const py::gil_scoped_release release;
   std::int64_t bytes = 0;
-  cli::call(memplan_peak_allocated, context.get(), &request, &bytes);
+  cli::call(memplan_peak_allocated, context.get(), request.get(), &bytes);
   return bytes;
 }
 
-py::bytes render(const capi::Answer& answer, const std::string& format) {
+py::bytes render(const Answer& answer, const std::string& format) {
   std::string text;
   {
     const py::gil_scoped_release release;
-    text = answer.render(format);
+    text = cli::render(*answer.result, format);
   }
   return text;
 }
 
-int run_command_line(const std::vector<std::string>& words, const Request& base) {
-  const memplan_request request{base};
+int run_command_line(const std::vector<std::string>& words, py::handle base) {
+  const auto request = c_request(base);
   const py::gil_scoped_release release;
-  return cli::dispatch(words, &request);
+  return cli::dispatch(words, request.get());
 }
 
 void define(py::module_& module) {
   py::register_local_exception_translator(translate);
-
-  py::class_<Request>(module, "Request")
-      .def(py::init(&new_request))
-      .def("copy", [](const Request& request) { return request; })
-      .def("add_file", [](Request& request, const std::string& path) { request.add_file(path); })
-      .def("add_command", &Request::add_command)
-      .def("add_script", [](Request& request, const std::string& path,
-                            const std::vector<std::string>& arguments) { request.add_script(path, arguments); })
-      .def("add_document", add_document)
-      .def("add_keywords", add_keywords)
-      .def("add_arguments", add_arguments, "json"_a, "source"_a, py::kw_only(), "lines"_a = Lines{}, "folder"_a = "",
-           "implied_by"_a = "")
-      .def("add_notice",
-           [](Request& request, const std::string& id, const std::string& message, const std::string& supplied_by) {
-             request.add_notice({id, message, supplied_by});
-           })
-      .def("remove_key",
-           [](Request& request, const std::string& key) {
-             request.add_layer(Value::Object{{key, {}}}, {});
-           })
-      .def("given", given_by_spelling)
-      .def("merged", [](const Request& request) { return to_json(request.merged()); });
-
-  py::class_<capi::Answer>(module, "Answer").def("render", render);
-
+  define_request(module);
+  py::class_<Answer>(module, "Answer").def("render", render);
   module.def("version", memplan_version);
-  module.def("describe_key", describe_key);
   module.def("run", run);
   module.def("peak_allocated", peak_allocated);
   module.def("run_command_line", run_command_line);
 }
 
 }  // namespace
-}  // namespace memplan
+}  // namespace memplan::python
 
-PYBIND11_MODULE(_native, module) { memplan::define(module); }
+PYBIND11_MODULE(_native, module) { memplan::python::define(module); }
