@@ -11,8 +11,9 @@ from typing import Any
 
 from .._base_errors import InputError
 from . import operators
+from .observed import Observed
 from .run import Run
-from .source import MOST_CODE_BYTES, read_bytes
+from .source import MOST_CODE_BYTES, decode, read_bytes
 from .values import UNKNOWN, Place, Record, Unknown
 
 LOADERS = ("json.load", "json.loads", "yaml.safe_load", "yaml.full_load", "yaml.load")
@@ -35,14 +36,14 @@ def _count(values: list[Any]) -> None:
             raise ValueError
 
 
-def _parse(content: bytes, loader: str) -> Any:
+def _parse(text: str, loader: str) -> Any:
     if loader.startswith("json."):
-        _count([document := json.loads(content)])
+        _count([document := json.loads(text)])
         return document
     yaml = importlib.import_module("yaml")
     try:
-        _count([yaml.compose(content, yaml.SafeLoader)])
-        return yaml.safe_load(content)
+        _count([yaml.compose(text, yaml.SafeLoader)])
+        return yaml.safe_load(text)
     except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError):  # a value may belie its tag
         return UNKNOWN
 
@@ -59,12 +60,19 @@ def _stand_in(run: Run, value: Any, place: Place) -> Any:
     return record
 
 
-def load(run: Run, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
+def load(run: Run, seen: Observed, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
     """The file is beside the script or in the working directory. If both hold one, which is meant is not known."""
     found = {os.path.realpath(path) for path in (folder / file.name, file.name) if os.path.isfile(path)}
     try:
         (path,) = found
-        document = _parse(read_bytes(Path(path), MOST_CODE_BYTES), loader)
-    except (ImportError, InputError, RecursionError, ValueError):
+        content = read_bytes(Path(path), MOST_CODE_BYTES)
+    except (InputError, ValueError):
+        return UNKNOWN
+    try:
+        document = _parse(decode(content, file.name), loader)
+    except InputError as error:  # not raised, since the file may hold nothing that bears on memory
+        seen.undecoded[file.name] = str(error)
+        return UNKNOWN
+    except (ImportError, RecursionError, ValueError):
         return UNKNOWN
     return _stand_in(run, document, place)

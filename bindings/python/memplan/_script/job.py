@@ -52,7 +52,7 @@ def _gets_adapters(model: Record | None, trainer: Record | None) -> bool:
 
 class Job(Layers):
     def __init__(self, script: Path, seen: Observed, trainer: Record | None) -> None:
-        super().__init__()
+        super().__init__(seen.undecoded.values())
         self._seen = seen
         given = trainer.fields if trainer else {}
         arguments = self._find(given.get("args"), seen.last_arguments(), trainer, "training arguments")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +45,9 @@ def _stands_in(value: Any) -> bool:
 
 
 class Layers:
-    def __init__(self) -> None:
+    def __init__(self, hints: Iterable[str]) -> None:
+        """`hints` are likely reasons why a value is unknown. They are added to each notice about one."""
+        self._hints = "".join(f" ({hint})" for hint in hints)
         self._steps: list[_Layer | tuple[str, str, str]] = []  # in order, since a later layer can end a notice
         self._keys = 0
 
@@ -89,17 +92,20 @@ class Layers:
         if step not in self._steps[-50:]:
             self._steps.append(step)
 
+    def notice_unknown(self, message: str, supplied_by: str = "") -> None:
+        self.notice("script-unresolved", message + self._hints, supplied_by)
+
     def is_whole(self) -> bool:
         return all(isinstance(step, _Layer) for step in self._steps)
 
     def unresolved(self, key: str, place: Place, meanwhile: str = "") -> None:
         message = f"{place}: `{place.code()}` is not known without running the script{meanwhile}; give it with --{key}"
-        self.notice("script-unresolved", message, key)
+        self.notice_unknown(message, key)
 
     def unread(self, place: Place, what: str) -> None:
         """No one flag ends this notice."""
         message = f"{place}: `{place.code()}` is not known without running the script, and may change the {what}"
-        self.notice("script-unresolved", f"{message}; give the job as flags or a file, in place of the script")
+        self.notice_unknown(f"{message}; give the job as flags or a file, in place of the script")
 
     def not_counted(self, place: Place, what: str) -> None:
         self.notice("script-unresolved", f"{place}: {what} is not counted")

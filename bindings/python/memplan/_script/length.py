@@ -70,4 +70,4 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
         message = (
             f"{limit.place}: the length of the rows of `{limit.place.code()}` is not known without running the script"
         )
-        job.notice("script-unresolved", f"{message}; give the longest with --max_length", "max_length")
+        job.notice_unknown(f"{message}; give the longest with --max_length", "max_length")

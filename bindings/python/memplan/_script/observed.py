@@ -20,6 +20,7 @@ class Observed:
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
     early_upcast: Place | None = None  # of what is trained, while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)
+    undecoded: dict[str, str] = field(default_factory=dict)  # a message for each loaded file that is not UTF-8
 
     def last(self, kind: str) -> Record | None:
         return next((record for record in reversed(self.records) if record.kind == kind), None)

@@ -18,6 +18,8 @@ from .._base_errors import InputError
 MOST_CODE_BYTES = 256 << 10
 MOST_NOTEBOOK_BYTES = 32 << 20  # outputs and all
 _LONGEST_COMMAND = 4096
+# What json.detect_encoding gives for plain UTF-8 and for a byte-order mark. Its other answers are guesses.
+_UNGUESSED = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 _PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|(writefile|file)\b.*\.py)\b")
 _ENV_MAGIC = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)[=\s]\s*(.*)")
@@ -44,6 +46,15 @@ def read_bytes(path: Path, limit: int) -> bytes:
     if len(content) > limit:
         raise InputError(f"{_name(path)}: is past the limit of {limit >> 10} KiB")
     return content
+
+
+def decode(content: bytes, name: str) -> str:
+    """A file's text. It is UTF-8 unless a byte-order mark says otherwise."""
+    encoding = json.detect_encoding(content)
+    if encoding in _UNGUESSED:
+        with contextlib.suppress(UnicodeDecodeError):
+            return content.decode(encoding)
+    raise InputError(f"{name}: is not UTF-8; save it as UTF-8")
 
 
 def _parse(code: str | bytes, source: str) -> Cell:
@@ -102,9 +113,9 @@ def _installs(code: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _notebook_cells(path: Path) -> list[Cell]:
-    content = read_bytes(path, MOST_NOTEBOOK_BYTES)
+    text = decode(read_bytes(path, MOST_NOTEBOOK_BYTES), _name(path))
     try:
-        cells = enumerate(json.loads(content)["cells"], 1)
+        cells = enumerate(json.loads(text)["cells"], 1)
         codes = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
     except json.JSONDecodeError as error:
         raise InputError(f"{_name(path)}:{error.lineno}: not a notebook: {error.msg}") from None
@@ -122,5 +133,6 @@ def read_cells(path: Path) -> list[Cell]:
     if path.suffix == ".ipynb":
         return _notebook_cells(path)
     content = read_bytes(path, MOST_CODE_BYTES)
-    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return [_parse(content.decode("utf-16", "replace") if utf16 else content, _name(path))]
+    # Given bytes, the parser applies Python's own rule, `# coding:` included. That rule has no UTF-16 or UTF-32.
+    is_wide = not json.detect_encoding(content).startswith("utf-8")
+    return [_parse(decode(content, _name(path)) if is_wide else content, _name(path))]

@@ -50,7 +50,7 @@ class Standard:
             case "open", [str(name), *mode]:
                 return self._open(name, call.keyword("mode", next(iter(mode), "r")))
             case loader, [OpenFile() as file, *_] if loader in documents.LOADERS:
-                return documents.load(run, file, loader, self._folder, call.place)
+                return documents.load(run, self._seen, file, loader, self._folder, call.place)
             case "functools.partial", [Function(bound=None) as function, *_]:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "len", [Record("tokenizer") as tokenizer]:
