@@ -1,4 +1,4 @@
-"""One function for each command. A new one calls `run`, wraps the answer, and is listed in __init__.py."""
+"""The public functions that estimate a job, and that list what memplan knows."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The exceptions that hold no result, and the package's warning. Any module may import these."""
 
-# Pickles and tracebacks name a class by its module, so these keep the name of the one that lists them all.
+# Pickles and tracebacks name a class by its module. Stored pickles name _errors.py, which re-exports these classes.
 _HOME = "memplan._errors"
 
 

@@ -28,7 +28,7 @@ else:
     TrainerCallback = require("transformers", "MemplanCallback").TrainerCallback
 
 RECORD_VERSION = 1
-# An estimate refuses these. They are for the script, and the steps are the same without them.
+# An estimate refuses these arguments. They do not change a training step, so the callback drops them with a notice.
 _BESIDE_THE_STEPS = {"resume_from_checkpoint": "reading the checkpoint", "do_predict": "prediction on a test set"}
 
 
@@ -38,7 +38,7 @@ def _warn(message: str) -> None:
 
 @contextmanager
 def _never_failing(consequence: str) -> Iterator[None]:
-    """A run must not be lost to its observer, whatever the model or the file system does."""
+    """Turns any exception into a warning, because a fault in the callback must not end the training run."""
     try:
         yield
     except Exception as error:
@@ -52,13 +52,13 @@ def _expect_records(path: Path) -> None:
         with path.open("rb") as file:
             start = file.read(4096)
     except OSError:
-        return  # which is told when the record cannot be written
+        return  # writing the record will warn of it
     if start.strip() and b'"memplan_record"' not in start:
         raise InputError(f"{path}: exists and is not a file of records, so nothing is appended to it")
 
 
 def _append_line(path: Path, line: str) -> None:
-    """In one write, so that the lines of several ranks do not mix."""
+    """Appends the line in one write, so that the lines of several ranks do not mix."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         file.write(line.encode() + b"\n")
@@ -96,7 +96,7 @@ class MemplanCallback(TrainerCallback):
         self._profiles = profiles
         self._settings = settings
         self._model: dict[str, Any] | None = None
-        self._trained = 0  # parameters
+        self._trained = 0  # the number of trainable parameters before sharding
         self._request: _native.Request | None = None
         self._not_counted: list[str] = []
         self._card: CardMeter | None = None
@@ -104,7 +104,7 @@ class MemplanCallback(TrainerCallback):
         self._batches: BatchMeter | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what belongs to a run in progress."""
+        """Leaves out the request and the meters, which cannot be pickled."""
         return self.__dict__ | dict.fromkeys(("_request", "_card", "_host", "_batches"))
 
     def on_init_end(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
@@ -160,10 +160,11 @@ class MemplanCallback(TrainerCallback):
             self._card.sample()
 
     def _doubt(self, message: str, supplied_by: str = "") -> None:
-        """Keeps the verdict from `fits`, unless one of the callback's settings supplies what is missing."""
+        """Adds a notice that turns `fits` into `tight`, unless the callback was given the setting `supplied_by`."""
         assert self._request is not None
         self._request.add_notice("script-unresolved", message, supplied_by)
-        if supplied_by != "max_length" and supplied_by not in self._settings:  # the record has the length that was seen
+        # The record does not list a doubt about the length, because it holds the length that was measured.
+        if supplied_by != "max_length" and supplied_by not in self._settings:
             self._not_counted.append(message)
 
     def _set_aside_refused(self, args: Any) -> None:
@@ -173,7 +174,7 @@ class MemplanCallback(TrainerCallback):
                 self._doubt(f"{key}: {what} is not counted")
 
     def _read_optimizer(self, optimizer: Any) -> None:
-        """Trainer may have been handed another than its arguments name."""
+        """Reads the live optimizer, which may not be the one that the arguments name."""
         if optimizer is None or type(optimizer).__module__.startswith("deepspeed."):
             return
         if settings := describe_optimizer(optimizer):

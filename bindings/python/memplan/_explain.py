@@ -57,7 +57,7 @@ def explain(
         log = "".join(traceback.format_exception(log))
     if isinstance(log, os.PathLike) or (isinstance(log, str) and _is_path(log)):
         return Explanation(run("explain", request, {"log_file": os.fspath(log)}, profiles))
-    # A file takes any bytes at any length, which the options' JSON does not.
+    # Passed as a file, because the options' JSON is limited in size and must be UTF-8.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log")
         path.write_bytes(log.encode(errors="replace") if isinstance(log, str) else log)

@@ -13,7 +13,7 @@ from ._versions import new_request
 
 torch = require("torch", "MemplanCallback")
 
-MOST_ROWS = 100_000  # of a dataset, whose lengths are read
+MOST_ROWS = 100_000  # how many of a dataset's rows are read to find the longest
 _DEEPSPEED_ENVIRONMENT = {
     "ACCELERATE_DEEPSPEED_CONFIG_FILE": "deepspeed_config_file",
     "ACCELERATE_DEEPSPEED_ZERO_STAGE": "zero_stage",
@@ -45,7 +45,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     if adapters:
         settings["peft_config"] = next(iter(adapters.values()))
         trained = next((parameter for parameter in model.parameters() if parameter.requires_grad), None)
-        # Whoever made the adapters, they are ready now, and nothing is left for a trainer to prepare.
+        # The adapters already exist, so the estimate must not have the trainer prepare the model again.
         settings["peft_in_script"] = True
         settings["autocast_adapter_dtype"] = trained is None or trained.dtype == torch.float32
         settings |= _adapted_modules(model)
@@ -61,7 +61,7 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def _adapted_modules(model: Any) -> dict[str, Any]:
-    """What the targets matched, since PEFT turns `all-linear` into full paths, and a pattern would be refused."""
+    """The names of the modules that got adapters. The config's targets may be a pattern, which is refused."""
     paths = [
         name for name, module in model.named_modules() if hasattr(module, "lora_A") and hasattr(module, "base_layer")
     ]
@@ -112,21 +112,21 @@ def cuts_rows(arguments: Any) -> bool:
 
 
 def library_collator(loader: Any) -> Any:
-    """None for the script's own, which may make rows of any length."""
+    """The loader's collator if it is from transformers or TRL. Any other may make rows of any length."""
     collator = getattr(loader, "collate_fn", None)
     collator = getattr(collator, "data_collator", collator)  # Trainer wraps it to drop columns
     return collator if getattr(collator, "__module__", "").startswith(("transformers.", "trl.")) else None
 
 
 def padded_length(collator: Any) -> int:
-    """That to which it pads every batch, or 0."""
+    """The fixed length to which the collator pads every batch, or 0 if it has none."""
     if getattr(collator, "padding", None) != "max_length":
         return 0
     return int(collator.max_length or collator.tokenizer.model_max_length)
 
 
 def longest_row(dataset: Any) -> int | None:
-    """Among the first MOST_ROWS, if they can be read without running a dataset's own code."""
+    """The longest of the first MOST_ROWS rows, or None if reading them would run the dataset's own code."""
     if isinstance(dataset, list):
         lengths = [len(row.get("input_ids", ())) for row in dataset[:MOST_ROWS] if isinstance(row, dict)]
     elif type(dataset).__module__ == "datasets.arrow_dataset" and "input_ids" in dataset.column_names:

@@ -86,7 +86,7 @@ class BatchMeter:
         if self.shape is None or tokens.numel() > self.shape[0] * self.shape[1]:
             self.shape = tuple(tokens.shape)
             mask: Any = keywords.get("attention_mask")
-            self.padded = torch.is_tensor(mask) and not bool(mask.cpu().all())  # on the card, it would allocate
+            self.padded = torch.is_tensor(mask) and not bool(mask.cpu().all())  # on the GPU, all() would allocate
 
     def stop(self) -> None:
         self._hook.remove()

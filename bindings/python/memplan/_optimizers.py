@@ -18,14 +18,14 @@ _BITSANDBYTES = {
 
 
 def unwrapped(optimizer: Any) -> Any:
-    """Without accelerate's wrapper."""
+    """The optimizer inside accelerate's wrappers."""
     while type(optimizer).__module__.startswith("accelerate.") and hasattr(optimizer, "optimizer"):
         optimizer = optimizer.optimizer
     return optimizer
 
 
 def describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
-    """None if no setting describes it."""
+    """The settings that describe the optimizer, or None if it is not modelled."""
 
     def any_group(option: str) -> Any:
         return next((group[option] for group in optimizer.param_groups if group.get(option)), None)

@@ -30,7 +30,7 @@ def _edit_text(edit: types.Edit) -> str:
 
 
 def _edit_lines(plan: Plan, with_places: bool = False) -> list[str]:
-    """The keys that describe the machine are said as one, in words."""
+    """One line for each edit. The hardware edits share one line, which names the machine."""
     edits = [edit for edit in plan.edits if edit.kind != "hardware"]
     lines = [_edit_text(edit) + (f" ({edit.where})" if with_places else "") for edit in edits]
     return [f"run on {plan.hardware}", *lines] if plan.hardware else lines

@@ -97,7 +97,7 @@ def _memory_axes(axes: Axes, label: str, need: float, capacity: int | None) -> N
 
 
 def _lay_out(points: list[TimelinePoint]) -> tuple[list[float], list[Band]]:
-    """Each point's place from 0 to 1, and each phase's. Loading has few events, yet is often what matters."""
+    """The x positions, from 0 to 1, of the points and phases. Short phases such as loading are widened to show."""
     phases = [list(group) for _, group in itertools.groupby(points, lambda point: point.phase)]
     spans = [phase[-1].event - phase[0].event + 1 for phase in phases]
     total = sum(map(math.sqrt, spans))
@@ -137,7 +137,7 @@ def plot_run(title: str, points: list[TimelinePoint], gpu: Gpu, host: Host, size
             layers.append((name.replace("_", " "), CATEGORIES[name], sizes))
     names, colours, stack = zip(*layers, strict=True)
     areas = card.stackplot(places, [[size / GIB for size in layer] for layer in stack], colors=colours, linewidth=0)
-    # A line, not an area: on a smaller card the allocator would give this cache back, and not fail.
+    # Reserved memory is a line, not an area, because the allocator frees its cache before it runs out of memory.
     reserved = [(gpu.outside_allocator + point.reserved) / GIB for point in points]
     (cache,) = card.plot(places, reserved, color=QUIET, linewidth=0.9, linestyle=":")
     _memory_axes(card, f"{gpu.name or 'GPU'}, GiB".replace("$", r"\$"), max(reserved), gpu.capacity)

@@ -15,7 +15,7 @@ from ._base_errors import InputError
 from ._trainers import trainer_named_by
 from ._versions import new_request
 
-_WORD = (str, os.PathLike, int, float)  # of a command
+_WORD = (str, os.PathLike, int, float)  # the types of a command's words
 _FILE_SUFFIXES = (b".yaml", b".yml", b".json", b".txt")
 
 
@@ -25,6 +25,7 @@ def _class_names(value: object) -> list[str]:
 
 
 def _instead(value: object) -> str:
+    """A hint for an error message: what to pass in place of a trainer or a model."""
     names = _class_names(value)
     if "Trainer" in names:
         return "; pass its `args` and its model's `config`, or add MemplanCallback to it"
@@ -70,11 +71,11 @@ def to_json(settings: Mapping[str, Any], source: str) -> str:
 
 
 def _training_arguments(arguments: Any, request: _native.Request) -> dict[str, Any]:
-    # Its own to_dict would rewrite the dtypes in the caller's `model_init_kwargs`.
+    # TrainingArguments.to_dict would rewrite the dtypes in the caller's `model_init_kwargs`.
     settings = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(arguments) if field.init}
     if hasattr(settings.get("parallelism_config"), "to_json"):
         settings["parallelism_config"] = settings["parallelism_config"].to_json()
-    # Without a GPU, the object cannot even be made with bf16 unless one of these is set.
+    # On a machine without a GPU, users must set one of these to make the object with bf16, so both are ignored.
     for key in ("use_cpu", "no_cuda"):
         if settings.pop(key, False):
             message = f"{type(arguments).__name__}: {key}: taken as off, since the estimate is for a GPU"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Format = Literal["text", "details", "json", "timeline", "html", "html-fragment", "slurm", "kubernetes"]
 
-# What a pickle holds, so that it can be shown where the job's files are not.
+# A pickle holds these formats already rendered, so that it can be shown on a machine without the job's files.
 _PICKLED_FORMATS = ("json", "text", "details", "timeline", "html-fragment")
 
 

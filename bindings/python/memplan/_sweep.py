@@ -116,7 +116,7 @@ def sweep(
 
     def all_rows() -> Iterator[Row]:
         points = itertools.product(*axes.values())
-        yield row_at(next(points))  # alone, so that a model is fetched once
+        yield row_at(next(points))  # before the threads start, so that a model is fetched only once
         workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with ThreadPoolExecutor(workers) as pool:
             # A few at a time, so that an interrupt or an error ends the sweep soon.

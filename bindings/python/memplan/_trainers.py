@@ -25,12 +25,12 @@ _SETTING = {name: name.lower().replace("onlinedpo", "online_dpo") for name in _T
 TRAINERS = {"Trainer": "transformers", "Seq2SeqTrainer": "transformers"} | {
     f"{name}Trainer": setting for name, setting in _SETTING.items()
 }
-# TRL's trainers also take plain TrainingArguments, which therefore name none.
+# Plain TrainingArguments imply no trainer, because TRL's trainers accept them too.
 CONFIGS = {"TrainingArguments": None, "Seq2SeqTrainingArguments": None} | {
     f"{name}Config": setting for name, setting in _SETTING.items()
 }
 
 
 def trainer_named_by(class_names: Iterable[str]) -> str | None:
-    """The trainer of the first class, of a trainer or of a config, that names one."""
+    """The `trainer` setting of the first trainer class or config class that implies one."""
     return next((trainer for name in class_names if (trainer := TRAINERS.get(name) or CONFIGS.get(name))), None)

@@ -1,6 +1,6 @@
 """The versions of the training libraries that are installed, found without importing them.
 
-The names of their metadata folders are enough. importlib.metadata alone would double the command's start.
+They are read from the names of the metadata folders: importing importlib.metadata would double the command's start.
 """
 
 import os
@@ -20,7 +20,7 @@ PACKAGES = (
     "deepspeed",
 )
 
-_by_folder: dict[str, tuple[int, dict[str, str]]] = {}  # with the time at which the folder last changed
+_by_folder: dict[str, tuple[int, dict[str, str]]] = {}  # a cache: each folder's mtime and versions
 
 
 def _release(version: str) -> str:

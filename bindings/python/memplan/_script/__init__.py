@@ -40,11 +40,11 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
         raise InputError(f"{script}: is nested too deeply to read") from None
     for key in command_line.declared:
         if _native.describe_key(key)[0] == "unknown":
-            request.remove_key(key)  # it is the script's own, and does reach something
-    # Where something is unknown, code that was not read may have taken them.
+            request.remove_key(key)  # the script's parser takes it, so it is no unknown key
+    # Unused options are reported only if the whole script was understood, since unread code may take them.
     for key in command_line.undeclared() if job.is_whole() else ():
         kind, setting = _native.describe_key(key)
-        if kind == "setting" and setting != "max_length":  # a length may tell how long the rows are
+        if kind == "setting" and setting != "max_length":  # max_length is kept, as the length of the rows
             request.remove_key(key)
             request.add_notice(
                 "setting-reaches-nothing", f"{script.name}: --{key} reaches nothing, since no parser takes it", ""

@@ -12,7 +12,7 @@ from .run import Run
 from .values import UNKNOWN, Call, Field, Place, Symbol, Unknown
 
 _METHODS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "double": "float64"}
-# The tests that pass no more than the setting casts.
+# For each setting, the `if` tests that select only parameters which that setting casts.
 _GUARDS = {
     "upcast_layernorm": re.compile(
         r"'[\w.]*norm[\w.]*' in \w+(\.lower\(\))?|isinstance\(\w+, [\w.]*Norm\)|\w+\.(ndim|dim\(\)) == 1"
@@ -29,7 +29,7 @@ class Cast(Unknown):
 
 
 def dtype_of(method: str, call: Call) -> Any:
-    """What the method casts to, if anything. An unknown argument of `to` is a device, unless it is named a type."""
+    """The dtype that the method casts to, or None. An unknown `to(x)` is a move, unless x has "type" in its name."""
     if method not in ("to", "type"):
         return _METHODS.get(method)
     for value, place in (*call.positional, *call.keywords.values()):
@@ -41,7 +41,7 @@ def dtype_of(method: str, call: Call) -> Any:
 
 
 def note(run: Run, seen: Observed, dtype: Any, place: Place) -> None:
-    """A cast in place, of the parts of a model that pass the tests around it."""
+    """Records a cast in place. The `if` tests around it tell which parts of the model it covers."""
     tests = [ast.unparse(test) for guard in run.guards for test in _conjuncts(guard)]
     setting = next((key for key, pattern in _GUARDS.items() if any(map(pattern.fullmatch, tests))), None)
     if dtype != "float32" or setting is None:

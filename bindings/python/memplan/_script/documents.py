@@ -22,13 +22,13 @@ _MOST_VALUES = 10_000  # a file with more holds data, not settings
 
 @dataclass(frozen=True)
 class OpenFile(Unknown):
-    """Or its text."""
+    """A file that the script opened for reading, or the text that it read from it."""
 
     name: str = ""
 
 
 def _count(values: list[Any]) -> None:
-    """Raises ValueError if they hold too many more. YAML's nodes are counted once for each alias."""
+    """Raises ValueError past _MOST_VALUES nested values. Each YAML alias counts in full, since it is expanded."""
     for value in values:
         inner = getattr(value, "value", value)
         values += inner.values() if isinstance(inner, dict) else inner if isinstance(inner, list | tuple) else ()
@@ -44,7 +44,7 @@ def _parse(text: str, loader: str) -> Any:
     try:
         _count([yaml.compose(text, yaml.SafeLoader)])
         return yaml.safe_load(text)
-    except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError):  # a value may belie its tag
+    except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError):  # a value may not fit its tag
         return UNKNOWN
 
 
@@ -61,7 +61,7 @@ def _stand_in(run: Run, value: Any, place: Place) -> Any:
 
 
 def load(run: Run, seen: Observed, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
-    """The file is beside the script or in the working directory. If both hold one, which is meant is not known."""
+    """Looks beside the script and in the working directory. If both have such a file, the value is unknown."""
     found = {os.path.realpath(path) for path in (folder / file.name, file.name) if os.path.isfile(path)}
     try:
         (path,) = found

@@ -9,7 +9,7 @@ from .values import UNKNOWN, Fallback
 
 
 class Environment:
-    """Those that its command sets, and then the script itself. Any other may or may not be set."""
+    """The variables that the launch command or the script sets. Any other is unknown, since the job may set it."""
 
     def __init__(self, of_command: dict[str, str]) -> None:
         self._values: dict[str, Any] = {name: bounded(value) for name, value in of_command.items()}

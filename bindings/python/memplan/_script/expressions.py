@@ -51,7 +51,7 @@ class Expressions(ABC):
 
     @abstractmethod
     def variable(self, name: str) -> Any:
-        """Of the environment."""
+        """The value of an environment variable."""
 
     def place(self, node: ast.AST) -> Place:
         return Place(self.source, node)
@@ -72,7 +72,7 @@ class Expressions(ABC):
         self.doubt_since = outer
 
     def store(self, record: Record, name: Any, value: Any, place: Place) -> None:
-        """Sets a part. In a branch that may not be taken, an older record may as well keep what it had."""
+        """Sets a field. If the branch may not run, a record made before it gets the old and new values merged."""
         if not isinstance(name, str):
             self._lose_track(record, place)
         else:
@@ -90,7 +90,7 @@ class Expressions(ABC):
             self.store(record, name, UNKNOWN if other.doubtful else part.value, part.place)
 
     def _lose_track(self, record: Record, place: Place) -> None:
-        """Parts were set whose names are not known, so any value of a dict may have been replaced."""
+        """Notes a write to unknown keys, which may have replaced any value of a dict."""
         record.unread = place
         if record.kind == "dict":
             self.tick(len(record.fields))
@@ -180,7 +180,7 @@ class Expressions(ABC):
         return UNKNOWN
 
     def _comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> Any:
-        """It is followed for what its calls do, and for the rows that it may collect."""
+        """Evaluates the item once, to see its calls and any tokenized rows. Any other value is unknown."""
         outer, self.scope = self.scope, self.scope.new_child()
         for loop in loops:
             each = element(self.evaluate(loop.iter))
@@ -192,7 +192,7 @@ class Expressions(ABC):
 
     def binary(self, op: ast.operator, left: Any, right: Any, node: ast.AST) -> Any:
         for ids, more in ((left, right), (right, left)):
-            # A list that is written out, since one that is computed may stand for any number of tokens.
+            # Only a list literal has a sure length. A computed list may stand for any number of tokens.
             written = any(isinstance(part, ast.List) for part in ast.iter_child_nodes(node))
             if isinstance(op, ast.Add) and is_record(ids, "rows") and isinstance(more, list) and written:
                 return rows.like(self, ids, self.place(node), len(more))

@@ -58,13 +58,13 @@ class Interpreter(Expressions):
         self.guards: list[ast.expr] = []  # the unknown tests whose bodies are being followed
         self.loop_since = 0  # the clock when the innermost loop began
         self._called: set[ast.AST] = set()
-        self._returned: list[Any] = []  # by the function that is running
+        self._returned: list[Any] = []  # the values that the running function may return
 
     def run_script(self, cells: list[Cell]) -> None:
         self.scope["__name__"] = "__main__"
         for self.source, tree, _ in cells:
             self._block(tree.body)
-        # What a script only defines is called from elsewhere. Callers tend to stand below what they call.
+        # With no trainer yet, try the functions that were never called. Entry points tend to come last.
         for value in reversed(list(self.scope.values())):
             if self._libraries.has_trainer():
                 break
@@ -224,7 +224,7 @@ class Interpreter(Expressions):
                 self.set_part(self.evaluate(owner), self.evaluate(index), value, self.place(statement))
 
     def _either(self, *blocks: list[ast.stmt], test: ast.expr | None = None) -> Flow:
-        """Follows blocks of which one is run, and it is not known which. The first is run if `test` holds."""
+        """Follows each of several alternative blocks and merges their variables. `test` guards the first."""
         variables = self.scope.maps[0]
         before = dict(variables)
         outcomes, flows = [], set()
@@ -244,7 +244,7 @@ class Interpreter(Expressions):
         for outcome in outcomes[1:]:
             variables.update({name: one_of(variables.get(name, value), value) for name, value in outcome.items()})
         if Flow.RETURNS in flows:
-            self.doubt_since = self.clock  # for the rest of the function
+            self.doubt_since = self.clock  # the rest of the function may not run
         return Flow.GOES_ON
 
     def _loop(self, body: list[ast.stmt]) -> Flow:
@@ -272,7 +272,7 @@ class Interpreter(Expressions):
                 self._assign(name_or_part, self.evaluate(expression), node)
             case ast.AugAssign(name_or_part, op, expression):
                 value = self.binary(op, old := self.evaluate(name_or_part), self.evaluate(expression), node)
-                if is_record(old, "rows") and not is_record(value, "rows"):  # they grow in place
+                if is_record(old, "rows") and not is_record(value, "rows"):  # `+=` lengthens the old rows too
                     old.unread = self.place(node)
                 self._assign(name_or_part, value, node)
             case ast.Import(aliases):

@@ -21,7 +21,7 @@ _HARMLESS_IN_CONFIG = (
     *("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies"),
     *("is_parallelizable", "model_parallel"),  # at most, they keep Trainer from using DataParallel
 )
-_NAMES = (str, LeftToCommand, Fallback)  # of a model that the trainer is to load
+_NAMES = (str, LeftToCommand, Fallback)  # the types that a model's name or path can have
 
 
 def _known_settings(fields: dict[str, Field]) -> dict[str, Field]:
@@ -70,7 +70,7 @@ class Job(Layers):
             self._read_without_trainer(script, model, arguments)
         if model:
             self._read_checkpointing(model)
-        # PEFT decides anew what is trained.
+        # Freezing does not matter with adapters, since PEFT resets `requires_grad`.
         if seen.freezing and not _gets_adapters(model, trainer):
             self.unresolved("trainable_modules", seen.freezing)
         if seen.early_upcast and _gets_adapters(model, trainer):
@@ -97,7 +97,7 @@ class Job(Layers):
             return found
         if part and (isinstance(part.value, _NAMES) or part.value is None):
             return None
-        if part and (latest or what != "model"):  # _read_model tells of a model that has no stand-in
+        if part and (latest or what != "model"):  # if no model was seen at all, _read_model reports it
             self.unread(part.place, what)
         return latest if part or not trainer or trainer.unread else None
 
@@ -171,7 +171,7 @@ class Job(Layers):
             self.unresolved("load_in_4bit", part.place)
             return
         config: Record = part.value
-        # Named here, the defaults also hold if a flag has to turn 4 bits on.
+        # The defaults are spelled out so that they still apply if a later flag turns 4-bit loading on.
         if truth(config.get("load_in_4bit")) is not False:
             defaults = {"bnb_4bit_compute_dtype": "float32", "bnb_4bit_quant_storage": "uint8"}
             self.add(
@@ -186,7 +186,7 @@ class Job(Layers):
             self.unread(config.unread, "quantization's settings")
 
     def _add_with_loading(self, fields: dict[str, Field]) -> None:
-        """Fields among which `model_init_kwargs` may tell TRL how to load the model."""
+        """Adds the fields, and unpacks `model_init_kwargs`, which tells TRL how to load the model."""
         loading = fields.get("model_init_kwargs")
         if loading and is_record(loading.value, "dict") and not loading.value.doubtful:
             inner = dict(loading.value.fields)
@@ -200,7 +200,7 @@ class Job(Layers):
     def _read_arguments(self, arguments: Record) -> None:
         fields = dict(arguments.fields) if arguments.kind == "arguments" else _known_settings(arguments.fields)
         if _is_opposite(fields.get("fp16"), fields.get("bf16")):
-            # `bf16` overrides this, so giving it settles both.
+            # `bf16` overrides this, so the user need give only that one flag.
             self.add({"mixed_precision": Field("fp16", fields.pop("fp16").place)}, "the script's, unless `bf16` is on")
         self._add_with_loading(fields)
         if arguments.unread:

@@ -11,7 +11,7 @@ from .. import _native
 from .operators import is_constant
 from .values import UNKNOWN, Fallback, Field, Function, LeftToCommand, Place, Record, Symbol
 
-_DEEPEST = 4  # of a config's objects
+_DEEPEST = 4  # how deeply a config's objects may nest
 _MOST_KEYS = 2000
 _ENUMS = ("TaskType", "OptimizerNames", "IntervalStrategy", "SaveStrategy", "FSDPOption")
 
@@ -38,7 +38,7 @@ def _constant(value: Any) -> Any:
 
 
 def _stands_in(value: Any) -> bool:
-    """Whether it is a fallback to estimate with. None, "", 0 and -1 mean that the variable must be set."""
+    """Whether it is an environment variable's default that can be used. None, "", 0 and -1 are placeholders."""
     if not isinstance(value, Fallback):
         return False
     return value.value is False or (value.value > 0 if isinstance(value.value, int | float) else bool(value.value))
@@ -74,7 +74,7 @@ class Layers:
         layer.lines[path] = place.line if place.source == layer.source else 0
         is_object = isinstance(value, Record) and not value.doubtful and value.kind != "rows"
         if is_object and path.count(".") < _DEEPEST and self._keys < _MOST_KEYS:
-            # An empty object would mean that none is given, and LoraConfig() is an adapter.
+            # An empty `peft_config` would mean no adapters, but LoraConfig() with no arguments does add them.
             into[name] = {"peft_type": "LORA"} if value.kind == "peft" else {}
             for inner, inner_part in value.fields.items():
                 self._put(layer, into[name], inner, f"{path}.{inner}", inner_part, missing)
@@ -103,7 +103,7 @@ class Layers:
         self.notice_unknown(message, key)
 
     def unread(self, place: Place, what: str) -> None:
-        """No one flag ends this notice."""
+        """Notes unknown code that may set any key, so that no single flag can supply it."""
         message = f"{place}: `{place.code()}` is not known without running the script, and may change the {what}"
         self.notice_unknown(f"{message}; give the job as flags or a file, in place of the script")
 

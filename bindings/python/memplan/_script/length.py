@@ -14,7 +14,7 @@ from .values import UNKNOWN, Fallback, Field, LeftToCommand, Record, is_record, 
 
 
 def _stated(*records: Record | None) -> Field | None:
-    """The `max_length` of the last that has one, in any spelling."""
+    """The last `max_length` among these records, in any spelling."""
     parts = [
         part
         for record in records
@@ -55,7 +55,7 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
     limit = _of_datasets(run, trainer)
     cut = None
     if not (is_plain or _skips_preparing(job.arguments) or _skips_preparing(trainer)):
-        if type(limit.value) is int:  # the older TRL leaves tokenized rows as they are
+        if type(limit.value) is int:  # older releases of TRL leave tokenized rows as they are
             job.add({"max_length": limit}, implied_by=f"the tokenizer's limit at {limit.place}")
         limit = cut = stated or (limit if type(limit.value) is int else Field(rows.CUT_BY_TRAINER, trainer.place))
     if "data_collator" in trainer.fields:
@@ -64,7 +64,7 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
         return
     if isinstance(limit.value, int | Fallback | LeftToCommand):
         job.add({"max_length": limit})
-    # Trainer has no such option, so a length beside it is the script's own, and tells how long its rows are.
+    # Plain Trainer has no `max_length`, so one that is given is the script's own, and is taken as the rows' length.
     elif not (is_plain and _covers(stated.value if stated else given, seen)):
         _guess(job, seen)
         message = (

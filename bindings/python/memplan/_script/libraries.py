@@ -1,4 +1,4 @@
-"""Passes each call of a library to what knows it, and makes the trainer and its configs."""
+"""Passes each call of a library to its handler, and makes the trainer and its configs."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from .values import (
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
-_TRAINER_PARAMETERS = ("args", "data_collator", "train_dataset", "eval_dataset")  # after the models
+_TRAINER_PARAMETERS = ("args", "data_collator", "train_dataset", "eval_dataset")  # in order, after the model parameters
 _COLLATOR_PARAMETERS = {
     "DataCollatorForSeq2Seq": ("tokenizer", "model", "padding", "max_length"),
     "DataCollatorWithPadding": ("tokenizer", "padding", "max_length"),
@@ -52,9 +52,9 @@ class Libraries:
         self._seen = Observed()
         self._models = Models(self._seen)
         self._standard = Standard(self._seen, command_line, environment, script.parent)
-        self._subclasses: list[Record] = []  # the script's own, of the libraries' classes
+        self._subclasses: list[Record] = []  # the script's subclasses of library classes
         self._trained: tuple[Record, Job] | None = None
-        self._evaluations: dict[str, Place] = {}  # the trainer's methods, called before or after training
+        self._evaluations: dict[str, Place] = {}  # where the script calls the trainer's evaluation methods
 
     def has_trainer(self) -> bool:
         return self._seen.last("trainer") is not None
@@ -111,7 +111,7 @@ class Libraries:
             uncounted.note_name(self._seen, name, part.place)
         instance: Record = self._construct(run, Symbol(cls.class_name), call)
         if instance.kind == "arguments":
-            instance.kind = "options"  # of which only the known settings are read
+            instance.kind = "options"  # so that the subclass's own fields are not taken for unknown keys
             instance.fields = cls.fields | instance.fields
         return instance
 
@@ -185,7 +185,7 @@ class Libraries:
             or (name == "update" and is_record(owner, "arguments", "options", "peft", "rows"))
         ):
             return self._standard.call_method(run, owner, name, call)
-        if name == "resize_token_embeddings":  # of a model that is not known
+        if name == "resize_token_embeddings":  # called on a model that is not known
             self._seen.set(run, name, UNKNOWN, call.place)
         if name in rows.MAPPING:
             return rows.mapped(run, owner, call)
@@ -202,7 +202,7 @@ class Libraries:
         return tokenizers.call_method(run, self._seen, owner, name, call)
 
     def _train(self, run: Run, trainer: Record | None, call: Call) -> None:
-        """The job is what stands when training first starts."""
+        """Fixes the job at the first `train()`, since later changes do not affect that run."""
         if self._trained is None and (trainer := trainer or self._seen.last("trainer")):
             self._trained = trainer, self._job(run, trainer)
             self._trained[1].read_resuming(call.named("resume_from_checkpoint").get("resume_from_checkpoint"))

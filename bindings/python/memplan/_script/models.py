@@ -1,4 +1,4 @@
-"""What loads a model, and what changes one."""
+"""Handles the calls that load a model or change one."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Models:
         if not class_name.startswith("Fast"):
             return model
         self._seen.not_counted["Unsloth"] = call.place
-        return [model, UNKNOWN]  # with its tokenizer
+        return [model, UNKNOWN]  # the model and its tokenizer
 
     def _model_or_stand_in(self, run: Run, model: Any, place: Place) -> Record:
         if isinstance(model, Record) and model.kind == "model":
@@ -99,7 +99,7 @@ class Models:
             size += -size % multiple
         elif name != UNKNOWN and size == tokenizers.GrownSize(name) and tokenizers.is_few(multiple):
             size = "grow"
-            model.fields.setdefault("resize_token_embeddings", Field(size, place))  # even if it may not happen
+            model.fields.setdefault("resize_token_embeddings", Field(size, place))  # even in an uncertain branch
         else:
             size = UNKNOWN
         run.store(model, "resize_token_embeddings", size, place)

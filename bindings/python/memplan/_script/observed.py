@@ -16,9 +16,9 @@ class Observed:
 
     records: list[Record] = field(default_factory=list)
     settings: dict[str, Field] = field(default_factory=dict)
-    lengths: list[Field] = field(default_factory=list)  # that a tokenizer or a collator is told
+    lengths: list[Field] = field(default_factory=list)  # each max_length given to a tokenizer or a collator
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
-    early_upcast: Place | None = None  # of what is trained, while the model has no adapters
+    early_upcast: Place | None = None  # a cast of the trainable weights while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)
     undecoded: dict[str, str] = field(default_factory=dict)  # a message for each loaded file that is not UTF-8
 

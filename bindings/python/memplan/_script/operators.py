@@ -11,7 +11,7 @@ from typing import Any
 
 from .values import SCALARS, UNKNOWN, Fallback, Record, Symbol, Unknown, is_record, truth
 
-LONGEST = 4096  # of a text or a list; with the bound on numbers, it keeps every operation quick
+LONGEST = 4096  # the longest text or list that is computed, so that every operation is quick
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -77,7 +77,7 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def with_fallbacks(operation: Callable[..., Any], *operands: Any) -> Any:
-    """What comes of a Fallback is one too."""
+    """Applies the operation. If an operand is a Fallback, its default is used and the result is a Fallback too."""
     result = operation(*(each.value if isinstance(each, Fallback) else each for each in operands))
     if not any(isinstance(each, Fallback) for each in operands):
         return result

@@ -1,4 +1,4 @@
-"""The models beside the trained one. Only a reference that is loaded as it is gets counted."""
+"""Models other than the trained one. Only a reference model that is loaded the same way is counted."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def read_other_models(
             job.not_counted(place, "a `ref_model` beside `precompute_ref_log_probs`")
     used = [record for record in (model, reference) if isinstance(record, Record)]
     if any(record not in seen.records for record in used):
-        return  # it is one of several, and which is not known
+        return  # the model in use was chosen in an unknown branch, so any record may be it
     for other in seen.records:
         if other.kind == "model" and other.class_name and other not in used:
             job.not_counted(other.place, "a further model")

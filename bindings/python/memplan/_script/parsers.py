@@ -18,7 +18,7 @@ _CLICK_UNREAD = {"callback", "count", "envvar", "flag_value", "multiple", "nargs
 
 
 def _typed(value: Any, type_name: str) -> Any:
-    """A word of the command in the type that the parser is told."""
+    """Converts a word of the command to the option's declared type."""
     if isinstance(value, list):
         return [_typed(item, type_name) for item in value]
     if isinstance(value, dict):
@@ -29,7 +29,7 @@ def _typed(value: Any, type_name: str) -> Any:
         return _TRUTH.get(value.lower(), UNKNOWN)
     if type_name in ("int", "float"):
         return operators.call_builtin(type_name, value)
-    try:  # no type is told, so it is taken as written
+    try:  # with no declared type, it is read as a Python literal
         literal = ast.literal_eval(value[: operators.LONGEST])
     except (ValueError, SyntaxError, TypeError, MemoryError):
         return _TRUTH[value] if value in ("true", "false") else value
@@ -67,7 +67,7 @@ class CommandLine:
         return self._given.get(name, _ABSENT)
 
     def undeclared(self) -> list[str]:
-        """The options of the command that no parser of the script takes. argparse takes the start of a name too."""
+        """The options of the command that no parser of the script takes. argparse accepts abbreviations too."""
         if self.may_take_any:
             return []
         return [name for name in self._options if not any(known.startswith(name) for known in self.declared)]
@@ -138,7 +138,7 @@ class CommandLine:
         if not isinstance(value, str | list):
             return value
         if kind == Symbol("bool"):
-            return bool(value)  # argparse's trap: "False" is true
+            return bool(value)  # as argparse does with type=bool, so "False" is true
         if isinstance(kind, Symbol) and kind.name in ("int", "float", "str", "Path"):
             return _typed(value, "str" if kind.name == "Path" else kind.name)
         return _typed(value, "bool") if isinstance(value, str) else UNKNOWN  # a converter of the script's own
@@ -158,7 +158,7 @@ class CommandLine:
         words = [word for word in call.values() if isinstance(word, str)]
         if not words:
             return {}
-        words.sort(key=lambda word: (word[:1] == "-", word[:2] != "--"))  # the first names the parameter
+        words.sort(key=lambda word: (word[:1] == "-", word[:2] != "--"))  # as click picks the parameter's name
         spellings = [[side.strip(" -").replace("-", "_") for side in word.split("/")] for word in words]
         self.declared += [name for sides in spellings for name in sides]
         is_switch = call.keyword("is_flag") is True or any(len(sides) > 1 for sides in spellings)
@@ -172,6 +172,6 @@ class CommandLine:
         elif value is _ABSENT:
             value = default
         elif is_switch and default is True and all(len(sides) == 1 for sides in spellings):
-            value = UNKNOWN  # click's releases differ
+            value = UNKNOWN  # click's releases disagree on the value of a given flag whose default is True
         told = call.keyword("type", Symbol(type(default).__name__))
         return {spellings[0][0].lower(): Field(_typed(value, getattr(told, "name", "").lower()), call.place)}

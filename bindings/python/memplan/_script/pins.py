@@ -14,7 +14,7 @@ _CONSTRAINED = re.compile(r"\w.*([=<@]|\.whl$)")
 
 
 def add_pins(request: _native.Request, cells: list[Cell], folder: Path) -> None:
-    """A version that was given before stays."""
+    """Adds the notebook's pins. A version that the request already has wins over them."""
     if not any(cell.installs for cell in cells):
         return
     given = json.loads(request.given())
@@ -30,7 +30,7 @@ def add_pins(request: _native.Request, cells: list[Cell], folder: Path) -> None:
                         request.add_notice("version-not-pinned", message, "")
                 elif _CONSTRAINED.match(word):
                     packages.append(word)
-            # As conda's list, which is read as requirements are. The empty lines put it on the command's line.
+            # The library reads conda's `dependencies` as requirements. The newlines keep the command's line number.
             request.add_document("\n" * (line - 1) + json.dumps({"dependencies": packages}), cell.source)
     for key, version in json.loads(request.given()).items():
         if given.get(key, version) != version:

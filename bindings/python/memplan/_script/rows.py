@@ -15,7 +15,7 @@ MAPPING = ("map", "with_transform")
 
 _COLUMNS = ("input_ids", "input_ids_chosen", "input_ids_rejected")
 _SPLITS = ("train", "test", "validation")
-_LIMIT = "<limit>"  # a field, so that it goes along when a dict takes in an encoding
+_LIMIT = "<limit>"  # stored as a field, so that it is copied when a dict is updated from a tokenizer's output
 # The methods and functions that make no row longer.
 _KEEPING = {
     *("clone", "copy", "cpu", "detach", "flatten", "items", "long", "squeeze", "to", "tolist", "unsqueeze"),
@@ -31,7 +31,7 @@ def make(run: Clock, limit: Field) -> Record:
 
 
 def longest(limits: list[Field]) -> Field:
-    """If any is not a number, the result is not one either."""
+    """The largest of the limits. It is a number only if all of them are."""
     others = [limit for limit in limits if type(limit.value) is not int]
     if not others:
         return max(limits, key=lambda limit: limit.value)
@@ -40,7 +40,7 @@ def longest(limits: list[Field]) -> Field:
 
 
 def limit_of(value: Any, place: Place, depth: int = 0) -> Field:
-    """Of rows, or of a dict that holds some. It is unknown, at `place`, for anything else."""
+    """The length limit of rows, or of a dict that holds rows. For anything else it is unknown, at `place`."""
     if not is_record(value, "rows", "dict") or value.doubtful or depth > 3:
         return Field(UNKNOWN, place)
     if value.unread and value.kind == "rows":
@@ -65,7 +65,7 @@ def like(run: Clock, value: Any, place: Place, more_tokens: int = 0) -> Record:
 
 
 def call(run: Run, callee: Symbol, call: Call) -> Any:
-    if callee.name in MAPPING and callee.name != callee.path:  # of a dataset that is imported
+    if callee.name in MAPPING and callee.name != callee.path:  # a method of an imported dataset
         return mapped(run, UNKNOWN, call)
     first = next(iter(call.values()), None)
     keeps = callee.name in _KEEPING or ".".join(callee.path.split(".")[-2:]) in _KEEPING
@@ -118,7 +118,7 @@ def collated(run: Run, collator: Field, limit: Field) -> Field:
 
 
 def padded(limit: Field, options: dict[str, Field]) -> Field:
-    """By a library's collator or a tokenizer's `pad`, which cut nothing."""
+    """The limit after a library's collator or a tokenizer's `pad`, which can lengthen rows but never cut them."""
     padding = options.get("padding")
     if padding is None or padding.value in (True, False, None, "longest", "do_not_pad"):
         return limit

@@ -60,7 +60,7 @@ def decode(content: bytes, name: str) -> str:
 def _parse(code: str | bytes, source: str) -> Cell:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the script's style
+            warnings.simplefilter("ignore")  # the script's SyntaxWarnings are not ours to show
             return Cell(source, ast.parse(code))
     except SyntaxError as error:
         raise InputError(f"{source}:{error.lineno or 1}: not valid Python: {error.msg}") from None
@@ -69,7 +69,7 @@ def _parse(code: str | bytes, source: str) -> Cell:
 
 
 def _without_magics(lines: list[str]) -> str:
-    """IPython's own lines become Python that does the same to memory, line for line."""
+    """Replaces IPython's magics with plain Python, and keeps the line numbers."""
     kept = []
     continued = False
     for line in lines:

@@ -1,4 +1,4 @@
-"""What the calls of the standard library, and of torch and the launchers, come to."""
+"""Handles a script's calls of the standard library, torch and the launchers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Standard:
         self._command_line = command_line
         self._environment = environment
         self._folder = folder
-        self._written: set[str] = set()  # files
+        self._written: set[str] = set()  # files that the script writes, so their content on disk is stale
 
     def set_variable(self, run: Run, name: str, value: Any, place: Place) -> None:
         self._seen.set(run, f"env.{name}", value, place)

@@ -1,4 +1,4 @@
-"""What a tokenizer's calls come to: the limit on what it encodes, and the tokens that are added to it."""
+"""Handles a tokenizer's calls, to track its length limit and the tokens that are added to it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from .values import UNKNOWN, Call, Field, Record, Symbol, Unknown, is_record, tr
 
 _ADDED = "<added tokens>"
 _ENCODERS = ("__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template")
-_FEW_TOKENS = 128  # so many more rows of an embedding are lost in any estimate's margin
+_FEW_TOKENS = 128  # this many extra embedding rows are well within any estimate's margin
 
 
 @dataclass(frozen=True)
 class GrownSize(Unknown):
-    """The length of a tokenizer that has few more tokens than the checkpoint `name`."""
+    """The length of the tokenizer of the checkpoint `name`, after at most _FEW_TOKENS were added."""
 
     name: Any = None
 
@@ -45,13 +45,13 @@ def _count(tokens: Any) -> int | None:
 
 
 def _count_special(tokens: dict[str, Field]) -> list[int | None]:
-    """`pad_token` is one, whatever it is."""
+    """Counts special tokens. A key such as `pad_token` adds one, even if its value is unknown."""
     counts = [_count(part.value) for name, part in tokens.items() if name.endswith("special_tokens")]
     return [*counts, sum(name.endswith("_token") for name in tokens)]
 
 
 def _add_tokens(tokenizer: Record, counts: list[int | None], call: Call) -> None:
-    """Those in a branch that may not be taken count too."""
+    """Tokens added in a branch that may not run count too, so the total is an upper bound."""
     tokenizer.fields[_ADDED] = Field(attempt(sum, [tokenizer.get(_ADDED, 0), *counts]), call.place)
 
 
@@ -64,7 +64,7 @@ def load(run: Run, seen: Observed, call: Call) -> Record:
 
 
 def call_method(run: Run, seen: Observed, tokenizer: Any, name: str, call: Call) -> Any:
-    """A tokenizer that is not known is told by its keywords."""
+    """Handles a tokenizer's method. An unknown object counts as one if it gets `truncation` or `padding`."""
     is_known = is_record(tokenizer, "tokenizer")
     if is_known and name in ("add_tokens", "add_special_tokens"):
         tokens: Any = next((part.value for part in call.named("tokens").values()), UNKNOWN)

@@ -55,7 +55,7 @@ def note_gradients(seen: Observed, value: Any, place: Place) -> None:
 
 
 def note_methods(run: Run, seen: Observed, cls: Record) -> None:
-    """A library may call the methods of its subclass at any time, as Trainer does a callback's."""
+    """Scans all the methods of a library's subclass, since the library may call any of them during training."""
     is_in_training = cls.class_name in TRAINERS or cls.class_name.endswith("Callback")
     for place in _reached(run, cls):
         match place.node:

@@ -35,7 +35,7 @@ class Unknown:
 
 @dataclass(frozen=True)
 class LeftToCommand(Unknown):
-    """A library's own option that the command did not give, or with no `name`, what TRL builds from such options."""
+    """A library's option that the command did not give. With no `name`, an object that TRL builds from them."""
 
     name: str = ""
 
@@ -52,7 +52,7 @@ class Submodule(Unknown):
 
 @dataclass(frozen=True)
 class Fallback(Unknown):
-    """What the script takes if an environment variable is not set, which is not known."""
+    """An environment variable that may or may not be set. `value` is the script's default for it."""
 
     value: Any = None
 
@@ -102,7 +102,7 @@ class Record:
     fields: dict[str, Field] = field(default_factory=dict)
     class_name: str = ""  # the library's class that it is, or derives from
     unread: Place | None = None  # where it got parts whose names are not known
-    doubtful: bool = False  # it may as well be None
+    doubtful: bool = False  # it may be None instead
 
     def get(self, name: str, otherwise: Any = None) -> Any:
         return self.fields[name].value if name in self.fields else otherwise
@@ -130,7 +130,7 @@ def is_record(value: Any, *kinds: str) -> bool:
 
 
 def element(value: Any) -> Any:
-    """What is known of each of its items, if it is not a list."""
+    """What iterating over the value gives. Rows and submodules stand for their own items."""
     return value if is_record(value, "rows") or isinstance(value, Submodule) else UNKNOWN
 
 
