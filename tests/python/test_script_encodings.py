@@ -39,6 +39,12 @@ def test_no_encoding_is_guessed(tmp_path: Path, name: str, text: str, encoding: 
         memplan.estimate(saved(tmp_path / name, text, encoding))
 
 
+@pytest.mark.parametrize(("name", "text"), [("a.py", CODE), ("a.ipynb", NOTEBOOK)], ids=["script", "notebook"])
+def test_a_marked_file_may_hold_a_broken_character(tmp_path: Path, name: str, text: str) -> None:
+    (tmp_path / name).write_bytes(text.replace("é", "\ud800").encode("utf-16", "surrogatepass"))
+    assert given(memplan.estimate(tmp_path / name))["max_length"] == 96
+
+
 def test_a_script_may_declare_its_encoding(tmp_path: Path) -> None:
     assert given(memplan.estimate(saved(tmp_path / "a.py", "# coding: cp1252\n" + CODE, "cp1252")))["max_length"] == 96
 

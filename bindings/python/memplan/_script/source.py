@@ -53,7 +53,8 @@ def decode(content: bytes, name: str) -> str:
     encoding = json.detect_encoding(content)
     if encoding in _UNGUESSED:
         with contextlib.suppress(UnicodeDecodeError):
-            return content.decode(encoding)
+            # A mark settles the encoding, so a broken UTF-16 or UTF-32 character need not lose the whole file.
+            return content.decode(encoding, "strict" if encoding.startswith("utf-8") else "replace")
     raise InputError(f"{name}: is not UTF-8; save it as UTF-8")
 
 
