@@ -9,8 +9,8 @@
 
 #include "advice/assess.h"
 #include "base/errors.h"
-#include "input/json.h"
-#include "job/resolve.h"
+#include "base/json.h"
+#include "resolve/resolve.h"
 
 namespace memplan {
 namespace {

@@ -9,11 +9,11 @@
 #include <string>
 #include <string_view>
 
-#include "input/json.h"
-#include "job/resolve.h"
+#include "base/json.h"
+#include "estimate/run.h"
 #include "memory/host_ledger.h"
 #include "memory/replay.h"
-#include "train/run.h"
+#include "resolve/resolve.h"
 
 namespace memplan {
 namespace {

@@ -1,5 +1,5 @@
 # Writes OUTPUT, the C++ file that holds the text of every profile under ROOT. Run with cmake -P.
-set(code "#include \"job/builtin_profiles.h\"\n\nnamespace memplan {\n")
+set(code "#include \"input/catalog/builtin_profiles.h\"\n\nnamespace memplan {\n")
 foreach(folder models hardware/gpus hardware/nodes)
   get_filename_component(kind ${folder} NAME)
   file(GLOB files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.json")

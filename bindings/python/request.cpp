@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "capi/boundary.h"
-#include "input/json.h"
 #include "input/settings.h"
 
 namespace py = pybind11;

@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "base/errors.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "input/document.h"
 #include "input/file_kinds.h"
-#include "input/json.h"
 #include "input/request.h"
-#include "input/text.h"
-#include "job/allocator_options.h"
-#include "job/resolve.h"
+#include "resolve/resolve.h"
+#include "spec/allocator_options.h"
 
 namespace {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "../capi/tiny_job.h"
-#include "input/json.h"
+#include "base/json.h"
 
 namespace {
 

@@ -2,10 +2,10 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/nearest.h"
-#include "input/json.h"
+#include "base/text.h"
 #include "input/settings.h"
-#include "input/text.h"
 #include "settings_support.h"
 
 using namespace memplan;

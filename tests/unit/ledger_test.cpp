@@ -9,7 +9,7 @@
 #include "advice/assess.h"
 #include "advice/fault_findings.h"
 #include "advice/memory_findings.h"
-#include "advice/overheads.h"
+#include "estimate/overheads.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
 #include "memory/timeline.h"

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/text.h"
 #include "input/setting_table.h"
-#include "input/text.h"
 
 using namespace memplan;
 

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "input/document.h"
-#include "job/resolve.h"
+#include "resolve/resolve.h"
 
 namespace memplan::testing {
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "advice/estimate.h"
-#include "advice/folded.h"
+#include "estimate/folded.h"
 #include "memory/replay.h"
 #include "settings_support.h"
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "advice/estimate.h"
-#include "job/resolve.h"
-#include "train/run.h"
+#include "estimate/run.h"
+#include "resolve/resolve.h"
 
 namespace memplan {
 

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "advice/evidence.h"
 #include "advice/finding.h"
-#include "job/resolve.h"
+#include "estimate/evidence.h"
+#include "estimate/run.h"
 #include "memory/usage.h"
-#include "train/run.h"
+#include "resolve/resolve.h"
 
 namespace memplan {
 

@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "advice/checks/fixes.h"
-#include "job/behaviour/adapters.h"
-#include "job/behaviour/distribution.h"
-#include "job/behaviour/faults.h"
-#include "job/behaviour/loading.h"
-#include "job/behaviour/methods.h"
+#include "spec/behaviour/adapters.h"
+#include "spec/behaviour/distribution.h"
+#include "spec/behaviour/faults.h"
+#include "spec/behaviour/loading.h"
+#include "spec/behaviour/methods.h"
 
 namespace memplan {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "advice/finding.h"
-#include "job/resolve.h"
-#include "tensor/fault.h"
+#include "resolve/resolve.h"
+#include "torch/fault.h"
 
 namespace memplan {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "advice/overheads.h"
+#include "estimate/overheads.h"
 
 namespace memplan {
 namespace {

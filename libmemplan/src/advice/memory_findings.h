@@ -3,8 +3,8 @@
 #include <string>
 
 #include "advice/finding.h"
-#include "job/job.h"
 #include "memory/usage.h"
+#include "spec/job.h"
 
 namespace memplan {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "job/resolve.h"
+#include "resolve/resolve.h"
 
 namespace memplan {
 

@@ -4,13 +4,14 @@
 #include <numeric>
 #include <vector>
 
+#include "base/text.h"
+
 namespace memplan {
 namespace {
 
 constexpr std::size_t longest_word = 200;  // keeps the quadratic distance quick on any input
 
-char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
-bool same(char a, char b) { return lower(a) == lower(b); }
+bool same(char a, char b) { return same_ignoring_case({&a, 1}, {&b, 1}); }
 
 bool holds(std::string_view text, std::string_view part) {
   return part.size() >= 3 && std::search(text.begin(), text.end(), part.begin(), part.end(), same) != text.end();

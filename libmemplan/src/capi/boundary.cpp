@@ -3,7 +3,7 @@
 #include <new>
 
 #include "base/errors.h"
-#include "input/json.h"
+#include "base/json.h"
 #include "report/terminal.h"
 
 namespace memplan::capi {

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/nearest.h"
-#include "input/json.h"
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan::capi {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "advice/estimate.h"
 #include "base/value.h"
+#include "input/catalog/catalog.h"
 #include "input/request.h"
-#include "job/catalog.h"
 
 // What memplan_run runs. A command is one function in capi/commands/, declared here, with a row in capi/command.cpp.
 namespace memplan::capi {

@@ -1,10 +1,10 @@
 #include <utility>
 
-#include "advice/folded.h"
 #include "base/errors.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "capi/boundary.h"
-#include "input/json.h"
-#include "input/text.h"
+#include "estimate/folded.h"
 
 using namespace memplan;
 using namespace memplan::capi;

@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/nearest.h"
-#include "input/json.h"
+#include "base/text.h"
 #include "input/setting.h"
-#include "input/text.h"
 #include "input/version_range.h"
 
 namespace memplan {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
-#include "input/json.h"
-#include "input/text.h"
+#include "base/json.h"
+#include "base/text.h"
 
 namespace memplan {
 

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "base/errors.h"
+#include "base/text.h"
+#include "input/recipes/tool.h"
 #include "input/request.h"
-#include "input/text.h"
-#include "input/tools/tool.h"
 
 namespace memplan {
 namespace {

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "input/document.h"
-#include "input/json.h"
 #include "input/setting_table.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

@@ -4,11 +4,11 @@
 #include <system_error>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "input/document.h"
 #include "input/file_kinds.h"
+#include "input/recipes/tool.h"
 #include "input/settings.h"
-#include "input/text.h"
-#include "input/tools/tool.h"
 
 namespace memplan {
 namespace {

@@ -7,10 +7,10 @@
 #include <system_error>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "input/file_kinds.h"
 #include "input/launch/command.h"
 #include "input/request.h"
-#include "input/text.h"
 #include "input/version_range.h"
 
 namespace memplan {

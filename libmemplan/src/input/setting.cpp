@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/nearest.h"
+#include "base/text.h"
 #include "input/setting_table.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

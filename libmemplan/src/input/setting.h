@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/limits.h"
 #include "base/value.h"
-#include "input/limits.h"
 
 namespace memplan {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "input/limits.h"
+#include "base/limits.h"
 #include "input/setting.h"
 
 namespace memplan {

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan {
 

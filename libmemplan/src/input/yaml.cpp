@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/tree_builder.h"
 #include "input/document.h"
-#include "input/limits.h"
-#include "input/text.h"
-#include "input/tree_builder.h"
 
 namespace memplan {
 namespace {

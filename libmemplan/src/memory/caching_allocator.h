@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "job/allocator_options.h"
 #include "memory/free_list.h"
 #include "memory/recording.h"
+#include "spec/allocator_options.h"
 
 namespace memplan {
 

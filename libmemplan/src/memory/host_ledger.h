@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <optional>
 
-#include "job/allocator_options.h"
 #include "memory/pinned_allocator.h"
 #include "memory/recording.h"
 #include "memory/usage.h"
+#include "spec/allocator_options.h"
 
 namespace memplan {
 

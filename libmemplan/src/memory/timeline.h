@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "job/allocator_options.h"
 #include "memory/host_ledger.h"
 #include "memory/recording.h"
 #include "memory/usage.h"
+#include "spec/allocator_options.h"
 
 namespace memplan {
 

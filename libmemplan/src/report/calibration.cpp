@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "input/text.h"
+#include "base/text.h"
 #include "report/result.h"
 #include "report/terminal.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "advice/checks/check.h"
-#include "input/text.h"
+#include "base/text.h"
 #include "report/figures.h"
 #include "report/listing.h"
 #include "report/terminal.h"

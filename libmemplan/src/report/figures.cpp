@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "advice/unknown_values.h"
+#include "base/json.h"
 #include "base/leaves.h"
-#include "input/json.h"
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan::report {
 namespace {

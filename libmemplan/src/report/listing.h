@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/value.h"
-#include "job/catalog.h"
+#include "input/catalog/catalog.h"
 
 namespace memplan::report {
 

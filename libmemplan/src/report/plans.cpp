@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "input/text.h"
+#include "base/text.h"
 #include "report/figures.h"
 #include "report/result.h"
 

@@ -1,5 +1,5 @@
+#include "base/text.h"
 #include "input/setting_table.h"
-#include "input/text.h"
 #include "report/schema.h"
 
 // Objects are left open, since keys that cannot change memory may stand in any of them.

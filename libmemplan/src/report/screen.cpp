@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "input/text.h"
+#include "base/text.h"
 #include "report/figures.h"
 #include "report/terminal.h"
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
+#include "base/text.h"
 #include "input/setting_table.h"
-#include "input/text.h"
 #include "report/listing.h"
 #include "report/terminal.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan::report {
 namespace {

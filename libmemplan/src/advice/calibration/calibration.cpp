@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "advice/calibration/records.h"
 #include "advice/estimate.h"
-#include "advice/overheads.h"
 #include "base/errors.h"
-#include "input/text.h"
+#include "base/text.h"
+#include "estimate/overheads.h"
 
 namespace memplan {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "advice/calibration/least_squares.h"
-#include "job/catalog.h"
-#include "job/site.h"
+#include "input/catalog/catalog.h"
+#include "spec/site.h"
 
 namespace memplan {
 

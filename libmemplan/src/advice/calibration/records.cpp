@@ -8,9 +8,9 @@
 #include <system_error>
 
 #include "base/errors.h"
-#include "input/json.h"
-#include "input/limits.h"
-#include "input/text.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace memplan {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "advice/checks/fixes.h"
 #include "advice/memory_findings.h"
-#include "job/behaviour/attention.h"
-#include "job/behaviour/defaults.h"
-#include "job/behaviour/faults.h"
-#include "tensor/sdpa_kernels.h"
+#include "spec/behaviour/attention.h"
+#include "spec/behaviour/defaults.h"
+#include "spec/behaviour/faults.h"
+#include "torch/sdpa_kernels.h"
 
 namespace memplan {
 namespace {

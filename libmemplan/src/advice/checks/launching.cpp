@@ -2,9 +2,9 @@
 
 #include "advice/checks/fixes.h"
 #include "advice/plan/hardware_levers.h"
-#include "job/behaviour/defaults.h"
-#include "job/behaviour/faults.h"
-#include "job/behaviour/methods.h"
+#include "spec/behaviour/defaults.h"
+#include "spec/behaviour/faults.h"
+#include "spec/behaviour/methods.h"
 
 namespace memplan {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "advice/checks/fixes.h"
 #include "advice/memory_findings.h"
-#include "job/behaviour/adapters.h"
-#include "job/behaviour/faults.h"
+#include "spec/behaviour/adapters.h"
+#include "spec/behaviour/faults.h"
 
 namespace memplan {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "advice/checks/fixes.h"
-#include "job/behaviour/options.h"
-#include "job/behaviour/requirements.h"
+#include "spec/behaviour/options.h"
+#include "spec/behaviour/requirements.h"
 
 namespace memplan {
 namespace {

@@ -1,11 +1,11 @@
 #include "advice/checks/fixes.h"
-#include "job/behaviour/deepspeed.h"
-#include "job/behaviour/distribution.h"
-#include "job/behaviour/experts.h"
-#include "job/behaviour/faults.h"
-#include "job/behaviour/loading.h"
-#include "job/behaviour/methods.h"
-#include "job/families/mixture.h"
+#include "families/mixture.h"
+#include "spec/behaviour/deepspeed.h"
+#include "spec/behaviour/distribution.h"
+#include "spec/behaviour/experts.h"
+#include "spec/behaviour/faults.h"
+#include "spec/behaviour/loading.h"
+#include "spec/behaviour/methods.h"
 
 namespace memplan {
 namespace {

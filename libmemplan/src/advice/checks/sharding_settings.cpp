@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "advice/checks/fixes.h"
-#include "input/json.h"
-#include "job/behaviour/distribution.h"
+#include "base/json.h"
+#include "spec/behaviour/distribution.h"
 
 namespace memplan {
 namespace {

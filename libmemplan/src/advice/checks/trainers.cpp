@@ -1,5 +1,5 @@
 #include "advice/checks/fixes.h"
-#include "job/behaviour/trl.h"
+#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {

@@ -11,8 +11,8 @@
 #include "advice/explain/failed_allocation.h"
 #include "advice/explain/known_job.h"
 #include "advice/memory_findings.h"
+#include "base/text.h"
 #include "input/settings.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "advice/explain/log.h"
 #include "advice/finding.h"
+#include "input/catalog/catalog.h"
 #include "input/request.h"
-#include "job/catalog.h"
 #include "memory/usage.h"
 
 namespace memplan {

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "advice/memory_findings.h"
+#include "base/json.h"
 #include "base/leaves.h"
-#include "input/json.h"
-#include "input/text.h"
-#include "job/behaviour/options.h"
+#include "base/text.h"
+#include "spec/behaviour/options.h"
 
 namespace memplan {
 namespace {

@@ -6,8 +6,8 @@
 #include "advice/assess.h"
 #include "advice/estimate.h"
 #include "advice/explain/log.h"
+#include "input/catalog/catalog.h"
 #include "input/request.h"
-#include "job/catalog.h"
 
 namespace memplan {
 

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/errors.h"
-#include "input/text.h"
+#include "base/text.h"
 
 namespace memplan {
 namespace {

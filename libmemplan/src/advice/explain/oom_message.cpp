@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "advice/explain/log.h"
-#include "input/limits.h"
-#include "input/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace memplan {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <tuple>
 
-#include "advice/folded.h"
-#include "advice/overheads.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"
 #include "base/leaves.h"
+#include "estimate/folded.h"
+#include "estimate/overheads.h"
 #include "input/setting.h"
 
 namespace memplan {

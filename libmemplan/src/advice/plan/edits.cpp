@@ -9,9 +9,9 @@
 #include <tuple>
 
 #include "base/leaves.h"
+#include "base/text.h"
+#include "input/recipes/tool.h"
 #include "input/settings.h"
-#include "input/text.h"
-#include "input/tools/tool.h"
 
 namespace memplan {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "advice/plan/hardware_levers.h"
 #include "advice/plan/sharding_levers.h"
-#include "job/behaviour/options.h"
+#include "spec/behaviour/options.h"
 
 namespace memplan {
 namespace {

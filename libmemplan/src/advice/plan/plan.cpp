@@ -7,15 +7,15 @@
 #include <iterator>
 #include <map>
 
-#include "advice/folded.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/hardware_levers.h"
 #include "advice/plan/obstacle.h"
 #include "advice/plan/search.h"
 #include "advice/plan/sharding_levers.h"
 #include "base/errors.h"
+#include "base/text.h"
+#include "estimate/folded.h"
 #include "input/setting.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

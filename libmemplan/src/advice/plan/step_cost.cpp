@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "job/families/mixture.h"
+#include "families/mixture.h"
 
 namespace memplan {
 namespace {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "advice/overheads.h"
 #include "base/errors.h"
+#include "estimate/overheads.h"
 
 namespace memplan {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "advice/folded.h"
 #include "advice/plan/draft.h"
+#include "estimate/folded.h"
 
 namespace memplan {
 

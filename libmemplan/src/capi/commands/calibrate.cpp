@@ -4,10 +4,10 @@
 
 #include "advice/calibration/calibration.h"
 #include "base/errors.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "capi/command.h"
 #include "input/document.h"
-#include "input/json.h"
-#include "input/text.h"
 #include "report/calibration.h"
 #include "report/terminal.h"
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "capi/command.h"
-#include "input/json.h"
-#include "input/text.h"
 #include "report/html.h"
 #include "report/plans.h"
 #include "report/result.h"

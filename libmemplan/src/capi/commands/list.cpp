@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "base/text.h"
 #include "capi/command.h"
-#include "input/text.h"
 #include "report/listing.h"
 #include "report/result.h"
 

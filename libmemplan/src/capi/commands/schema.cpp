@@ -1,8 +1,8 @@
 #include "report/schema.h"
 
+#include "base/json.h"
+#include "base/text.h"
 #include "capi/command.h"
-#include "input/json.h"
-#include "input/text.h"
 
 namespace memplan::capi {
 

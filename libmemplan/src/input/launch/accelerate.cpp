@@ -7,12 +7,12 @@
 #include <system_error>
 #include <utility>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "input/document.h"
-#include "input/json.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/settings.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

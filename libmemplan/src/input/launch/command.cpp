@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "input/document.h"
 #include "input/request.h"
-#include "input/text.h"
 #include "input/unknown_value.h"
 
 namespace memplan {

@@ -4,11 +4,11 @@
 #include <array>
 #include <utility>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "input/launch/slurm.h"
-#include "input/limits.h"
 #include "input/request.h"
-#include "input/text.h"
-#include "input/tools/commands.h"
+#include "tools/commands.h"
 
 namespace memplan {
 namespace {

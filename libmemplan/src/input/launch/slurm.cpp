@@ -6,10 +6,10 @@
 #include <array>
 #include <utility>
 
+#include "base/text.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/settings.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <system_error>
 
+#include "base/text.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
-#include "input/text.h"
 #include "input/unknown_value.h"
 
 namespace memplan {

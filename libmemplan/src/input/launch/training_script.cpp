@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "input/file_kinds.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/settings.h"
-#include "input/text.h"
-#include "input/tools/commands.h"
+#include "tools/commands.h"
 
 namespace memplan {
 namespace {

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cstddef>
 
-#include "input/limits.h"
-#include "input/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace memplan {
 namespace {

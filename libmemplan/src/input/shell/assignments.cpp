@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "input/shell/variables.h"
-#include "input/text.h"
 
 namespace memplan {
 

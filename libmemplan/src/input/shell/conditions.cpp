@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "base/text.h"
 #include "input/shell/statements.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

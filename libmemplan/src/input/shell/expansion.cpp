@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <utility>
 
-#include "input/limits.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "input/shell/arithmetic.h"
 #include "input/shell/statements.h"
 #include "input/shell/variables.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "input/limits.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "input/shell/conditions.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "input/launch/launchers.h"
-#include "input/limits.h"
 #include "input/request.h"
 #include "input/shell/conditions.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

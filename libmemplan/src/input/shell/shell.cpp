@@ -8,17 +8,17 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "input/file_kinds.h"
 #include "input/launch/launchers.h"
 #include "input/launch/slurm.h"
-#include "input/limits.h"
 #include "input/request.h"
 #include "input/shell/conditions.h"
 #include "input/shell/flow.h"
 #include "input/shell/launches.h"
 #include "input/shell/statements.h"
 #include "input/shell/variables.h"
-#include "input/text.h"
 
 namespace memplan {
 namespace {

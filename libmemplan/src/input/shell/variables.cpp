@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "input/limits.h"
-#include "input/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace memplan {
 

@@ -1,0 +1,170 @@
+#include "base/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include "base/errors.h"
+#include "base/limits.h"
+
+namespace memplan {
+namespace {
+
+char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+void append_utf8(std::string& text, char32_t code) {
+  if (code < 0x80) {
+    text += static_cast<char>(code);
+    return;
+  }
+  constexpr std::array<char32_t, 4> lead = {0, 0xC0, 0xE0, 0xF0};
+  const int tail = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(lead[tail] | code >> (6 * tail));
+  for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) -> char32_t {
+    const auto first = static_cast<unsigned char>(bytes[at]);
+    const auto second = static_cast<unsigned char>(bytes[at + 1]);
+    return big_endian ? first << 8 | second : second << 8 | first;
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    char32_t code = unit(at);
+    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+    }
+    append_utf8(text, code >> 11 == 0x1B ? 0xFFFD : code);  // half a surrogate pair
+  }
+  return text;
+}
+
+void unify_line_ends(std::string& text) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] == '\n') continue;
+    text[kept++] = text[at] == '\r' ? '\n' : text[at];
+  }
+  text.resize(kept);
+}
+
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::replace_if(
+      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return result;
+}
+
+}  // namespace
+
+std::string read_text(const std::filesystem::path& path) {
+  const std::string source = printable(path.string());
+  const auto unreadable = [&] {
+    const int cause = errno;
+    return InputError(fmt::format("{}: cannot be read: {}", source, std::generic_category().message(cause)));
+  };
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) throw unreadable();
+  std::string bytes;
+  std::array<char, 16384> block{};
+  for (std::size_t count = block.size(); count == block.size();) {
+    count = std::fread(block.data(), 1, block.size(), file.get());
+    bytes.append(block.data(), count);
+    if (bytes.size() > limits::json_bytes) {
+      throw InputError(fmt::format("{}: larger than the limit of {} MiB", source, limits::json_bytes >> 20));
+    }
+  }
+  if (std::ferror(file.get()) != 0) throw unreadable();
+  return decode_text(std::move(bytes), source);
+}
+
+std::string decode_text(std::string bytes, const std::string& source) {
+  if (bytes.size() >= 2) {
+    if (bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0)) {
+      bytes = from_utf16(bytes, true);
+    } else if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0)) {
+      bytes = from_utf16(bytes, false);
+    }
+  }
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  if (bytes.find('\0') != std::string::npos) throw InputError(source + ": not a text file");
+  unify_line_ends(bytes);
+  return bytes;
+}
+
+std::string lowercase(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = lower(c);
+  return result;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(blanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+std::vector<std::string> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string> pieces;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
+    if (const std::string_view piece = trim(text.substr(start, end - start)); !piece.empty())
+      pieces.emplace_back(piece);
+    start = end + 1;
+  }
+  return pieces;
+}
+
+std::string join(const std::vector<std::string>& words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) {
+    if (&word != words.data()) text += separator;
+    text += word;
+  }
+  return text;
+}
+
+bool same_ignoring_case(std::string_view a, std::string_view b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](char x, char y) { return lower(x) == lower(y); });
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('_') || text.find_first_not_of("0123456789.eE+-_") != std::string_view::npos)
+    return std::nullopt;
+  std::string digits(text);
+  std::erase(digits, '_');
+  double number = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
+}
+
+std::string quote(std::string_view text) {
+  std::size_t length = std::min<std::size_t>(text.size(), 80);
+  while (length > 0 && length < text.size() && (text[length] & 0xC0) == 0x80) --length;  // not inside a character
+  return "'" + printable(text.substr(0, length)) + (length < text.size() ? "...'" : "'");
+}
+
+std::string place(std::string_view source, int line) {
+  return line > 0 ? fmt::format("{}:{}", printable(source), line) : printable(source);
+}
+
+bool is_listed(std::string_view name, std::string_view names) {
+  bool found = false;
+  for_each_word(names, ' ', [&](std::string_view each) { found = found || each == name; });
+  return found;
+}
+
+bool is_script(std::string_view source) { return source.ends_with(".py") || source.ends_with(".ipynb"); }
+
+}  // namespace memplan

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "memory/host_ledger.h"
+#include "resolve/resolve.h"
+
+namespace memplan {
+
+// What lies outside PyTorch's allocators: the only figures in memplan that are fitted to measurements.
+
+// On each card that the process uses: the CUDA context, the kernels loaded into it, and NCCL.
+Bytes outside_allocator(const Job& job);
+
+// Drops an `allocator_limit` above what the card leaves, since the card then runs out first.
+ResolvedJob with_limit_within_card(ResolvedJob resolved);
+
+// On the host: the interpreter and the libraries, which grow as each kernel is first used.
+HostOverhead host_overhead(const Job& job);
+
+// The stated errors. A job that fits by less is `tight`.
+Bytes gpu_margin(const Job& job, Bytes least_limit);
+Bytes host_margin(const Job& job, Bytes node_peak);
+
+}  // namespace memplan

@@ -1,0 +1,105 @@
+// gpt-oss: attention with a sink, a logit of each head that takes part in the softmax and then is dropped.
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/liger/coverage.h"
+#include "kernels/liger/kernels.h"
+#include "nn/attention.h"
+#include "nn/attention_backends.h"
+#include "nn/blocks.h"
+#include "nn/decoder.h"
+#include "nn/experts/sparse_block.h"
+#include "nn/paired_rotary.h"
+#include "torch/ops.h"
+#include "torch/selection.h"
+
+namespace memplan {
+namespace {
+
+Tensor rotate_halves(const Tensor& x, const Inputs& inputs) {
+  const std::int64_t half = x.size(-1) / 2;
+  const std::vector<Tensor> halves = split(x, -1, std::array{half, half});
+  return rotate_pairs(halves[0], halves[1], unsqueeze(inputs.cos, 1), unsqueeze(inputs.sin, 1));
+}
+
+class SinkAttention : public AttentionModule {
+ public:
+  SinkAttention(Module& parent, std::string name, const Architecture& a, int layer)
+      : AttentionModule(parent, std::move(name), a, layer),
+        query_(add_child<Linear>("q_proj", a.hidden_size, a.heads * a.head_dim, a.qkv_bias)),
+        key_(add_child<Linear>("k_proj", a.hidden_size, a.kv_heads * a.head_dim, a.qkv_bias)),
+        value_(add_child<Linear>("v_proj", a.hidden_size, a.kv_heads * a.head_dim, a.qkv_bias)),
+        output_(add_child<Linear>("o_proj", a.heads * a.head_dim, a.hidden_size, a.output_bias)) {
+    add_parameter("sinks", {a.heads});
+  }
+
+ protected:
+  Tensor forward(const Inputs& inputs) override {
+    const Tensor& x = inputs.hidden;
+    Tensor query = split_heads(query_(x));
+    Tensor key = split_heads(key_(x));
+    Tensor value = split_heads(value_(x));
+    if (fuses_rotary(process().job())) {
+      liger_rotary(query, key, inputs.cos, inputs.sin);
+    } else {
+      Tensor rotated_query = rotate_halves(query, inputs);
+      Tensor rotated_key = rotate_halves(key, inputs);
+      query = std::move(rotated_query);
+      key = std::move(rotated_key);
+    }
+    update_cache(key, value, inputs);
+    if (process().job().training.attention != Attention::eager) {
+      return output_(attend_and_merge(query, key, value, inputs));
+    }
+    return output_(reshape(attend_eagerly(query, key, value, inputs), {x.size(0), x.size(1), -1}));
+  }
+
+ private:
+  Tensor attend_eagerly(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const {
+    const auto reported_as = categorized(process(), Category::attention);
+    const Tensor keys = repeat_kv(key, query.size(1));
+    const Tensor values = repeat_kv(value, query.size(1));
+    Tensor weights = matmul(query, transpose(keys, 2, 3), "scores");
+    weights = scale(weights, "scores");
+    if (inputs.mask) weights = add(weights, inputs.mask, "scores");
+    const Tensor sinks = expand(reshape(parameter(0), {1, -1, 1, 1}), weights.shape().with(-1, 1));
+    Tensor logits = cat(weights, sinks, -1, "scores");
+    logits = sub(logits, row_maximum(logits), "scores");
+    const Tensor probabilities = softmax(logits, logits.dtype());
+    const Tensor scores = slice(probabilities, -1, keys.size(2));
+    weights = to(dropout(scores, architecture().attention_dropout), values.dtype());
+    if (inputs.attention_weights != nullptr) *inputs.attention_weights = weights;
+    return contiguous(transpose(matmul(weights, values, "output"), 1, 2));
+  }
+
+  Linear& query_;
+  Linear& key_;
+  Linear& value_;
+  Linear& output_;
+};
+
+class GptOssDecoder : public Decoder {
+ public:
+  using Decoder::Decoder;
+
+ protected:
+  void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
+    add_half_tables(inputs.full, embeddings, batch.position_rows(), architecture().rotary_width);
+    inputs.sliding.cos = inputs.full.cos;
+    inputs.sliding.sin = inputs.full.sin;
+  }
+};
+
+}  // namespace
+
+Blocks gpt_oss_blocks() {
+  Blocks blocks = llama_blocks();
+  blocks.decoder = Blocks::add_decoder<GptOssDecoder>;
+  blocks.attention = Blocks::add<SinkAttention>;
+  blocks.mlp = add_mlp_or_experts;
+  return blocks;
+}
+
+}  // namespace memplan

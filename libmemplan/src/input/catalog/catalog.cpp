@@ -1,0 +1,250 @@
+#include "input/catalog/catalog.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <system_error>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/json.h"
+#include "base/nearest.h"
+#include "base/text.h"
+#include "input/catalog/builtin_profiles.h"
+#include "input/catalog/hub_cache.h"
+#include "input/catalog/profile.h"
+#include "input/catalog/this_machine.h"
+
+namespace memplan {
+namespace fs = std::filesystem;
+namespace {
+
+const std::string& profile_name(const CardProfile& profile) { return profile.card.name; }
+const std::string& profile_name(const NodeProfile& profile) { return profile.name; }
+const std::string& profile_name(const ModelProfile& profile) { return profile.name; }
+
+template <class P>
+std::vector<std::string> every_name(const std::vector<P>& profiles) {
+  std::vector<std::string> names;
+  for (const P& profile : profiles) {
+    names.push_back(profile_name(profile));
+    names.insert(names.end(), profile.aliases.begin(), profile.aliases.end());
+  }
+  return names;
+}
+
+// The first profile with a name or an alias that `matches`.
+template <class P, class Predicate>
+const P* find_profile(const std::vector<P>& profiles, Predicate matches) {
+  for (const P& profile : profiles) {
+    if (matches(profile_name(profile)) || std::any_of(profile.aliases.begin(), profile.aliases.end(), matches)) {
+      return &profile;
+    }
+  }
+  return nullptr;
+}
+
+template <class P>
+P parse_builtin(const ProfileText& text) {
+  return std::get<P>(parse_profile(text.json, std::string(text.file)));
+}
+
+// A user's profile stands before a built-in one, and hides one of the same name.
+template <class P>
+std::vector<P> with_builtins(std::vector<P> profiles, std::span<const ProfileText> texts) {
+  for (const ProfileText& text : texts) {
+    P builtin = parse_builtin<P>(text);
+    const auto hides = [&](const P& own) { return profile_name(own) == profile_name(builtin); };
+    if (std::none_of(profiles.begin(), profiles.end(), hides)) profiles.push_back(std::move(builtin));
+  }
+  return profiles;
+}
+
+// Python makes a catalog for each call, and parsing these would take longer than a folded walk.
+const std::vector<CardProfile>& parsed_builtin_cards() {
+  static const auto cards = with_builtins<CardProfile>({}, builtin_gpus());
+  return cards;
+}
+
+const std::vector<NodeProfile>& parsed_builtin_nodes() {
+  static const auto nodes = with_builtins<NodeProfile>({}, builtin_nodes());
+  return nodes;
+}
+
+enum class FormFactor : std::uint8_t { kept, dropped };
+
+// What tells one card or node from another: "NVIDIA GeForce RTX 4090" and "rtx4090" both give "4090", and
+// "A100 80 GB" and "a100_80g" both give "a10080".
+std::string hardware_key(std::string_view name, FormFactor form_factor = FormFactor::kept) {
+  constexpr std::string_view noise[] = {"nvidia", "tesla", "geforce", "amd", "instinct", "generation"};
+  std::string key;
+  for (const std::string& piece : split(lowercase(name), " -_./")) {
+    std::string_view word = piece;
+    if (std::find(std::begin(noise), std::end(noise), word) != std::end(noise)) continue;
+    const bool is_form = word.starts_with("sxm") || word.starts_with("hbm") || word == "pcie" || word == "oam";
+    if (is_form && form_factor == FormFactor::dropped) continue;
+    if (word.starts_with("rtx")) word.remove_prefix(3);
+    if (word.ends_with("gib")) word.remove_suffix(3);
+    if (word.ends_with("gb")) word.remove_suffix(2);
+    if (word.ends_with('g') && word.find_first_not_of("0123456789") == word.size() - 1) word.remove_suffix(1);
+    key += word;
+  }
+  return key;
+}
+
+template <class P>
+const P& find_hardware(const std::vector<P>& profiles, std::string_view name, std::string_view kind,
+                       std::string_view otherwise) {
+  if (const P* found = find_profile(profiles, [&](const std::string& known) { return known == name; })) return *found;
+  for (const FormFactor form_factor : {FormFactor::kept, FormFactor::dropped}) {
+    const std::string key = hardware_key(name, form_factor);
+    const P* found = find_profile(profiles, [&](const std::string& known) { return hardware_key(known) == key; });
+    if (found != nullptr) return *found;
+  }
+  throw InputError(fmt::format("unknown {0} {1}{2} (see `memplan list {0}s`, or give {3})", kind, quote(name),
+                               did_you_mean(name, every_name(profiles)), otherwise));
+}
+
+// Letter case is ignored, and the owner may be left out.
+const ModelProfile* find_model(const std::vector<ModelProfile>& profiles, const std::string& lowercase_id) {
+  return find_profile(profiles, [&](const std::string& known) {
+    const std::string id = lowercase(known);
+    return id == lowercase_id || id.ends_with('/' + lowercase_id);
+  });
+}
+
+// A name with other numbers in it is another model, and so is one with another suffix, such as "-AWQ".
+std::string suggest_model(const std::string& id, std::vector<std::string> known) {
+  constexpr std::size_t most_slips = 2;
+  const auto without_owner = [](const std::string& name) { return lowercase(name.substr(name.rfind('/') + 1)); };
+  const auto numbers = [](const std::string& name) { return split(name, "abcdefghijklmnopqrstuvwxyz-_."); };
+  const std::string name = without_owner(id);
+  std::erase_if(known, [&](const std::string& each) {
+    const std::string other = without_owner(each);
+    return numbers(other) != numbers(name) || (!other.ends_with('-' + name) && edit_distance(name, other) > most_slips);
+  });
+  const auto best = std::ranges::min_element(known, {}, [&](const std::string& each) {
+    return std::pair(edit_distance(name, without_owner(each)), edit_distance(id, each));
+  });
+  return best != known.end() ? "; did you mean '" + *best + "'?" : "";
+}
+
+// Parses only the profiles whose text holds the id, to keep the command's start quick.
+std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase_id) {
+  const std::string needle = lowercase_id + '"';
+  std::vector<ModelProfile> profiles;
+  for (const ProfileText& text : builtin_models()) {
+    const std::string_view names = text.json.substr(0, text.json.find("\"config\""));
+    if (lowercase(names).find(needle) != std::string::npos) profiles.push_back(parse_builtin<ModelProfile>(text));
+  }
+  return profiles;
+}
+
+ModelConfig read_model_config(const std::string& name, const fs::path& file) {
+  Value config = parse_json(read_text(file), file.string());
+  if (config.get<Value::Object>() == nullptr) throw InputError(file.string() + ": a model's config is a JSON object");
+  return {name, file.string(), std::move(config)};
+}
+
+std::vector<fs::path> profile_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  try {
+    for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+      const bool hidden = entry.path().filename().string().starts_with('.');
+      if (!hidden && entry.path().extension() == ".json" && !entry.is_directory()) files.push_back(entry.path());
+    }
+  } catch (const fs::filesystem_error& error) {
+    throw InputError(
+        fmt::format("{}: cannot read this folder of profiles: {}", folder.string(), error.code().message()));
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+}  // namespace
+
+CatalogOptions CatalogOptions::from_environment() {
+  CatalogOptions options;
+  if (const char* path = std::getenv("MEMPLAN_PATH")) {
+    for (const std::string& folder : split(path, ":")) options.profile_folders.push_back(expand_home(folder));
+  }
+  options.hub_cache = hub_cache_from_environment();
+  return options;
+}
+
+struct Catalog::Content {
+  std::optional<fs::path> hub_cache;
+  std::vector<ModelProfile> own_models;
+  // Empty unless the user has some of their own, and then followed by the built-in ones.
+  std::vector<CardProfile> cards;
+  std::vector<NodeProfile> nodes;
+  std::mutex probing;
+  std::map<std::vector<std::string>, ThisMachine> probed;
+
+  void add(ModelProfile profile) { own_models.push_back(std::move(profile)); }
+  void add(CardProfile profile) { cards.push_back(std::move(profile)); }
+  void add(NodeProfile profile) { nodes.push_back(std::move(profile)); }
+};
+
+Catalog::Catalog(CatalogOptions options) : content_(std::make_shared<Content>()) {
+  content_->hub_cache = std::move(options.hub_cache);
+  for (const fs::path& folder : options.profile_folders) {
+    for (const fs::path& file : profile_files(folder)) {
+      std::visit([&](auto profile) { content_->add(std::move(profile)); },
+                 parse_profile(read_text(file), file.string()));
+    }
+  }
+  if (!content_->cards.empty()) content_->cards = with_builtins(content_->cards, builtin_gpus());
+  if (!content_->nodes.empty()) content_->nodes = with_builtins(content_->nodes, builtin_nodes());
+}
+
+ModelConfig Catalog::model(const std::string& name) const {
+  const fs::path path = expand_home(name);
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return read_model_config(name, path / "config.json");
+  if (fs::exists(path, ignored)) return read_model_config(name, path);
+
+  const std::string id = lowercase(name);
+  if (const ModelProfile* own = find_model(content_->own_models, id)) return {name, own->source, own->config};
+  if (!is_hub_id(name)) throw InputError(fmt::format("model {} is no file, folder or hub id", quote(name)));
+  if (content_->hub_cache) {
+    if (const auto file = cached_config(*content_->hub_cache, name)) return read_model_config(name, *file);
+  }
+  const std::vector<ModelProfile> candidates = builtin_models_mentioning(id);
+  if (const ModelProfile* builtin = find_model(candidates, id)) {
+    return {name, "the built-in profile of " + builtin->name, builtin->config};
+  }
+  throw UnknownModel(name, fmt::format("unknown model {}{} (see `memplan list models`, or give its config.json, which "
+                                       "`hf download ID config.json` puts in the cache that memplan reads)",
+                                       quote(name), suggest_model(name, every_name(models()))));
+}
+
+const ThisMachine& Catalog::this_machine(const std::vector<std::string>& ids) const {
+  const std::lock_guard lock(content_->probing);
+  auto& probed = content_->probed;
+  return probed.contains(ids) ? probed[ids] : probed.emplace(ids, probe_this_machine(*this, ids)).first->second;
+}
+
+const CardProfile& Catalog::card(std::string_view name) const {
+  if (same_ignoring_case(name, "auto")) return this_machine().card;
+  return find_hardware(cards(), name, "gpu", "gpu_memory");
+}
+
+const NodeProfile& Catalog::node(std::string_view name) const {
+  if (same_ignoring_case(name, "auto") || name == ThisMachine::name) return this_machine().node;
+  return find_hardware(nodes(), name, "node", "gpu and host_memory");
+}
+
+std::vector<ModelProfile> Catalog::models() const { return with_builtins(content_->own_models, builtin_models()); }
+const std::vector<CardProfile>& Catalog::cards() const {
+  return content_->cards.empty() ? parsed_builtin_cards() : content_->cards;
+}
+const std::vector<NodeProfile>& Catalog::nodes() const {
+  return content_->nodes.empty() ? parsed_builtin_nodes() : content_->nodes;
+}
+
+}  // namespace memplan

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/value.h"
+#include "spec/hardware.h"
+
+namespace memplan {
+
+struct ModelConfig {
+  std::string name;    // the hub id or the path, as the user gave it
+  std::string source;  // for messages: a file's path, or "the built-in profile of <id>"
+  Value config;        // under Hugging Face's key names
+};
+
+struct ModelProfile {
+  std::string name;
+  std::vector<std::string> aliases;
+  Value config;
+  std::string source;
+};
+
+struct CardProfile {
+  Card card;
+  std::vector<std::string> aliases;
+  Bytes memory = 0;  // as PyTorch reports it
+  std::string source;
+};
+
+struct NodeProfile {
+  std::string name;
+  std::vector<std::string> aliases;
+  std::string gpu;  // for Catalog::card
+  int gpus = 1;
+  Bytes host_memory = 0;
+  std::string source;
+};
+
+struct CatalogOptions {
+  std::vector<std::filesystem::path> profile_folders;  // searched in order, before the built-in profiles
+  std::optional<std::filesystem::path> hub_cache;      // the folder that holds models--owner--name
+
+  // From MEMPLAN_PATH, and the variables by which huggingface_hub finds its cache.
+  static CatalogOptions from_environment();
+};
+
+struct ThisMachine;
+
+// The models, cards and nodes that can be named. It may be shared between threads. Built-in profiles are parsed when
+// first asked for; the user's are read, and checked, by the constructor.
+class Catalog {
+ public:
+  explicit Catalog(CatalogOptions options = {});
+
+  // By the path of a config.json or its folder; else by hub id, from the user's profiles, the Hugging Face cache or
+  // the built-in profiles. Throws UnknownModel for a hub id that none of them has, and InputError otherwise.
+  ModelConfig model(const std::string& name) const;
+  // By any usual spelling. Throws InputError, with the nearest match.
+  const CardProfile& card(std::string_view name) const;
+  const NodeProfile& node(std::string_view name) const;
+  // What "auto" names, for a job on the cards with these ids, or else on those that memplan sees.
+  const ThisMachine& this_machine(const std::vector<std::string>& ids = {}) const;
+
+  std::vector<ModelProfile> models() const;
+  const std::vector<CardProfile>& cards() const;
+  const std::vector<NodeProfile>& nodes() const;
+
+ private:
+  struct Content;
+  std::shared_ptr<Content> content_;
+};
+
+}  // namespace memplan

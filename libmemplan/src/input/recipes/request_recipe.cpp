@@ -1,0 +1,60 @@
+// How a request holds a tool's recipe: one layer, translated anew whenever one of its keys changes.
+#include "input/request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "input/recipes/tool.h"
+
+namespace memplan {
+
+void Request::add_recipe(const Tool& tool, const Value& keys, const LayerOptions& origin, const Value& overrides,
+                         const std::string& command_source) {
+  Recipe recipe{&tool, origin.source, origin.folder};
+  recipe.merge(keys, origin.source);
+  if (!overrides.is_null()) recipe.merge(overrides, command_source);
+  layers_.push_back(std::make_shared<const Layer>(translate(std::move(recipe))));
+}
+
+const Recipe* Request::recipe() const {
+  const auto last =
+      std::find_if(layers_.rbegin(), layers_.rend(), [](const auto& layer) { return layer->recipe != nullptr; });
+  return last != layers_.rend() ? (*last)->recipe.get() : nullptr;
+}
+
+bool Request::is_tools_own(const std::string& key) const {
+  if (recipe() == nullptr || key.starts_with("deepspeed.")) return false;
+  Value settings = Value::Object{{key.substr(0, key.find('.')), Value()}};
+  return !is_off(take_in_tool_words(*recipe(), settings));
+}
+
+std::string Request::name_for(const std::string& key) const {
+  if (recipe() == nullptr) return key;
+  const std::span<const Spelling> spellings = recipe()->tool->spellings;
+  const auto row = std::ranges::find(spellings, key, &Spelling::theirs);
+  return row != spellings.end() ? std::string(row->ours) : key;
+}
+
+Value Request::change_recipe(Value settings, const std::string& source) {
+  const Recipe* old = recipe();
+  if (old == nullptr || settings.get<Value::Object>() == nullptr) return settings;
+  const Value theirs = take_in_tool_words(*old, settings);
+  if (is_off(theirs)) return settings;
+  Recipe changed = *old;
+  const std::vector<std::string> names = changed.merge(theirs, source);
+  const auto layer = std::make_shared<const Layer>(translate(std::move(changed)));
+  *std::ranges::find(layers_, old, [](const auto& each) { return each->recipe.get(); }) = layer;
+  // The change also overrides what was given after the recipe.
+  for (auto later = std::ranges::find(layers_, layer) + 1; later != layers_.end(); ++later) {
+    Layer rest = **later;
+    const auto is_changed = [&](const Entry& entry) {
+      return std::ranges::any_of(layer->entries, [&](const Entry& ours) {
+        return ours.setting != nullptr && ours.setting == entry.setting && std::ranges::count(names, ours.spelling) > 0;
+      });
+    };
+    if (std::erase_if(rest.entries, is_changed) > 0) *later = std::make_shared<const Layer>(std::move(rest));
+  }
+  return settings;
+}
+
+}  // namespace memplan

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/value.h"
+#include "input/layer.h"
+
+// Tools that build a Trainer from a file of their own keys. Each is one `Tool`: its tables, and the keys that depend
+// on each other. What depends on the model or the launch is in resolve/tool.cpp.
+namespace memplan {
+
+class Translation;
+
+struct Spelling {
+  std::string_view theirs;
+  std::string_view ours;
+};
+
+struct Tool {
+  std::string_view name;   // its word for the `tool` setting
+  std::string_view title;  // for messages
+  std::span<const Spelling> spellings;
+  // Lists of keys, between spaces. A key in none is looked up among memplan's harmless, noted and refused ones.
+  std::string_view shared;       // mean to it what they mean to memplan
+  std::string_view interpreted;  // `translate` reads them
+  std::span<const OtherKeys> others;
+  std::string_view nested;  // objects whose members are kept apart, as "object.member"
+  void (*translate)(Translation& translation);
+  // Adds to `theirs` the keys that say `key: value`. False leaves that to the tables.
+  bool (*respell)(std::string_view key, const Value& value, const Recipe& recipe, Value& theirs);
+  std::span<const Spelling> deepspeed_files;  // those that it ships: the file's name, and its settings
+};
+
+extern const Tool axolotl;
+extern const Tool llamafactory;
+
+struct RecipeKey {
+  std::string name;
+  Value value;
+  std::string source;
+
+  std::string where() const;
+};
+
+// A tool's file with what has overridden it since, in the tool's own words.
+struct Recipe {
+  const Tool* tool = nullptr;
+  std::string source;
+  std::filesystem::path folder;
+  std::vector<RecipeKey> keys;
+
+  // Null if the key is missing or empty.
+  const RecipeKey* find(std::string_view name) const;
+  // Returns the names of the keys that it set.
+  std::vector<std::string> merge(const Value& settings, const std::string& from);
+};
+
+// The recipe as memplan's settings, and the tool's defaults. Throws Unsupported for a key that is not modelled.
+Layer translate(Recipe recipe);
+
+// Takes out of `settings`, given in either's words, all that the tool has keys for, and returns those keys.
+Value take_in_tool_words(const Recipe& recipe, Value& settings);
+
+bool is_axolotl(const Value& document);
+bool is_llamafactory(const Value& document);
+
+}  // namespace memplan

@@ -1,0 +1,178 @@
+#include "kernels/liger/kernels.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+#include "spec/behaviour/liger.h"
+#include "torch/autocast.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t distinct_chunks = 3;  // later ones repeat these
+
+// A contiguous view or copy, unseen by autograd.
+Tensor packed(const Tensor& x) {
+  return x.is_contiguous() ? alias(x, x.shape()) : empty_beside(x, x.shape(), x.dtype(), "contiguous");
+}
+
+Tensor packed_by_token(const Tensor& heads) {
+  const auto grad_mode = no_grad(heads.process());
+  return transpose(packed(transpose(heads, 1, 2)), 1, 2);
+}
+
+Tensor empty_gradient(const Tensor& weight) {
+  const auto category = categorized(weight.process(), Category::gradients);
+  return empty_like(weight, "weight.grad");
+}
+
+void give_saved(Backward& pass) {
+  for (int i = 0; i < pass.inputs(); ++i) {
+    if (pass.needs(i)) pass.give(i, pass.saved(i));
+  }
+}
+
+void add_head_gradient(const Tensor& total, const Tensor& logits, const Tensor& hidden) {
+  Process& process = total.process();
+  const bool fp32_from_half = total.dtype() == DType::float32 && is_half(logits.dtype());
+  if (liger_adds_gradient_in_place(process.stack(), process.job().hardware.card, fp32_from_half)) return;
+  const auto category = categorized(process, Category::gradients);
+  Tensor input = autocast_low(hidden);
+  const Tensor product = empty_like(total, logits.dtype(), "chunk_gradient");
+  input = {};
+  to(product, DType::float32);
+}
+
+}  // namespace
+
+Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place) {
+  Op op(x, weight);
+  const Tensor input = packed(x);
+  Tensor output = empty_like(input, "output");
+  const Tensor inverse = empty_beside(x, {x.numel() / x.size(-1)}, DType::float32, "rsqrt");
+  op.save(input);
+  op.save(weight);
+  op.save(inverse);
+  return op.finish(std::move(output), [in_place](Backward& pass) {
+    const Tensor grad = packed(pass.grad());
+    const std::int64_t multiprocessors = pass.process().job().hardware.card.multiprocessors;
+    const Tensor partial_sums = empty_beside(grad, {multiprocessors, grad.size(-1)}, DType::float32, "partial_sums");
+    const Tensor input_grad = in_place ? grad : packed(empty_like(grad, "grad"));
+    const Tensor weight_grad = to(empty_beside(grad, {grad.size(-1)}, DType::float32, "grad"), pass.saved(1).dtype());
+    if (pass.needs(0)) pass.give(0, input_grad);
+    if (pass.needs(1)) pass.give(1, weight_grad);
+  });
+}
+
+Tensor liger_gate(const Tensor& gate, const Tensor& up) {
+  Op op(gate, up);
+  const Tensor first = packed(gate);
+  const Tensor second = packed(up);
+  Tensor output = empty_like(first, "gated");
+  op.save(first);
+  op.save(second);
+  return op.finish(std::move(output), &give_saved);
+}
+
+void liger_rotary(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) {
+  Op op(query, key);
+  Tensor rotated_query = packed_by_token(query);
+  Tensor rotated_key = packed_by_token(key);
+  op.save(cos);
+  op.save(sin);
+  op.add_output(rotated_query);
+  key = op.finish(std::move(rotated_key), [](Backward& pass) {
+    for (int i = 0; i < pass.inputs(); ++i) {
+      if (pass.grad(i) && pass.needs(i)) pass.give(i, packed_by_token(pass.grad(i)));
+    }
+  });
+  query = std::move(rotated_query);
+}
+
+Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& routing) {
+  Op op(x, gate_up, down, routing);
+  const std::int64_t pairs = routing.numel();
+  x.process().synchronize();  // it counts the tiles
+  const Tensor orders = empty_beside(x, {3, pairs}, DType::int32, "orders");
+  const Tensor projected = empty_beside(x, {pairs, gate_up.size(1)}, x.dtype(), "gate_up");
+  const Tensor gated = empty_beside(x, {pairs, gate_up.size(1) / 2}, x.dtype(), "gated");
+  const Tensor unweighted = empty_beside(x, {pairs, x.size(-1)}, x.dtype(), "expert_outputs");
+  Tensor output = empty_like(x, "output");
+  for (const Tensor* saved : {&x, &gate_up, &down, &routing, &projected, &orders}) op.save(*saved);
+  // It makes the gradients of frozen experts too.
+  return op.finish(std::move(output), [](Backward& pass) {
+    const Tensor& input = pass.saved(0);
+    const Tensor projected_grad = empty_like(pass.saved(4), "grad");
+    const Shape& wide = projected_grad.shape();
+    const Tensor weighted = empty_beside(input, wide.with(1, wide[1] / 2), input.dtype(), "weighted");
+    const Tensor routing_grad = empty_like(pass.saved(3), input.dtype(), "grad");
+    const Tensor down_grad = empty_gradient(pass.saved(2));
+    const Tensor row_grads = empty_beside(input, wide.with(1, input.size(-1)), input.dtype(), "grad");
+    const Tensor input_grad = empty_like(input, "grad");
+    const Tensor gate_up_grad = empty_gradient(pass.saved(1));
+    int index = 0;
+    for (const Tensor* grad : {&input_grad, &gate_up_grad, &down_grad, &routing_grad}) pass.give(index++, *grad);
+  });
+}
+
+Tensor liger_cross_entropy(const Tensor& logits) {
+  Op op(logits);
+  op.save(packed(logits));
+  return op.finish(empty_beside(logits, {}, logits.dtype(), "loss"), &give_saved);
+}
+
+// A chunk of logits is about as large as all the hidden states.
+Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
+  Process& process = hidden.process();
+  Op op(hidden, weight);
+  const auto grad_mode = no_grad(process);
+  const Tensor rows = reshape(hidden, {-1, hidden.size(-1)});
+  const std::int64_t least = ceil_div(rows.size(0), ceil_div(weight.size(0), rows.size(1)));
+  const auto chunk = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(least)));
+  const Tensor hidden_grad = empty_like(hidden, "grad");
+  const Tensor weight_grad = hidden.requires_grad() && weight.requires_grad() ? empty_gradient(weight) : Tensor();
+  process.synchronize();  // it counts the labels
+  Tensor logits;
+  for (std::int64_t start = 0; start < std::min(rows.size(0), distinct_chunks * chunk); start += chunk) {
+    const Tensor part = slice(rows, 0, std::min(chunk, rows.size(0) - start));
+    logits = linear(part, alias(weight, weight.shape()), {}, "logits");
+    if (hidden.requires_grad()) matmul(logits, weight, "grad");
+    if (weight_grad) add_head_gradient(weight_grad, logits, part);
+  }
+  op.save(alias(hidden_grad, hidden.shape()));
+  op.save(weight_grad);
+  return op.finish(empty_beside(hidden, {}, DType::float32, "loss"), &give_saved);
+}
+
+// One pair of answers at a time goes through torch.compile. These are the tensors that no fusion removes: the operands
+// and results of the matrix products, and the fp32 zeros that the targets' gradients are scattered into.
+Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight) {
+  Op op(hidden, weight);
+  const auto grad_mode = no_grad(hidden.process());
+  const Tensor weight_grad = empty_gradient(weight);  // even for a frozen head
+  const Tensor pair_grads = empty_like(hidden, "grad");
+  {
+    const Tensor pair = empty_beside(hidden, hidden.shape().with(0, 2), hidden.dtype(), "pair");
+    const Tensor reference_pair = empty_like(pair, "pair");
+    const Tensor logits = linear(pair, weight, {}, "logits");
+    const Tensor reference_logits = empty_like(logits, "reference_logits");
+    empty_like(logits, DType::float32, "grad");
+    empty_gradient(weight);
+  }
+  op.save(empty_like(hidden, "grad"));
+  op.save(weight_grad);
+  return op.finish(empty_beside(hidden, {}, DType::float32, "loss"), [](Backward& pass) {
+    if (pass.process().job().batch.accumulation == 1) return give_saved(pass);
+    // The loss was divided, and so both are scaled into new tensors.
+    const Tensor hidden_grad = empty_like(pass.saved(0), "grad");
+    const Tensor head_grad = empty_gradient(pass.saved(1));
+    if (pass.needs(0)) pass.give(0, hidden_grad);
+    if (pass.needs(1)) pass.give(1, head_grad);
+  });
+}
+
+}  // namespace memplan

@@ -1,0 +1,50 @@
+#include "nn/attention_backends.h"
+
+#include "nn/eager_attention.h"
+#include "nn/flash_backend.h"
+#include "spec/behaviour/attention.h"
+#include "torch/ops.h"
+#include "torch/sdpa.h"
+
+namespace memplan {
+namespace {
+
+Tensor sdpa_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+                      const AttentionOptions& options) {
+  const Stack& stack = query.process().stack();
+  const bool kernel_shares_heads =
+      sdpa_is_given_shared_heads(stack) && !inputs.mask && key.size(-1) == value.size(-1) && key.size(-1) <= 256;
+  Tensor queries = query;
+  Tensor keys = kernel_shares_heads ? key : repeat_kv(key, query.size(1));
+  Tensor values = kernel_shares_heads ? value : repeat_kv(value, query.size(1));
+  if (sdpa_inputs_are_made_contiguous(stack, static_cast<bool>(inputs.mask))) {
+    for (Tensor* input : {&queries, &keys, &values}) *input = contiguous(*input);
+  }
+  const Tensor output = scaled_dot_product_attention(queries, keys, values, inputs.mask, options.dropout);
+  return contiguous(transpose(output, 1, 2));
+}
+
+}  // namespace
+
+Tensor repeat_kv(const Tensor& x, std::int64_t heads) {
+  if (heads == x.size(1)) return x;
+  const Tensor grouped = unsqueeze(x, 2);
+  return reshape(expand(grouped, grouped.shape().with(2, heads / x.size(1))), x.shape().with(1, heads));
+}
+
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+              const AttentionOptions& options) {
+  Process& process = query.process();
+  const auto category = categorized(process, Category::attention);
+  const bool copies_mask = options.window > 0 && inputs.mask && inputs.mask.rank() == 4 &&
+                           sliding_layers_copy_mask(process.stack(), process.job().architecture.model_type);
+  Inputs own = inputs;
+  if (copies_mask) own.mask = pointwise(inputs.mask, compare(inputs.mask), "mask");
+  switch (process.job().training.attention) {
+    case Attention::eager: return eager_attention(query, key, value, own, options);
+    case Attention::sdpa: return sdpa_attention(query, key, value, own, options);
+    default: return flash_backend(query, key, value, inputs.mask);
+  }
+}
+
+}  // namespace memplan

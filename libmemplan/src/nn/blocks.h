@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "nn/module.h"
+
+namespace memplan {
+
+class Decoder;
+
+// The modules that a family is built from. A family with one of its own defines a function in model/families/ that
+// returns these with that one replaced, and has a row in the table in blocks.cpp.
+struct Blocks {
+  // Adds a child to `parent`, for the decoder layer with this index.
+  using Add = Module& (*)(Module& parent, std::string name, const Architecture& architecture, int layer);
+  using AddDecoder = Decoder& (*)(Module& parent, std::string name, const Architecture& architecture);
+
+  template <class Block>
+  static Module& add(Module& parent, std::string name, const Architecture& architecture, int layer) {
+    return parent.add_child<Block>(std::move(name), architecture, layer);
+  }
+  template <class Block>
+  static Decoder& add_decoder(Module& parent, std::string name, const Architecture& architecture) {
+    return parent.add_child<Block>(std::move(name), architecture);
+  }
+
+  AddDecoder decoder;
+  Add layer;
+  Add attention;  // these two are for DecoderLayer, and for any other layer that wants them
+  Add mlp;
+};
+
+Blocks llama_blocks();
+Blocks blocks_of(const Architecture& architecture);
+
+}  // namespace memplan

@@ -1,0 +1,117 @@
+#include "nn/causal_lm.h"
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "nn/activation.h"
+#include "nn/blocks.h"
+#include "nn/experts/router.h"
+#include "nn/experts/sparse_block.h"
+#include "nn/loss.h"
+#include "nn/towers.h"
+#include "spec/behaviour/families.h"
+#include "spec/behaviour/models.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+// The container of what a dotted path names, and the last name.
+std::pair<Module*, std::string> place_in(Module& root, std::string_view path) {
+  const std::size_t dot = path.rfind('.');
+  if (dot == std::string_view::npos) return {&root, std::string(path)};
+  return {&container_at(root, path.substr(0, dot)), std::string(path.substr(dot + 1))};
+}
+
+std::string_view head_path(const Process& process, const Architecture& architecture) {
+  return architecture.model_type == "gpt_neox" && neox_head_is_embed_out(process.stack()) ? "embed_out"
+                                                                                          : architecture.paths.head;
+}
+
+// Picking tokens by the mask copies their logits; padding is taken to leave out none.
+Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
+  const Tensor targets =
+      empty_beside(batch.labels, {logits.size(0) * (logits.size(1) - 1)}, batch.labels.dtype(), "labels");
+  Tensor shifted = slice(logits, 1, logits.size(1) - 1);
+  if (batch.attention_mask) {
+    Op op(shifted);
+    shifted = op.finish(empty_beside(logits, shifted.shape(), logits.dtype(), "logits"),
+                        [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
+  }
+  return scale(cross_entropy(reshape(shifted, {targets.numel(), -1}), targets), "loss");
+}
+
+}  // namespace
+
+CausalLm::CausalLm(Process& process, const Architecture& architecture)
+    : Module(process, "ForCausalLM"), architecture_(architecture) {
+  add_towers(*this, architecture, false);
+  const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
+  decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
+  add_towers(*this, architecture, true);
+  const Training& training = process.job().training;
+  // AutoModelForSequenceClassification
+  const bool scores = training.trainer == TrainerKind::reward && training.tool != TrainingTool::llamafactory;
+  const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
+  head_ =
+      &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);
+  head_->category = Category::logits;
+  head_->output_name = "logits";
+  if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
+  if (!process.job().training.router_loss) return;
+  for (Module* module : modules()) {
+    if (auto* block = dynamic_cast<SparseBlock*>(module)) sparse_blocks_.push_back(block);
+  }
+}
+
+bool CausalLm::in_tower(const Module& module) const {
+  for (const Module* above = &module; above != nullptr; above = above->parent()) {
+    if (above == decoder_ || above == head_) return false;
+  }
+  return !architecture_.towers.empty();
+}
+
+void CausalLm::enable_checkpointing(Checkpointing kind) {
+  checkpointed_ = kind != Checkpointing::none;
+  for (Module* layer : layers()) layer->checkpointing = kind;
+}
+
+Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
+  const Scoped label(process().label, {decoder_->scope(), Category::activations});
+  Outputs outputs;
+  decoder_->decode(batch, use_cache && !(checkpointed_ && process().training), outputs);
+  for (SparseBlock* block : sparse_blocks_) outputs.router_logits.push_back(block->take_router_logits());
+  if (!process().grad_enabled) outputs.router_logits.clear();
+  return outputs;
+}
+
+Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
+  Outputs outputs = decode(batch, use_cache);
+  outputs.logits = (*head_)(outputs.hidden);
+  const Scoped label(process().label, {head_->scope(), Category::logits});
+  if (architecture_.scales_logits) outputs.logits = scale(outputs.logits, "logits");
+  if (architecture_.softcaps_logits) softcap(outputs.logits, "logits");
+  if (returns_fp32_logits(process().stack(), architecture_.model_type, static_cast<bool>(batch.labels))) {
+    outputs.logits = widen_logits(outputs.logits);
+  }
+  if (batch.labels && architecture_.model_type == "gemma3" && gemma3_wrapper_has_own_loss(process().stack())) {
+    outputs.logits = widen_logits(outputs.logits);
+    outputs.loss = loss_of_attended_tokens(outputs.logits, batch);
+  } else if (batch.labels) {
+    outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
+  }
+  add_router_loss(outputs, batch);
+  outputs.hidden = {};
+  return outputs;
+}
+
+void CausalLm::add_router_loss(Outputs& outputs, const TokenBatch& batch) {
+  if (outputs.router_logits.empty()) return;
+  const Scoped label(process().label, {decoder_->scope(), Category::activations});
+  outputs.router_loss = load_balancing_loss(outputs.router_logits, batch, *architecture_.mixture);
+  if (outputs.loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
+}
+
+}  // namespace memplan

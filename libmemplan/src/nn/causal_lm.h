@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "nn/decoder.h"
+
+namespace memplan {
+
+class SparseBlock;
+
+// `AutoModelForCausalLM`, or a multimodal wrapper that is given text. Its parameters have no data until it is loaded.
+class CausalLm : public Module {
+ public:
+  CausalLm(Process& process, const Architecture& architecture);
+
+  // The decoder alone: `model.model(...)`.
+  Outputs decode(const TokenBatch& batch, bool use_cache);
+  // With the logits, and the loss if the batch has labels.
+  Outputs predict(const TokenBatch& batch, bool use_cache);
+  // For a mixture of experts, adds the loss that balances its routers to `loss`, if there is one yet.
+  void add_router_loss(Outputs& outputs, const TokenBatch& batch);
+
+  const Architecture& architecture() const { return architecture_; }
+  Embedding& embedding() const { return decoder_->embedding(); }
+  const std::vector<Module*>& layers() const { return decoder_->layers(); }
+  Module& final_norm() const { return decoder_->final_norm(); }
+  Linear& head() const { return *head_; }
+
+  // Whether `module` belongs to a tower, and so is never called.
+  bool in_tower(const Module& module) const;
+
+  // `gradient_checkpointing_enable`
+  void enable_checkpointing(Checkpointing kind);
+
+  // What the model has dropped, and reference cycles keep until Python collects them.
+  std::vector<Tensor> garbage;
+
+ private:
+  const Architecture& architecture_;
+  Decoder* decoder_ = nullptr;
+  Linear* head_ = nullptr;
+  std::vector<SparseBlock*> sparse_blocks_;  // if the job has a loss on their routers
+  bool checkpointed_ = false;
+};
+
+}  // namespace memplan

@@ -1,0 +1,160 @@
+// After transformers' integrations/moe.py, and the families' own loops.
+#include "nn/experts/fused_experts.h"
+
+#include <array>
+#include <vector>
+
+#include "families/mixture.h"
+#include "kernels/liger/kernels.h"
+#include "nn/activation.h"
+#include "nn/experts/expert_loop.h"
+#include "spec/behaviour/experts.h"
+#include "torch/batched.h"
+#include "torch/ops.h"
+#include "torch/selection.h"
+
+namespace memplan {
+namespace {
+
+Tensor clamped_gate(const Tensor& gate_up) {
+  const Tensor even = slice(gate_up, -1, gate_up.size(-1) / 2);
+  const Tensor odd = slice(gate_up, -1, gate_up.size(-1) / 2);
+  const Tensor gate = clamp(even, 1);
+  const Tensor up = clamp(odd, 2);
+  Tensor glu = activation_saving_output(scale(gate), "sigmoid");
+  glu = mul(gate, glu, "glu");
+  return mul(shift(up), glu, "gated");
+}
+
+Tensor rows_of(const Tensor& table, const Tensor& rows) { return table ? index_rows(table, rows) : table; }
+
+Tensor grouped_linear(const Tensor& rows, const Tensor& matrices, std::int64_t out_features, const Tensor& row_biases) {
+  const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
+  return row_biases ? add_in_place(product, row_biases) : product;
+}
+
+}  // namespace
+
+FusedExperts::FusedExperts(Module& parent, const Architecture& a)
+    : Parametrized(parent, "experts", "Experts"), architecture_(a), biased_(a.mixture->kind == MixtureKind::gpt_oss) {
+  const std::int64_t experts = a.mixture->experts;
+  const std::int64_t width = a.mixture->width;
+  if (biased_) {
+    add_parameter("gate_up_proj", {experts, a.hidden_size, 2 * width});
+    add_parameter("gate_up_proj_bias", {experts, 2 * width});
+    add_parameter("down_proj", {experts, width, a.hidden_size});
+    add_parameter("down_proj_bias", {experts, a.hidden_size});
+  } else {
+    add_parameter("gate_up_proj", {experts, 2 * width, a.hidden_size});
+    add_parameter("down_proj", {experts, a.hidden_size, width});
+  }
+}
+
+int FusedExperts::stored_parts(const Parameter& parameter) const {
+  if (!process().job().weights.experts_stored_apart) return 0;
+  return &parameter == own_parameters[0].get() ? 2 : 1;
+}
+
+Tensor FusedExperts::matrix(Matrix which) const { return weight(which == Matrix::gate_up ? 0 : (biased_ ? 2 : 1)); }
+
+Tensor FusedExperts::bias(Matrix which) const { return biased_ ? weight(which == Matrix::gate_up ? 1 : 3) : Tensor(); }
+
+std::int64_t FusedExperts::out_features(Matrix which) const {
+  return which == Matrix::gate_up ? 2 * architecture_.mixture->width : architecture_.hidden_size;
+}
+
+Tensor FusedExperts::apply_gate(const Tensor& gate_up) const {
+  if (biased_) return clamped_gate(gate_up);
+  const std::int64_t half = gate_up.size(-1) / 2;
+  const std::vector<Tensor> parts = split(gate_up, -1, std::array{half, half});
+  return mul(activate(architecture_.activation, parts[0]), parts[1], "gated");
+}
+
+Tensor FusedExperts::sum_for_each_token(const Tensor& weighted, const Tensor& x) const {
+  const Tensor total = sum(reshape(weighted, {x.size(0), -1, x.size(1)}), 1);
+  return to(reshape(total, x.shape()), x.dtype());
+}
+
+// No size here depends on where the tokens go.
+Tensor FusedExperts::grouped(const Tensor& x) const {
+  const Stack& stack = process().stack();
+  const std::int64_t pairs = routing_weights_.numel();
+  const auto indices = [&](const char* what) { return empty_beside(x, {pairs}, DType::int64, what); };
+  const Tensor experts = indices("sorted_experts");
+  const Tensor order = indices("order");
+  const bool copies_first = grouped_mm_copies_rows_before_sorting(stack);
+  const Tensor unsorted = copies_first ? index_rows(x, indices("tokens")) : x;
+  Tensor rows = index_rows(unsorted, copies_first ? order : indices("tokens"));
+  const Tensor row_weights = index_rows(reshape(routing_weights_, {-1}), order);
+  const Tensor elsewhere = compare(experts);  // rows for the experts of other ranks, under expert parallelism
+  const bool masks = grouped_mm_masks_its_products(stack);
+  Tensor matrices = matrix(Matrix::gate_up);
+  Tensor row_biases = rows_of(bias(Matrix::gate_up), experts);
+  if (!copies_first) rows = masked_fill_in_place(rows, elsewhere);
+
+  Tensor hidden = grouped_linear(rows, matrices, out_features(Matrix::gate_up), row_biases);
+  if (masks) hidden = masked_fill(hidden, elsewhere);
+  hidden = apply_gate(hidden);
+  matrices = matrix(Matrix::down);
+  row_biases = rows_of(bias(Matrix::down), experts);
+  hidden = grouped_linear(hidden, matrices, out_features(Matrix::down), row_biases);
+  if (masks) hidden = masked_fill(hidden, elsewhere);
+
+  Tensor weighted = mul(hidden, unsqueeze(row_weights, -1), "weighted");
+  if (!masks && !copies_first) weighted = masked_fill_in_place(weighted, elsewhere);
+  weighted = index_rows(weighted, indices("inverse_order"));
+  return sum_for_each_token(weighted, x);
+}
+
+// A copy of an expert's matrices for each token that it gets.
+Tensor FusedExperts::batched(const Tensor& x) const {
+  const Tensor rows = repeat_interleave(x, 0, routing_weights_.size(-1));
+  const Tensor experts = empty_beside(x, {rows.size(0)}, DType::int64, "experts");
+  Tensor matrices;
+  Tensor row_biases;
+  const auto project = [&](const Tensor& input, Matrix which) {
+    matrices = index_rows(matrix(which), experts);
+    row_biases = rows_of(bias(which), experts);
+    const Tensor product = biased_ ? matmul(unsqueeze(input, 1), matrices) : matmul(matrices, unsqueeze(input, -1));
+    const Tensor flat = reshape(product, {input.size(0), -1});
+    return row_biases ? add_in_place(flat, row_biases) : flat;
+  };
+  Tensor hidden = project(rows, Matrix::gate_up);
+  hidden = apply_gate(hidden);
+  hidden = project(hidden, Matrix::down);
+  return sum_for_each_token(mul(hidden, reshape(routing_weights_, {-1, 1}), "weighted"), x);
+}
+
+// The gradient of one expert's matrix is as large as all of them, and zero elsewhere.
+Tensor FusedExperts::one_expert(const Tensor& rows, Matrix which, std::int64_t count) const {
+  const Tensor matrices = matrix(which);
+  const Tensor own = select(matrices, 0);
+  Tensor output = biased_ ? matmul(rows, own, "output") : linear(rows, own);
+  if (biased_) output = add(output, select(bias(which), 0), "output");
+  return count == 1 ? output : as_if_computed_with(output, {slice(detach(matrices), 0, count - 1)});
+}
+
+Tensor FusedExperts::looped(const Tensor& x) const {
+  Tensor gate_up;
+  const auto turn = [&](const Tensor& rows, std::int64_t /*first*/, std::int64_t count) {
+    gate_up = one_expert(rows, Matrix::gate_up, count);
+    return one_expert(apply_gate(gate_up), Matrix::down, count);
+  };
+  return loop_over_experts(x, routing_weights_, x.dtype(), architecture_.mixture->experts, most_expert_turns, turn);
+}
+
+Tensor FusedExperts::compute(const Tensor& x) {
+  if (fused) return liger_experts(x, matrix(Matrix::gate_up), matrix(Matrix::down), routing_weights_);
+  switch (process().job().training.experts) {
+    case Experts::grouped_mm: return grouped(x);
+    case Experts::batched_mm: return batched(x);
+    default: return looped(x);
+  }
+}
+
+Tensor FusedExperts::route(const Tensor& x, const Tensor& weights) {
+  const Scoped during_call(routing_weights_, weights);
+  return (*this)(x);
+}
+
+}  // namespace memplan

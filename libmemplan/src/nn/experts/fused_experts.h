@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "nn/experts/parametrized.h"
+#include "nn/fusable.h"
+
+namespace memplan {
+
+// All experts' matrices in two 3-D parameters, computed as the job's `experts_implementation` says.
+class FusedExperts : public Parametrized, public Fusable {
+ public:
+  FusedExperts(Module& parent, const Architecture& architecture);
+
+  // `x` is [tokens, hidden], and `weights` [tokens, chosen experts].
+  Tensor route(const Tensor& x, const Tensor& weights);
+
+  int stored_parts(const Parameter& parameter) const override;
+
+ protected:
+  Tensor compute(const Tensor& x) override;
+
+ private:
+  enum class Matrix : std::uint8_t { gate_up, down };
+  Tensor matrix(Matrix which) const;
+  Tensor bias(Matrix which) const;  // may be `None`
+  std::int64_t out_features(Matrix which) const;
+  Tensor apply_gate(const Tensor& gate_up) const;
+  Tensor sum_for_each_token(const Tensor& weighted, const Tensor& x) const;
+
+  Tensor grouped(const Tensor& x) const;
+  Tensor batched(const Tensor& x) const;
+  Tensor one_expert(const Tensor& rows, Matrix which, std::int64_t count) const;
+  Tensor looped(const Tensor& x) const;
+
+  const Architecture& architecture_;
+  bool biased_;             // gpt-oss: with biases, [in, out] matrices and a gate of its own
+  Tensor routing_weights_;  // during a call
+};
+
+}  // namespace memplan

@@ -1,0 +1,65 @@
+#include "nn/flash_backend.h"
+
+#include "nn/attention_backends.h"
+#include "spec/behaviour/attention.h"
+#include "torch/flash.h"
+#include "torch/indexing.h"
+#include "torch/ops.h"
+#include "torch/process.h"
+
+namespace memplan {
+namespace {
+
+Tensor unpad(const Tensor& x, const Tensor& indices) {
+  return unsqueeze(index_rows(reshape(x, {-1, x.size(2), x.size(3)}), indices), 0);
+}
+
+// The real tokens are copied out, and the result is copied back. We size for the batch with the least padding.
+Tensor attend_unpadded(const Tensor& query, const Tensor& key, const Tensor& value, int generation) {
+  const Tensor indices = empty_beside(query, {query.size(0) * query.size(1)}, DType::int64, "indices");
+  query.process().synchronize();
+  const Tensor keys = unpad(key, indices);
+  const Tensor values = unpad(value, indices);
+  const Tensor queries = unpad(query, indices);
+  const Tensor output = flash_attention(queries, keys, values, {.generation = generation, .sequences = query.size(0)});
+  return reshape(index_rows(reshape(output, output.shape().without(0)), indices), query.shape());
+}
+
+Tensor attend_by_token(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  Process& process = query.process();
+  const Job& job = process.job();
+  // The scripts that patch the first generation in unpad every batch.
+  if (job.training.attention == Attention::flash1) return attend_unpadded(query, key, value, 1);
+  const int generation = job.training.attention == Attention::flash3 ? 3 : 2;
+  if (mask) return attend_unpadded(query, key, value, generation);
+  if (!job.batch.flattened || !flash_splits_rows_by_position_ids(job.stack)) {
+    return flash_attention(query, key, value, {.generation = generation});
+  }
+  process.synchronize();
+  const Tensor queries = contiguous(query);
+  const Tensor keys = contiguous(key);
+  const Tensor values = contiguous(value);
+  return flash_attention(queries, keys, values, {.generation = generation, .sequences = job.batch.rows});
+}
+
+}  // namespace
+
+Tensor flash_backend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  const Process& process = query.process();
+  const Job& job = process.job();
+  const bool repeats = job.training.attention == Attention::flash1 ||
+                       flash_is_given_repeated_heads(job.stack, job.architecture.model_type);
+  Tensor queries = transpose(query, 1, 2);
+  Tensor keys = transpose(repeats ? repeat_kv(key, query.size(1)) : key, 1, 2);
+  Tensor values = transpose(repeats ? repeat_kv(value, query.size(1)) : value, 1, 2);
+  const bool narrow_values = value.size(3) < query.size(3);
+  if (narrow_values) values = pad(values, 3, query.size(3));
+  if (query.dtype() == DType::float32) {
+    const DType dtype = process.autocast.value_or(job.weights.dtype);
+    for (Tensor* input : {&queries, &keys, &values}) *input = to(*input, dtype);
+  }
+  const Tensor output = attend_by_token(queries, keys, values, mask);
+  return narrow_values ? slice(output, 3, value.size(3)) : output;
+}
+
+}  // namespace memplan

@@ -1,0 +1,124 @@
+#include "nn/module.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "spec/behaviour/models.h"
+#include "torch/checkpoint.h"
+
+namespace memplan {
+namespace {
+
+template <class Body>
+Tensor call_wrapped(Wrapper* wrapper, const Process& process, const Inputs& inputs, const Body& body) {
+  if (wrapper == nullptr || process.abandoned) return body(inputs);
+  Inputs entered = inputs;
+  wrapper->enter(entered);
+  Tensor output = body(entered);
+  if (!process.abandoned) wrapper->leave({&output, 1});
+  return output;
+}
+
+// FSDP's own activation checkpointing is always inside its wrapper.
+bool is_checkpointed_from_outside(const Module& module) {
+  const Job& job = module.process().job();
+  return module.checkpointing != Checkpointing::none && module.process().training &&
+         job.training.checkpointing != Checkpointing::none &&
+         !layers_checkpoint_themselves(job.stack, job.architecture.model_type);
+}
+
+}  // namespace
+
+Label Parameter::label() const { return {owner->scope(), category}; }
+
+void Parameter::assign(const Tensor& tensor) { value = detach(tensor).as_parameter(trained); }
+
+void Parameter::move(Place place, DType dtype) {
+  const bool stays = value.place() == place || (place == Place::host && result_place(value.place()) == Place::host);
+  if (stays && value.dtype() == dtype) return;
+  const Scoped as_parameter(owner->process().label, label());
+  value.set_data(empty_like(value, dtype, place, name));
+}
+
+void Parameter::set_trained(bool train) {
+  trained = train;
+  if (value) value.set_requires_grad(train);
+}
+
+Module::Module(Process& process, std::string class_name) : process_(process), class_name_(std::move(class_name)) {}
+
+Module::Module(Module& parent, std::string name, std::string class_name, ModuleKind kind)
+    : process_(parent.process_),
+      parent_(&parent),
+      name_(std::move(name)),
+      class_name_(std::move(class_name)),
+      kind_(kind),
+      scope_(process_.add_scope(parent.parent_ == nullptr ? name_ : parent.path() + '.' + name_)) {}
+
+Tensor Module::operator()(const Tensor& x) { return (*this)(Inputs{x}); }
+
+Tensor Module::operator()(const Inputs& inputs) {
+  const Scoped label(process_.label, {scope_, category});
+  Tensor output = call_wrapped(is_checkpointed_from_outside(*this) ? nullptr : outer, process_, inputs,
+                               [this](const Inputs& entered) { return call_checkpointed(entered); });
+  if (kind_ == ModuleKind::layer) process_.reach(Milestone::first_forward);  // the kernels' libraries are loaded now
+  return output;
+}
+
+Tensor Module::call_checkpointed(const Inputs& inputs) {
+  if (checkpointing == Checkpointing::none || !process_.training) return call_hooked(inputs);
+  Wrapper* enclosed = is_checkpointed_from_outside(*this) ? outer : nullptr;
+  Inputs others = inputs.with({});
+  others.cache = nullptr;
+  others.attention_weights = nullptr;
+  Tensor input = inputs.hidden;
+  if (process_.job().training.tool == TrainingTool::llamafactory && process_.grad_enabled && !input.requires_grad()) {
+    input.set_requires_grad(true);  // the first trained layer's, after frozen ones
+  }
+  return checkpoint(
+      checkpointing,
+      [this, others, enclosed](const Tensor& hidden) {
+        return call_wrapped(enclosed, process_, others.with(hidden),
+                            [this](const Inputs& entered) { return call_hooked(entered); });
+      },
+      input);
+}
+
+Tensor Module::call_hooked(const Inputs& inputs) {
+  return call_wrapped(inner, process_, inputs, [this](const Inputs& entered) { return forward(entered); });
+}
+
+Tensor Module::forward(const Inputs& /*inputs*/) { throw std::logic_error(path() + " is a container"); }
+
+Parameter& Module::add_parameter(const char* name, const Shape& shape) {
+  return *own_parameters.emplace_back(std::make_shared<Parameter>(Parameter{name, this, shape}));
+}
+
+void Module::collect(std::vector<Module*>& found) {
+  found.push_back(this);
+  for (const auto& child : children_) child->collect(found);
+}
+
+std::vector<Module*> Module::modules() {
+  std::vector<Module*> found;
+  collect(found);
+  return found;
+}
+
+std::vector<Parameter*> Module::parameters() {
+  std::vector<Parameter*> found;
+  for (const Module* module : modules()) {
+    for (const auto& parameter : module->own_parameters) {
+      const bool seen = parameter.use_count() > 1 && std::ranges::find(found, parameter.get()) != found.end();
+      if (!seen) found.push_back(parameter.get());
+    }
+  }
+  return found;
+}
+
+bool Module::path_ends_with(std::string_view suffix) const {
+  const std::string& whole = path();
+  return whole.ends_with(suffix) && (whole.size() == suffix.size() || whole[whole.size() - suffix.size() - 1] == '.');
+}
+
+}  // namespace memplan

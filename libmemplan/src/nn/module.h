@@ -1,0 +1,133 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torch/process.h"
+#include "torch/tensor.h"
+
+namespace memplan {
+
+class Module;
+struct Parameter;
+
+// A weight that is stored packed, with its scales, and the product that reads it.
+class Quantized {
+ public:
+  virtual ~Quantized() = default;
+  virtual Tensor linear(const Tensor& x, const Parameter& weight, const Tensor& bias) = 0;
+  virtual Tensor dequantized_weight() const = 0;
+};
+
+struct Parameter {
+  const char* name;  // within its owner: "weight"
+  Module* owner;
+  Shape shape;  // as if unquantized
+  Category category = Category::weights;
+  bool trained = true;
+  bool sharded = false;  // a unit of FSDP has claimed it
+  // What the forward pass reads: a leaf, unless sharding has put a gathered copy or a view in its place.
+  Tensor value;
+  std::shared_ptr<Quantized> quantized;
+
+  Label label() const;
+  // Makes `tensor` this parameter's data.
+  void assign(const Tensor& tensor);
+  // `param.data = param.data.to(...)`
+  void move(Place place, DType dtype);
+  void set_trained(bool train);
+};
+
+// What a decoder layer is called with. Other modules read `hidden` alone.
+struct Inputs {
+  Tensor hidden;
+  Tensor mask;
+  Tensor cos;
+  Tensor sin;
+  std::vector<Tensor>* cache = nullptr;  // the keys and values, if the model keeps them
+  Tensor* attention_weights = nullptr;   // eager attention's second result, which its caller holds
+
+  Inputs with(Tensor other) const {
+    Inputs result = *this;
+    result.hidden = std::move(other);
+    return result;
+  }
+};
+
+// Code that runs around a module's forward pass without the module's knowledge: FSDP, a device map.
+class Wrapper {
+ public:
+  virtual ~Wrapper() = default;
+  virtual void enter(Inputs& inputs) = 0;
+  virtual void leave(std::span<Tensor> outputs) = 0;
+};
+
+enum class ModuleKind : std::uint8_t { other, linear, embedding, norm, layer };
+
+// A node of the model's tree, as `nn.Module`. A plain one is a container, and cannot be called.
+class Module {
+ public:
+  Module(Process& process, std::string class_name);
+  Module(Module& parent, std::string name, std::string class_name, ModuleKind kind = ModuleKind::other);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  Tensor operator()(const Tensor& x);
+  Tensor operator()(const Inputs& inputs);
+
+  // Children and parameters count in the order added, which must be that of the Python class's `__init__`.
+  template <class Child, class... Arguments>
+  Child& add_child(Arguments&&... arguments) {
+    auto child = std::make_unique<Child>(*this, std::forward<Arguments>(arguments)...);
+    Child& added = *child;
+    children_.push_back(std::move(child));
+    return added;
+  }
+  Parameter& add_parameter(const char* name, const Shape& shape);
+
+  Process& process() const { return process_; }
+  const std::string& name() const { return name_; }
+  const std::string& path() const { return process_.path_of(scope_); }
+  const std::string& class_name() const { return class_name_; }
+  ModuleKind kind() const { return kind_; }
+  ScopeId scope() const { return scope_; }
+  Module* parent() const { return parent_; }
+  const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
+  // Itself and all below it, parents first: `modules()`.
+  std::vector<Module*> modules();
+  // All at or below it, tied ones once: `parameters()`.
+  std::vector<Parameter*> parameters();
+  // Whether `suffix` is the end of its path, in whole names: how PEFT matches a target.
+  bool path_ends_with(std::string_view suffix) const;
+
+  std::vector<std::shared_ptr<Parameter>> own_parameters;  // a tied one is shared
+  Category category = Category::activations;               // of what its forward pass makes
+
+  // From the outside in: `outer` (FSDP1), the checkpoint, `inner` (forward hooks, as FSDP2's), then `forward`.
+  Wrapper* outer = nullptr;
+  Checkpointing checkpointing = Checkpointing::none;
+  Wrapper* inner = nullptr;
+
+ protected:
+  virtual Tensor forward(const Inputs& inputs);
+  const Tensor& parameter(std::size_t index) const { return own_parameters[index]->value; }
+
+ private:
+  Tensor call_checkpointed(const Inputs& inputs);
+  Tensor call_hooked(const Inputs& inputs);
+  void collect(std::vector<Module*>& found);
+
+  Process& process_;
+  Module* parent_ = nullptr;
+  std::string name_;
+  std::string class_name_;
+  ModuleKind kind_ = ModuleKind::other;
+  ScopeId scope_ = 0;
+  std::vector<std::unique_ptr<Module>> children_;
+};
+
+}  // namespace memplan

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "nn/module.h"
+
+namespace memplan {
+
+class Norm : public Module {
+ public:
+  Norm(Module& parent, std::string name, std::int64_t width, NormKind kind);
+  // The family's norm of hidden states.
+  Norm(Module& parent, std::string name, const Architecture& architecture)
+      : Norm(parent, std::move(name), architecture.hidden_size, architecture.norm) {}
+
+  NormKind norm_kind() const { return norm_kind_; }
+
+  // Liger's kernel, and what it does with its output's gradient.
+  enum class Fused : std::uint8_t { no, in_place, copying };
+  Fused fused = Fused::no;
+
+ protected:
+  Tensor forward(const Inputs& inputs) override;
+
+ private:
+  NormKind norm_kind_;
+};
+
+// `rms(x.float()).type_as(x)`
+Tensor unweighted_rms_norm(const Tensor& x);
+
+}  // namespace memplan

@@ -1,0 +1,44 @@
+#include "optim/optimizer.h"
+
+#include "optim/algorithms.h"
+
+namespace memplan {
+namespace {
+
+std::unique_ptr<Algorithm> make_algorithm(Process& process, const Optimizer& settings) {
+  if (settings.implementation == OptimizerImplementation::bitsandbytes) return make_bnb_optimizer(process, settings);
+  if (settings.kind == OptimizerKind::adafactor) return make_adafactor(process);
+  return make_torch_optimizer(process, settings);
+}
+
+TrainedGroup in_group_order(std::span<const Trained> tensors) {
+  TrainedGroup ordered;
+  for (const bool decays : {true, false}) {
+    for (const Trained& tensor : tensors) {
+      if (tensor.decays == decays) ordered.push_back(&tensor);
+    }
+  }
+  return ordered;
+}
+
+}  // namespace
+
+OptimizerState::OptimizerState(Process& process, const Optimizer& settings)
+    : settings_(settings), algorithm_(make_algorithm(process, settings)) {}
+
+void OptimizerState::construct(Module& model) {
+  if (settings_.kind != OptimizerKind::adagrad) return;
+  std::vector<Trained> tensors;
+  for (const Parameter* parameter : model.parameters()) {
+    if (parameter->trained) tensors.push_back(as_trained(*parameter));
+  }
+  for (const Trained* tensor : in_group_order(tensors)) algorithm_->add_state(*tensor);
+  has_state_ = true;
+}
+
+void OptimizerState::step(std::span<const Trained> tensors) {
+  algorithm_->step(in_group_order(tensors), !has_state_);
+  has_state_ = true;
+}
+
+}  // namespace memplan

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "optim/trained.h"
+
+namespace memplan {
+
+// What one family of optimizers keeps, and takes for a step.
+class Algorithm {
+ public:
+  explicit Algorithm(Process& process) : process_(process) {}
+  Algorithm(const Algorithm&) = delete;
+  Algorithm& operator=(const Algorithm&) = delete;
+  virtual ~Algorithm() = default;
+
+  virtual std::vector<DType> moments_of(const Trained& tensor) const = 0;
+  virtual void add_state(const Trained& tensor) = 0;
+  // All the tensors, in the order of Trainer's groups. The first step makes the state.
+  virtual void step(const TrainedGroup& tensors, bool first) = 0;
+
+ protected:
+  Process& process() const { return process_; }
+  void keep(Tensor tensor) { state_.push_back(std::move(tensor)); }
+
+ private:
+  Process& process_;
+  std::vector<Tensor> state_;
+};
+
+// An optimizer's state, and the temporaries of each step.
+class OptimizerState {
+ public:
+  OptimizerState(Process& process, const Optimizer& settings);
+
+  // The constructor of the real one: Adagrad makes its state there, and the others at their first step.
+  void construct(Module& model);
+  void step(std::span<const Trained> tensors);
+  // The dtypes of the buffers, each as large as the tensor, that it keeps for one.
+  std::vector<DType> moments_of(const Trained& tensor) const { return algorithm_->moments_of(tensor); }
+
+ private:
+  Optimizer settings_;
+  std::unique_ptr<Algorithm> algorithm_;
+  bool has_state_ = false;
+};
+
+}  // namespace memplan

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "nn/module.h"
+
+namespace memplan {
+
+// One tensor that an optimizer updates: a parameter, or this rank's part of one or of many.
+struct Trained {
+  Shape shape;
+  DType dtype;
+  Place place;
+  ScopeId scope;
+  bool decays = true;         // Trainer puts biases and norms in a group of their own
+  bool is_embedding = false;  // Trainer keeps an 8-bit optimizer's state of these in 32 bits
+  bool distributed = false;   // a DTensor
+
+  // A new tensor beside it, reported under its name.
+  Tensor beside(Process& process, const Shape& other_shape, DType other_dtype, const char* what) const;
+  Tensor like(Process& process, DType other_dtype, const char* what) const {
+    return beside(process, shape, other_dtype, what);
+  }
+  Tensor like(Process& process, const char* what) const { return like(process, dtype, what); }
+};
+
+Trained as_trained(const Parameter& parameter);
+
+using TrainedGroup = std::vector<const Trained*>;
+
+// As `foreach` kernels take them.
+std::vector<TrainedGroup> group_by_place_and_dtype(const TrainedGroup& tensors);
+
+}  // namespace memplan

@@ -1,0 +1,65 @@
+#include <deque>
+
+#include "parallel/device_map.h"
+#include "parallel/one_process.h"
+#include "spec/behaviour/models.h"
+#include "torch/elementwise.h"
+
+namespace memplan {
+namespace {
+
+void send(Tensor& tensor, Place place) {
+  if (tensor) tensor = to(tensor, place);
+}
+
+// AlignDevicesHook. Each layer gets its own copy of the mask and the rotary tables.
+class AlignInputs : public Wrapper {
+ public:
+  explicit AlignInputs(Place place) : place_(place) {}
+
+  void enter(Inputs& inputs) override {
+    for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) send(*input, place_);
+  }
+  void leave(std::span<Tensor> /*outputs*/) override {}
+
+ private:
+  Place place_;
+};
+
+class Dispatched : public Distribution {
+ public:
+  explicit Dispatched(CausalLm& model) : Distribution(model) {
+    for (Module* module : unsplit_modules(model)) {
+      module->inner = &hooks_.emplace_back(module->parameters()[0]->value.place());
+    }
+  }
+
+  void place() override {}
+
+  // The root's hook brings the outputs back to the card of the inputs. A cache object stays where it is.
+  Outputs call(const TokenBatch& batch, const Forward& body) override {
+    return Distribution::call(batch, [&](CausalLm& model, const TokenBatch& inputs) {
+      const Outputs made = body(model, inputs);
+      if (job().training.chunked_loss && made.loss && made.loss.place() != Place::card0) {
+        process().raise(FaultKind::chunked_loss_across_cards);
+      }
+      const Scoped label(process().label, {model.head().scope(), Category::logits});
+      Outputs sent = made;
+      for (Tensor* output : {&sent.loss, &sent.logits, &sent.hidden}) send(*output, Place::card0);
+      if (returns_cache_as_tuples(job().stack)) {
+        const auto category = categorized(process(), Category::attention);
+        for (Tensor& cached : sent.cache) send(cached, Place::card0);
+      }
+      return sent;
+    });
+  }
+
+ private:
+  std::deque<AlignInputs> hooks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Distribution> make_dispatched(CausalLm& model) { return std::make_unique<Dispatched>(model); }
+
+}  // namespace memplan

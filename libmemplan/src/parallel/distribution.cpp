@@ -1,0 +1,118 @@
+#include "parallel/distribution.h"
+
+#include <array>
+
+#include "optim/clipping.h"
+#include "spec/behaviour/distribution.h"
+#include "spec/behaviour/models.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+#include "weights/loading.h"
+
+namespace memplan {
+namespace {
+
+// Under mixed precision, accelerate returns every 16-bit output as fp32.
+void widen(Outputs& outputs, const CausalLm& model) {
+  const Scoped label(model.process().label, {model.head().scope(), Category::logits});
+  for (Tensor* output : {&outputs.loss, &outputs.logits, &outputs.hidden}) {
+    if (*output && is_half(output->dtype())) *output = to(*output, DType::float32);
+  }
+  if (outputs.logits) outputs.logits.relabel(Category::logits, "logits");
+  if (!returns_cache_as_tuples(model.process().stack())) return;
+  const auto category = categorized(model.process(), Category::attention);
+  const std::vector<Tensor> narrow = outputs.cache;
+  for (Tensor& cached : outputs.cache) cached = to(cached, DType::float32);
+}
+
+// PEFT saves the whole embedding and head beside the adapters if either has one.
+bool is_adapted_end(const CausalLm& model, const Parameter& parameter) {
+  const bool at_an_end = &parameter == &model.embedding().weight() || &parameter == &model.head().weight();
+  return at_an_end && (model.embedding().adapter || model.head().adapter);
+}
+
+}  // namespace
+
+void Distribution::place() { move_to(model_, Place::card0); }
+
+void Distribution::construct_optimizer() {
+  const Strategy strategy = job().parallelism.strategy;
+  if (strategy == Strategy::single || strategy == Strategy::ddp) optimizer_.construct(model_);
+  for (const Parameter* parameter : model_.parameters()) {
+    if (parameter->trained && is_half(parameter->value.dtype())) constructed_on_half_ = true;
+  }
+}
+
+// Adagrad makes its state in its constructor. FSDP2 then swaps the parameters for others, and FSDP1's original
+// parameters follow their upcast shard only in the first forward pass. Only the `foreach` kernels mind the latter.
+void Distribution::check_adagrad_state(const std::vector<Trained>& tensors) const {
+  if (job().optimizer.kind != OptimizerKind::adagrad || job().parallelism.strategy != Strategy::fsdp) return;
+  const Fsdp& fsdp = job().parallelism.fsdp;
+  for (const Trained& tensor : tensors) {
+    if (fsdp.version == 2) {
+      process().raise(FaultKind::adagrad_state_orphaned);
+    } else if (fsdp.use_orig_params && constructed_on_half_ && !is_half(tensor.dtype) && is_card(tensor.place)) {
+      process().raise(FaultKind::adagrad_state_too_narrow);
+    }
+  }
+}
+
+Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
+  Wrapper* wrapper = model_.outer != nullptr ? model_.outer : model_.inner;
+  Inputs inputs{batch.ids};
+  if (wrapper != nullptr) wrapper->enter(inputs);
+  Outputs outputs;
+  {
+    const Autocast mode(process(), keeps_outer_autocast() ? process().autocast : autocast());
+    outputs = body(model_, batch);
+  }
+  if (autocast() && accelerate_widens_outputs(job().stack)) widen(outputs, model_);
+  if (wrapper != nullptr) {
+    std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
+    wrapper->leave(results);
+    outputs = {results[0], results[1], results[2], std::move(outputs.cache)};
+  }
+  return outputs;
+}
+
+void Distribution::backward(const Tensor& loss) { run_backward(loss); }
+
+std::vector<Trained> Distribution::trained() {
+  std::vector<Trained> tensors;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (parameter->value.grad()) tensors.push_back(as_trained(*parameter));
+  }
+  return tensors;
+}
+
+void Distribution::zero_grad() {
+  for (const Parameter* parameter : model_.parameters()) parameter->value.grad() = {};
+}
+
+void Distribution::step() {
+  const std::vector<Trained> tensors = trained();
+  if (job().training.autocast == DType::float16) {
+    for (const Trained& tensor : tensors) {
+      const std::string& where = process().path_of(tensor.scope);
+      if (tensor.dtype == DType::float16 && !unscales_fp16()) process().raise(FaultKind::unscale_fp16_gradients, where);
+      if (tensor.dtype == DType::bfloat16) process().raise(FaultKind::unscale_bf16_gradients, where);
+    }
+  }
+  if (job().optimizer.clips_gradients) clip_gradients(process(), tensors);
+  check_adagrad_state(tensors);
+  optimizer_.step(tensors);
+  zero_grad();
+}
+
+// safetensors copies all that it writes to the host first.
+void Distribution::save(const Saving& /*saving*/) {
+  if (process().rank() != 0) return;
+  std::vector<Tensor> copies;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (job().lora && !parameter->trained && !is_adapted_end(model_, *parameter)) continue;
+    const Scoped label(process().label, parameter->label());
+    copies.push_back(to(detach(parameter->value), Place::host));
+  }
+}
+
+}  // namespace memplan

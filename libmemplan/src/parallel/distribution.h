@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "nn/causal_lm.h"
+#include "optim/optimizer.h"
+
+namespace memplan {
+
+// How one model is laid over the cards and driven: what `accelerator.prepare` returns. This class is one card's way,
+// and each strategy overrides what it does differently.
+class Distribution {
+ public:
+  explicit Distribution(CausalLm& model) : model_(model), optimizer_(model.process(), job().optimizer) {}
+  Distribution(const Distribution&) = delete;
+  Distribution& operator=(const Distribution&) = delete;
+  virtual ~Distribution() = default;
+
+  CausalLm& model() const { return model_; }
+
+  // In Trainer's constructor.
+  virtual void place();
+  // At the start of training.
+  virtual void prepare() {}
+  // Just before that, unless the model must be sharded first.
+  void construct_optimizer();
+  // Trainer multiplies the batch by the cards that it means to use.
+  virtual std::int64_t batch_multiple() const { return 1; }
+  // In place of both, for a model that is only evaluated: DPO's reference.
+  virtual void prepare_reference() { place(); }
+
+  // `model(**batch)`: runs `body` as the model's forward pass, within all that wraps it.
+  using Forward = std::function<Outputs(CausalLm&, const TokenBatch&)>;
+  virtual Outputs call(const TokenBatch& batch, const Forward& body);
+  // A weight as code outside its module gets it: a fused loss reading the head.
+  virtual Tensor borrow(Parameter& parameter) { return parameter.value; }
+
+  // Whether every rank's steps allocate the same, and saving needs nothing that they leave behind.
+  virtual bool ranks_step_alike() const { return false; }
+
+  // Off under `no_sync`.
+  bool syncs_gradients = true;
+  virtual void backward(const Tensor& loss);
+  // Clips, updates and drops the gradients.
+  virtual void step();
+  // Those that `step` left for the next use of the model to free.
+  virtual void drop_stale_gradients() {}
+  // A checkpoint.
+  virtual void save(const Saving& saving);
+
+ protected:
+  Process& process() const { return model_.process(); }
+  const Job& job() const { return process().job(); }
+  OptimizerState& optimizer() { return optimizer_; }
+
+  // A reference model's wrapper makes streams of its own, which start here.
+  static constexpr Stream reference_streams = 8;
+
+  virtual std::optional<DType> autocast() const { return job().training.autocast; }
+  // Whether the forward pass runs under the autocast of its caller, where others set their own or turn it off.
+  virtual bool keeps_outer_autocast() const { return false; }
+  virtual std::vector<Trained> trained();
+  virtual void zero_grad();
+  virtual bool unscales_fp16() const { return false; }
+
+ private:
+  void check_adagrad_state(const std::vector<Trained>& tensors) const;
+
+  CausalLm& model_;
+  OptimizerState optimizer_;
+  bool constructed_on_half_ = false;  // the optimizer was shown 16-bit parameters
+};
+
+std::unique_ptr<Distribution> distribute(CausalLm& model);
+
+}  // namespace memplan

@@ -1,0 +1,322 @@
+// fully_shard, as accelerate applies it (accelerate/utils/fsdp_utils.py; torch/distributed/fsdp/_fully_shard/).
+#include "parallel/fsdp2.h"
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <unordered_map>
+
+#include "parallel/fsdp_saving.h"
+#include "parallel/shard_group.h"
+#include "parallel/wrap_policy.h"
+#include "spec/behaviour/distribution.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+class Fsdp2 : public Distribution {
+ public:
+  explicit Fsdp2(CausalLm& model) : Distribution(model), settings_(job().parallelism.fsdp) {}
+
+  void place() override {}
+
+  void prepare() override {
+    const std::vector<Parameter*> parameters = model().parameters();
+    const bool quantized = job().weights.quantization == Quantization::bnb4 &&
+                           std::ranges::any_of(parameters, [](const Parameter* p) { return p->quantized != nullptr; });
+    // Axolotl puts a function of its own in the place of accelerate's, and it widens nothing.
+    const bool widens = job().training.autocast && job().training.tool != TrainingTool::axolotl;
+    const bool upcasts = widens && !quantized;
+    for (Parameter* parameter : parameters) {
+      if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
+        parameter->move(result_place(parameter->value.place()), DType::float32);
+      }
+      // Integer storage cannot be sharded, and is left whole on every card.
+      parameter->sharded = !is_floating(parameter->value.dtype());
+    }
+    const bool loaded_on_card = is_card(parameters.front()->value.place());
+    // accelerate holds the state dict, and so every whole weight, until it is done.
+    std::vector<Tensor> state_dict;
+    const bool broadcasts = settings_.ram_efficient_loading && !quantized;
+    for (Parameter* parameter : parameters) {
+      state_dict.push_back(detach(parameter->value));
+      if (broadcasts) parameter->move(Place::meta, parameter->value.dtype());
+    }
+    make_units();
+    if (broadcasts) broadcast_state_dict(loaded_on_card);
+    if (widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
+    for (const Unit& unit : units_) unit.group.check_dtypes();
+  }
+
+  // TRL shards it as one unit, which a forward pass gathers whole.
+  void prepare_reference() override {
+    shard({&model()}, reshards_after_forward());
+    units_.back().group.copy_in_stream = reference_streams;
+  }
+
+  bool ranks_step_alike() const override { return true; }
+
+  Tensor borrow(Parameter& parameter) override {
+    if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
+    if (settings_.offload) process().raise(FaultKind::head_on_host, parameter.owner->path());
+    return gather_whole(member_of(parameter));
+  }
+
+  void backward(const Tensor& loss) override {
+    run_backward(loss);
+    for (Unit& unit : units_) {
+      if (unit.state != State::after_backward) unit.post_backward();
+      unit.state = State::idle;
+      unit.began_backward = false;
+      unit.modules_running = 0;
+      unit.group.finish_backward();
+      unit.post_forward_indices.clear();
+    }
+    post_forward_order_.clear();
+    reduce_scatter_input_ = {};
+  }
+
+  void save(const Saving& saving) override {
+    std::vector<const ShardedParameter*> entries;
+    for (const Module* module : model().modules()) {
+      for (const auto& parameter : module->own_parameters) {
+        if (by_parameter_.contains(parameter.get())) entries.push_back(&member_of(*parameter));
+      }
+    }
+    save_fsdp2(entries, optimizer(), saving);
+  }
+
+ protected:
+  // accelerate leaves the casts to the mixed-precision policy.
+  std::optional<DType> autocast() const override { return std::nullopt; }
+  bool keeps_outer_autocast() const override { return true; }
+
+  std::vector<Trained> trained() override {
+    std::vector<Trained> tensors;
+    for (const ShardedParameter* member : members_) {
+      if (!member->grad) continue;
+      const Trained whole = as_trained(*member->parameter);
+      const Tensor& shard = member->shard;
+      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays,
+                         whole.is_embedding, true});
+    }
+    return tensors;
+  }
+
+  void zero_grad() override {
+    for (ShardedParameter* member : members_) member->grad = {};
+  }
+
+ private:
+  enum class State : std::uint8_t { idle, forward, before_backward, after_backward };
+
+  // A unit may span several modules, and then lasts from the first's call to the last's return.
+  struct Unit : Wrapper {
+    Unit(Fsdp2& owner, Module& module, const std::vector<Parameter*>& parameters, int module_count, bool reshards)
+        : fsdp(owner), group(module, parameters), modules(module_count), reshards_after_forward(reshards) {}
+
+    void enter(Inputs& inputs) override {
+      if (modules_running > 0) return;
+      modules_running = modules;
+      if (began_backward) {  // a checkpoint is recomputing
+        modules_running = 0;
+        group.start_gather();
+        group.finish_gather();
+        return;
+      }
+      state = State::forward;
+      fsdp.cast(inputs);
+      group.start_gather();
+      if (Tensor buffer = group.finish_gather()) fsdp.gather_buffer_ = std::move(buffer);
+      inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
+    }
+
+    void leave(std::span<Tensor> outputs) override {
+      if (began_backward || --modules_running > 0) return;
+      if (!fsdp.process().in_backward && !group.members().empty()) {
+        if (reshards_after_forward) group.reshard();
+        post_forward_indices.push_back(fsdp.post_forward_order_.size());
+        fsdp.post_forward_order_.push_back(this);
+      }
+      state = State::idle;
+      if (this == &fsdp.units_.back()) fsdp.gather_buffer_ = {};
+      for (Tensor& output : outputs) {
+        if (output && output.requires_grad() && fsdp.process().grad_enabled) {
+          output.before_backward(Hook::of<&Unit::pre_backward>(this));
+        }
+        fsdp.cast(output);
+      }
+    }
+
+    void pre_backward() {
+      began_backward = true;
+      if (std::exchange(state, State::before_backward) == State::before_backward) return;
+      group.start_gather();
+      group.finish_gather();
+      if (post_forward_indices.empty()) return;
+      const std::size_t index = post_forward_indices.back();
+      post_forward_indices.pop_back();
+      if (index > 0) fsdp.post_forward_order_[index - 1]->group.start_gather();
+    }
+
+    void post_backward() {
+      state = State::after_backward;
+      group.reshard();
+      const bool syncs = fsdp.syncs_gradients || !no_sync_reaches_fsdp2(fsdp.job().stack);
+      if (!syncs || !group.has_gradients()) return;
+      fsdp.reduce_scatter_input_ = {};
+      fsdp.reduce_scatter_input_ = group.reduce_gradients();
+    }
+
+    Fsdp2& fsdp;
+    ShardGroup group;
+    int modules;
+    int modules_running = 0;
+    bool reshards_after_forward;
+    bool began_backward = false;
+    State state = State::idle;
+    std::vector<std::size_t> post_forward_indices;
+  };
+
+  void cast(Tensor& tensor) const {
+    const std::optional<DType> dtype = job().training.autocast;
+    if (dtype && tensor && is_floating(tensor.dtype())) tensor = to(tensor, *dtype);
+  }
+
+  void shard(std::vector<Module*> modules, bool reshards) {
+    std::erase_if(modules, [](const Module* module) { return module->inner != nullptr; });
+    if (modules.empty()) return;
+    std::vector<Parameter*> parameters;
+    for (Module* module : modules) {
+      for (Parameter* parameter : unclaimed_parameters(*module)) {
+        if (std::exchange(parameter->sharded, true)) continue;
+        if (parameter->value.place() != Place::meta) parameter->move(Place::card0, parameter->value.dtype());
+        parameters.push_back(parameter);
+      }
+    }
+    Unit& unit = units_.emplace_back(*this, *modules.back(), parameters, static_cast<int>(modules.size()), reshards);
+    for (Module* module : modules) module->inner = &unit;
+  }
+
+  void cast(Inputs& inputs) {
+    for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) cast(*input);
+  }
+
+  // accelerate's checkpoint wrapper becomes a unit too, with no parameters, and so inputs are cast before it.
+  struct EmptyUnit : Wrapper {
+    explicit EmptyUnit(Fsdp2& owner) : fsdp(owner) {}
+    void enter(Inputs& inputs) override { fsdp.cast(inputs); }
+    void leave(std::span<Tensor> /*outputs*/) override {}
+    Fsdp2& fsdp;
+  };
+
+  bool reshards_after_forward() const { return reshards(settings_.sharding); }
+
+  void make_units() {
+    const bool reshards = reshards_after_forward();
+    for (Module* module : modules_to_wrap(model())) {
+      if (settings_.activation_checkpointing) {
+        module->checkpointing = Checkpointing::non_reentrant;
+        module->outer = &around_checkpoints_;
+      }
+      shard({module}, reshards);
+    }
+    if (fsdp2_splits_off_embeddings(job().stack)) {
+      shard_ends();
+    } else {
+      shard({&model()}, reshards && fsdp2_reshards_root(job().stack));
+    }
+
+    for (Unit& unit : units_) {
+      for (ShardedParameter& member : unit.group.members()) by_parameter_.emplace(member.parameter, &member);
+    }
+    for (const Parameter* parameter : model().parameters()) {
+      if (by_parameter_.contains(parameter)) members_.push_back(&member_of(*parameter));
+    }
+  }
+
+  void shard_ends() {
+    CausalLm& root = model();
+    // accelerate's own variables keep these two whole.
+    const std::array held = {root.embedding().weight().value, root.head().weight().value};
+    // accelerate looks for the final norm in the root's base model. If that is called `model`, PEFT's wrapper answers
+    // with its own attribute of that name, which is a level too high.
+    const Module& decoder = *root.final_norm().parent();
+    std::vector<Module*> tail;
+    if (decoder.parent() == &root && !(job().lora && decoder.name() == "model")) tail.push_back(&root.final_norm());
+    if (&root.embedding().weight() == &root.head().weight()) {
+      tail.push_back(&root.embedding());
+    } else {
+      shard({&root.embedding()}, reshards_after_forward());
+    }
+    tail.push_back(&root.head());
+    shard(tail, false);
+    shard({&root}, false);
+  }
+
+  void upcast_shards() {
+    for (ShardedParameter* member : members_) {
+      if (member->shard.dtype() == DType::float32) continue;
+      const Scoped label(process().label, member->parameter->label());
+      member->shard = empty_like(member->shard, DType::float32, member->shard.place(), "shard");
+    }
+  }
+
+  ShardedParameter& member_of(const Parameter& parameter) { return *by_parameter_.at(&parameter); }
+
+  // Each entry of rank 0's state dict, a tied one twice, visits every card whole and leaves a shard there.
+  void broadcast_state_dict(bool loaded_on_card) {
+    const Place destination = loaded_on_card && process().rank() == 0 ? Place::meta : Place::card0;  // or is there
+    std::vector<Tensor> received;
+    Tensor whole;
+    for (const Module* module : model().modules()) {
+      for (const auto& parameter : module->own_parameters) {
+        ShardedParameter& member = member_of(*parameter);
+        const Scoped label(process().label, parameter->label());
+        if (process().rank() == 0) whole = {};
+        whole = empty(process(), member.shape, member.shard.dtype(), destination, parameter->name);
+        const bool uneven = member.shape[0] % settings_.shard_size != 0;
+        const Tensor padded_chunk = uneven ? empty_like(member.shard, whole.dtype(), Place::card0, "padded") : Tensor();
+        member.shard = empty_like(member.shard, whole.dtype(), Place::card0, "shard");
+        if (settings_.offload) member.shard = to(member.shard, Place::host);
+        received.push_back(member.shard);
+      }
+    }
+    if (!settings_.offload) return;
+    for (ShardedParameter* member : members_) {
+      const Scoped label(process().label, member->parameter->label());
+      member->shard = empty_like(member->shard, member->shard.dtype(), Place::pinned, "shard");
+    }
+  }
+
+  // `DTensor.full_tensor()`: in the shard's own dtype, with a gradient that goes straight to the shard.
+  Tensor gather_whole(ShardedParameter& member) {
+    const Scoped label(process().label, {member.parameter->owner->scope(), Category::communication});
+    const Tensor source = detach(member.shard).as_parameter(member.parameter->trained);
+    Op op(source);
+    return op.finish(
+        empty(process(), member.shape, source.dtype(), Place::card0, "gathered"), [&member](Backward& pass) {
+          const auto category = categorized(pass.process(), Category::gradients);
+          const Tensor part = empty_beside(pass.grad(), member.shard.shape(), member.shard.dtype(), "grad");
+          if (!member.grad) member.grad = part;
+        });
+  }
+
+  const Fsdp& settings_;
+  std::deque<Unit> units_;  // the root is the last
+  EmptyUnit around_checkpoints_{*this};
+  std::unordered_map<const Parameter*, ShardedParameter*> by_parameter_;
+  std::vector<ShardedParameter*> members_;  // in the model's order
+  std::vector<Unit*> post_forward_order_;
+  // The last of each is kept until the next, so that communication can overlap computation.
+  Tensor gather_buffer_;
+  Tensor reduce_scatter_input_;
+};
+
+}  // namespace
+
+std::unique_ptr<Distribution> make_fsdp2(CausalLm& model) { return std::make_unique<Fsdp2>(model); }
+
+}  // namespace memplan

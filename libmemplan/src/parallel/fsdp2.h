@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "parallel/distribution.h"
+
+namespace memplan {
+
+std::unique_ptr<Distribution> make_fsdp2(CausalLm& model);
+
+}  // namespace memplan

@@ -1,0 +1,155 @@
+#include "parallel/fsdp_saving.h"
+
+#include <map>
+#include <set>
+
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+using StateDict = std::vector<Tensor>;
+
+// The distributed writer takes this rank's shards to the host before it writes them.
+void write_shards(const StateDict& shards) {
+  StateDict copies;
+  for (const Tensor& shard : shards) copies.push_back(to(shard, Place::host));
+}
+
+class Fsdp1Saver {
+ public:
+  Fsdp1Saver(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
+      : root_(root), process_(root.process()), fsdp_(process_.job().parallelism.fsdp), flat_of_(flat_of), full_(full) {}
+
+  void save_model(bool adapters_only) {
+    StateDict entries;
+    visit(root_, entries, adapters_only);
+    unwritten_.clear();
+    if (!full_) write_shards(entries);
+  }
+
+  void save_optimizer(const OptimizerState& optimizer) {
+    StateDict entries;
+    for (const Module* module : root_.modules()) {
+      const FlatParameter* flat = flat_of_(*module);
+      if (flat == nullptr || !flat->requires_grad()) continue;
+      const Scoped label(process_.label, flat->label(Category::optimizer));
+      const Tensor& shard = flat->shard();
+      StateDict gathered;
+      for (const DType dtype : optimizer.moments_of({shard.shape(), shard.dtype(), shard.place(), 0})) {
+        gathered.push_back(empty(process_, {flat->numel()}, dtype, Place::card0, "gathered_state"));
+      }
+      for (const Tensor& whole : gathered) {
+        if (!full_) entries.push_back(empty_beside(whole, shard.shape(), whole.dtype(), "state_dict"));
+        if (full_ && process_.rank() == 0) entries.push_back(to(whole, Place::host));
+      }
+    }
+    if (!full_) write_shards(entries);
+  }
+
+ private:
+  // A unit is gathered, in its stored dtype, for as long as those inside it are visited.
+  void visit(Module& module, StateDict& entries, bool adapters_only) {
+    const FlatParameter* flat = flat_of_(module);
+    Tensor whole = flat != nullptr ? gather(*flat) : Tensor();
+    const bool leaves_card = whole && full_ && flat->is_sharded();
+    if (leaves_card) {
+      if (process_.rank() == 0) host_views_[flat] = to(whole, Place::host);
+      whole = {};
+    }
+    for (const auto& child : module.children()) visit(*child, entries, adapters_only);
+    if (flat == nullptr) return;
+    const Scoped label(process_.label, flat->label(Category::weights));
+    for (const Parameter* parameter : flat->parameters()) {
+      for (long user = 0; user < uses_of(*parameter); ++user) add_entry(*parameter, *flat, entries, adapters_only);
+    }
+    if (leaves_card && process_.rank() == 0) gather(*flat);
+  }
+
+  static long uses_of(const Parameter& parameter) {
+    for (const auto& own : parameter.owner->own_parameters) {
+      if (own.get() == &parameter) return own.use_count();
+    }
+    return 1;
+  }
+
+  void add_entry(const Parameter& parameter, const FlatParameter& flat, StateDict& entries, bool adapters_only) {
+    const Shape& shape = parameter.value.shape();
+    const DType dtype = flat.shard().dtype();
+    if (full_) {
+      if (process_.rank() == 0) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
+      return;
+    }
+    const Shape chunk = shape.with(0, ceil_div(shape[0], fsdp_.shard_size));
+    const Tensor entry = empty(process_, chunk, dtype, Place::card0, "state_dict");
+    (adapters_only && !parameter.trained ? unwritten_ : entries).push_back(entry);
+  }
+
+  Tensor gather(const FlatParameter& flat) const {
+    if (!flat.is_sharded()) return flat.shard();
+    const Scoped label(process_.label, flat.label(Category::communication));
+    const Tensor staged = to(flat.shard(), Place::card0);
+    return empty(process_, {flat.numel()}, staged.dtype(), Place::card0, "gathered");
+  }
+
+  Module& root_;
+  Process& process_;
+  const Fsdp& fsdp_;
+  const std::function<const FlatParameter*(const Module&)>& flat_of_;
+  bool full_;
+  // The modules go on viewing the host's copy of each unit until their next forward pass.
+  std::map<const FlatParameter*, Tensor> host_views_;
+  StateDict unwritten_;
+};
+
+// One tensor at a time visits the card whole, and rank 0 keeps it on the host.
+void gather_to_rank_zero(const ShardedParameter& member, DType dtype, Category category, StateDict& entries) {
+  Process& process = member.shard.process();
+  const Scoped label(process.label, {member.parameter->owner->scope(), category});
+  const Tensor whole = empty(process, member.shape, dtype, Place::card0, "state_dict");
+  if (process.rank() == 0) entries.push_back(to(whole, Place::host));
+}
+
+}  // namespace
+
+void save_fsdp1(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
+                const OptimizerState& optimizer, const Saving& saving) {
+  const Job& job = root.process().job();
+  const StateDictType type = job.parallelism.fsdp.state_dict_type;
+  const bool full = type == StateDictType::full;
+  if (saving.ends_whole && !full) Fsdp1Saver(root, flat_of, true).save_model(false);
+  if (type == StateDictType::local) return;
+  Fsdp1Saver saver(root, flat_of, full);
+  if (full) saver.save_model(false);
+  if (saving.model_only) return;
+  saver.save_model(job.lora.has_value());
+  saver.save_optimizer(optimizer);
+}
+
+void save_fsdp2(std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
+                const Saving& saving) {
+  if (entries.empty()) return;
+  const bool full = entries[0]->shard.process().job().parallelism.fsdp.state_dict_type == StateDictType::full;
+  StateDict saved;
+  if (full || saving.ends_whole) {
+    for (const ShardedParameter* member : entries)
+      gather_to_rank_zero(*member, member->shard.dtype(), Category::weights, saved);
+    saved.clear();
+  }
+  if (saving.model_only) return;
+  std::set<const ShardedParameter*> seen;
+  // The model's second state dict is no larger than its first, nor, when it is sharded, than the optimizer's.
+  for (const ShardedParameter* member : entries) {
+    const Tensor& shard = member->shard;
+    if (!member->parameter->trained) continue;
+    if (!seen.insert(member).second) continue;
+    std::vector<DType> dtypes = optimizer.moments_of({shard.shape(), shard.dtype(), shard.place(), 0});
+    if (dtypes.empty()) dtypes.push_back(shard.dtype());
+    for (const DType dtype : dtypes) {
+      if (full) gather_to_rank_zero(*member, dtype, Category::optimizer, saved);
+      if (!full && is_card(shard.place())) saved.push_back(empty_like(shard, dtype, Place::host, "state_dict"));
+    }
+  }
+}
+
+}  // namespace memplan

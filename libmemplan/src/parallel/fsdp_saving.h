@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "optim/optimizer.h"
+#include "parallel/flat_parameter.h"
+#include "parallel/shard_group.h"
+
+// What Trainer's checkpoint does under FSDP: the model for `from_pretrained` if the state dict is a full one; then,
+// unless `save_only_model`, the model again and the optimizer, in FSDP's own format.
+
+namespace memplan {
+
+// `flat_of` gives a module's flat parameter, or null.
+void save_fsdp1(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
+                const OptimizerState& optimizer, const Saving& saving);
+
+// `entries` are the state dict's, a tied weight twice.
+void save_fsdp2(std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
+                const Saving& saving);
+
+}  // namespace memplan

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "parallel/distribution.h"
+
+// One process that sees several cards.
+namespace memplan {
+
+// For a model that a device map has put on other cards than the first: accelerate's `dispatch_model`.
+std::unique_ptr<Distribution> make_dispatched(CausalLm& model);
+// For one on the first card alone, which Trainer wraps in `nn.DataParallel`.
+std::unique_ptr<Distribution> make_data_parallel(CausalLm& model);
+
+}  // namespace memplan

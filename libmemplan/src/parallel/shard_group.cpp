@@ -1,0 +1,134 @@
+#include "parallel/shard_group.h"
+
+#include <algorithm>
+
+#include "spec/behaviour/distribution.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+constexpr Stream reduce_scatter_stream = 2;
+constexpr Stream all_reduce_stream = 3;
+
+}  // namespace
+
+ShardGroup::ShardGroup(Module& module, const std::vector<Parameter*>& parameters)
+    : module_(module),
+      process_(module.process()),
+      fsdp_(process_.job().parallelism.fsdp),
+      mixed_(process_.job().training.autocast) {
+  for (Parameter* parameter : parameters) {
+    const Scoped label(process_.label, parameter->label());
+    const Tensor& whole = parameter->value;
+    Tensor shard =
+        empty_beside(whole, whole.shape().with(0, ceil_div(whole.size(0), fsdp_.shard_size)), whole.dtype(), "shard");
+    if (fsdp_.offload && is_card(shard.place())) {
+      shard = to(shard, Place::host);
+      shard = empty_like(shard, shard.dtype(), Place::pinned, "shard");
+    }
+    members_.push_back({parameter, whole.shape(), std::move(shard)});
+    parameter->sharded = true;
+  }
+  for (ShardedParameter& member : members_) {
+    member.parameter->value = empty(process_, member.shape, member.shard.dtype(), Place::meta, "");
+  }
+}
+
+void ShardGroup::check_dtypes() const {
+  std::optional<DType> first;
+  for (const ShardedParameter& member : members_) {
+    if (!member.parameter->trained && !fsdp2_compares_frozen_dtypes(process_.stack())) continue;
+    if (first && *first != member.shard.dtype()) process_.raise(FaultKind::fsdp2_mixed_dtypes, module_.path());
+    first = member.shard.dtype();
+  }
+}
+
+bool ShardGroup::copies_directly() const {
+  return fsdp_.shard_size == 1 && fsdp2_skips_gather_on_one_rank(process_.stack());
+}
+
+void ShardGroup::start_gather() {
+  if (buffer_ || unsharded_ || members_.empty() || copies_directly()) return;
+  const Scoped stream(process_.stream, copy_in_stream);
+  const Scoped label(process_.label, {module_.scope(), Category::communication});
+  std::vector<Tensor> staged;
+  Bytes total = 0;
+  Bytes to_cast = 0;
+  for (const ShardedParameter& member : members_) {
+    const Bytes bytes = member.shard.numel() * size_of(compute_dtype(member));
+    total += bytes;
+    if (fsdp_.offload) {
+      staged.push_back(to(to(member.shard, Place::card0), compute_dtype(member)));
+    } else if (compute_dtype(member) != member.shard.dtype()) {
+      to_cast += bytes;
+    }
+  }
+  const DType dtype = compute_dtype(members_.front());
+  const Tensor cast = empty(process_, {ceil_div(to_cast, size_of(dtype))}, dtype, Place::card0, "cast_shards");
+  buffer_ =
+      empty(process_, {ceil_div(total, size_of(dtype)) * fsdp_.shard_size}, dtype, Place::card0, "all_gather_buffer");
+}
+
+Tensor ShardGroup::finish_gather() {
+  if (copies_directly() ? unsharded_ : !buffer_) return {};
+  Tensor source;
+  for (ShardedParameter& member : members_) {
+    Parameter& parameter = *member.parameter;
+    const Scoped label(process_.label, {parameter.owner->scope(), Category::communication});
+    if (copies_directly()) source = to(to(member.shard, Place::card0), compute_dtype(member));
+    if (member.gathered) {
+      member.gathered.restore_storage("gathered");
+      continue;
+    }
+    const Shape padded = member.shape.with(0, member.shard.size(0) * fsdp_.shard_size);
+    member.gathered = empty(process_, padded, compute_dtype(member), Place::card0, "gathered");
+    parameter.assign(alias(member.gathered, member.shape));
+  }
+  unsharded_ = true;
+  return std::exchange(buffer_, {});
+}
+
+void ShardGroup::reshard() {
+  if (!std::exchange(unsharded_, false)) return;
+  for (const ShardedParameter& member : members_) member.gathered.release_storage();
+}
+
+bool ShardGroup::has_gradients() const {
+  return std::ranges::any_of(members_,
+                             [](const auto& member) { return static_cast<bool>(member.parameter->value.grad()); });
+}
+
+Tensor ShardGroup::reduce_gradients() {
+  const Scoped label(process_.label, {module_.scope(), Category::communication});
+  std::vector<ShardedParameter*> reduced;
+  std::int64_t numel = 0;
+  for (ShardedParameter& member : members_) {
+    if (!member.parameter->value.grad()) continue;
+    reduced.push_back(&member);
+    numel += member.shard.numel();
+  }
+  const ShardedParameter& first = *reduced.front();
+  Tensor input =
+      empty(process_, {numel * fsdp_.shard_size}, compute_dtype(first), Place::card0, "reduce_scatter_input");
+  const Tensor last = reduced.back()->parameter->value.grad();  // a loop variable holds it to the end
+  for (const ShardedParameter* member : reduced) member->parameter->value.grad() = {};
+
+  const Scoped stream(process_.stream, reduce_scatter_stream);
+  const auto category = categorized(process_, Category::gradients);
+  Tensor output = empty_beside(input, {numel}, input.dtype(), "grad");
+  if (process_.job().parallelism.processes > fsdp_.shard_size) {
+    all_reduce_input_ = output;
+    process_.stream = all_reduce_stream;
+  }
+  output = to(output, first.shard.dtype());
+  output.relabel(Category::gradients, "grad");
+  for (ShardedParameter* member : reduced) {
+    Tensor part = alias(output, member->shard.shape());
+    if (fsdp_.offload) part = empty_like(part, part.dtype(), member->grad ? Place::host : Place::pinned, "grad");
+    if (!member->grad) member->grad = part;
+  }
+  return input;
+}
+
+}  // namespace memplan

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "nn/module.h"
+
+namespace memplan {
+
+// FSDP2's FSDPParam: a parameter cut along its first axis.
+struct ShardedParameter {
+  Parameter* parameter;
+  Shape shape;
+  Tensor shard;     // padded, so that it is alike on every rank
+  Tensor grad;      // of the shard
+  Tensor gathered;  // a leaf, whose storage comes and goes
+};
+
+// FSDP2's FSDPParamGroup: the parameters that are gathered, and whose gradients are reduced, together.
+class ShardGroup {
+ public:
+  // Cuts parameters that lie on the card, or nowhere.
+  ShardGroup(Module& module, const std::vector<Parameter*>& parameters);
+
+  std::vector<ShardedParameter>& members() { return members_; }
+  bool is_unsharded() const { return unsharded_; }
+  bool has_gradients() const;
+  void check_dtypes() const;
+
+  // Starts the all-gather, unless it has been started or is not needed.
+  void start_gather();
+  // Copies its result out into the parameters, and returns the buffer that it came in.
+  Tensor finish_gather();
+  void finish_backward() { buffer_ = all_reduce_input_ = {}; }
+  void reshard();
+  // Returns the reduce-scatter's input, which the caller keeps until the next one.
+  Tensor reduce_gradients();
+
+  Stream copy_in_stream = 1;
+
+ private:
+  // A lone rank has no all-gather, and fills each parameter from its shard.
+  bool copies_directly() const;
+  DType compute_dtype(const ShardedParameter& member) const { return mixed_.value_or(member.shard.dtype()); }
+
+  Module& module_;
+  Process& process_;
+  const Fsdp& fsdp_;
+  std::optional<DType> mixed_;
+  std::vector<ShardedParameter> members_;
+  Tensor buffer_;
+  Tensor all_reduce_input_;  // with replicas
+  bool unsharded_ = false;
+};
+
+}  // namespace memplan

@@ -1,0 +1,26 @@
+#include <algorithm>
+
+#include "parallel/ddp.h"
+#include "parallel/distribution.h"
+#include "parallel/fsdp1.h"
+#include "parallel/fsdp2.h"
+#include "parallel/one_process.h"
+#include "parallel/zero/zero.h"
+
+namespace memplan {
+
+std::unique_ptr<Distribution> distribute(CausalLm& model) {
+  const Parallelism& parallelism = model.process().job().parallelism;
+  switch (parallelism.strategy) {
+    case Strategy::ddp: return make_ddp(model);
+    case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(model) : make_fsdp2(model);
+    case Strategy::deepspeed: return make_zero(model);
+    case Strategy::single: break;
+  }
+  if (parallelism.visible_gpus == 1) return std::make_unique<Distribution>(model);
+  const bool spread = std::ranges::any_of(
+      model.parameters(), [](const Parameter* parameter) { return parameter->value.place() > Place::card0; });
+  return spread ? make_dispatched(model) : make_data_parallel(model);
+}
+
+}  // namespace memplan

@@ -1,0 +1,128 @@
+#include "parallel/zero/engine.h"
+
+#include "base/errors.h"
+#include "parallel/zero/zero.h"
+#include "torch/autograd.h"
+#include "weights/loading.h"
+
+namespace memplan {
+
+void ZeroEngine::prepare() {
+  cast_and_move();
+  make_optimizer();
+}
+
+// TRL gives a reference model an engine of stage 0. If the config names an optimizer, that engine makes one too.
+void ZeroEngine::prepare_reference() {
+  cast_and_move();
+  if (!zero().own_optimizer) return;
+  train_all();
+  reference_ = make_stage0(model());
+  reference_->prepare();
+}
+
+void ZeroEngine::backward(const Tensor& loss) {
+  before_backward();
+  run_backward(loss);
+  after_backward();
+  if (!syncs_gradients) return;
+  process().reach(Milestone::first_backward);
+  process().reach(Milestone::first_optimizer_step);
+  process().synchronize();
+  update();
+}
+
+void ZeroEngine::train_all() const {
+  for (Parameter* parameter : model().parameters()) parameter->set_trained(!parameter->quantized);
+}
+
+void ZeroEngine::cast_and_move() {
+  if (const std::optional<DType> dtype = job().training.autocast) {
+    for (Parameter* parameter : model().parameters()) {
+      if (parameter->quantized || !is_floating(parameter->value.dtype())) continue;
+      parameter->move(result_place(parameter->value.place()), *dtype);
+    }
+  }
+  move_to(model(), Place::card0);
+}
+
+std::vector<ZeroEngine::Group> ZeroEngine::parameter_groups() const {
+  std::vector<Group> groups(2);
+  for (Parameter* parameter : model().parameters()) {
+    if (parameter->trained) groups[zero().own_optimizer || as_trained(*parameter).decays ? 0 : 1].push_back(parameter);
+  }
+  std::erase_if(groups, [](const Group& group) { return group.empty(); });
+  return groups;
+}
+
+// With offload, accelerate swaps Trainer's optimizer for DeepSpeed's Adam for the CPU, which works in place.
+std::unique_ptr<OptimizerState> ZeroEngine::make_state() const {
+  const Optimizer& given = job().optimizer;
+  const bool swapped = zero().offload_optimizer && zero().forces_cpu_optimizer;
+  if (swapped && (given.kind == OptimizerKind::adagrad || given.kind == OptimizerKind::lion)) {
+    throw Unsupported("optim: Adagrad and Lion are not modelled under DeepSpeed's optimizer offload");
+  }
+  return std::make_unique<OptimizerState>(process(), swapped ? Optimizer{} : given);
+}
+
+void ZeroEngine::require_precision(DType trained) const {
+  if (job().training.autocast || !is_half(trained)) return;
+  throw Unsupported("bf16, fp16: training 16-bit weights under ZeRO with both off is not modelled");
+}
+
+Tensor ZeroEngine::flat(std::int64_t size, DType dtype, Place place, Category category, const char* what) const {
+  const Scoped label(process().label, {0, category});
+  return empty(process(), {size}, dtype, place, what);
+}
+
+Tensor ZeroEngine::to_host(const Tensor& tensor) const {
+  return empty_like(tensor, tensor.dtype(), Place::host, "copy");
+}
+
+// Every rank makes this copy, of frozen weights too, though only the first writes it.
+std::vector<Tensor> ZeroEngine::state_dict() {
+  std::vector<Tensor> copies;
+  for (const Module* module : model().modules()) {
+    for (const auto& parameter : module->own_parameters) {
+      const Scoped label(process().label, parameter->label());
+      copies.push_back(to_host(parameter->value));
+    }
+  }
+  return copies;
+}
+
+// `torch.save` brings one storage at a time to the host.
+void ZeroEngine::save(const Saving& saving) {
+  std::vector<Tensor> weights = state_dict();
+  if (zero().stage < 3) weights.clear();  // stage 3's are caught in a reference cycle, until Python collects it
+  if (saving.model_only && (zero().stage < 3 || zero().gather_16bit_on_save || job().lora)) return;
+  const Scoped label(process().label, {0, Category::optimizer});
+  for (const Tensor& tensor : checkpointed()) {
+    if (is_card(tensor.place())) to_host(tensor);
+  }
+}
+
+Tensor pinned(const Tensor& tensor, bool wanted, const char* what) {
+  return wanted ? empty_like(tensor, tensor.dtype(), Place::pinned, what) : tensor;
+}
+
+void step_master(OptimizerState& state, const Tensor& master) {
+  const Trained trained{master.shape(), master.dtype(), result_place(master.place()), 0};
+  state.step({&trained, 1});
+}
+
+void EventQueue::throttle(Process& process) {
+  if (events_.size() <= depth_) return;
+  process.wait_for(events_.front());
+  events_.pop_front();
+}
+
+std::unique_ptr<Distribution> make_zero(CausalLm& model) {
+  switch (model.process().job().parallelism.zero.stage) {
+    case 0: return make_stage0(model);
+    case 3: return make_stage3(model);
+    default: return make_stage1_or_2(model);
+  }
+}
+
+}  // namespace memplan

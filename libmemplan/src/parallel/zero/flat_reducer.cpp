@@ -1,0 +1,177 @@
+// After runtime/zero/stage_1_and_2.py.
+#include "parallel/zero/flat_reducer.h"
+
+#include <algorithm>
+
+#include "spec/behaviour/deepspeed.h"
+#include "torch/elementwise.h"
+
+namespace memplan {
+
+FlatReducer::FlatReducer(Process& process, const std::vector<FlatLayout>& groups, DType dtype)
+    : process_(process),
+      zero_(process.job().parallelism.zero),
+      groups_(groups),
+      dtype_(dtype),
+      contiguous_(zero_.contiguous_gradients || zero_.offload_optimizer),
+      stream_(zero_.overlap_comm ? 1 : 0),
+      sums_(groups.size()),
+      sums_on_host_(groups.size()) {
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    for (const FlatLayout::Entry& entry : groups[group].entries) {
+      Member& member =
+          members_.emplace_back(Member{this, group, &entry, groups[group].share(entry, process.rank()), {}});
+      entry.parameter->value.after_accumulating(Hook::of<&Member::on_gradient>(&member));
+    }
+  }
+}
+
+Tensor FlatReducer::temporary(std::int64_t size, DType dtype, Category category, const char* what) const {
+  const Scoped label(process_.label, {0, category});
+  return empty(process_, {size}, dtype, Place::card0, what);
+}
+
+void FlatReducer::begin(bool last_of_accumulation) {
+  last_ = last_of_accumulation;
+  if (zero_makes_buckets_at_first_gradient(process_.stack())) return;
+  buffers_.clear();
+  make_buffers();
+}
+
+void FlatReducer::make_buffers() {
+  if (!contiguous_ || !buffers_.empty()) return;
+  for (int i = 0; i < (zero_.overlap_comm ? 2 : 1); ++i) {
+    buffers_.push_back(temporary(zero_.reduce_bucket_size, dtype_, Category::communication, "reduce_bucket"));
+  }
+}
+
+void FlatReducer::take(Member& member) {
+  make_buffers();
+  if (zero_.stage == 2 || (zero_.overlap_comm && last_)) add_to_bucket(member);
+}
+
+void FlatReducer::add_to_bucket(Member& member) {
+  const Tensor& grad = member.grad();
+  if (!grad) return;
+  if (bucket_size_ + grad.numel() > zero_.reduce_bucket_size) reduce_bucket();
+  if (contiguous_ && grad.numel() <= zero_.reduce_bucket_size) {
+    grad.set_data(alias(buffers_[0], grad.shape()));
+  } else if (zero_.offload_optimizer && zero_clones_large_gradients_to_offload(process_.stack())) {
+    const Scoped label(process_.label, {member.entry->parameter->owner->scope(), Category::gradients});
+    grad.set_data(empty_like(grad, "weight.grad"));
+  }
+  bucket_.push_back(&member);
+  bucket_size_ += grad.numel();
+}
+
+// Neighbours that go to the same rank make one slice, and several slices are copied together for one collective.
+void FlatReducer::reduce_slices() {
+  if (!zero_.reduce_scatter || !zero_joins_slices_to_reduce(process_.stack())) return;
+  std::vector<std::int64_t> slices;
+  std::int64_t previous = -1;
+  for (const Member* member : bucket_) {
+    const FlatLayout& layout = groups_[member->group];
+    for (std::int64_t rank = member->entry->start / layout.partition; layout.share(*member->entry, rank) > 0; ++rank) {
+      if (std::exchange(previous, rank) != rank) slices.push_back(0);
+      slices.back() += layout.share(*member->entry, rank);
+    }
+  }
+  std::int64_t size = 0;
+  for (std::size_t first = 0, i = 0; i < slices.size(); ++i) {
+    size += slices[i];
+    if (size <= zero_.reduce_bucket_size && i + 1 < slices.size()) continue;
+    if (i > first) temporary(size, dtype_, Category::communication, "reduced_slices");
+    size = 0;
+    first = i + 1;
+  }
+}
+
+void FlatReducer::reduce_bucket() {
+  if (bucket_.empty()) return;
+  reductions_.throttle(process_);
+  const Scoped stream(process_.stream, stream_);
+  if (contiguous_) {
+    bucket_[0]->grad().record_stream(stream_);
+    reduce_slices();
+  } else {
+    if (zero_.overlap_comm) drop_reduced();
+    if (bucket_.size() > 1) temporary(bucket_size_, dtype_, Category::communication, "reduce_bucket");
+  }
+  for (Member* member : bucket_) {
+    if (member->share > 0) {
+      if (contiguous_) zero_.offload_optimizer ? offload(*member) : keep(*member);
+    } else if (zero_.stage == 2 && zero_.overlap_comm && !contiguous_) {
+      reduced_.push_back(member);
+    } else if (zero_.stage == 2) {
+      member->grad() = {};
+    }
+  }
+  bucket_.clear();
+  bucket_size_ = 0;
+  reductions_.record(process_);
+}
+
+void FlatReducer::drop_reduced() {
+  process_.synchronize();
+  for (const Member* member : reduced_) member->grad() = {};
+  reduced_.clear();
+}
+
+// Each backward pass gets a new buffer, and an accumulation keeps its first as the sum.
+void FlatReducer::keep(Member& member) {
+  if (!kept_) {
+    std::int64_t size = 0;
+    for (const FlatLayout& layout : groups_) size += layout.touched(process_.rank());
+    kept_ = temporary(size, dtype_, Category::gradients, "grads_in_partition");
+  }
+  member.grad().set_data(alias(kept_, member.grad().shape()));
+}
+
+void FlatReducer::offload(Member& member) {
+  const Scoped label(process_.label, {member.entry->parameter->owner->scope(), Category::gradients});
+  const bool shared = zero_accumulates_in_one_host_buffer(process_.stack());
+  Tensor& sum = shared ? sums_on_host_[member.group] : member.sum_on_host;
+  if (!sum && (shared ? !last_ : process_.job().batch.accumulation > 1)) {
+    const std::int64_t size = shared ? groups_[member.group].partition : member.entry->size;
+    sum = pinned(empty(process_, {size}, dtype_, Place::host, "summed_grads"), zero_.pin_optimizer, "summed_grads");
+  }
+  if (!last_) return;
+  const Tensor piece = alias(member.grad(), {member.share});
+  empty_like(piece, DType::float64, "grad_for_norm");
+  check_overflow(member.grad());
+  to(piece, DType::float32);
+  member.grad() = {};
+}
+
+void FlatReducer::finish() {
+  if (zero_.stage == 1 && !last_) return;
+  if (zero_.stage == 1 && !zero_.overlap_comm) {
+    for (Member& member : members_) add_to_bucket(member);
+  }
+  reduce_bucket();
+  if (zero_.overlap_comm) drop_reduced();
+  for (std::size_t group = 0; group < groups_.size() && !zero_.offload_optimizer; ++group) {
+    if (!sums_[group].empty()) continue;
+    for (const Member& member : members_) {
+      if (member.group != group || member.share == 0) continue;
+      const Tensor& grad = member.grad();
+      sums_[group].push_back(grad ? grad : temporary(member.entry->size, dtype_, Category::gradients, "zero_grad"));
+    }
+  }
+  buffers_.clear();
+  kept_ = {};
+  for (const Member& member : members_) member.grad() = {};
+}
+
+void check_overflow(const Tensor& gradient) {
+  const Stack& stack = gradient.process().stack();
+  if (!zero_checks_overflow_on_fp32_copy(stack)) return;
+  const Tensor wide = to(gradient, DType::float32);
+  if (!zero_checks_overflow_with_masks(stack)) return;
+  const Tensor is_nan = compare(wide);
+  const Tensor is_inf = compare(empty_like(wide, "abs"));
+  const Tensor either = compare(is_nan);
+  empty_like(either, DType::float32, "overflow");
+}
+
+}  // namespace memplan

@@ -1,0 +1,103 @@
+// After runtime/zero/stage3.py and runtime/comm/coalesced_collectives.py.
+#include "parallel/zero/partition_reducer.h"
+
+#include <algorithm>
+
+#include "torch/elementwise.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t norm_chunk_size = 250'000'000;
+
+}  // namespace
+
+PartitionReducer::PartitionReducer(Process& process, std::span<Partitioned* const> trained)
+    : process_(process), zero_(process.job().parallelism.zero), stream_(zero_.overlap_comm ? 2 : 0) {
+  const DType engine_dtype = process.job().training.autocast.value_or(DType::float32);
+  std::map<DType, std::int64_t> partition_sizes;
+  for (Partitioned* weight : trained) {
+    Member& member = members_.emplace_back(Member{this, weight});
+    weight->parameter().value.after_accumulating(Hook::of<&Member::on_gradient>(&member));
+    partition_sizes[weight->partition.dtype()] += weight->partition.numel();
+    buckets_[weight->partition.dtype()].capacity += weight->size();
+  }
+  buckets_[engine_dtype].capacity = zero_.reduce_bucket_size;
+  const Scoped label(process.label, {0, Category::communication});
+  for (auto& [dtype, bucket] : buckets_) {
+    bucket.capacity = std::min(bucket.capacity, zero_.reduce_bucket_size);
+    if (zero_.contiguous_gradients)
+      bucket.buffer = empty(process, {bucket.capacity}, dtype, Place::card0, "reduce_bucket");
+  }
+  process.label.category = Category::gradients;
+  const Place place = zero_.offload_optimizer ? Place::host : Place::card0;
+  for (const auto& [dtype, size] : partition_sizes) {
+    sums_.push_back(
+        pinned(empty(process, {size}, dtype, place, "grad_partitions"), zero_.pin_optimizer, "grad_partitions"));
+  }
+}
+
+void PartitionReducer::take(Member& member) {
+  const Tensor& grad = member.grad();
+  if (!grad) return;
+  Bucket& bucket = buckets_[member.weight->partition.dtype()];
+  // A weight that reentrant checkpoints share gets its gradient in parts.
+  if (std::ranges::find(bucket.members, &member) != bucket.members.end()) return;
+  if (bucket.size + grad.numel() > bucket.capacity) reduce(bucket);
+  if (bucket.buffer && grad.numel() <= bucket.capacity) {
+    grad.record_stream(stream_);
+    grad.set_data(alias(bucket.buffer, grad.shape()));
+  }
+  bucket.members.push_back(&member);
+  bucket.size += grad.numel();
+}
+
+void PartitionReducer::reduce(Bucket& bucket) {
+  if (bucket.members.empty()) return;
+  reductions_.throttle(process_);
+  const Scoped stream(process_.stream, stream_);
+  const Scoped label(process_.label, {0, Category::communication});
+  const std::int64_t ranks = process_.job().parallelism.processes;
+  std::int64_t padded_size = 0;
+  for (const Member* member : bucket.members) padded_size += member->weight->partition.numel() * ranks;
+  const bool reduced_in_bucket = bucket.buffer && bucket.size <= bucket.capacity && !zero_.reduce_scatter;
+  const bool reduced_as_it_is = bucket.members.size() == 1 && padded_size == bucket.size;
+  Tensor reduced = detach(bucket.members[0]->grad());
+  if (!reduced_in_bucket && !reduced_as_it_is) {
+    reduced = empty_beside(reduced, {padded_size}, reduced.dtype(), "reduce_scatter");
+  }
+  Tensor on_card;
+  for (const Member* member : bucket.members) {
+    if (zero_.offload_optimizer) {
+      process_.label = {member->weight->parameter().owner->scope(), Category::gradients};
+      on_card = {};
+      on_card = empty_beside(reduced, member->weight->partition.shape(), reduced.dtype(), "grad_partition");
+      if (last_) offload(on_card);
+    }
+    member->grad().record_stream(stream_);
+    member->grad() = {};
+  }
+  on_card = {};
+  reduced = {};
+  bucket.members.clear();
+  bucket.size = 0;
+  reductions_.record(process_);
+}
+
+void PartitionReducer::offload(const Tensor& partition) const {
+  empty_beside(partition, {std::min(partition.numel(), norm_chunk_size)}, DType::float64, "grad_for_norm");
+  to(partition, DType::float32);
+}
+
+void PartitionReducer::finish() {
+  for (auto& [dtype, bucket] : buckets_) reduce(bucket);
+  process_.synchronize();
+}
+
+// `isinf` compares the absolute values.
+void PartitionReducer::check_overflow() {
+  const Scoped stream(process_.stream, stream_);
+  for (const Tensor& sum : sums_) compare(empty_like(sum, "abs"));
+}
+
+}  // namespace memplan

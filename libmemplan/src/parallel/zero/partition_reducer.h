@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "parallel/zero/engine.h"
+#include "parallel/zero/partitioned.h"
+
+namespace memplan {
+
+// The gradients' way in stage 3: into a bucket, through a reduce-scatter, and into this rank's buffer of partitions.
+class PartitionReducer {
+ public:
+  PartitionReducer(Process& process, std::span<Partitioned* const> trained);
+
+  void begin(bool last_of_accumulation) { last_ = last_of_accumulation; }
+  void finish();
+  void check_overflow();
+
+ private:
+  struct Member {
+    PartitionReducer* reducer;
+    Partitioned* weight;
+
+    Tensor& grad() const { return weight->parameter().value.grad(); }
+    void on_gradient() { reducer->take(*this); }
+  };
+  // One for each dtype.
+  struct Bucket {
+    std::int64_t capacity = 0;
+    std::int64_t size = 0;
+    Tensor buffer;
+    std::vector<Member*> members;
+  };
+
+  void take(Member& member);
+  void reduce(Bucket& bucket);
+  void offload(const Tensor& partition) const;
+
+  Process& process_;
+  const Zero& zero_;
+  Stream stream_;
+  bool last_ = true;
+  std::deque<Member> members_;
+  std::map<DType, Bucket> buckets_;
+  std::vector<Tensor> sums_;
+  EventQueue reductions_{2};
+};
+
+}  // namespace memplan

@@ -1,0 +1,143 @@
+// After runtime/zero/partition_parameters.py.
+#include "parallel/zero/partitioned.h"
+
+#include <map>
+
+#include "parallel/zero/engine.h"
+#include "parallel/zero/zero.h"
+#include "torch/elementwise.h"
+
+namespace memplan {
+namespace {
+
+std::int64_t ranks_of(const Tensor& tensor) { return tensor.process().job().parallelism.processes; }
+
+Tensor partition_of(const Tensor& whole, const char* what) {
+  const Zero& zero = whole.process().job().parallelism.zero;
+  const Place place = zero.offload_parameters ? Place::host : Place::card0;
+  const Tensor part = empty(whole.process(), {ceil_div(whole.numel(), ranks_of(whole))}, whole.dtype(), place, what);
+  return pinned(part, zero.pin_parameters, what);
+}
+
+// The result of an all-gather. An offloaded partition goes to the card for it.
+Tensor gathered(const Tensor& partition) {
+  const Shape shape{partition.numel() * ranks_of(partition)};
+  Tensor buffer = empty(partition.process(), shape, partition.dtype(), Place::card0, "gathered_weight");
+  to(partition, Place::card0);
+  return buffer;
+}
+
+}  // namespace
+
+Partitioned::Partitioned(Parameter& parameter) : parameter_(parameter) {
+  const Tensor& value = parameter.value;
+  const Scoped label(value.process().label, parameter.label());
+  hollow_ = empty(value.process(), parameter.sharded ? parameter.shape : value.shape(), value.dtype(), Place::meta, "");
+  hollow_.impl()->storage->place = Place::card0;
+  if (!parameter.sharded) parameter.move(Place::card0, value.dtype());
+  partition = parameter.sharded ? detach(value) : partition_of(value, parameter.name);
+  show(hollow_);
+}
+
+// The dtype and the device stay, so PyTorch keeps the node that accumulates the gradient.
+void Partitioned::show(const Tensor& data) {
+  const Tensor& value = parameter_.value;
+  Node* accumulator = value.impl()->accumulator;
+  value.set_data(alias(data, hollow_.shape()));
+  value.impl()->accumulator = accumulator;
+}
+
+void Partitioned::receive() {
+  const Scoped label(partition.process().label, parameter_.label());
+  show(gathered(partition));
+}
+
+Tensor Partitioned::whole() const {
+  const Scoped label(partition.process().label, parameter_.label());
+  return empty(partition.process(), hollow_.shape(), partition.dtype(), Place::card0, "gathered_weight");
+}
+
+void Partitioned::gather() {
+  if (!is_absent()) return;
+  receive();
+  available_ = true;
+}
+
+std::int64_t Partitioned::start_gather(std::span<Partitioned* const> parameters) {
+  std::shared_ptr<Flight> flight;
+  std::int64_t total = 0;
+  for (Partitioned* parameter : parameters) {
+    if (!parameter->is_absent()) continue;
+    if (!flight) flight = std::make_shared<Flight>();
+    parameter->flight_ = flight;
+    flight->waiting.push_back(parameter);
+    total += parameter->size();
+  }
+  if (!flight) return 0;
+  Partitioned& first = *flight->waiting[0];
+  Process& process = first.partition.process();
+  const Scoped label(process.label, first.parameter_.label());
+  const std::int64_t ranks = ranks_of(first.partition);
+  if (ranks == 1) {
+    for (Partitioned* parameter : flight->waiting) parameter->show(to(parameter->partition, Place::card0));
+  } else if (flight->waiting.size() == 1) {
+    first.receive();
+  } else {
+    process.label = {0, Category::communication};
+    std::map<DType, std::int64_t> sizes;
+    for (const Partitioned* parameter : flight->waiting)
+      sizes[parameter->partition.dtype()] += parameter->partition.numel();
+    for (const auto& [dtype, size] : sizes) {
+      flight->buffers.push_back(empty(process, {size * ranks}, dtype, Place::card0, "all_gather"));
+      std::vector<Tensor> inputs;
+      for (const Partitioned* parameter : flight->waiting) {
+        if (parameter->partition.dtype() == dtype) inputs.push_back(to(parameter->partition, Place::card0));
+      }
+    }
+  }
+  return total;
+}
+
+void Partitioned::wait() {
+  if (!flight_) return;
+  const std::shared_ptr<Flight> flight = std::move(flight_);
+  for (Partitioned* parameter : flight->waiting) {
+    if (!flight->buffers.empty()) parameter->show(parameter->whole());
+    parameter->available_ = true;
+  }
+  flight->waiting.clear();
+}
+
+void Partitioned::release() {
+  parameter_.value.record_stream(partition.process().stream);
+  show(hollow_);
+  available_ = false;
+}
+
+bool partitions_at_load(const Job& job) {
+  return job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.init_partitioned &&
+         job.weights.quantization == Quantization::none;
+}
+
+// Each module is built on the card and partitioned at once. Then each is gathered in turn, to be filled from the
+// checkpoint's mapped pages. Tying drops a partition, which DeepSpeed's closures still refer to.
+void load_partitioned(CausalLm& model) {
+  Process& process = model.process();
+  const DType dtype = process.job().training.autocast.value_or(DType::float32);
+  for (Module* module : model.modules()) {
+    for (const auto& parameter : module->own_parameters) {
+      const Scoped label(process.label, parameter->label());
+      Tensor whole = empty(process, parameter->shape, process.job().weights.dtype, Place::card0, parameter->name);
+      whole = to(whole, dtype);
+      const Tensor partition = partition_of(whole, parameter->name);
+      parameter->sharded ? model.garbage.push_back(partition) : parameter->assign(partition);
+      parameter->sharded = true;
+    }
+  }
+  for (const Parameter* parameter : model.parameters()) {
+    const Scoped label(process.label, parameter->label());
+    gathered(detach(parameter->value));
+  }
+}
+
+}  // namespace memplan

@@ -1,0 +1,170 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "input/catalog/this_machine.h"
+#include "resolve/resolver.h"
+
+namespace memplan {
+namespace {
+
+// Calls `read` with the setting's text, and says in its errors where that text was given.
+template <class Read>
+decltype(auto) read_text_of(const Resolver& resolver, Key key, Read read) {
+  try {
+    return read(resolver.settings.text(key));
+  } catch (const Unsupported& error) {
+    throw Unsupported(fmt::format("{}: {}", resolver.where(key), error.what()));
+  } catch (const InputError& error) {
+    resolver.reject(key, error.what());
+  }
+}
+
+// Pairs of ":KiB:count".
+Bytes parse_cublas_workspace(std::string_view text) {
+  const std::vector<std::string> parts = split(text, ":");
+  double bytes = parts.empty() || parts.size() % 2 != 0 ? -1 : 0;
+  for (std::size_t i = 0; bytes >= 0 && i < parts.size(); i += 2) {
+    const double size = parse_number(parts[i]).value_or(-1);
+    const double count = parse_number(parts[i + 1]).value_or(-1);
+    bytes = size < 0 || count < 0 ? -1 : bytes + size * count * KiB;
+  }
+  if (!(bytes >= 0 && bytes <= 1024 * GiB)) throw InputError("expected a form such as ':4096:8', not " + quote(text));
+  return static_cast<Bytes>(bytes);
+}
+
+// Null if the name is a site's own, or fits several cards.
+const CardProfile* guessed_card(Resolver& resolver, const Catalog& catalog) {
+  const std::string_view name = resolver.settings.text("gpu");
+  try {
+    return &catalog.card(name);
+  } catch (const InputError&) {
+    resolver.notice("card-unknown", fmt::format("{}: {} does not tell which card it is; give it with --gpu",
+                                                resolver.where("gpu"), quote(name)));
+    return nullptr;
+  }
+}
+
+// Null for a card without a profile whose capacity is given.
+const CardProfile* named_card(Resolver& resolver, const Catalog& catalog) {
+  const std::string_view name = resolver.settings.text("gpu");
+  try {
+    return &catalog.card(name);
+  } catch (const InputError& error) {
+    if (!resolver.settings.has("gpu_memory")) resolver.reject("gpu", error.what());
+  }
+  resolver.notice("card-unknown", fmt::format("{}: {} has no profile, so only its gpu_memory counts; for a card older "
+                                              "than Ampere, name one of its generation (see `memplan list gpus`)",
+                                              resolver.where("gpu"), quote(name)));
+  return nullptr;
+}
+
+bool numbers_cards_by_bus(const Settings& settings) {
+  const char* inherited = std::getenv("CUDA_DEVICE_ORDER");  // NOLINT(concurrency-mt-unsafe): memplan sets none
+  if (settings.has("env.CUDA_DEVICE_ORDER")) return settings.text("env.CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
+  return inherited != nullptr && std::string_view(inherited) == "PCI_BUS_ID";
+}
+
+const ThisMachine& probed_machine(Resolver& resolver, const Catalog& catalog, Key key) {
+  const std::vector<std::string> ids = chosen_cards(resolver);
+  const ThisMachine& machine =
+      *read_text_of(resolver, key, [&](std::string_view) { return &catalog.this_machine(ids); });
+  const std::string& name = machine.card.card.name;
+  if (machine.cards_differ) {
+    resolver.notice("cards-differ", fmt::format("{}: the cards differ, so the smallest, {}, counts; choose others with "
+                                                "CUDA_VISIBLE_DEVICES",
+                                                resolver.where(key), name));
+  }
+  if (machine.larger_by_number && !numbers_cards_by_bus(resolver.settings)) {
+    resolver.doubt("cards-differ", "env.CUDA_DEVICE_ORDER",
+                   fmt::format("{}: by nvidia-smi's numbers the card is {}, but CUDA puts the fastest first, and there "
+                               "is a smaller one; set CUDA_DEVICE_ORDER=PCI_BUS_ID",
+                               resolver.where(key), name));
+  }
+  if (machine.lacks_details && !resolver.settings.has("gpu_memory")) {
+    resolver.doubt("card-unknown", "gpu_memory",
+                   fmt::format("{}: {} has no profile, and nvidia-smi does not tell both its generation and what the "
+                               "driver reserves; give what PyTorch reports with --gpu_memory",
+                               resolver.where(key), name));
+  }
+  return machine;
+}
+
+void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capacity) {
+  const std::optional<Bytes> given = resolver.settings.given<std::int64_t>(key);
+  if (!given) return;
+  if (*given < MiB) {
+    resolver.notice("size-without-unit", fmt::format("{0}: {1} is read as bytes; give a unit, as in '{1}{2}'",
+                                                     resolver.where(key), *given, *given <= 4096 ? "GiB" : "MiB"));
+  }
+  capacity = given;
+}
+
+}  // namespace
+
+std::vector<std::string> chosen_cards(const Resolver& resolver) {
+  std::vector<std::string> ids = resolver.settings.words("gpu_ids");
+  if (ids.empty() || same_ignoring_case(ids[0], "all")) return {};
+  const auto is_card = [](const std::string& id) {
+    return id.starts_with("GPU-") || id.starts_with("MIG-") || (!id.empty() && id[0] >= '0' && id[0] <= '9');
+  };
+  ids.erase(std::ranges::find_if_not(ids, is_card), ids.end());  // CUDA stops at the first bad one
+  if (ids.empty()) resolver.refuse("gpu_ids", "it leaves no card, and training without CUDA");
+  return ids;
+}
+
+std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) {
+  const Settings& settings = resolver.settings;
+  Job& job = resolver.job;
+  Hardware& hardware = job.hardware;
+  std::optional<int> cards_in_node;
+  const CardProfile* card = nullptr;
+  const bool probes = same_ignoring_case(settings.text("gpu"), "auto");
+  const bool probes_node = same_ignoring_case(settings.text("node"), "auto");
+  const ThisMachine* machine =
+      probes || probes_node ? &probed_machine(resolver, catalog, probes ? Key("gpu") : Key("node")) : nullptr;
+  if (settings.has("node") || probes) {
+    const NodeProfile* node =
+        settings.has("node") && !probes_node
+            ? read_text_of(resolver, "node", [&](std::string_view name) { return &catalog.node(name); })
+            : &machine->node;
+    hardware.node = node->name;
+    hardware.host_memory = node->host_memory;
+    cards_in_node = node->gpus;
+    card = machine != nullptr ? &machine->card : &catalog.card(node->gpu);
+  }
+  if (settings.has("gpu") && !probes && settings.find("gpu")->implied_by.empty()) {
+    card = named_card(resolver, catalog);
+  } else if (settings.has("gpu") && card == nullptr) {
+    card = guessed_card(resolver, catalog);
+  }
+  if (card != nullptr) {
+    hardware.card = card->card;
+    hardware.gpu_memory = card->memory;
+  } else {
+    resolver.assume("gpu", Value{}, "no known card was named, so kernels and workspaces are those of an H100");
+  }
+  override_capacity(resolver, "gpu_memory", hardware.gpu_memory);
+  override_capacity(resolver, "host_memory", hardware.host_memory);
+  if (const auto ids = chosen_cards(resolver);
+      !ids.empty() && ids[0].starts_with("MIG-") && !settings.has("gpu_memory")) {
+    resolver.doubt("mig-slice", "gpu_memory",
+                   resolver.where("gpu_ids") + ": the size of this MIG slice is unknown; give it with --gpu_memory");
+  }
+  override_capacity(resolver, "allocator_limit", hardware.allocator_limit);
+
+  resolve_site(resolver, catalog);
+  if (settings.has("pytorch_cuda_alloc_conf")) {
+    job.allocator = read_text_of(resolver, "pytorch_cuda_alloc_conf", parse_allocator_options);
+  }
+  if (settings.has("env.CUBLAS_WORKSPACE_CONFIG")) {
+    job.cublas_workspace = read_text_of(resolver, "env.CUBLAS_WORKSPACE_CONFIG", parse_cublas_workspace);
+  }
+  job.cudnn_attention_deprioritized = settings.flag("env.TORCH_CUDNN_SDPA_DEPRIORITIZED");
+  return cards_in_node;
+}
+
+}  // namespace memplan

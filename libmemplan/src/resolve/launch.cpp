@@ -1,0 +1,227 @@
+// Who starts the job, in how many processes, and on which cards the model lands.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "resolve/resolver.h"
+#include "spec/behaviour/defaults.h"
+
+namespace memplan {
+namespace {
+
+// What the settings ask for, whether or not there is a launcher to do it.
+Strategy strategy_asked(const Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const std::string_view type = settings.text("distributed_type");
+  if (!type.empty() && type != "NO" && type != "MULTI_GPU" && type != "FSDP" && type != "DEEPSPEED")
+    resolver.refuse("distributed_type", type);
+  const bool by_arguments = !settings.words("fsdp").empty();
+  const bool fsdp = by_arguments || type == "FSDP" || settings.flag("env.ACCELERATE_USE_FSDP");
+  if (fsdp && settings.uses_deepspeed()) {
+    resolver.reject(
+        type == "DEEPSPEED" ? Key("distributed_type") : Key("deepspeed"),
+        fmt::format("DeepSpeed conflicts with FSDP, which `{}` turns on", by_arguments     ? "fsdp"
+                                                                          : type == "FSDP" ? "distributed_type"
+                                                                                           : "ACCELERATE_USE_FSDP"));
+  }
+  if (settings.uses_deepspeed()) return Strategy::deepspeed;
+  if (fsdp) return Strategy::fsdp;
+  return type == "MULTI_GPU" ? Strategy::ddp : Strategy::single;
+}
+
+// The cards of one node that the job may use, if anything tells.
+std::optional<int> usable_cards(const Resolver& resolver, std::optional<int> cards_in_node) {
+  const Settings& settings = resolver.settings;
+  if (settings.has("visible_gpus")) cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
+  const std::vector<std::string> ids = chosen_cards(resolver);
+  if (ids.empty()) return cards_in_node;
+  return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));
+}
+
+Launcher launcher_of(const Settings& settings, Strategy asked, std::optional<int> cards) {
+  const auto named = look_up<Launcher>(settings.text("launcher"), {{"none", Launcher::none},
+                                                                   {"accelerate", Launcher::accelerate},
+                                                                   {"torchrun", Launcher::torchrun},
+                                                                   {"deepspeed", Launcher::deepspeed}});
+  if (named) return *named;
+  if (settings.has("distributed_type")) return Launcher::accelerate;
+  const bool takes_every_card = asked != Strategy::single || settings.text("tool") == "llamafactory";
+  const bool several = settings.has("num_processes")
+                           ? settings.integer("num_processes") > 1
+                           : settings.integer("num_machines") > 1 || (takes_every_card && cards.value_or(1) > 1);
+  // An fsdp_config given by itself says nothing of how the job is started.
+  const bool fsdp_implied = settings.has("fsdp") && !settings.find("fsdp")->implied_by.empty();
+  return several || fsdp_implied ? Launcher::torchrun : Launcher::none;
+}
+
+void count_processes(Resolver& resolver, std::optional<int> cards) {
+  const Settings& settings = resolver.settings;
+  Parallelism& parallelism = resolver.job.parallelism;
+  std::int64_t machines = settings.given<std::int64_t>("num_machines").value_or(1);
+  const std::int64_t processes =
+      resolver.given_or<std::int64_t>("num_processes", machines * cards.value_or(1),
+                                      cards ? "one for each card" : "neither the processes nor the cards were given");
+  if (processes > limits::ranks)
+    resolver.reject("num_machines", fmt::format("past the limit of {} ranks", limits::ranks));
+  if (!settings.has("num_machines") && processes > 1) {
+    const bool several = settings.has("node") && processes % *cards == 0 && processes > *cards;
+    machines = resolver.assume<std::int64_t>("num_machines", several ? processes / *cards : 1,
+                                             several ? "as many nodes as the ranks need" : "every rank is on one node");
+  }
+  if (processes % machines != 0) {
+    resolver.reject("num_processes",
+                    fmt::format("{} cannot be shared evenly among `num_machines` {}; it counts the ranks of all nodes",
+                                processes, machines));
+  }
+  parallelism.processes = static_cast<int>(processes);
+  parallelism.machines = static_cast<int>(machines);
+  resolver.conflicts.too_few_cards = cards && parallelism.processes_per_node() > *cards;
+  resolver.conflicts.usable_cards = cards.value_or(0);
+}
+
+void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> cards) {
+  const Settings& settings = resolver.settings;
+  Parallelism& parallelism = resolver.job.parallelism;
+  if (settings.integer("num_processes") > 1) {
+    resolver.reaches_nothing(settings.find("num_processes"), parallelism.launcher == Launcher::none
+                                                                 ? "there is no launcher"
+                                                                 : "`distributed_type: NO` starts one process");
+  }
+  if (asked == Strategy::deepspeed) {
+    parallelism.strategy = asked;
+  } else if (!settings.words("fsdp").empty()) {
+    resolver.conflicts.fsdp_without_launcher = true;
+    parallelism.launcher = Launcher::torchrun;
+    parallelism.strategy = Strategy::fsdp;
+    parallelism.processes = cards.value_or(1);
+  } else {
+    if (asked != Strategy::single) resolver.reaches_nothing(settings.find("distributed_type"), "there is no launcher");
+    parallelism.visible_gpus = std::min<int>(cards.value_or(1), limits::cards_per_process);
+    if (!settings.has("visible_gpus") && parallelism.visible_gpus > 1) {
+      resolver.assume("visible_gpus", parallelism.visible_gpus, "one process sees every card");
+    }
+  }
+}
+
+// One notice for the keys of a sharding that nothing turns on.
+void notice_idle_keys(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const Strategy strategy = resolver.job.parallelism.strategy;
+  for (const Entry* entry : settings.entries()) {
+    if (entry->setting == nullptr || entry->setting->type == Type::file) continue;
+    const std::string_view name = entry->setting->name;
+    std::string_view why;
+    if (name.starts_with("fsdp_config.") && strategy != Strategy::fsdp && !settings.has("distributed_type")) {
+      why = "neither `fsdp` nor `distributed_type: FSDP` turns FSDP on";
+    } else if (name.starts_with("deepspeed") && strategy != Strategy::deepspeed && !settings.has("distributed_type")) {
+      why = "neither `deepspeed` nor `distributed_type: DEEPSPEED` turns DeepSpeed on";
+    } else if (strategy == Strategy::fsdp && entry->reader == Reader::arguments && settings.words("fsdp").empty() &&
+               (arguments_build_fsdp_plugin(resolver.stack) || !name.ends_with("checkpointing"))) {
+      why = "TrainingArguments reads its `fsdp_config` only beside `fsdp`";
+    }
+    if (why.empty() || is_off(entry->value)) continue;
+    resolver.reaches_nothing(entry, why);
+    return;
+  }
+}
+
+void resolve_ddp(Resolver& resolver) {
+  Job& job = resolver.job;
+  job.parallelism.ddp.bucket_cap_mb = resolver.settings.integer("ddp_bucket_cap_mb");
+  job.parallelism.ddp.find_unused_parameters =
+      resolver.settings.given<bool>("ddp_find_unused_parameters")
+          .value_or(job.lora || job.training.checkpointing == Checkpointing::none);
+}
+
+DeviceMap device_map_given(const Resolver& resolver) {
+  const Value* map = &resolver.settings.value("device_map");
+  if (const auto* modules = map->get<Value::Object>(); modules != nullptr && !modules->empty()) {
+    map = map->find("");
+    if (map == nullptr || modules->size() > 1) resolver.refuse("device_map", "a map that places modules one by one");
+  }
+  const auto* text = map->get<std::string>();
+  const std::string name = text != nullptr ? lowercase(trim(*text)) : to_json(*map);
+  const auto known = look_up<DeviceMap>(name, {{"null", DeviceMap::none},
+                                               {"none", DeviceMap::none},
+                                               {"false", DeviceMap::none},
+                                               {"{}", DeviceMap::none},
+                                               {"cpu", DeviceMap::none},
+                                               {"auto", DeviceMap::balanced},
+                                               {"balanced", DeviceMap::balanced},
+                                               {"balanced_low_0", DeviceMap::balanced_low_0},
+                                               {"sequential", DeviceMap::sequential},
+                                               {"cuda", DeviceMap::own_card},
+                                               {"local_rank", DeviceMap::own_card}});
+  if (known) return *known;
+  if (parse_number(name.starts_with("cuda:") ? name.substr(5) : name).value_or(-1) >= 0) return DeviceMap::first_card;
+  if (name == "disk" || name == "meta" || name == "mps") resolver.refuse("device_map", "placing the model on " + name);
+  resolver.reject("device_map",
+                  quote(name) + " is not one of auto, balanced, balanced_low_0, sequential, cuda, or a card's number");
+}
+
+// TRL spreads a model that it loads itself, which its recipes and a missing dtype both point to.
+bool trl_spreads_model(const Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  return resolver.uses_trl() && trl_maps_devices_by_default(resolver.stack) &&
+         resolver.job.parallelism.visible_gpus > 1 && !settings.flag("peft_in_script") &&
+         !settings.given<bool>("model_in_script")
+              .value_or(settings.has("dtype") && settings.find("trainer")->implied_by.empty());
+}
+
+}  // namespace
+
+void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
+  const Settings& settings = resolver.settings;
+  if (settings.flag("env.ACCELERATE_USE_DEEPSPEED") && !settings.uses_deepspeed()) {
+    resolver.refuse("env.ACCELERATE_USE_DEEPSPEED", "DeepSpeed that is set up in the environment alone");
+  }
+  Parallelism& parallelism = resolver.job.parallelism;
+  const Strategy asked = strategy_asked(resolver);
+  const std::optional<int> cards = usable_cards(resolver, cards_in_node);
+  parallelism.launcher = launcher_of(settings, asked, cards);
+  const bool by_accelerate = parallelism.launcher == Launcher::accelerate;
+  if (parallelism.launcher == Launcher::none || (by_accelerate && settings.text("distributed_type") == "NO")) {
+    start_one_process(resolver, asked, cards);
+  } else {
+    count_processes(resolver, cards);
+    const bool alone = by_accelerate && parallelism.processes == 1;
+    parallelism.strategy = asked == Strategy::single && !alone ? Strategy::ddp : asked;
+  }
+  notice_idle_keys(resolver);
+  if (parallelism.strategy == Strategy::ddp) resolve_ddp(resolver);
+  if (const auto rank = settings.given<std::int64_t>("rank")) {
+    if (*rank >= parallelism.processes)
+      resolver.reject("rank", fmt::format("the job's ranks are 0 to {}; the adapters' rank is `lora_r`",
+                                          parallelism.processes - 1));
+    resolver.job.rank = static_cast<int>(*rank);
+  }
+}
+
+void resolve_device_map(Resolver& resolver) {
+  Job& job = resolver.job;
+  DeviceMap& map = job.parallelism.device_map;
+  map = device_map_given(resolver);
+  if (!resolver.settings.has("device_map") && trl_spreads_model(resolver)) {
+    resolver.assume("device_map", "auto", "TRL's default for a model that it loads");
+    map = DeviceMap::balanced;
+  }
+  const bool spreads = map != DeviceMap::none && map != DeviceMap::own_card && map != DeviceMap::first_card;
+  const bool several = job.parallelism.processes_per_node() > 1;
+  if (job.parallelism.zero.init_partitioned && map != DeviceMap::none) {
+    resolver.conflicts.device_map_with_zero3 = true;
+    map = DeviceMap::none;
+  } else if (several && spreads) {
+    if (!rejects_device_map_when_distributed(job.stack))
+      resolver.refuse("device_map", "spreading every rank's model over the same cards");
+    resolver.conflicts.device_map_distributed = true;
+    map = DeviceMap::own_card;
+  } else if (several && map == DeviceMap::first_card && job.weights.quantization != Quantization::none) {
+    resolver.conflicts.quantized_on_first_card = true;
+    map = DeviceMap::own_card;
+  }
+  if (map != DeviceMap::none) job.weights.low_cpu_mem_usage = true;
+}
+
+}  // namespace memplan

@@ -1,0 +1,129 @@
+// The model, and the limits that keep every size of a job within 64 bits.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "resolve/resolver.h"
+
+namespace memplan {
+namespace {
+
+struct ConfigLimit {
+  std::string_view keys;
+  std::int64_t most;
+};
+
+constexpr std::array config_limits = std::to_array<ConfigLimit>({
+    {"num_hidden_layers n_layer num_layers depth", limits::layers},
+    {"num_local_experts num_experts n_routed_experts n_shared_experts num_experts_per_tok", limits::experts},
+    {"hidden_size n_embd intermediate_size moe_intermediate_size n_inner ffn_dim num_attention_heads n_head "
+     "num_key_value_heads head_dim",
+     limits::width},
+    {"vocab_size n_positions", limits::vocabulary},
+});
+
+// Before the config is read, since reading it builds a list of its layers.
+void check_config(const Value& config, const std::string& source, double& experts) {
+  for (const auto& [name, value] : *config.get<Value::Object>()) {
+    if (value.get<Value::Object>() != nullptr && name.ends_with("_config")) check_config(value, source, experts);
+    const auto* integer = value.get<std::int64_t>();
+    const auto* real = value.get<double>();
+    const auto* text = value.get<std::string>();
+    const double number = integer != nullptr ? static_cast<double>(*integer)
+                          : real != nullptr  ? *real
+                          : text != nullptr  ? parse_number(*text).value_or(0)
+                                             : 0;
+    if (name.ends_with("_experts")) experts = std::max(experts, number);
+    for (const ConfigLimit& limit : config_limits) {
+      if (number <= static_cast<double>(limit.most)) continue;
+      for_each_word(limit.keys, ' ', [&, &key = name, line = value.line()](std::string_view limited) {
+        if (key == limited)
+          throw InputError(fmt::format("{}: {}: past the limit of {}", place(source, line), key, limit.most));
+      });
+    }
+  }
+}
+
+Value read_model(Resolver& resolver, const Value& config, const std::string& source) {
+  if (config.get<Value::Object>() == nullptr) throw InputError(source + ": expected a model's config, as an object");
+  check_config(config, source, resolver.experts);
+  try {
+    resolver.job.architecture = read_architecture(config);
+  } catch (const Unsupported& error) {
+    throw Unsupported(fmt::format("{}: {}", place(source, 0), error.what()));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", place(source, 0), error.what()));
+  }
+  if (resolver.settings.flag("trust_remote_code") && config.find("auto_map") != nullptr) {
+    resolver.notice("not-counted", resolver.where("trust_remote_code") +
+                                       ": this model brings its own code, and the estimate is for transformers' code");
+  }
+  const Value* quantization = config.find("quantization_config");
+  return quantization != nullptr ? *quantization : Value{};
+}
+
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+}  // namespace
+
+Value resolve_model(Resolver& resolver, const Catalog& catalog) {
+  const Entry* entry = resolver.settings.find("model");
+  if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
+  Job& job = resolver.job;
+  if (const auto* name = entry->value.get<std::string>()) {
+    const ModelConfig model = catalog.model(*name);
+    job.model_name = model.name;
+    return read_model(resolver, model.config, model.source);
+  }
+  if (entry->value.get<Value::Object>() == nullptr) resolver.reject("model", "expected a hub id, a path or a config");
+  Value quantization = read_model(resolver, entry->value, entry->source);
+  const Value* name = entry->value.find("_name_or_path");
+  const bool named = name != nullptr && name->get<std::string>() != nullptr && !name->get<std::string>()->empty();
+  job.model_name = named ? *name->get<std::string>() : job.architecture.model_type;
+  return quantization;
+}
+
+void check_job_size(const Resolver& resolver) {
+  const Job& job = resolver.job;
+  const Architecture& model = job.architecture;
+  const double length = real(job.batch.length);
+  const double rows = real(std::max(job.batch.rows, job.evaluation ? job.evaluation->rows : 1));
+  if (rows * length > real(limits::tokens)) {
+    const Key key = rows <= length                ? Key("max_length")
+                    : rows > real(job.batch.rows) ? Key("per_device_eval_batch_size")
+                                                  : Key("per_device_train_batch_size");
+    resolver.reject(key, fmt::format("{} rows of {} tokens are past the limit of {} tokens in a batch", rows, length,
+                                     limits::tokens));
+  }
+  if (job.training.trainer != TrainerKind::transformers && job.training.trainer != TrainerKind::sft &&
+      rows > real(limits::scored_rows)) {
+    resolver.reject(
+        rows > real(job.batch.rows) ? Key("per_device_eval_batch_size") : Key("per_device_train_batch_size"),
+        fmt::format("{} rows are past this trainer's limit of {}", rows, limits::scored_rows));
+  }
+  const auto check = [&](Key key, std::string_view what, double elements) {
+    if (elements <= real(limits::elements)) return;
+    resolver.reject(key, fmt::format("{} would be {:.1e} elements, past the limit of {:.1e}", what, elements,
+                                     real(limits::elements)));
+  };
+  const double tokens = rows * length * job.parallelism.visible_gpus;
+  const double width =
+      std::max({real(model.hidden_size), real(model.intermediate_size), real(model.heads) * real(model.head_dim)});
+  const double weights = (model.layers * width * resolver.experts + real(model.vocab_size)) * real(model.hidden_size);
+  check("model", "the weights of a node's ranks", weights * job.parallelism.processes_per_node());
+  check("max_length", "the attention scores",
+        model.layers * real(model.heads) * tokens * (job.batch.flattened ? rows * length : length));
+  check("max_length", "the activations", model.layers * width * resolver.experts * tokens);
+  if (job.training.experts == Experts::batched_mm) {
+    check("max_length", "the experts' weights gathered for each token",
+          model.layers * width * real(model.hidden_size) * tokens);
+  }
+  if (job.evaluation) {
+    check("eval_rows", "the kept logits", real(job.evaluation->dataset_rows) * length * real(model.vocab_size));
+  }
+}
+
+}  // namespace memplan

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/value.h"
+#include "input/catalog/catalog.h"
+#include "input/request.h"
+#include "resolve/conflicts.h"
+#include "spec/job.h"
+
+namespace memplan {
+
+// A setting that moved the answer and that the user did not give.
+struct Assumption {
+  std::string key;
+  Value value;
+  std::string why;
+};
+
+// A setting that the user gave, under memplan's name for it and as the user wrote it.
+struct Provenance {
+  std::string key;
+  Value value;
+  std::string spelling;
+  std::string source;  // a file, "command line", ...
+  int line = 0;
+};
+
+struct ResolvedJob {
+  Job job;
+  std::vector<Assumption> assumed;
+  std::vector<Provenance> given;
+  std::vector<Notice> notices;
+  Conflicts conflicts;
+};
+
+inline bool is_given(const ResolvedJob& resolved, std::string_view key) {
+  return std::ranges::count(resolved.given, key, &Provenance::key) > 0;
+}
+
+// Throws InputError, or Unsupported for a setting that changes memory and is not modelled.
+ResolvedJob resolve(const Request& request, const Catalog& catalog);
+
+// `changes` as the request spells them, with new keys under the names that the job's release of TRL has.
+Value in_users_words(const Value& changes, const Request& request, const ResolvedJob& resolved);
+
+}  // namespace memplan

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "input/settings.h"
+#include "resolve/resolve.h"
+
+namespace memplan {
+
+// What the steps of resolve() share: the settings, the job so far, and the ways to speak to the user.
+class Resolver {
+ public:
+  Resolver(const Settings& settings, ResolvedJob& result)
+      : settings(settings), job(result.job), stack(result.job.stack), conflicts(result.conflicts), result_(result) {}
+
+  const Settings& settings;
+  Job& job;
+  const Stack& stack;
+  Conflicts& conflicts;
+  double experts = 1;  // the most that the model's config names, for the limits
+
+  bool uses_trl() const { return job.training.trainer != TrainerKind::transformers; }
+
+  // Returns `value`, and lists it as assumed.
+  template <class T>
+  T assume(std::string_view key, T value, std::string why) {
+    result_.assumed.push_back({std::string(key), Value(value), std::move(why)});
+    return value;
+  }
+  // The same, in place of what an earlier step assumed.
+  template <class T>
+  T revise(Key key, T value, std::string why) {
+    std::erase_if(result_.assumed, [&](const auto& assumed) { return assumed.key == key.name(); });
+    return assume(key.name(), value, std::move(why));
+  }
+  // The value given; or else the fallback, or the declared default, which is then listed as assumed.
+  template <class T>
+  T given_or(Key key, T fallback, std::string_view why) {
+    const std::optional<T> given = settings.given<T>(key);
+    return given ? *given : assume(key.name(), fallback, std::string(why));
+  }
+  void assume_default(Key key, std::string_view why);
+
+  // With `unknown`, which names what the answer lacks, the job is not said to fit.
+  void notice(std::string id, std::string message, std::string unknown = {});
+  // The same for a value of `key` that cannot be known, without which the job is not said to fit.
+  void doubt(std::string id, Key key, std::string message);
+  // A value that was given and that nothing reads. Nothing is said if `entry` is null.
+  void reaches_nothing(const Entry* entry, std::string_view why);
+
+  // These name the place where `key` was given.
+  std::string where(Key key) const;
+  [[noreturn]] void reject(Key key, std::string_view why) const;
+  [[noreturn]] void refuse(Key key, std::string_view what) const;
+
+ private:
+  ResolvedJob& result_;
+};
+
+template <class T>
+std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<std::string_view, T>> meanings) {
+  for (const auto& [name, meaning] : meanings) {
+    if (name == word) return meaning;
+  }
+  return std::nullopt;
+}
+
+// The steps, in their order. Each reads what those before it have resolved.
+void review_other_keys(Resolver& resolver);
+void resolve_stack(Resolver& resolver);
+// The request as these versions read it, if that differs.
+std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver);
+std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver);
+// Returns the checkpoint's own quantization_config, or null.
+Value resolve_model(Resolver& resolver, const Catalog& catalog);
+// The ids of CUDA_VISIBLE_DEVICES or `gpu_ids`; empty for all cards.
+std::vector<std::string> chosen_cards(const Resolver& resolver);
+// Returns how many cards a node has, if that is known.
+std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
+// The request as its tool reads it on this card, if that differs.
+std::optional<Request> with_precision_of_card(const Request& request, const Resolver& resolver);
+void resolve_trainer(Resolver& resolver);
+void resolve_towers(Resolver& resolver);
+// TRL copies any template but a Jinja file from a model's tokenizer, with its tokens.
+bool clones_chat_template(const Resolver& resolver);
+void resolve_weights(Resolver& resolver, const Value& stored_quantization);
+void resolve_lora(Resolver& resolver);
+std::int64_t row_length(Resolver& resolver);  // for resolve_batch
+void resolve_batch(Resolver& resolver);
+void resolve_training(Resolver& resolver);
+void resolve_family(Resolver& resolver);
+void resolve_optimizer(Resolver& resolver);
+void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
+void resolve_fsdp(Resolver& resolver);
+void resolve_zero(Resolver& resolver);
+void resolve_device_map(Resolver& resolver);
+void resolve_tool(Resolver& resolver);
+void resolve_evaluation_and_saving(Resolver& resolver);
+void check_job_size(const Resolver& resolver);
+
+// A part of resolve_hardware, once the card is known.
+void resolve_site(Resolver& resolver, const Catalog& catalog);
+
+}  // namespace memplan

@@ -1,0 +1,79 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "input/version_range.h"
+#include "resolve/resolver.h"
+#include "spec/behaviour/periods.h"
+#include "spec/behaviour/tools.h"
+
+namespace memplan {
+namespace {
+
+struct Package {
+  Key key;
+  Library library;
+
+  std::string_view name() const { return key.name().substr(key.name().find('.') + 1); }
+};
+
+// The first that is given sets the period.
+constexpr std::array packages = std::to_array<Package>({
+    {"versions.transformers", &Stack::transformers},
+    {"versions.trl", &Stack::trl},
+    {"versions.peft", &Stack::peft},
+    {"versions.accelerate", &Stack::accelerate},
+    {"versions.torch", &Stack::torch},
+    {"versions.bitsandbytes", &Stack::bitsandbytes},
+    {"versions.deepspeed", &Stack::deepspeed},
+    {"versions.liger_kernel", &Stack::liger_kernel},
+    {"versions.flash_attn", &Stack::flash_attn},
+});
+
+std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.major, version.minor, version.patch); }
+
+}  // namespace
+
+void resolve_stack(Resolver& resolver) {
+  Stack& stack = resolver.job.stack;
+  std::string why;
+  for (const Package& package : packages) {
+    if (!resolver.settings.has(package.key)) continue;
+    const std::string_view given = resolver.settings.text(package.key);
+    const std::optional<VersionRange> range = parse_version_range(given);
+    const Version version =
+        range ? std::max(range->least, newest_before(package.library, range->past)) : parse_version(given);
+    if (range) {
+      resolver.notice("version-not-pinned",
+                      fmt::format("{}: {} is not pinned, so it is taken as {}, the newest known release that {} allows",
+                                  resolver.where(package.key), package.name(), to_text(version), quote(given)));
+    }
+    const Version known = nearest_known(package.library, version);
+    if (known != version) {
+      resolver.notice("version-unknown",
+                      fmt::format("{}: {} {} is outside the releases that memplan knows, so it is "
+                                  "taken as the nearest, {}",
+                                  resolver.where(package.key), package.name(), given, to_text(known)));
+    }
+    if (why.empty()) {
+      stack = period_of(package.library, known);
+      why = fmt::format("those not given are from the period of {} {}", package.name(), to_text(known));
+      const std::string& implied_by = resolver.settings.find(package.key)->implied_by;
+      if (!implied_by.empty())
+        why = fmt::format("{}; any others are from the period of {}", implied_by, package.name());
+    }
+    stack.*package.library = known;
+  }
+  if (why.empty() && resolver.settings.text("tool") == "llamafactory") {
+    stack = llamafactory_stack();
+    why = "the newest that LLaMA-Factory 0.9.5 allows";
+  }
+  Value::Object versions;
+  versions.reserve(packages.size());
+  for (const Package& package : packages) versions.emplace_back(package.name(), to_text(stack.*package.library));
+  resolver.assume("versions", std::move(versions), why.empty() ? "the newest measured stack" : why);
+}
+
+}  // namespace memplan

@@ -1,0 +1,236 @@
+// What happens in a step: the trainer, the batch, precision, attention, checkpointing and the loss.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "resolve/resolver.h"
+#include "spec/behaviour/adapters.h"
+#include "spec/behaviour/defaults.h"
+#include "spec/behaviour/families.h"
+#include "spec/behaviour/trl.h"
+
+namespace memplan {
+namespace {
+
+bool holds(const std::vector<std::string>& words, std::string_view word) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+bool compares_answers(TrainerKind trainer) {
+  return trainer != TrainerKind::transformers && trainer != TrainerKind::sft;
+}
+
+bool flattens(const Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  switch (resolver.job.training.trainer) {
+    case TrainerKind::transformers: return settings.flag("padding_free");
+    case TrainerKind::sft:
+      return settings.flag("padding_free") || (settings.flag("packing") && sft_packs_bins(resolver.stack) &&
+                                               settings.text("packing_strategy") != "wrapped");
+    case TrainerKind::dpo: return settings.flag("padding_free") && dpo_honours_padding_free(resolver.stack);
+    default: return false;
+  }
+}
+
+// A later layer may give the longest row as `max_length`, and leave the trainer's own limit off.
+bool lifts_length_limit(const Settings& settings) {
+  return std::ranges::any_of(settings.entries(), [](const Entry* entry) {
+    return entry->setting == &Key("max_length").setting() && entry->value == Value("unlimited");
+  });
+}
+
+bool is_padded(Resolver& resolver) {
+  const Batch& batch = resolver.job.batch;
+  if (batch.flattened) {
+    if (resolver.settings.flag("padded")) {
+      resolver.reaches_nothing(resolver.settings.find("padded"), "the batch is flattened to one row");
+      return false;
+    }
+    return resolver.given_or("padded", false, "the batch is flattened to one row");
+  }
+  if (compares_answers(resolver.job.training.trainer))
+    return resolver.given_or("padded", true, "the answers in a batch differ in length");
+  if (resolver.settings.flag("packing")) return resolver.given_or("padded", false, "packed rows are all full");
+  if (batch.rows > 1) return resolver.given_or("padded", true, "the rows of a batch differ in length");
+  return resolver.given_or("padded", false, "a batch of one row needs no padding");
+}
+
+std::optional<DType> mixed_precision(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const std::string_view launched = settings.text("mixed_precision");
+  if (launched == "fp8") resolver.refuse("mixed_precision", "fp8 training");
+  resolver.conflicts.fp16_and_bf16 = settings.flag("bf16") && settings.flag("fp16");
+  if (settings.flag("bf16")) return DType::bfloat16;
+  if (settings.flag("fp16")) return DType::float16;
+  if (!settings.has("bf16") && resolver.uses_trl() && trl_bf16_by_default(resolver.stack)) {
+    if (launched != "bf16") resolver.assume("bf16", true, "TRL's default, unless `fp16` is set");
+    return DType::bfloat16;
+  }
+  if (launched != "no") return launched == "bf16" ? DType::bfloat16 : DType::float16;
+  if (!settings.has("bf16") && !settings.has("mixed_precision") && !settings.uses_deepspeed()) {
+    resolver.assume("bf16", false, "no mixed precision was asked for");
+  }
+  return std::nullopt;
+}
+
+Attention attention(Resolver& resolver) {
+  const Architecture& model = resolver.job.architecture;
+  std::string_view name = resolver.settings.text("attn_implementation");
+  if (name.empty() && resolver.settings.flag("use_flash_attention_2")) name = "flash_attention_2";
+  if (name.empty()) {
+    const bool sdpa = model.supports_sdpa && sdpa_by_default(resolver.stack, model.model_type);
+    resolver.assume("attn_implementation", sdpa ? "sdpa" : "eager", "the default for this model and these versions");
+    return sdpa ? Attention::sdpa : Attention::eager;
+  }
+  if (name == "eager") return Attention::eager;
+  if (name == "sdpa") {
+    // Before transformers took the argument, asking for SDPA can only mean that the script patches it in.
+    resolver.conflicts.sdpa_unsupported = takes_attn_implementation(resolver.stack) &&
+                                          !(model.supports_sdpa && family_has_sdpa(resolver.stack, model.model_type));
+    return resolver.conflicts.sdpa_unsupported ? Attention::eager : Attention::sdpa;
+  }
+  if (name == "flash_attention_2")
+    return flash_attn_is_first_generation(resolver.stack) ? Attention::flash1 : Attention::flash2;
+  if (name == "flash_attention_3") return Attention::flash3;
+  resolver.refuse("attn_implementation", name);
+}
+
+Checkpointing checkpointing(Resolver& resolver) {
+  const Job& job = resolver.job;
+  if (job.lora && !job.lora->applied_by_script && uses_bitsandbytes(job.weights) &&
+      trl_always_checkpoints_kbit(job.stack)) {
+    if (!resolver.settings.flag("gradient_checkpointing"))
+      resolver.assume("gradient_checkpointing", true, "this TRL turns it on for every quantized model");
+    return Checkpointing::reentrant;
+  }
+  const bool by_trl = resolver.uses_trl() && trl_checkpoints_by_default(resolver.stack);
+  if (!resolver.given_or("gradient_checkpointing", by_trl, by_trl ? "TRL's default" : "Trainer's default"))
+    return Checkpointing::none;
+  if (!takes_use_reentrant(resolver.stack)) return Checkpointing::reentrant;
+  const bool by_default =
+      reentrant_by_default(resolver.stack) && !(resolver.uses_trl() && trl_non_reentrant_by_default(resolver.stack));
+  const bool reentrant =
+      resolver.given_or("gradient_checkpointing_kwargs.use_reentrant", by_default, "the default of these versions");
+  return reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
+}
+
+bool builds_cache(Resolver& resolver) {
+  const Job& job = resolver.job;
+  const bool by_trl = compares_answers(job.training.trainer) || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
+  if (by_trl || models_skip_cache_in_training(job.stack)) return false;
+  if (family_skips_cache_in_training(job.stack, job.architecture.text_type)) return false;
+  // Trainer and scripts turn it off in a wrapper's config, which its language model does not read.
+  const bool wrapped = !job.architecture.towers.empty() && !job.weights.skips_towers;
+  if (wrapped && !job.architecture.wrapper_passes_use_cache) return job.architecture.use_cache;
+  if (const auto given = resolver.settings.given<bool>("use_cache")) return *given;
+  if (trainer_turns_cache_off(job.stack) || !job.architecture.use_cache) return false;
+  if (job.training.checkpointing == Checkpointing::none)
+    resolver.assume("use_cache", true, "the model's config has it on, and this Trainer leaves it so");
+  return true;
+}
+
+bool chunks_loss(Resolver& resolver) {
+  const Job& job = resolver.job;
+  std::vector<std::string> losses = resolver.settings.words("loss_type");
+  for (std::string& loss : losses) loss = lowercase(loss);
+  if (job.training.trainer == TrainerKind::dpo && holds(losses, "sft"))
+    resolver.refuse("loss_type", "DPO with an SFT loss");
+  if (job.training.trainer == TrainerKind::transformers && holds(losses, "chunked_nll")) {
+    resolver.reaches_nothing(resolver.settings.find("loss_type"), "only the `sft` trainer has that loss");
+  }
+  if (job.training.trainer != TrainerKind::sft) return false;
+  if (losses.empty()) {
+    if (job.training.liger || !sft_chunks_loss_by_default(job.stack)) return false;
+    resolver.assume("loss_type", "chunked_nll", "TRL's default");
+  } else if (losses[0] == "nll") {
+    return false;
+  } else if (losses[0] == "dft") {
+    resolver.refuse("loss_type", "the dft loss");
+  } else if (losses[0] != "chunked_nll") {
+    resolver.reject("loss_type", quote(losses[0]) + " is not one of SFT's losses: nll, chunked_nll");
+  }
+  Conflicts& conflicts = resolver.conflicts;
+  conflicts.chunked_loss_too_new = !sft_has_chunked_loss(job.stack);
+  if (conflicts.chunked_loss_too_new) return false;
+  conflicts.chunked_loss_with_liger = job.training.liger;
+  conflicts.chunked_loss_with_head_adapter = !job.training.liger && job.lora && holds(job.lora->targets, "lm_head");
+  return !conflicts.chunked_loss_with_liger && !conflicts.chunked_loss_with_head_adapter;
+}
+
+}  // namespace
+
+void resolve_trainer(Resolver& resolver) {
+  const std::string_view name = resolver.settings.text("trainer");
+  const auto kind = look_up<TrainerKind>(name, {{"transformers", TrainerKind::transformers},
+                                                {"sft", TrainerKind::sft},
+                                                {"dpo", TrainerKind::dpo},
+                                                {"cpo", TrainerKind::cpo},
+                                                {"orpo", TrainerKind::orpo},
+                                                {"kto", TrainerKind::kto},
+                                                {"reward", TrainerKind::reward}});
+  if (!kind) resolver.refuse("trainer", fmt::format("{}, which trains on generated text,", name));
+  resolver.assume_default("trainer", "no trainer was named");
+  Training& training = resolver.job.training;
+  training.trainer = *kind;
+  training.tool = look_up<TrainingTool>(resolver.settings.text("tool"), {{"axolotl", TrainingTool::axolotl},
+                                                                         {"llamafactory", TrainingTool::llamafactory}})
+                      .value_or(TrainingTool::none);
+  training.dropout_disabled = compares_answers(*kind) && resolver.settings.flag("disable_dropout");
+}
+
+void resolve_batch(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  Batch& batch = resolver.job.batch;
+  const auto of_deepspeed = [&](Key own, Key deepspeed) {
+    const auto value =
+        settings.uses_deepspeed() && !settings.has(own) ? settings.given<std::int64_t>(deepspeed) : std::nullopt;
+    if (!value) resolver.assume_default(own, "Trainer's default");
+    return value.value_or(settings.integer(own));
+  };
+  batch.rows = of_deepspeed("per_device_train_batch_size", "deepspeed.train_micro_batch_size_per_gpu");
+  batch.accumulation = of_deepspeed("gradient_accumulation_steps", "deepspeed.gradient_accumulation_steps");
+  batch.length = round_up(row_length(resolver), settings.integer("pad_to_multiple_of"));
+  batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
+  batch.flattened = flattens(resolver);
+  batch.packed = settings.flag("packing") || compares_answers(resolver.job.training.trainer);
+  batch.padded = is_padded(resolver);
+  const Training& training = resolver.job.training;
+  const bool asks_sft = training.trainer == TrainerKind::sft && training.tool == TrainingTool::none;
+  resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&
+                                               !lifts_length_limit(settings) &&
+                                               sft_rejects_limit_on_flat_rows(resolver.stack);
+}
+
+void resolve_training(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  Training& training = resolver.job.training;
+  training.autocast = mixed_precision(resolver);
+  training.tf32 = settings.flag("tf32");
+  training.attention = attention(resolver);
+  training.experts = look_up<Experts>(settings.text("experts_implementation"), {{"eager", Experts::eager},
+                                                                                {"batched_mm", Experts::batched_mm},
+                                                                                {"grouped_mm", Experts::grouped_mm}})
+                         .value_or(Experts::library_default);
+  training.checkpointing = checkpointing(resolver);
+  training.use_cache = builds_cache(resolver);
+  training.liger = settings.flag("use_liger_kernel");
+  training.chunked_loss = chunks_loss(resolver);
+  training.label_smoothing = !compares_answers(training.trainer) && settings.number("label_smoothing_factor") > 0;
+  training.activation_offloading = resolver.uses_trl() && settings.flag("activation_offloading");
+  if (!resolver.uses_trl() && settings.flag("activation_offloading")) {
+    resolver.reaches_nothing(settings.find("activation_offloading"), "only TRL's trainers have it");
+  }
+  const bool has_reference = training.trainer == TrainerKind::dpo || training.trainer == TrainerKind::kto;
+  training.precompute_reference = has_reference && settings.flag("precompute_ref_log_probs");
+  if (has_reference && settings.flag("sync_ref_model") && (training.precompute_reference || resolver.job.lora)) {
+    resolver.refuse("sync_ref_model", "updating a reference that adapters or precomputing have replaced");
+  }
+  training.estimates_kl = !holds(settings.words("loss_type"), "apo_zero_unpaired");
+  training.adds_chosen_loss = training.trainer != TrainerKind::cpo || settings.number("cpo_alpha") != 0;
+  training.router_loss = (has_reference || training.trainer == TrainerKind::sft) &&
+                         trl_asks_for_router_loss(resolver.stack, training.trainer) &&
+                         settings.number("router_aux_loss_coef") > 0;
+}
+
+}  // namespace memplan

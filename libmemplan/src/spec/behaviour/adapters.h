@@ -1,0 +1,63 @@
+#pragma once
+
+#include "spec/job.h"
+#include "spec/stack.h"
+
+// What PEFT, bitsandbytes and TRL do to a model with adapters.
+namespace memplan {
+
+// peft.
+inline bool adapters_are_always_fp32(const Stack& stack) { return stack.peft < Version{0, 6}; }
+inline bool takes_autocast_adapter_dtype(const Stack& stack) { return stack.peft >= Version{0, 12}; }
+inline bool lora_adds_in_place(const Stack& stack) { return stack.peft < Version{0, 9}; }
+inline bool kbit_preparation_empties_cache(const Stack& stack) { return stack.peft >= Version{0, 20}; }
+
+// bitsandbytes.
+inline bool has_fused_4bit_product(const Stack& stack) { return stack.bitsandbytes >= Version{0, 50}; }
+inline bool product_4bit_holds_input(const Stack& stack) { return stack.bitsandbytes < Version{0, 43, 2}; }
+inline bool input_overrides_compute_dtype(const Stack& stack) {
+  return stack.bitsandbytes >= Version{0, 41} && stack.bitsandbytes < Version{0, 47};
+}
+
+// transformers.
+inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+
+// trl, given a quantized model. Each trainer called prepare_model_for_kbit_training until it was written anew, and
+// has made the adapters bf16 since.
+inline bool trl_prepares_for_kbit(const Stack& stack, TrainerKind trainer) {
+  switch (trainer) {
+    case TrainerKind::transformers: return false;
+    case TrainerKind::sft:
+    case TrainerKind::reward: return stack.trl < Version{0, 26};
+    case TrainerKind::dpo: return stack.trl < Version{0, 29};
+    case TrainerKind::kto: return stack.trl < Version{1, 4};
+    default: return true;
+  }
+}
+// It left that function's `use_gradient_checkpointing` on, whatever the arguments said.
+inline bool trl_always_checkpoints_kbit(const Stack& stack) {
+  return stack.trl >= Version{0, 4, 2} && stack.trl < Version{0, 7, 2};
+}
+inline bool trl_narrows_adapters(const Stack& stack, TrainerKind trainer) {
+  return trainer != TrainerKind::transformers && !trl_prepares_for_kbit(stack, trainer);
+}
+// It does not prepare a 4-bit model that waits on the host to be sharded.
+inline bool trl_spares_sharded_qlora(const Stack& stack, TrainerKind trainer) {
+  return (trainer == TrainerKind::sft && stack.trl >= Version{0, 8}) ||
+         (trainer == TrainerKind::reward && stack.trl >= Version{0, 22});
+}
+inline bool trl_upcasts_only_norms(const Stack& stack, TrainerKind trainer) {
+  return trl_spares_sharded_qlora(stack, trainer) && stack.trl >= Version{0, 25};
+}
+inline bool trl_keeps_sharded_adapters_narrow(const Stack& stack) { return stack.trl >= Version{0, 9, 2}; }
+// peft_module_casting_to_bf16
+inline bool trl_narrows_embeddings(const Stack& stack, TrainerKind trainer) {
+  if (trainer == TrainerKind::reward) return stack.trl >= Version{0, 22};
+  return stack.trl >= Version{0, 7, trainer == TrainerKind::sft ? 5 : 8};
+}
+inline bool trl_narrows_adapters_with_embeddings(const Stack& stack) { return stack.trl < Version{0, 9, 2}; }
+inline bool trl_always_makes_inputs_need_gradient(const Stack& stack, TrainerKind trainer) {
+  return trainer != TrainerKind::transformers && (trainer != TrainerKind::sft || stack.trl >= Version{0, 26});
+}
+
+}  // namespace memplan

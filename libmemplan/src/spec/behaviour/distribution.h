@@ -1,0 +1,32 @@
+#pragma once
+
+#include "spec/stack.h"
+
+// How Trainer and accelerate drive a model, and shard it.
+namespace memplan {
+
+inline bool accelerate_widens_outputs(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
+inline bool empties_cache_before_backward(const Stack& stack) {
+  return stack.transformers >= Version{4, 41} && stack.transformers < Version{4, 42};
+}
+inline bool honours_sync_each_batch(const Stack& stack) {
+  return stack.transformers < Version{4, 46, 2} || stack.transformers >= Version{5, 2};
+}
+
+// FSDP1.
+inline bool fsdp1_frees_frozen_units_in_backward(const Stack& stack) { return stack.torch >= Version{2, 1}; }
+inline bool fsdp1_flattens_frozen_with_trained(const Stack& stack) { return stack.torch >= Version{2, 1}; }
+inline bool fsdp1_upcasts_trained_shards(const Stack& stack) { return stack.accelerate >= Version{0, 30}; }
+// PEFT's wrap policy, and the 4-bit storage dtype as that of mixed precision.
+inline bool trainer_adapts_fsdp1_to_peft(const Stack& stack) { return stack.transformers >= Version{4, 39}; }
+
+// FSDP2.
+inline bool no_sync_reaches_fsdp2(const Stack& stack) { return stack.accelerate >= Version{1, 11}; }
+inline bool fsdp2_upcasts_all_shards(const Stack& stack) { return stack.accelerate < Version{1, 13}; }
+inline bool fsdp2_upcasts_before_sharding(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
+inline bool fsdp2_splits_off_embeddings(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
+inline bool fsdp2_reshards_root(const Stack& stack) { return stack.torch >= Version{2, 8}; }
+inline bool fsdp2_skips_gather_on_one_rank(const Stack& stack) { return stack.torch >= Version{2, 9}; }
+inline bool fsdp2_compares_frozen_dtypes(const Stack& stack) { return stack.torch < Version{2, 8}; }
+
+}  // namespace memplan

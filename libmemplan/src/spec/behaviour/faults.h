@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string_view>
+
+#include "spec/stack.h"
+
+// In which releases a known failure happens, how they word it, and which release cures it.
+namespace memplan {
+
+// torch. From 2.3, is_bf16_supported counts emulation.
+inline bool rejects_bf16_before_ampere(const Stack& stack) {
+  return stack.torch < Version{2, 3} || stack.transformers < Version{4, 35};
+}
+inline bool fsdp1_has_first_wording(const Stack& stack) { return stack.torch < Version{2, 1}; }
+
+// flash-attn.
+inline bool flash2_trains_wide_heads_without_dropout(const Stack& stack) {
+  return stack.flash_attn >= Version{2, 5, 5};
+}
+
+// bitsandbytes.
+inline bool quantized_state_dict_resolves(const Stack& stack) { return stack.bitsandbytes >= Version{0, 50}; }
+inline bool fsdp1_gathers_8bit_state(const Stack& stack) { return stack.bitsandbytes >= Version{0, 49, 2}; }
+
+// accelerate.
+inline bool fsdp2_leaves_integer_weights_whole(const Stack& stack) {
+  return stack.accelerate >= Version{1, 14} && stack.torch >= Version{2, 7};
+}
+
+// transformers. Trainer hands the count of a step's tokens to a forward that takes keyword arguments for its loss.
+inline bool token_count_is_scalar_tensor(const Stack& stack, std::string_view model_type) {
+  if (stack.transformers >= Version{4, 50}) return stack.transformers < Version{4, 51};
+  const bool takes_it = model_type == "llama" || model_type == "mixtral" || model_type == "qwen2" ||
+                        model_type == "gemma" || model_type == "gemma2" || model_type == "phi3";
+  return takes_it && stack.transformers >= Version{4, 46, 2} && stack.transformers < Version{4, 47, 1};
+}
+
+// trl. Before, it knew sharded QLoRA only by weights on the CPU, and the other ranks' may be on meta.
+inline bool trl_sees_sharded_qlora_on_meta(const Stack& stack) { return stack.trl >= Version{0, 11, 4}; }
+
+}  // namespace memplan

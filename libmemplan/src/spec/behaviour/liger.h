@@ -1,0 +1,18 @@
+#pragma once
+
+#include "spec/hardware.h"
+#include "spec/stack.h"
+
+// Liger's fused loss and experts.
+namespace memplan {
+
+// Otherwise each chunk's gradient of the head is a whole matrix, and then an fp32 copy of it.
+inline bool liger_adds_gradient_in_place(const Stack& stack, const Card& card, bool fp32_from_half) {
+  if (stack.liger_kernel < Version{0, 6, 2}) return true;
+  return fp32_from_half && stack.liger_kernel > Version{0, 8, 0} && stack.torch >= Version{2, 8} &&
+         card.compute_capability >= 80;
+}
+inline bool liger_has_fused_experts(const Stack& stack) { return stack.liger_kernel >= Version{0, 8}; }
+inline bool trainer_asks_liger_to_skip_logits(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
+
+}  // namespace memplan

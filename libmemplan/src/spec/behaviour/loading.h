@@ -1,0 +1,33 @@
+#pragma once
+
+#include "spec/stack.h"
+
+// How from_pretrained brings the weights in.
+namespace memplan {
+
+inline bool always_builds_on_meta(const Stack& stack) { return stack.transformers >= Version{4, 51}; }
+// Before, it went shard by shard, and those are cut in the order of the model.
+inline bool loads_in_key_order(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+// Before, checkpoints were pickles, and each shard was read whole.
+inline bool maps_checkpoint(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
+
+inline bool warms_up_allocator(const Stack& stack, bool quantized) {
+  return stack.transformers >= Version{4, quantized ? 51 : 50};
+}
+// Before, a quantized model was taken to need half of its unquantized size.
+inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+
+inline bool has_mean_resizing(const Stack& stack) { return stack.transformers >= Version{4, 46}; }
+
+// With RAM-efficient loading, or ZeRO-3.
+inline bool quantized_weights_stay_on_card(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+inline bool quantized_weights_leave_card(const Stack& stack) {
+  return stack.transformers >= Version{4, 39} && !quantized_weights_stay_on_card(stack);
+}
+inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
+  return quantized_weights_leave_card(stack) && stack.transformers >= Version{4, 45};
+}
+inline bool waiting_ranks_load_and_discard(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+inline bool waiting_ranks_fill_with_zeros(const Stack& stack) { return stack.transformers >= Version{5, 6}; }
+
+}  // namespace memplan

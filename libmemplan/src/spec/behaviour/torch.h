@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/bytes.h"
+#include "spec/hardware.h"
+#include "spec/stack.h"
+
+namespace memplan {
+
+inline Bytes cublas_workspace_bytes(const Stack& stack, const Card& card) {
+  if (card.rocm) return 128 * MiB;
+  const int major = card.compute_capability / 10;
+  const bool large = major == 9 || (major > 9 && stack.torch >= Version{2, 12});
+  return large ? 32 * MiB : 8 * MiB + 128 * KiB;
+}
+
+inline Bytes cublaslt_workspace_bytes(const Card& card) { return card.rocm ? 76 * MiB : 1 * MiB; }
+
+// AdamW and Adagrad work on lists of temporaries in place only from 2.1.
+inline bool foreach_steps_copy_once_more(const Stack& stack) { return stack.torch < Version{2, 1}; }
+
+}  // namespace memplan

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/dtype.h"
+#include "spec/allocator_options.h"
+#include "spec/architecture.h"
+#include "spec/hardware.h"
+#include "spec/parallelism.h"
+#include "spec/site.h"
+#include "spec/stack.h"
+
+namespace memplan {
+
+enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
+enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
+enum class Quantization : std::uint8_t { none, bnb4, bnb8, gptq, awq, fp8, mxfp4 };
+
+// The script resizes the embeddings, to the architecture's `vocab_size`.
+struct Resizing {
+  std::int64_t stored_rows = 0;
+  bool from_mean = false;
+};
+
+struct Weights {
+  DType dtype = DType::bfloat16;  // as from_pretrained loads them, with "auto" and the defaults resolved
+  Quantization quantization = Quantization::none;
+  bool prequantized = false;                           // the checkpoint is stored quantized
+  Quantization dequantized_from = Quantization::none;  // it is, but loading undoes that; the two above are then unset
+  bool double_quant = false;
+  DType compute_dtype = DType::float32;
+  DType storage_dtype = DType::uint8;
+  int bits = 4;                   // GPTQ, AWQ
+  std::int64_t group_size = 128;  // GPTQ, AWQ; FP8's block edge
+  std::vector<std::string> unquantized_modules;
+  std::optional<Resizing> resizing;
+  bool low_cpu_mem_usage = false;
+  bool from_config = false;           // every rank makes new weights on the host
+  bool experts_stored_apart = false;  // the checkpoint holds a tensor for each expert, and loading fuses them
+  bool skips_towers = false;          // the class that loads it builds the language model alone
+  bool prepare_for_kbit = false;      // the script calls prepare_model_for_kbit_training; a TRL trainer may call it too
+  bool upcast_trained = false;        // the tool casts the trained parameters to fp32
+  bool upcast_norms = false;          // the tool casts the norms to fp32
+  // Without adapters, only the parameters that one of these patterns matches are trained. Empty: all.
+  std::vector<std::string> trained_patterns;
+};
+
+inline bool uses_bitsandbytes(const Weights& weights) {
+  return weights.quantization == Quantization::bnb4 || weights.quantization == Quantization::bnb8;
+}
+
+struct Lora {
+  std::int64_t rank = 8;
+  double dropout = 0;
+  bool has_dropout_module = false;  // it was asked for, though a trainer may have zeroed it since
+  bool all_linear = false;
+  std::vector<std::string> targets;  // module name suffixes; empty, and not all_linear: PEFT's default for the family
+  std::vector<std::string> target_parameters;
+  std::vector<std::string> modules_to_save;
+  bool dora = false;
+  bool autocast_adapter_dtype = true;
+  bool applied_by_script = false;  // get_peft_model ran before the trainer was built
+};
+
+enum class OptimizerKind : std::uint8_t { adamw, sgd, adafactor, lion, rmsprop, adagrad };
+enum class OptimizerImplementation : std::uint8_t { one_by_one, foreach, fused, bitsandbytes };
+
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::adamw;
+  OptimizerImplementation implementation = OptimizerImplementation::fused;
+  int state_bits = 32;  // 8 or 32, for bitsandbytes
+  bool paged = false;
+  bool clips_gradients = true;
+  bool decays_weights = false;
+};
+
+enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };
+enum class TrainingTool : std::uint8_t { none, axolotl, llamafactory };
+enum class Checkpointing : std::uint8_t { none, reentrant, non_reentrant };
+
+struct Batch {
+  std::int64_t rows = 1;  // per_device_train_batch_size
+  std::int64_t length = 1024;
+  std::int64_t accumulation = 1;
+  bool sync_each_batch = false;
+  bool padded = false;
+  bool flattened = false;  // padding-free or bin-packed: one row of several sequences, with position_ids and no mask
+  bool packed = false;     // a row holds several sequences before any flattening
+};
+
+struct Training {
+  TrainerKind trainer = TrainerKind::transformers;
+  std::optional<DType> autocast;  // bf16 or fp16 mixed precision
+  bool tf32 = false;
+  Checkpointing checkpointing = Checkpointing::none;
+  Attention attention = Attention::sdpa;
+  Experts experts = Experts::library_default;
+  bool use_cache = false;  // the model builds a KV cache in training, unless it is checkpointed
+  bool liger = false;
+  bool chunked_loss = false;  // SFT's chunked_nll
+  bool label_smoothing = false;
+  bool activation_offloading = false;
+  bool precompute_reference = false;       // DPO, KTO
+  bool estimates_kl = true;                // KTO
+  bool adds_chosen_loss = true;            // CPO
+  bool dropout_disabled = false;           // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
+  TrainingTool tool = TrainingTool::none;  // it prepares the model, and may replace the loss
+  bool router_loss = false;                // a mixture of experts adds the loss that balances its routers
+};
+
+struct Evaluation {
+  std::int64_t rows = 8;  // per_device_eval_batch_size
+  bool padded = false;
+  bool keeps_logits = false;  // compute_metrics
+  std::int64_t dataset_rows = 0;
+  std::int64_t accumulation_steps = 0;  // 0: the kept logits never leave the card
+};
+
+struct Saving {
+  bool model_only = false;
+  bool ends_whole = false;  // FSDP gathers the finished model on rank 0, whatever its checkpoints are
+};
+
+// A fine-tuning run with every default and precedence resolved: all that the walk reads.
+struct Job {
+  std::string model_name;
+  Architecture architecture;
+  Stack stack;
+  Hardware hardware;
+  Site site;
+  AllocatorOptions allocator;
+  std::optional<Bytes> cublas_workspace;       // CUBLAS_WORKSPACE_CONFIG
+  bool cudnn_attention_deprioritized = false;  // TORCH_CUDNN_SDPA_DEPRIORITIZED
+  Weights weights;
+  std::optional<Lora> lora;
+  Optimizer optimizer;
+  Batch batch;
+  Training training;
+  Parallelism parallelism;
+  std::optional<Evaluation> evaluation;
+  std::optional<Saving> saving;
+  std::optional<int> rank;  // report this one, and not the worst
+};
+
+inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
+inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
+
+}  // namespace memplan

@@ -1,0 +1,95 @@
+#include "torch/batched.h"
+
+#include <utility>
+
+#include "spec/behaviour/experts.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+Tensor operand_gradient(const Backward& pass, int input) {
+  return empty_beside(pass.grad(), pass.input_shape(input), pass.grad().dtype(), "grad");
+}
+
+// For a product with a factor: the product, and then its multiple.
+Tensor scaled_input_sized(const Backward& pass, int input) { return empty_like(operand_gradient(pass, input), "grad"); }
+
+void copy_for_blas(const Tensor& x) {
+  if (x.strides()[-1] != 1 && x.strides()[-2] != 1) empty_like(x, "contiguous");
+}
+
+}  // namespace
+
+Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_features) {
+  Process& process = x.process();
+  const int capability = process.job().hardware.card.compute_capability;
+  // Where torch has no such op, transformers loops in Python, and makes the weights' gradient even if they are frozen.
+  const bool in_python = !torch_has_grouped_mm(process.stack(), capability);
+  const bool one_kernel = !in_python && x.dtype() == DType::bfloat16 && (capability == 90 || capability == 100);
+  if (!one_kernel) process.synchronize();  // it reads the groups' sizes on the host
+  Op op(x, weights);
+  op.save(weights);
+  op.save(x, in_python || weights.requires_grad());
+  return op.finish(empty_beside(x, {x.size(0), out_features}, x.dtype(), "output"), [in_python](Backward& pass) {
+    Tensor weight_gradient;
+    if (pass.needs(1) || in_python) {
+      const auto category = categorized(pass.process(), Category::gradients);
+      weight_gradient = empty_beside(pass.grad(), pass.saved(0).shape(), pass.grad().dtype(), "weight.grad");
+    }
+    if (pass.needs(0)) pass.give(0, operand_gradient(pass, 0));
+    if (pass.needs(1)) pass.give(1, std::move(weight_gradient));
+  });
+}
+
+Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b) {
+  Op op(a, b);
+  op.save(a);
+  op.save(b);
+  Tensor result = empty_like(base, "adapted_weight");
+  copy_for_blas(a);
+  return op.finish(std::move(result), [](Backward& pass) {
+    if (pass.needs(0)) pass.give(0, scaled_input_sized(pass, 0));
+    if (!pass.needs(1)) return;
+    const Tensor product = operand_gradient(pass, 1);
+    copy_for_blas(pass.saved(0));
+    pass.give(1, empty_like(product, "grad"));
+  });
+}
+
+Tensor solve_triangular(const Tensor& system, const Tensor& right) {
+  Op op(system, right);
+  op.save(system);
+  const Shape& shape = right.shape();
+  const Shape by_columns = shape.with(-2, shape[-1]).with(-1, shape[-2]);
+  const Tensor solution = detach(transpose(empty_beside(right, by_columns, right.dtype(), "solution"), -1, -2));
+  op.save_output(solution);
+  return op.finish(solution, [](Backward& pass) {
+    const Tensor solved = empty_like(pass.saved(1), "grad");
+    if (pass.needs(0)) {
+      Tensor outer = scaled_input_sized(pass, 0);
+      outer = empty_like(outer, "grad");  // its lower triangle
+      pass.give(0, std::move(outer));
+    }
+    if (pass.needs(1)) pass.give(1, solved);
+  });
+}
+
+Tensor depthwise_conv1d(const Tensor& x, const Tensor& filters) {
+  const Tensor cast_filters = autocast_low(filters);
+  const Tensor input = autocast_low(x);
+  Op op(input, cast_filters);
+  op.save(input);
+  op.save(cast_filters);
+  const Tensor copy = input.is_contiguous() ? input : empty_beside(input, input.shape(), input.dtype(), "contiguous");
+  const Shape shape = input.shape().with(-1, input.size(-1) + filters.size(-1) - 1);
+  return op.finish(empty_beside(input, shape, input.dtype(), "conv1d"), [](Backward& pass) {
+    const Tensor& saved = pass.saved(0);
+    const Tensor again = saved.is_contiguous() ? saved : empty_like(saved, "contiguous");
+    if (pass.needs(1)) pass.give(1, operand_gradient(pass, 1));
+    if (pass.needs(0)) pass.give(0, operand_gradient(pass, 0));
+  });
+}
+
+}  // namespace memplan

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "torch/tensor.h"
+
+// Pointwise ops. A Python number has no bearing on memory, so those that take one leave it out.
+
+namespace memplan {
+
+// The result of any pointwise kernel on two tensors, broadcast and promoted. Autograd does not see it.
+Tensor pointwise(const Tensor& a, const Tensor& b, const char* what);
+Tensor pointwise(const Tensor& a, const Tensor& b, DType dtype, const char* what);
+
+// These return `x` itself if there is nothing to change.
+Tensor to(const Tensor& x, DType dtype);
+Tensor to(const Tensor& x, Place place);
+
+Tensor add(const Tensor& a, const Tensor& b, const char* what = "add");
+Tensor sub(const Tensor& a, const Tensor& b, const char* what = "sub");
+Tensor mul(const Tensor& a, const Tensor& b, const char* what = "mul");
+Tensor div(const Tensor& a, const Tensor& b, const char* what = "div");
+// `x + 1.0`
+Tensor shift(const Tensor& x, const char* what = "add");
+// `x * 2.0`, `x / 2.0`, `-x`
+Tensor scale(const Tensor& x, const char* what = "mul");
+// `x != 0` and the like.
+Tensor compare(const Tensor& x);
+
+Tensor pow(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor exp(const Tensor& x);
+// An activation with one backward kernel that reads its input: SiLU, GELU.
+Tensor activation_saving_input(const Tensor& x, const char* what);
+// One that reads its output: ReLU, tanh, sigmoid.
+Tensor activation_saving_output(const Tensor& x, const char* what);
+Tensor dropout(const Tensor& x, double probability);
+
+}  // namespace memplan

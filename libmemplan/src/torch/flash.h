@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "torch/tensor.h"
+
+namespace memplan {
+
+struct FlashOptions {
+  int generation = 2;
+  bool within_sdpa = false;    // PyTorch's own copy of the kernel
+  std::int64_t sequences = 0;  // for the variable-length kernel: how many lie end to end in the one row
+};
+
+// The FlashAttention kernels. The tensors are [batch, tokens, heads, head size]; keys and values may have fewer heads.
+Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& value, const FlashOptions& options);
+
+}  // namespace memplan

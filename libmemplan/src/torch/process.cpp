@@ -1,0 +1,138 @@
+#include "torch/process.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "spec/behaviour/torch.h"
+#include "torch/node.h"
+
+namespace memplan {
+namespace {
+
+// Far above any real job: it bounds the time and memory that one request can take.
+constexpr std::size_t most_allocations = 12'000'000;
+
+}  // namespace
+
+Process::Process(const Job& job, int rank)
+    : tensors(sizeof(TensorImpl)), storages(sizeof(Storage)), nodes(sizeof(Node)), job_(job), rank_(rank) {
+  recording_.scopes.emplace_back();
+  recording_.shapes.emplace_back();
+  const std::size_t typical = (job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1);
+  recording_.allocations.reserve(typical);
+  recording_.events.reserve(typical * 5 / 2);
+}
+
+ScopeId Process::add_scope(std::string path) {
+  recording_.scopes.push_back(std::move(path));
+  return static_cast<ScopeId>(recording_.scopes.size() - 1);
+}
+
+void Process::begin(Phase phase) {
+  phase_ = phase;
+  make_room();
+  emit(EventKind::phase, static_cast<std::uint32_t>(phase));
+}
+
+void Process::reach(Milestone milestone) {
+  const unsigned bit = 1U << static_cast<unsigned>(milestone);
+  if ((milestones_ & bit) != 0) return;
+  milestones_ |= bit;
+  make_room();
+  emit(EventKind::milestone, static_cast<std::uint32_t>(milestone));
+}
+
+void Process::empty_cache() {
+  synchronize();
+  emit(EventKind::empty_cache, 0);
+}
+
+void Process::raise(FaultKind kind, std::string where, std::string detail) {
+  if (std::ranges::any_of(faults_, [&](const Fault& fault) { return fault.kind == kind; })) return;
+  faults_.push_back({kind, phase_, recording_.events.size(), std::move(where), std::move(detail)});
+}
+
+void Process::wait_for(std::size_t event) {
+  make_room();
+  if (event <= released_) return;
+  const auto end = held_back_.begin() + static_cast<std::ptrdiff_t>(event - released_);
+  for (auto id = held_back_.begin(); id != end; ++id) emit(EventKind::release, *id);
+  held_back_.erase(held_back_.begin(), end);
+  released_ = event;
+}
+
+void Process::use_blas(Place place, bool lt) {
+  if (!is_card(place) || abandoned) return;
+  const auto index = static_cast<std::size_t>(static_cast<std::uint8_t>(place));
+  if (workspaces_.size() <= index) workspaces_.resize(index + 1);
+  const auto bit = static_cast<std::uint8_t>((in_backward ? 1 : 2) << (lt ? 2 : 0));
+  if ((workspaces_[index] & bit) != 0) return;
+  workspaces_[index] |= bit;
+  const Card& gpu = job_.hardware.card;
+  const Bytes bytes =
+      lt ? cublaslt_workspace_bytes(gpu) : job_.cublas_workspace.value_or(cublas_workspace_bytes(stack(), gpu));
+  const Scoped as_workspace(label, {0, Category::workspace});
+  Storage kept{.place = place};
+  allocate(kept, {bytes}, DType::uint8, lt ? "cublaslt_workspace" : "cublas_workspace");
+}
+
+Recording Process::take_recording() {
+  synchronize();
+  finished_ = true;
+  return std::move(recording_);
+}
+
+void Process::grow() {
+  const std::size_t pending = live_ + held_back_.size();
+  const std::size_t needed = recording_.events.size() + 2 * pending + 16;
+  if (recording_.events.capacity() < needed) recording_.events.reserve(2 * needed);
+  if (held_back_.capacity() <= pending) held_back_.reserve(2 * pending + 2);
+}
+
+std::uint32_t Process::intern(const Shape& shape) {
+  std::uint64_t hash = 0;
+  for (const std::int64_t size : shape) hash = (hash + static_cast<std::uint64_t>(size)) * 0x9E3779B97F4A7C15U;
+  std::uint32_t& index = recent_shapes_[hash >> 56U];
+  if (!(recording_.shapes[index] == shape)) {
+    index = static_cast<std::uint32_t>(recording_.shapes.size());
+    recording_.shapes.push_back(shape);
+  }
+  return index;
+}
+
+void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const char* what) {
+  storage.resident = true;
+  storage.used_on_other_stream = false;
+  storage.stream = is_card(storage.place) ? stream : 0;
+  const Bytes bytes = shape.numel() * size_of(dtype);
+  if (bytes == 0 || abandoned || storage.place == Place::meta) return;
+  if (recording_.allocations.size() >= most_allocations) {
+    throw Unsupported("the job is past memplan's limit of 12,000,000 allocations in three steps");
+  }
+  if (storage.place > last_card_) {
+    last_card_ = storage.place;
+    reach(Milestone::cuda_initialized);
+    recording_.cards = std::max(recording_.cards, static_cast<int>(storage.place) + 1);
+  }
+  make_room();
+  recording_.allocations.push_back(
+      {bytes, what, label.scope, intern(shape), dtype, label.category, storage.place, storage.stream});
+  storage.allocation = static_cast<AllocationId>(recording_.allocations.size() - 1);
+  emit(EventKind::allocate, storage.allocation);
+  ++live_;
+}
+
+void Process::free(Storage& storage) noexcept {
+  storage.resident = false;
+  const AllocationId id = std::exchange(storage.allocation, Storage::unrecorded);
+  if (id == Storage::unrecorded || finished_) return;
+  --live_;
+  emit(storage.used_on_other_stream ? EventKind::free_later : EventKind::free, id);
+  if (storage.used_on_other_stream) held_back_.push_back(id);
+}
+
+Allocation* Process::allocation_of(const Storage& storage) {
+  return storage.allocation == Storage::unrecorded ? nullptr : &recording_.allocations[storage.allocation];
+}
+
+}  // namespace memplan

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/scoped.h"
+#include "base/slab.h"
+#include "memory/recording.h"
+#include "spec/job.h"
+#include "torch/fault.h"
+#include "torch/tensor.h"
+
+namespace memplan {
+
+class Stash;
+
+// What new tensors are reported as.
+struct Label {
+  ScopeId scope = 0;
+  Category category = Category::activations;
+};
+
+// One Python process: what PyTorch keeps in thread-local state, and the recording of all that it allocates.
+// It must outlive its tensors.
+class Process {
+ public:
+  Process(const Job& job, int rank);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  const Job& job() const { return job_; }
+  const Stack& stack() const { return job_.stack; }
+  int rank() const { return rank_; }
+  int local_rank() const { return rank_ % job_.parallelism.processes_per_node(); }
+
+  // The modes; change them with Scoped.
+  Label label;
+  Stream stream = 0;
+  bool grad_enabled = true;
+  bool training = true;  // `model.train()`
+  bool in_backward = false;
+  std::optional<DType> autocast;
+  Stash* stash = nullptr;  // takes what ops save for backward: PyTorch's saved_tensors_hooks
+  // A checkpoint's recomputation has all that it needs. PyTorch leaves it by an exception; here it runs on, unrecorded.
+  bool abandoned = false;
+  std::vector<std::pair<Tensor, Tensor>> autocast_cache;  // a weight, and its cast
+
+  ScopeId add_scope(std::string path);
+  const std::string& path_of(ScopeId scope) const { return recording_.scopes[scope]; }
+
+  void begin(Phase phase);
+  Phase phase() const { return phase_; }
+  void begin_batch(int step) { emit(EventKind::batch_begins, static_cast<std::uint32_t>(step)); }
+  void reach(Milestone milestone);
+  void empty_cache();
+  void raise(FaultKind kind, std::string where = {}, std::string detail = {});
+
+  // Blocks that another stream used are held back until the host waits for that stream. We take the host to run as
+  // far ahead of the card as it is allowed to, which holds them longest.
+  std::size_t record_event() const { return released_ + held_back_.size(); }
+  void wait_for(std::size_t event);
+  void synchronize() { wait_for(record_event()); }
+
+  // Takes the workspace of cuBLAS, or of cuBLASLt, if this thread has none on that card yet.
+  void use_blas(Place place, bool lt = false);
+
+  // For copying a stretch that need not be walked again.
+  Recording& recording() { return recording_; }
+
+  // Ends the recording: later frees, of what the run leaves behind, are not part of it.
+  Recording take_recording();
+  bool has_faults() const { return !faults_.empty(); }
+  std::vector<Fault> take_faults() { return std::move(faults_); }
+
+  // For tensor/ itself.
+  void allocate(Storage& storage, const Shape& shape, DType dtype, const char* what);
+  void free(Storage& storage) noexcept;
+  Allocation* allocation_of(const Storage& storage);
+  Slab tensors;
+  Slab storages;
+  Slab nodes;
+  std::uint64_t next_sequence = 0;
+  int backward_depth = 0;
+  Node* dying_nodes = nullptr;
+  bool burying_nodes = false;
+
+ private:
+  void emit(EventKind kind, std::uint32_t operand) { recording_.events.push_back({kind, operand}); }
+  // Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive.
+  void make_room() {
+    const std::size_t pending = live_ + held_back_.size();
+    if (recording_.events.capacity() < recording_.events.size() + 2 * pending + 16 ||
+        held_back_.capacity() <= pending) {
+      grow();
+    }
+  }
+  void grow();
+  std::uint32_t intern(const Shape& shape);
+
+  const Job& job_;
+  int rank_;
+  Phase phase_ = Phase::load;
+  Recording recording_;
+  bool finished_ = false;
+  std::size_t live_ = 0;
+  std::vector<Fault> faults_;
+  std::vector<AllocationId> held_back_;
+  std::size_t released_ = 0;
+  std::vector<std::uint8_t> workspaces_;  // a card's bits: thread and library
+  unsigned milestones_ = 0;
+  Place last_card_ = Place::host;
+  std::array<std::uint32_t, 256> recent_shapes_{};
+};
+
+inline Scoped<bool> no_grad(Process& process) { return {process.grad_enabled, false}; }
+inline Scoped<Category> categorized(Process& process, Category category) { return {process.label.category, category}; }
+
+}  // namespace memplan

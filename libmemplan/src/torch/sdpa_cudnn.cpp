@@ -1,0 +1,38 @@
+#include "torch/autograd.h"
+#include "torch/sdpa_kernels.h"
+
+namespace memplan {
+namespace {
+
+// The queries' gradient in fp32, a sum for each row, and the keys' and values' gradients for every query head.
+Bytes backward_scratch(const Tensor& query, const Tensor& key, const Tensor& value) {
+  const std::int64_t rows = query.numel() / query.size(-1);
+  const std::int64_t groups = query.size(1) / key.size(1);
+  const Bytes expanded = groups > 1 ? groups * (key.bytes() + value.bytes()) : 0;
+  return (query.numel() + rows) * size_of(DType::float32) + expanded + 256;
+}
+
+}  // namespace
+
+Tensor cudnn_attention(const SdpaCall& call) {
+  const Tensor& query = call.query;
+  Op op(query, call.key, call.value);
+  op.save(call.mask);
+  op.save(call.key);
+  op.save(query);
+  op.save(call.value);
+  const Tensor output =
+      empty_like(alias(query, query.shape().with(-1, call.value.size(-1)), query.strides()), "output");
+  const Tensor statistics =
+      op.recording() ? empty_beside(query, query.shape().with(-1, 1), DType::float32, "logsumexp") : Tensor();
+  op.save_output(statistics);
+  op.save_output(output);
+  return op.finish(output, [](Backward& pass) {
+    pass.give(0, empty_like(pass.saved(2), "grad"));
+    pass.give(1, empty_like(pass.saved(1), "grad"));
+    pass.give(2, empty_like(pass.saved(3), "grad"));
+    scratch(pass.grad(), backward_scratch(pass.saved(2), pass.saved(1), pass.saved(3)), "backward_scratch");
+  });
+}
+
+}  // namespace memplan

@@ -1,0 +1,143 @@
+// What ops save for backward waits in pinned host memory (trl/models/activation_offloading.py).
+#include "trainers/activation_offloading.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <unordered_map>
+#include <vector>
+
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+constexpr Stream copy_stream = 15;  // none that a sharding uses
+constexpr Bytes least_bytes = 1024;
+constexpr int saves_in_flight = 5;  // a tensor stays on the card until this many more have been saved
+
+class Offloader : public Stash {
+ public:
+  Offloader(CausalLm& model, bool calls_head)
+      : process_(model.process()), head_(calls_head ? &model.head() : nullptr) {}
+
+  int put(const Tensor& tensor) override {
+    const int ticket = static_cast<int>(entries_.size());
+    const Allocation* allocation = process_.allocation_of(*tensor.impl()->storage);
+    if (allocation == nullptr || !is_card(tensor.place()) || stays(tensor, allocation->category)) {
+      entries_.push_back({tensor});
+      return ticket;
+    }
+    // A second save of the same bytes keeps them on the card. A part of a tensor counts as other bytes, unless it is
+    // the very same view of a gathered unit.
+    const bool whole = tensor.bytes() >= allocation->bytes;
+    const bool gathered_part = !whole && allocation->category == Category::communication;
+    const void* key = whole           ? static_cast<const void*>(tensor.impl()->storage)
+                      : gathered_part ? tensor.impl()
+                                      : nullptr;
+    if (const auto known = owners_.find(key); known != owners_.end()) {
+      known->second = ticket;
+      entries_.push_back({tensor, {}, key});
+      return ticket;
+    }
+    while (!in_flight_.empty() && in_flight_.front() <= ticket - saves_in_flight) land_oldest();
+
+    Entry entry{tensor, {}, key, process_.label};
+    if (gathered_part) entry.view = tensor;
+    const bool broadcast = tensor.bytes() > allocation->bytes;
+    const Shape shape = broadcast ? Shape{allocation->bytes / size_of(tensor.dtype())} : tensor.shape();
+    if (!broadcast && !((whole || tensor.impl()->starts_storage) && tensor.is_contiguous())) {
+      const Scoped stream(process_.stream, copy_stream);
+      entry.on_card = empty_beside(tensor, shape, tensor.dtype(), "offloaded_copy");
+      if (!gathered_part) entry.key = nullptr;
+    }
+    entry.on_host = empty(process_, shape, tensor.dtype(), Place::pinned, "offloaded");
+    entry.shape = entry.on_card.shape();
+    entry.strides = entry.on_card.strides();
+    if (entry.key != nullptr) owners_.emplace(entry.key, ticket);
+    entries_.push_back(std::move(entry));
+    in_flight_.push_back(ticket);
+    return ticket;
+  }
+
+  Tensor take(int ticket) override {
+    Entry& entry = entry_of(ticket);
+    if (!entry.on_host) return entry.on_card;
+    Tensor tensor = entry.on_card;
+    if (!tensor) {
+      const Scoped stream(process_.stream, copy_stream);
+      const Scoped label(process_.label, entry.label);
+      tensor = alias(to(entry.on_host, Place::card0), entry.shape, entry.strides);
+      fetched_.push_back(tensor);
+    }
+    entry.on_host = {};
+    node_pending_ = true;
+    return tensor;
+  }
+
+  // The hook after a node that read an offloaded tensor: what earlier nodes fetched may go, and its own stays.
+  void finish_use() noexcept override {
+    if (!std::exchange(node_pending_, false)) return;
+    while (!in_flight_.empty()) land_oldest();
+    fetched_.erase(fetched_.begin(), fetched_.begin() + static_cast<std::ptrdiff_t>(fetched_earlier_));
+    fetched_earlier_ = fetched_.size();
+  }
+
+  void drop(int ticket) noexcept override {
+    finish_use();
+    forget(ticket);
+    entry_of(ticket) = {};
+  }
+
+ private:
+  struct Entry {
+    Tensor on_card;
+    Tensor on_host;
+    const void* key = nullptr;
+    Label label;
+    Shape shape;
+    Shape strides;
+    Tensor view;  // keeps the key from naming another tensor
+  };
+
+  Entry& entry_of(int ticket) { return entries_[static_cast<std::size_t>(ticket)]; }
+
+  // TRL knows the weights by their addresses before sharding, and so offloads gathered and cast ones like the rest.
+  bool stays(const Tensor& tensor, Category category) const {
+    const bool weight =
+        category == Category::weights || category == Category::quantized_weights || category == Category::adapters;
+    if (weight || tensor.impl()->is_parameter || tensor.bytes() < least_bytes) return true;
+    return head_ != nullptr && process_.label.scope == head_->scope() && tensor.size(-1) == head_->in_features();
+  }
+
+  void forget(int ticket) {
+    const auto known = owners_.find(entry_of(ticket).key);
+    if (known != owners_.end() && known->second == ticket) owners_.erase(known);
+  }
+
+  void land_oldest() {
+    forget(in_flight_.front());
+    entry_of(in_flight_.front()).on_card = {};
+    in_flight_.pop_front();
+  }
+
+  Process& process_;
+  const Linear* head_;
+  std::vector<Entry> entries_;
+  std::unordered_map<const void*, int> owners_;  // the latest ticket for these bytes
+  std::deque<int> in_flight_;
+  std::vector<Tensor> fetched_;
+  std::size_t fetched_earlier_ = 0;
+  bool node_pending_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Stash> start_offloading(CausalLm& model, bool calls_head) {
+  Process& process = model.process();
+  // It empties the cache if bitsandbytes has been imported, which PEFT does.
+  if (process.job().lora) process.empty_cache();
+  return std::make_unique<Offloader>(model, calls_head);
+}
+
+}  // namespace memplan

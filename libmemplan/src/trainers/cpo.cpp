@@ -1,0 +1,50 @@
+// CPOTrainer and ORPOTrainer (trl/experimental/): no reference, and a cross-entropy of the chosen answers besides.
+#include <memory>
+
+#include "torch/autocast.h"
+#include "torch/ops.h"
+#include "trainers/token_scores.h"
+#include "trainers/trl.h"
+
+namespace memplan {
+namespace {
+
+Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  const Tensor shifted = contiguous(without_last_token(slice(logits, 0, logits.size(0) / 2)));
+  return cross_entropy(reshape(shifted, {-1, shifted.size(-1)}), labels);
+}
+
+class CpoTrainer : public Trainer {
+ public:
+  using Trainer::Trainer;
+
+  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    const auto label = as_logits();
+    const Autocast autocast(process(), narrowed_adapters() ? std::optional(DType::float16) : std::nullopt);
+    Outputs outputs = predict_logits(model(), batch);
+    const Tensor chosen_loss = job().training.adds_chosen_loss
+                                   ? chosen_cross_entropy(outputs.logits, batch.labels)
+                                   : empty_beside(outputs.logits, {}, DType::float32, "loss");
+    const Tensor log_probabilities = target_log_probabilities(without_last_token(outputs.logits));
+    outputs.loss = add(sum_all(log_probabilities), chosen_loss);
+    if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
+    outputs.logits = {};  // evaluation gets their means
+    process().synchronize();
+    return outputs;
+  }
+
+ private:
+  // Having cast a 4-bit model's adapters to bf16, it computes the whole loss under autocast, whose default is fp16.
+  bool narrowed_adapters() const {
+    return job().lora && !job().lora->applied_by_script && job().weights.quantization == Quantization::bnb4 &&
+           job().training.autocast == DType::bfloat16;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> make_cpo_trainer(Distribution& model) { return std::make_unique<CpoTrainer>(model); }
+
+}  // namespace memplan

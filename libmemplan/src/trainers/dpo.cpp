@@ -1,0 +1,133 @@
+// DPOTrainer (trl/trainer/dpo_trainer.py). A batch holds each prompt twice: with its chosen and its rejected answer.
+#include <memory>
+#include <vector>
+
+#include "base/errors.h"
+#include "kernels/liger/patch.h"
+#include "spec/behaviour/defaults.h"
+#include "spec/behaviour/trl.h"
+#include "torch/autocast.h"
+#include "torch/ops.h"
+#include "trainers/reference.h"
+#include "trainers/token_scores.h"
+#include "trainers/trl.h"
+
+namespace memplan {
+namespace {
+
+// One model's view of a batch.
+struct Scores {
+  Outputs outputs;
+  Tensor shifted_logits;
+  Tensor log_probability;
+};
+
+void average_both_answers(const Tensor& logits) {
+  const std::int64_t tokens = logits.size(0) * logits.size(1) / 2;
+  average_completions(logits, tokens);
+  average_completions(logits, tokens);
+}
+
+class DpoTrainer : public Trainer {
+ public:
+  explicit DpoTrainer(Distribution& model) : Trainer(model), reference_(model) {}
+
+  void set_up() override {
+    if (fuses_preference_loss(job()) && job().training.precompute_reference) {
+      throw Unsupported("use_liger_kernel: TRL does not take it together with precompute_ref_log_probs");
+    }
+    reference_.set_up([this](Distribution& reference) { score(reference, collate(job().batch.rows)); });
+    if (!fuses_preference_loss(job())) return;
+    if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
+      throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
+    }
+    if (job().training.router_loss && trl_asks_for_router_loss(job().stack, TrainerKind::dpo)) {
+      throw Unsupported(
+          "use_liger_kernel: TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
+    }
+  }
+
+  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    const auto label = as_logits();
+    if (fuses_preference_loss(job())) return compute_fused_loss(batch);
+    const bool holds_logits = dpo_holds_logits(job().stack);
+    Scores policy = score(model(), batch);
+    if (!holds_logits && dpo_averages_completion_logits(job().stack)) {
+      policy = {{.router_loss = policy.outputs.router_loss}, {}, policy.log_probability};
+    }
+    Scores reference;
+    reference_.run([&](Distribution& other) { reference = score(other, batch); });
+    policy.outputs.loss = sum_all(policy.log_probability);
+    if (policy.outputs.router_loss) policy.outputs.loss = add(policy.outputs.loss, policy.outputs.router_loss, "loss");
+    if (holds_logits) {
+      measure_entropy(policy.shifted_logits);
+      average_both_answers(policy.shifted_logits);
+    } else {
+      policy.outputs.logits = {};  // evaluation gets their means
+    }
+    process().synchronize();
+    return policy.outputs;
+  }
+
+ private:
+  Scores score(Distribution& scorer, const TokenBatch& batch) const {
+    const Stack& stack = job().stack;
+    const auto label = as_logits();
+    // A checkpointed model keeps each layer's input anyway.
+    const bool already_kept = process().grad_enabled && job().training.checkpointing != Checkpointing::none;
+    std::vector<Tensor> hidden_states;
+    if (dpo_asks_for_hidden_states(stack) && !already_kept) hidden_states = every_layer(batch, job().weights.dtype);
+    Scores scores;
+    scores.outputs = predict_logits(scorer, batch);
+    const Tensor& logits = scores.outputs.logits;
+    if (dpo_asks_for_hidden_states(stack) && logits.dtype() == DType::float32 && is_half(job().weights.dtype)) {
+      hidden_states = every_layer(batch, DType::float32);  // accelerate widens them with the logits
+    }
+    scores.shifted_logits = dpo_slices_logits(stack) ? without_last_token(logits) : logits;
+    if (dpo_holds_logits(stack) && shifted_logits_are_copied(stack)) {
+      scores.shifted_logits = contiguous(scores.shifted_logits);
+    }
+    scores.log_probability = sum(target_log_probabilities(scores.shifted_logits), 1);
+    if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack)) average_both_answers(scores.shifted_logits);
+    return scores;
+  }
+
+  // `output_hidden_states`
+  std::vector<Tensor> every_layer(const TokenBatch& batch, DType dtype) const {
+    const auto category = categorized(process(), Category::activations);
+    const Shape shape = batch.ids.shape().inserted(-1, job().architecture.hidden_size);
+    std::vector<Tensor> states;
+    for (int i = 0; i <= job().architecture.layers; ++i) {
+      states.push_back(empty_beside(batch.ids, shape, dtype, "hidden_states"));
+    }
+    return states;
+  }
+
+  // It calls the decoders themselves, and so goes past accelerate's autocast.
+  Outputs compute_fused_loss(const TokenBatch& batch) {
+    return model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) {
+      const Autocast off(process(), std::nullopt);
+      const Tensor states = lm.decode(inputs, false).hidden;
+      const Tensor hidden = contiguous(without_last_token(states));
+      Tensor reference_states;
+      reference_.run([&](Distribution& other) {
+        reference_states = other.model().decode(inputs, false).hidden;
+        if (job().parallelism.zero.stage == 3) other.borrow(other.model().head().weight());
+      });
+      const Tensor reference_hidden = contiguous(without_last_token(reference_states));
+      Outputs outputs;
+      outputs.loss = liger_preference_loss(model(), hidden);
+      return outputs;
+    });
+  }
+
+  Reference reference_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> make_dpo_trainer(Distribution& model) { return std::make_unique<DpoTrainer>(model); }
+
+}  // namespace memplan

@@ -1,0 +1,111 @@
+// KTOTrainer (trl/trainer/kto_trainer.py). Each model also reads the batch with its answers swapped round, for the KL
+// term. Half of a batch's answers are taken to be desirable.
+#include <array>
+#include <memory>
+
+#include "base/errors.h"
+#include "spec/behaviour/defaults.h"
+#include "spec/behaviour/trl.h"
+#include "torch/ops.h"
+#include "trainers/reference.h"
+#include "trainers/token_scores.h"
+#include "trainers/trl.h"
+
+namespace memplan {
+namespace {
+
+Tensor log_probability(const Tensor& logits) {
+  if (!logits) return {};
+  return sum(target_log_probabilities(without_last_token(logits)), 1);
+}
+
+// `index_select` of the desirable rows, and of the others.
+std::array<Tensor, 2> sort_by_label(const Tensor& logits) {
+  const auto rows = [&](std::int64_t count) {
+    return empty_beside(logits, logits.shape().with(0, count), logits.dtype(), "logits_by_label");
+  };
+  return {rows(logits.size(0) - logits.size(0) / 2), rows(logits.size(0) / 2)};
+}
+
+class KtoTrainer : public Trainer {
+ public:
+  explicit KtoTrainer(Distribution& model) : Trainer(model), reference_(model) {}
+
+  void set_up() override {
+    if (fuses_preference_loss(job())) {
+      throw Unsupported("use_liger_kernel: KTO's fused loss is not modelled");
+    }
+    reference_.set_up([this](Distribution& reference) {
+      const auto label = as_logits();
+      const TokenBatch batch = collate(job().batch.rows);
+      const Tensor logits = logits_by_config(reference, batch);
+      const Tensor swapped = swapped_logits(reference, batch);
+      log_probability(logits);
+      log_probability(swapped);
+    });
+  }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    const auto label = as_logits();
+    Outputs outputs = kto_holds_logits(job().stack) ? score_in_turn(batch) : score_and_sort(batch);
+    if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
+    process().synchronize();
+    return outputs;
+  }
+
+ private:
+  // These passes leave `use_cache` to the model's config, which Trainer may have changed in the model that it trains.
+  Tensor logits_by_config(Distribution& scorer, const TokenBatch& batch) const {
+    const bool turned_off = &scorer.model() == &model().model() && trainer_turns_cache_off(job().stack);
+    return predict_logits(scorer, batch, job().architecture.use_cache && !turned_off).logits;
+  }
+
+  // `None` for a loss with no KL term.
+  Tensor swapped_logits(Distribution& scorer, const TokenBatch& batch) const {
+    if (!job().training.estimates_kl) return {};
+    const auto grad_mode = no_grad(process());
+    return logits_by_config(scorer, batch);
+  }
+
+  Outputs score_in_turn(const TokenBatch& batch) {
+    log_probability(swapped_logits(model(), batch));
+    Outputs outputs = predict_logits(model(), batch);
+    outputs.loss = sum_all(log_probability(outputs.logits));
+    Tensor reference_logits;
+    reference_.run([&](Distribution& reference) {
+      log_probability(swapped_logits(reference, batch));
+      reference_logits = predict_logits(reference, batch).logits;
+      log_probability(reference_logits);
+    });
+    const Tensor shifted = without_last_token(detach(outputs.logits));
+    measure_entropy(shifted);
+    for (const Tensor& rows : sort_by_label(shifted)) average_completions(rows, rows.size(0) * rows.size(1));
+    return outputs;
+  }
+
+  // The older `forward`, which returns each model's logits sorted by label.
+  Outputs score_and_sort(const TokenBatch& batch) {
+    const auto forward = [&](Distribution& scorer, Tensor& score) {
+      const Tensor swapped = swapped_logits(scorer, batch);
+      const Tensor logits = logits_by_config(scorer, batch);
+      score = sum_all(log_probability(logits));
+      log_probability(swapped);
+      return sort_by_label(logits);
+    };
+    Outputs outputs;
+    const auto sorted = forward(model(), outputs.loss);
+    reference_.run([&](Distribution& reference) {
+      Tensor score;
+      forward(reference, score);
+    });
+    return outputs;
+  }
+
+  Reference reference_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> make_kto_trainer(Distribution& model) { return std::make_unique<KtoTrainer>(model); }
+
+}  // namespace memplan

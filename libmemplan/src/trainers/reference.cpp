@@ -1,0 +1,130 @@
+#include "trainers/reference.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "base/errors.h"
+#include "spec/behaviour/trl.h"
+#include "torch/ops.h"
+#include "weights/loading.h"
+#include "weights/lora.h"
+
+namespace memplan {
+namespace {
+
+// The model before accelerate has prepared it: no autocast, and its outputs as they are.
+class Unprepared : public Distribution {
+ public:
+  using Distribution::Distribution;
+
+ protected:
+  std::optional<DType> autocast() const override { return std::nullopt; }
+};
+
+// `hash_module` names the cache of log-probabilities. Each weight passes through the host; the largest sets the peak.
+void hash_weights(CausalLm& model) {
+  const std::vector<Parameter*> parameters = model.parameters();
+  const Parameter& largest = **std::ranges::max_element(parameters, {}, [](auto* p) { return p->value.bytes(); });
+  const Scoped label(model.process().label, largest.label());
+  Tensor copy = to(detach(largest.value), Place::host);
+  if (copy.dtype() == DType::bfloat16) copy = to(copy, DType::float32);
+  empty_like(copy, "hashed_bytes");
+}
+
+}  // namespace
+
+void Reference::set_up(const Pass& precompute) {
+  const Job& job = policy_.model().process().job();
+  const bool second_model = !job.lora && !job.training.precompute_reference;
+  const bool by_tool = job.training.tool != TrainingTool::none;
+  const bool new_form =
+      job.training.tool != TrainingTool::llamafactory && loads_reference(job.stack, job.training.trainer);
+  // Weights that are packed or partitioned are not copied: the script loads its own reference.
+  const bool loaded =
+      new_form || by_tool || job.weights.quantization != Quantization::none || job.parallelism.zero.init_partitioned;
+  if (second_model && !loaded) copy_policy();
+  policy_.place();
+  if (new_form && job.lora && job.lora->applied_by_script && job.lora->target_parameters.empty()) copy_adapters();
+  if (second_model && loaded) load();
+  if (second_model) distribute_model();
+  if (job.training.precompute_reference) run_before_training(precompute);
+}
+
+// `create_reference_model`
+void Reference::copy_policy() {
+  Process& process = policy_.model().process();
+  model_ = std::make_unique<CausalLm>(process, process.job().architecture);
+  const std::vector<Parameter*> originals = policy_.model().parameters();
+  const std::vector<Parameter*> copies = model_->parameters();
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const Tensor& original = originals[i]->value;
+    const Scoped label(process.label, copies[i]->label());
+    copies[i]->assign(empty_like(original, original.dtype(), result_place(original.place()), copies[i]->name));
+  }
+}
+
+// TRL passes `device_map="auto"`, except under DDP and DeepSpeed.
+void Reference::load() {
+  Process& process = policy_.model().process();
+  const Job& job = process.job();
+  const Strategy strategy = job.parallelism.strategy;
+  const bool mapped =
+      loads_reference(job.stack, job.training.trainer) && (strategy == Strategy::single || strategy == Strategy::fsdp);
+  model_ = load_model(process, mapped);
+}
+
+void Reference::distribute_model() {
+  const Job& job = model_->process().job();
+  for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
+  const Strategy strategy = job.parallelism.strategy;
+  const bool whole = strategy == Strategy::ddp ||
+                     (strategy == Strategy::fsdp && !fsdp_shards_reference(job.stack, job.training.trainer));
+  distributed_ = whole ? std::make_unique<Distribution>(*model_) : distribute(*model_);
+  distributed_->prepare_reference();
+}
+
+// A model that came with adapters gets a frozen copy of them. They are small, and are counted as if never sharded.
+void Reference::copy_adapters() {
+  for (const Parameter* parameter : policy_.model().parameters()) {
+    if (!parameter->trained) continue;
+    const Scoped label(policy_.model().process().label, parameter->label());
+    frozen_adapters_.push_back(empty(parameter->value.process(), parameter->shape, parameter->value.dtype(),
+                                     Place::card0, "reference_adapter"));
+  }
+}
+
+void Reference::run_before_training(const Pass& pass) {
+  CausalLm& model = policy_.model();
+  Process& process = model.process();
+  const Job& job = process.job();
+  if (job.parallelism.strategy == Strategy::deepspeed) {
+    throw Unsupported("precompute_ref_log_probs under DeepSpeed is not modelled");
+  }
+  if (!is_card(model.embedding().weight().value.place())) {
+    throw Unsupported(
+        "precompute_ref_log_probs runs the model before FSDP has put it on the card, which fails unless it was loaded "
+        "there; give a device_map, or turn it off");
+  }
+  if (precomputing_hashes_weights(job.stack, job.training.trainer)) hash_weights(model);
+  const auto grad_mode = no_grad(process);
+  Unprepared unprepared(model);
+  enable_adapters(model, !frozen_adapters_.empty());
+  pass(unprepared);
+  enable_adapters(model, true);
+}
+
+void Reference::run(const Pass& pass) {
+  Process& process = policy_.model().process();
+  if (process.job().training.precompute_reference) return;
+  const auto grad_mode = no_grad(process);
+  if (distributed_) {
+    const Scoped eval_mode(process.training, false);
+    pass(*distributed_);
+    return;
+  }
+  enable_adapters(policy_.model(), !frozen_adapters_.empty());
+  pass(policy_);
+  enable_adapters(policy_.model(), true);
+}
+
+}  // namespace memplan

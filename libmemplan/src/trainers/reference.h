@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "parallel/distribution.h"
+
+namespace memplan {
+
+// What DPO and KTO compare the trained model with: a second model, the same one with its adapters off, or
+// log-probabilities that were worked out before training.
+class Reference {
+ public:
+  using Pass = std::function<void(Distribution&)>;
+
+  explicit Reference(Distribution& policy) : policy_(policy) {}
+
+  // The trainer's constructor: it places the policy too. `precompute` runs one batch through the model it is given.
+  void set_up(const Pass& precompute);
+  // Runs `pass` without gradients, unless its results are precomputed.
+  void run(const Pass& pass);
+  bool is_second_model() const { return model_ != nullptr; }
+
+ private:
+  void copy_policy();
+  void load();
+  void distribute_model();
+  void copy_adapters();
+  void run_before_training(const Pass& pass);
+
+  Distribution& policy_;
+  std::unique_ptr<CausalLm> model_;
+  std::unique_ptr<Distribution> distributed_;
+  std::vector<Tensor> frozen_adapters_;
+};
+
+}  // namespace memplan

@@ -1,0 +1,113 @@
+// SFTTrainer (trl/trainer/sft_trainer.py).
+#include <algorithm>
+#include <memory>
+
+#include "base/errors.h"
+#include "nn/activation.h"
+#include "spec/behaviour/trl.h"
+#include "torch/checkpoint.h"
+#include "torch/ops.h"
+#include "trainers/token_scores.h"
+#include "trainers/trl.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t chunk_tokens = 256;
+// A chunk leaves nothing behind, unless it is offloaded, so those in the middle of a long batch need no walk.
+constexpr std::int64_t distinct_chunks = 8;
+
+// The metrics are part of the graph until the trainer drops them, and so a recomputation runs through them too.
+Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias, const Tensor& labels) {
+  Tensor logits = to(hidden, DType::float32);
+  logits = linear(logits, reshape(to(weight, DType::float32), weight.shape()), {}, "logits");
+  if (bias) logits = add(logits, to(bias, DType::float32), "logits");
+  if (hidden.process().job().architecture.softcaps_logits) softcap(logits, "logits");
+  const Tensor log_probabilities = log_softmax(logits);
+  Tensor loss = nll_loss(log_probabilities, labels);
+  const Tensor entropy = entropy_of(log_probabilities);
+  mul(entropy, compare(entropy));
+  return loss;
+}
+
+// `chunked_nll`: the logits exist for 256 tokens at a time, and are made again in the backward pass.
+Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const Tensor& bias, const TokenBatch& batch) {
+  Process& process = hidden_states.process();
+  Tensor hidden = reshape(without_last_token(hidden_states), {-1, hidden_states.size(-1)});
+  const std::int64_t tokens = hidden.size(0);
+  const Tensor order = empty_beside(hidden, {tokens}, DType::int64, "order");
+  process.synchronize();
+  hidden = index_rows(hidden, order);
+  const Tensor labels = index_rows(reshape(batch.labels, {-1}), order);
+  Tensor loss = empty_beside(hidden, {}, DType::float32, "loss");
+  const std::int64_t skipped = process.job().training.activation_offloading
+                                   ? 0
+                                   : std::max<std::int64_t>(ceil_div(tokens, chunk_tokens) - distinct_chunks, 0);
+  for (std::int64_t start = skipped * chunk_tokens; start < tokens; start += chunk_tokens) {
+    const Tensor part = slice(hidden, 0, std::min(chunk_tokens, tokens - start));
+    const auto body = [weight, bias, labels](const Tensor& x) { return chunk_loss(x, weight, bias, labels); };
+    const Tensor part_labels = slice(labels, 0, part.size(0));
+    loss = add(loss, checkpoint(Checkpointing::non_reentrant, body, part, {weight, bias, part_labels}));
+  }
+  return loss;
+}
+
+void log_token_metrics(const Tensor& logits) {
+  const Stack& stack = logits.process().stack();
+  if (!sft_logs_accuracy(stack)) return;
+  const auto grad_mode = no_grad(logits.process());
+  if (sft_logs_entropy(stack) && !sft_shifts_before_entropy(stack)) measure_entropy(logits);
+  Tensor shifted = without_last_token(logits);
+  if (shifted_logits_are_copied(stack)) shifted = contiguous(shifted);
+  if (sft_shifts_before_entropy(stack)) measure_entropy(shifted);
+}
+
+class SftTrainer : public Trainer {
+ public:
+  explicit SftTrainer(Distribution& model) : Trainer(model) {
+    const Training& training = job().training;
+    if (!training.label_smoothing) return;
+    if (training.chunked_loss || (skips_logits() && sft_asks_liger_to_skip_logits(job().stack))) {
+      throw Unsupported(
+          "label_smoothing_factor keeps the labels from the model, and SFT's chunked and Liger losses fail without "
+          "them; use `loss_type: nll` without Liger");
+    }
+  }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    const auto label = as_logits();
+    Outputs outputs;
+    if (job().training.chunked_loss) {
+      outputs =
+          model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) { return predict_chunked(lm, inputs); });
+    } else {
+      outputs = Trainer::compute_loss(batch);
+      if (!job().training.liger) log_token_metrics(outputs.logits);
+    }
+    if (sft_logs_accuracy(job().stack)) process().synchronize();
+    return outputs;
+  }
+
+ private:
+  Outputs predict_chunked(CausalLm& lm, const TokenBatch& batch) {
+    Outputs outputs = lm.decode(batch, false);
+    const Linear& head = lm.head();
+    const Tensor weight = model().borrow(head.weight());
+    const Tensor bias = head.bias() ? model().borrow(*head.own_parameters[1]) : Tensor();
+    if (job().parallelism.strategy == Strategy::fsdp && (weight.place() == Place::meta || !weight.is_resident())) {
+      throw Unsupported(
+          "loss_type: chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
+          "it sharded; use `loss_type: nll`");
+    }
+    outputs.loss = chunked_loss(outputs.hidden, weight, bias, batch);
+    lm.add_router_loss(outputs, batch);
+    outputs.hidden = {};
+    return outputs;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Trainer> make_sft_trainer(Distribution& model) { return std::make_unique<SftTrainer>(model); }
+
+}  // namespace memplan

@@ -1,0 +1,87 @@
+#include "trainers/token_scores.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "spec/behaviour/trl.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t entropy_chunk_tokens = 128;
+constexpr std::int64_t distinct_entropy_chunks = 3;  // later ones repeat these
+
+Tensor logsumexp(const Tensor& x) {
+  Op op(x);
+  op.save(x);
+  const Tensor result = empty_beside(x, x.shape().with(-1, 1), x.dtype(), "logsumexp");
+  empty_like(x, "shifted_logits");
+  op.save_output(result);
+  return op.finish(result, [](Backward& pass) {
+    const Tensor difference = empty_like(pass.saved(0), "grad");
+    const Tensor probabilities = empty_like(difference, "grad");
+    pass.give(0, empty_like(probabilities, "grad"));
+  });
+}
+
+// `for row in x`
+std::vector<Tensor> rows_of(const Tensor& x) {
+  return split(x, 0, std::vector<std::int64_t>(static_cast<std::size_t>(x.size(0)), 1));
+}
+
+}  // namespace
+
+Tensor without_last_token(const Tensor& logits) {
+  return slice(logits, 1, std::max<std::int64_t>(logits.size(1) - 1, 1));
+}
+
+Tensor pick_targets(const Tensor& x) {
+  Op op(x);
+  op.save(x);
+  return op.finish(empty_beside(x, x.shape().with(-1, 1), x.dtype(), "gather"), [](Backward& pass) {
+    pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
+  });
+}
+
+Tensor target_log_probabilities(const Tensor& logits) {
+  if (!has_selective_log_softmax(logits.process().stack())) return pick_targets(log_softmax(logits));
+  std::vector<Tensor> parts;
+  if (logits.dtype() == DType::float32) {
+    const Tensor selected = pick_targets(logits);
+    for (const Tensor& row : rows_of(logits)) parts.push_back(logsumexp(row));
+    return sub(selected, cat(parts, 0));
+  }
+  Tensor log_probabilities;
+  for (const Tensor& row : rows_of(logits)) {
+    log_probabilities = log_softmax(row);
+    parts.push_back(pick_targets(log_probabilities));
+  }
+  return cat(parts, 0);
+}
+
+Tensor entropy_of(const Tensor& log_probabilities) {
+  Tensor terms = exp(log_probabilities);
+  terms = mul(terms, log_probabilities);
+  return scale(sum(terms, -1));
+}
+
+void measure_entropy(const Tensor& logits) {
+  const auto grad_mode = no_grad(logits.process());
+  const std::int64_t chunk = entropy_goes_by_tokens(logits.process().stack()) ? entropy_chunk_tokens : logits.size(1);
+  const Tensor flat = reshape(logits, {-1, logits.size(-1)});
+  const std::int64_t tokens = std::min(flat.size(0), distinct_entropy_chunks * chunk);
+  Tensor log_probabilities;
+  for (std::int64_t start = 0; start < tokens; start += chunk) {
+    log_probabilities = log_softmax(slice(flat, 0, std::min(chunk, tokens - start)));
+    entropy_of(log_probabilities);
+  }
+}
+
+void average_completions(const Tensor& logits, std::int64_t tokens) {
+  empty_beside(logits, {tokens, logits.size(-1)}, logits.dtype(), "completion_logits");
+}
+
+}  // namespace memplan

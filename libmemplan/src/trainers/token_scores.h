@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "torch/tensor.h"
+
+// What trainers work out from logits of [rows, tokens, vocabulary] (trl/trainer/utils.py).
+
+namespace memplan {
+
+// `logits[:, :-1]`
+Tensor without_last_token(const Tensor& logits);
+// `x.gather(-1, targets)`
+Tensor pick_targets(const Tensor& x);
+// The log-probability of each token's target: `selective_log_softmax`, or what came before it.
+Tensor target_log_probabilities(const Tensor& logits);
+
+Tensor entropy_of(const Tensor& log_probabilities);
+// `entropy_from_logits`, for a metric.
+void measure_entropy(const Tensor& logits);
+// `logits[completion_mask].mean()`, for a metric. Completions are taken to fill their rows.
+void average_completions(const Tensor& logits, std::int64_t tokens);
+
+}  // namespace memplan

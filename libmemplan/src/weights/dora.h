@@ -1,0 +1,28 @@
+#pragma once
+
+#include "nn/linear.h"
+
+namespace memplan {
+
+// PEFT's DoraLinearLayer: a trained magnitude for each output, over the norm of the adapted weight.
+class Magnitude : public Module {
+ public:
+  Magnitude(Module& parent, Linear& down, Linear& up);
+
+  // What to add to the layer's result. Without `base_result` it multiplies by the base weight once more.
+  Tensor change(const Tensor& x, const Tensor& base_result);
+
+ protected:
+  Tensor forward(const Inputs& inputs) override;
+
+ private:
+  Tensor base_weight() const;
+  Tensor adapter_weight() const;
+
+  Linear& layer_;
+  Linear& down_;
+  Linear& up_;
+  Tensor base_result_;
+};
+
+}  // namespace memplan

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "nn/linear.h"
+
+namespace memplan {
+
+// PEFT's lora.Embedding
+void adapt_embedding(Embedding& table, const Lora& lora);
+
+}  // namespace memplan

@@ -1,0 +1,179 @@
+#include "weights/parameter_lora.h"
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/errors.h"
+#include "families/mixture.h"
+#include "nn/experts/parametrized.h"
+#include "spec/behaviour/experts.h"
+#include "torch/batched.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+// lora_A or lora_B. PEFT only reads its weight, which we do by a call so that ZeRO-3 gathers it.
+class Factor : public Linear {
+ public:
+  Factor(Module& parent, std::string name, std::int64_t in, std::int64_t out, const Tensor& base)
+      : Linear(parent, std::move(name), in, out) {
+    weight().category = Category::adapters;
+    const Scoped label(process().label, weight().label());
+    const Place place = base.place() == Place::meta ? Place::host : result_place(base.place());
+    weight().assign(empty(process(), weight().shape, base.dtype(), place, "weight"));
+  }
+
+  Tensor read(const Tensor& beside) {
+    if (outer != nullptr && process().job().parallelism.strategy == Strategy::fsdp && !process().has_faults()) {
+      throw Unsupported(
+          "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
+          "never calls them; use FSDP2, or target the attention layers alone");
+    }
+    return (*this)(detach(beside));
+  }
+
+ protected:
+  Tensor forward(const Inputs& /*inputs*/) override { return weight().value; }
+};
+
+class ParameterLora : public ParameterAdapter {
+ public:
+  ParameterLora(Module& owner, const Parameter& base, std::int64_t rank, bool transposed)
+      : base_(base), experts_(base.shape.rank() == 3 ? base.shape[0] : 1), rank_(rank) {
+    const std::string prefix = std::string(base.name) + ".lora_";
+    const std::int64_t in = base.shape[transposed ? -2 : -1];
+    const std::int64_t out = base.shape[transposed ? -1 : -2];
+    down_ = &owner.add_child<Factor>(prefix + "A", in, rank * experts_, base.value);
+    up_ = &owner.add_child<Factor>(prefix + "B", rank * experts_, out, base.value);
+  }
+
+  void enter() override {
+    const Tensor& weight = base_.value;
+    Tensor left = up_->read(weight);
+    Tensor right = down_->read(weight);
+    if (experts_ > 1) {
+      left = transpose(transpose(reshape(left, {left.size(0), rank_, experts_}), 1, 2), 0, 1);
+      right = reshape(right, {experts_, rank_, -1});
+    }
+    if (experts_ > 1 && peft_folds_expert_factors(weight.process().stack())) {
+      left_ = to(left, weight.dtype());
+      right_ = to(right, weight.dtype());
+    } else {
+      change_ = matmul(left, right, "weight_change");
+      change_ = scale(change_, "weight_change");
+      change_ = reshape(to(change_, weight.dtype()), weight.shape());
+    }
+    adapted();  // torch tries a parametrization out as it registers it
+  }
+
+  Tensor read() override {
+    if (!cached_) cached_ = adapted();
+    return cached_;
+  }
+
+  void leave() override { cached_ = change_ = left_ = right_ = {}; }
+
+ private:
+  Tensor adapted() const {
+    return change_ ? add(base_.value, change_, "adapted_weight") : add_batched_product(base_.value, left_, right_);
+  }
+
+  const Parameter& base_;
+  std::int64_t experts_;
+  std::int64_t rank_;
+  Factor* down_;
+  Factor* up_;
+  Tensor left_;  // these four, during a call
+  Tensor right_;
+  Tensor change_;
+  Tensor cached_;
+};
+
+bool ends_with_name(std::string_view path, std::string_view name) {
+  return path.ends_with(name) && (path.size() == name.size() || path[path.size() - name.size() - 1] == '.');
+}
+
+// Whether PEFT reads the job's target modules as those of transformers 4.
+bool redirects(const Job& job) {
+  const MixtureOfExperts* mixture = job.architecture.mixture.get();
+  if (mixture == nullptr || !mixture->peft_knows_old_names || !job.lora) return false;
+  return job.lora->all_linear ? peft_all_linear_covers_experts(job.stack) : peft_redirects_expert_targets(job.stack);
+}
+
+struct Targets {
+  std::vector<std::string> names;
+  bool doubles_rank = false;  // of gate_up_proj, which stands for two layers
+};
+
+Targets parameter_targets(Process& process, const Lora& lora) {
+  const Job& job = process.job();
+  Targets targets{lora.target_parameters};
+  const MixtureOfExperts* mixture = job.architecture.mixture.get();
+  if (!redirects(job)) {
+    const bool known = mixture != nullptr && mixture->peft_knows_old_names;
+    if (known && peft_redirects_expert_targets(job.stack)) process.raise(FaultKind::all_linear_read_as_letters);
+    return targets;
+  }
+  const auto wanted = [&](std::string_view name) {
+    const auto names_it = [&](const std::string& target) { return ends_with_name(target, name); };
+    return lora.all_linear || std::ranges::any_of(lora.targets, names_it);
+  };
+  const ExpertNames& names = mixture->names;
+  if (wanted(names.gate) != wanted(names.up)) {
+    process.raise(FaultKind::half_of_fused_target, std::string(wanted(names.up) ? names.up : names.gate),
+                  std::string(wanted(names.up) ? names.gate : names.up));
+  }
+  targets.doubles_rank = wanted(names.gate) || wanted(names.up);
+  if (targets.doubles_rank) targets.names.emplace_back("gate_up_proj");
+  if (wanted(names.down)) targets.names.emplace_back("down_proj");
+  if (wanted("gate")) targets.names.emplace_back("gate.weight");
+  return targets;
+}
+
+}  // namespace
+
+bool is_mistaken_for_expert(const Module& layer) {
+  const Job& job = layer.process().job();
+  if (!redirects(job)) return false;
+  const ExpertNames& names = job.architecture.mixture->names;
+  return layer.name() == names.gate || layer.name() == names.up || layer.name() == names.down || layer.name() == "gate";
+}
+
+bool adapt_parameters(CausalLm& model, const Lora& lora) {
+  Process& process = model.process();
+  const Targets targets = parameter_targets(process, lora);
+  if (targets.names.empty()) return false;
+  if (!peft_adapts_parameters(process.stack())) throw InputError("lora_target_parameters needs peft 0.17 or later");
+  bool matched = false;
+  for (Module* module : model.modules()) {
+    for (std::size_t i = 0; i < module->own_parameters.size(); ++i) {
+      const Parameter& parameter = *module->own_parameters[i];
+      const std::string path = module->path() + '.' + parameter.name;
+      const auto names_it = [&](const std::string& name) { return ends_with_name(path, name); };
+      if (parameter.trained || std::ranges::none_of(targets.names, names_it)) continue;
+      auto* owner = dynamic_cast<Parametrized*>(module);
+      if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
+        throw Unsupported(
+            std::string(lora.target_parameters.empty() ? "lora_target_modules" : "lora_target_parameters") +
+            ": an adapter on " + path + (parameter.quantized ? ", which is stored quantized," : "") +
+            " is not modelled");
+      }
+      if (!matched && (lora.has_dropout_module || lora.dora)) {
+        process.raise(
+            lora.has_dropout_module ? FaultKind::parameter_adapter_dropout : FaultKind::parameter_adapter_dora, path);
+      }
+      const bool doubled = targets.doubles_rank && ends_with_name(path, "gate_up_proj");
+      const MixtureKind kind = model.architecture().mixture->kind;
+      const bool transposed = parameter.shape.rank() == 3 && kind == MixtureKind::gpt_oss;
+      owner->adapt(i, std::make_unique<ParameterLora>(*owner, parameter, lora.rank * (doubled ? 2 : 1), transposed));
+      matched = true;
+    }
+  }
+  return matched;
+}
+
+}  // namespace memplan

@@ -1,0 +1,140 @@
+#include "weights/preparation.h"
+
+#include <algorithm>
+
+#include "spec/behaviour/adapters.h"
+#include "spec/behaviour/faults.h"
+#include "weights/freezing.h"
+#include "weights/lora.h"
+#include "weights/quantization.h"
+
+namespace memplan {
+namespace {
+
+template <class Predicate>
+void cast_if(CausalLm& model, DType dtype, const Predicate& wanted) {
+  for (Parameter* parameter : model.parameters()) {
+    if (!parameter->quantized && wanted(*parameter)) parameter->move(result_place(parameter->value.place()), dtype);
+  }
+}
+
+bool is_trained(const Parameter& parameter) { return parameter.trained; }
+bool is_norm(const Parameter& parameter) { return parameter.owner->kind() == ModuleKind::norm; }
+
+// prepare_model_for_kbit_training
+void prepare_for_kbit_training(CausalLm& model, bool only_norms) {
+  const Job& job = model.process().job();
+  for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
+  if (job.weights.quantization == Quantization::gptq) return;
+  cast_if(model, DType::float32, [&](const Parameter& parameter) {
+    return is_half(parameter.value.dtype()) && (!only_norms || is_norm(parameter));
+  });
+  if (kbit_preparation_empties_cache(job.stack)) model.process().empty_cache();
+}
+
+// TRL's peft_module_casting_to_bf16
+void narrow_all_but_norms(CausalLm& model) {
+  const bool adapters_too = trl_narrows_adapters_with_embeddings(model.process().stack());
+  cast_if(model, DType::bfloat16, [&](const Parameter& parameter) {
+    if (parameter.category == Category::adapters) return adapters_too;
+    const bool at_an_end = parameter.owner->kind() == ModuleKind::embedding || parameter.owner == &model.head();
+    return at_an_end && parameter.value.dtype() == DType::float32;
+  });
+  cast_if(model, DType::float32, is_norm);
+}
+
+// How TRL tells that a 4-bit model is about to be sharded.
+bool waits_on_host(CausalLm& model) {
+  const bool sees_meta = trl_sees_sharded_qlora_on_meta(model.process().stack());
+  return model.process().job().weights.quantization == Quantization::bnb4 &&
+         std::ranges::any_of(model.parameters(), [sees_meta](const Parameter* parameter) {
+           const Place place = parameter->value.place();
+           return parameter->quantized && !is_card(place) && (sees_meta || place != Place::meta);
+         });
+}
+
+void add_adapters(CausalLm& model, Lora lora) {
+  const Job& job = model.process().job();
+  const Stack& stack = job.stack;
+  const TrainerKind trainer = job.training.trainer;
+  const bool trl_prepares =
+      uses_bitsandbytes(job.weights) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
+  const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(model);
+  if (trl_prepares && !spared) prepare_for_kbit_training(model, trl_upcasts_only_norms(stack, trainer));
+
+  if (spared && trl_keeps_sharded_adapters_narrow(stack)) lora.autocast_adapter_dtype = false;
+  if (!takes_autocast_adapter_dtype(stack)) lora.autocast_adapter_dtype = adapters_are_always_fp32(stack);
+  apply_lora(model, lora);
+
+  const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
+  if (trl_prepares && !spared && bf16_qlora && trl_narrows_embeddings(stack, trainer)) narrow_all_but_norms(model);
+  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(stack, trainer))
+    cast_if(model, DType::bfloat16, is_trained);
+}
+
+// Axolotl's `_configure_embedding_dtypes`. What it widens stays so, unless adapters, FSDP or FlashAttention need it
+// narrow.
+void cast_as_axolotl(CausalLm& model) {
+  const Job& job = model.process().job();
+  if (job.parallelism.zero.init_partitioned) return;
+  const bool fsdp = job.parallelism.strategy == Strategy::fsdp;
+  const bool sharded_qlora = fsdp && job.weights.quantization == Quantization::bnb4;
+  const bool flash = job.training.attention != Attention::eager && job.training.attention != Attention::sdpa;
+  const bool narrows = (job.lora || fsdp || flash) && !sharded_qlora;
+  const auto at_an_end = [&](const Parameter& parameter) {
+    return parameter.owner == &model.embedding() || parameter.owner == &model.head();
+  };
+  // The releases that had FSDP1 widened nothing under it.
+  if (!fsdp || (!narrows && job.parallelism.fsdp.version == 2)) {
+    cast_if(model, DType::float32, [&](const Parameter& parameter) {
+      return is_norm(parameter) || parameter.owner->name() == "gate" || (!narrows && at_an_end(parameter));
+    });
+  }
+  if (job.lora && uses_bitsandbytes(job.weights) && !sharded_qlora &&
+      !(fsdp && job.parallelism.fsdp.ram_efficient_loading)) {
+    // Its patch of prepare_model_for_kbit_training spares the embeddings.
+    cast_if(model, DType::float32,
+            [&](const Parameter& parameter) { return is_half(parameter.value.dtype()) && !at_an_end(parameter); });
+  }
+  if (narrows) cast_if(model, job.weights.dtype, is_norm);
+}
+
+// LLaMA-Factory checkpoints only the layers that it trains, and leaves frozen embeddings without a gradient.
+void checkpoint_as_llamafactory(CausalLm& model) {
+  for (Module* layer : model.layers()) {
+    if (std::ranges::none_of(layer->parameters(), &Parameter::trained)) layer->checkpointing = Checkpointing::none;
+  }
+  model.embedding().output_requires_grad = model.process().job().lora.has_value();
+}
+
+// With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
+bool enables_input_gradients(const Job& job) {
+  return job.training.checkpointing == Checkpointing::reentrant ||
+         checkpointing_makes_inputs_need_gradient(job.stack) ||
+         trl_always_makes_inputs_need_gradient(job.stack, job.training.trainer);
+}
+
+}  // namespace
+
+void prepare_for_training(CausalLm& model) {
+  Process& process = model.process();
+  const Job& job = process.job();
+  if (!job.weights.trained_patterns.empty()) freeze_all_but(model, job.weights.trained_patterns);
+  if (job.training.tool == TrainingTool::axolotl) cast_as_axolotl(model);
+  if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model, false);
+  if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
+  if (job.lora) {
+    add_adapters(model, *job.lora);
+  } else if (job.weights.quantization != Quantization::none) {
+    process.raise(FaultKind::quantized_without_adapters);
+  }
+  if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
+  if (job.training.checkpointing != Checkpointing::none) {
+    model.enable_checkpointing(job.training.checkpointing);
+    model.embedding().output_requires_grad = enables_input_gradients(job);
+    if (job.training.tool == TrainingTool::llamafactory) checkpoint_as_llamafactory(model);
+  }
+  if (job.training.tool == TrainingTool::axolotl) process.empty_cache();
+}
+
+}  // namespace memplan

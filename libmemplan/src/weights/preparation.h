@@ -1,0 +1,10 @@
+#pragma once
+
+#include "nn/causal_lm.h"
+
+namespace memplan {
+
+// All that the script and the trainer's constructor do to a loaded model: upcasts, adapters, freezing, checkpointing.
+void prepare_for_training(CausalLm& model);
+
+}  // namespace memplan

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "nn/causal_lm.h"
+
+// `resize_token_embeddings`. The model is built with the vocabulary that it ends with. Both do nothing if the job has
+// no resizing.
+namespace memplan {
+
+// Before loading: the embedding and the head get the rows that the checkpoint has.
+void use_stored_vocabulary(CausalLm& model);
+// After it.
+void resize_embeddings(CausalLm& model);
+
+}  // namespace memplan
