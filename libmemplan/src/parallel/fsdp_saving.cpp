@@ -54,7 +54,7 @@ class Fsdp1Saver {
     Tensor whole = flat != nullptr ? gather(*flat) : Tensor();
     const bool leaves_card = whole && full_ && flat->is_sharded();
     if (leaves_card) {
-      if (process_.rank() == 0) host_views_[flat] = to(whole, Place::host);
+      if (process_.rank() == 0) view_on_host(*flat, to(whole, Place::host));
       whole = {};
     }
     for (const auto& child : module.children()) visit(*child, entries, adapters_only);
@@ -64,6 +64,12 @@ class Fsdp1Saver {
       for (long user = 0; user < uses_of(*parameter); ++user) add_entry(*parameter, *flat, entries, adapters_only);
     }
     if (leaves_card && process_.rank() == 0) gather(*flat);
+  }
+
+  void view_on_host(const FlatParameter& flat, Tensor copy) {
+    const auto [known, added] = view_indices_.emplace(&flat, host_views_.size());
+    if (added) host_views_.emplace_back();
+    host_views_[known->second] = std::move(copy);
   }
 
   static long uses_of(const Parameter& parameter) {
@@ -98,7 +104,8 @@ class Fsdp1Saver {
   const std::function<const FlatParameter*(const Module&)>& flat_of_;
   bool full_;
   // The modules go on viewing the host's copy of each unit until their next forward pass.
-  std::map<const FlatParameter*, Tensor> host_views_;
+  StateDict host_views_;  // not in the map, which would free them in the order of their addresses
+  std::map<const FlatParameter*, std::size_t> view_indices_;
   StateDict unwritten_;
 };
 
