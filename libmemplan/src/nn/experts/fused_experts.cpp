@@ -144,7 +144,10 @@ Tensor FusedExperts::looped(const Tensor& x) const {
 }
 
 Tensor FusedExperts::compute(const Tensor& x) {
-  if (fused) return liger_experts(x, matrix(Matrix::gate_up), matrix(Matrix::down), routing_weights_);
+  if (fused) {
+    const Tensor gate_up = matrix(Matrix::gate_up);  // an adapter makes it, and C++ has no order for arguments
+    return liger_experts(x, gate_up, matrix(Matrix::down), routing_weights_);
+  }
   switch (process().job().training.experts) {
     case Experts::grouped_mm: return grouped(x);
     case Experts::batched_mm: return batched(x);
