@@ -1,4 +1,4 @@
-"""memplan against real runs: every bar of docs/measuring.md."""
+"""memplan against real runs: every bar of docs/contributing/measuring.md."""
 
 import json
 import subprocess
