@@ -2,7 +2,7 @@
 
 #include "advice/finding.h"
 #include "resolve/resolve.h"
-#include "torch/fault.h"
+#include "spec/fault.h"
 
 namespace memplan {
 

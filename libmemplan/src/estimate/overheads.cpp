@@ -2,8 +2,8 @@
 #include "estimate/overheads.h"
 
 #include "families/gpt.h"
-#include "families/mixture.h"
 #include "spec/behaviour/trl.h"
+#include "spec/mixture.h"
 
 namespace memplan {
 namespace {

@@ -5,11 +5,10 @@
 #include <optional>
 
 #include "parallel/distribution.h"
-#include "parallel/zero/zero.h"
+#include "parallel/from_pretrained.h"
 #include "spec/behaviour/distribution.h"
 #include "trainers/evaluation.h"
 #include "trainers/trainer.h"
-#include "weights/loading.h"
 #include "weights/preparation.h"
 
 namespace memplan {
@@ -34,7 +33,7 @@ struct StepBatches {
 };
 
 StepBatches fetch_batches(Process& process, Trainer& trainer, const Distribution& model) {
-  const Batch& settings = process.job().batch;
+  const Batch& settings = model.job().batch;
   StepBatches batches;
   for (std::int64_t i = 0; i < std::min(settings.accumulation, most_batches); ++i) {
     batches.walked.push_back(trainer.collate(settings.rows * model.batch_multiple()));
@@ -45,7 +44,7 @@ StepBatches fetch_batches(Process& process, Trainer& trainer, const Distribution
 }
 
 void take_step(Process& process, Trainer& trainer, Distribution& model, int step) {
-  const bool syncs_each_batch = process.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
+  const bool syncs_each_batch = model.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
   process.begin(Phase::forward);
   const StepBatches batches = fetch_batches(process, trainer, model);
   for (const TokenBatch& batch : batches.walked) {
@@ -87,29 +86,16 @@ void train(Process& process, Trainer& trainer, Distribution& model, const WalkOp
 
 }  // namespace
 
-std::vector<RankKind> rank_kinds(const Job& job) {
-  if (std::vector<RankKind> kinds = flat_partition_ranks(job); !kinds.empty()) return kinds;
-  const Parallelism& parallelism = job.parallelism;
-  const int all = parallelism.processes;
-  const int per_node = parallelism.processes_per_node();
-  const bool loads_for_node = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.ram_efficient_loading;
-  if (all == 1 || (!loads_for_node && !job.saving)) return {{0, all, per_node}};
-  std::vector<RankKind> kinds = {{0, 1, 1}};
-  const int other_leaders = loads_for_node || per_node == 1 ? parallelism.machines - 1 : 0;
-  if (per_node > 1) kinds.push_back({1, all - 1 - other_leaders, per_node - 1});
-  if (other_leaders > 0) kinds.push_back({per_node, other_leaders, 0});
-  return kinds;
-}
-
 Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
-  Process process(job, rank);
+  Process process(runtime_of(job), rank, rank % job.parallelism.processes_per_node());
+  process.expect_allocations((job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1));
   Walk walk;
   process.begin(Phase::load);
-  const std::unique_ptr<CausalLm> model = load_model(process);
-  walk.parameters.total = count_values(*model, false) + count_skipped_values(job);
-  prepare_for_training(*model);
+  const std::unique_ptr<CausalLm> model = from_pretrained(job, process);
+  walk.parameters.total = count_values(*model, false) + count_skipped_values(model->spec());
+  prepare_for_training(job, *model);
   walk.parameters.trainable = count_values(*model, true);
-  const std::unique_ptr<Distribution> distributed = distribute(*model);
+  const std::unique_ptr<Distribution> distributed = distribute(job, *model);
   const std::unique_ptr<Trainer> trainer = make_trainer(*distributed);
 
   process.begin(Phase::prepare);
@@ -121,7 +107,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
     train(process, *trainer, *distributed, options);
     if (std::optional<Evaluation> evaluation = job.evaluation) {
       evaluation->rows *= distributed->batch_multiple();
-      evaluate(process, *trainer, *evaluation);
+      evaluate(job, process, *trainer, *evaluation);
     }
     if (job.saving) {  // within the stretch, since a rank that copies the steps has no gradients of its own to drop
       process.begin(Phase::save);

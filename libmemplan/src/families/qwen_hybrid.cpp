@@ -1,5 +1,5 @@
 // Qwen3-Next and Qwen3.5.
-#include "families/qwen_hybrid.h"
+#include "spec/linear_attention.h"
 
 #include <memory>
 #include <string>

@@ -1,23 +1,11 @@
 #include "nn/attention.h"
 
-#include "kernels/liger/coverage.h"
-#include "kernels/liger/kernels.h"
 #include "nn/attention_backends.h"
 #include "nn/rotary.h"
 #include "spec/behaviour/models.h"
 #include "torch/ops.h"
 
 namespace memplan {
-namespace {
-
-// FSDP1 and DeepSpeed cast buffers to the dtype of their mixed precision.
-DType kept_rotary_dtype(const Job& job) {
-  const DType built = kept_rotary_tables_are_fp32(job.stack) ? DType::float32 : job.weights.dtype;
-  const Strategy strategy = job.parallelism.strategy;
-  return strategy == Strategy::fsdp || strategy == Strategy::deepspeed ? job.training.autocast.value_or(built) : built;
-}
-
-}  // namespace
 
 AttentionModule::AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer)
     : Module(parent, std::move(name), "Attention"), architecture_(architecture), layer_(layer) {}
@@ -33,8 +21,9 @@ Inputs AttentionModule::rotary_tables(const Inputs& inputs, const Tensor& key) c
   if (layers_share_rotary_tables(stack, architecture_.model_type)) return inputs;
   if (!kept_tables_ && layers_keep_rotary_tables(stack, architecture_.model_type)) {
     const auto as_weights = categorized(process(), Category::weights);
+    const DType built = kept_rotary_tables_are_fp32(stack) ? DType::float32 : spec().dtype;
     kept_tables_ = empty_beside(key, {2, architecture_.max_positions, inputs.cos.size(-1)},
-                                kept_rotary_dtype(process().job()), "rotary_tables");
+                                spec().buffer_dtype.value_or(built), "rotary_tables");
   }
   Inputs own;
   own.cos = empty_like(inputs.cos, key.dtype(), "cos");
@@ -46,7 +35,7 @@ void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) c
   const std::vector<bool>& unrotated = architecture_.unrotated_layers;
   if (!inputs.cos || (!unrotated.empty() && unrotated[static_cast<std::size_t>(layer_)])) return;
   const Inputs tables = rotary_tables(inputs, key);
-  if (fuses_rotary(process().job())) return liger_rotary(query, key, tables.cos, tables.sin);
+  if (rotary_kernel != nullptr) return rotary_kernel(query, key, tables.cos, tables.sin);
   const Tensor rotated_query = apply_rotary(query, tables);
   const Tensor rotated_key = apply_rotary(key, tables);
   const bool cast_back = architecture_.rotary_in_fp32;
@@ -70,7 +59,7 @@ Tensor AttentionModule::attend_and_merge(const Tensor& query, const Tensor& key,
   const AttentionOptions options{.dropout = architecture_.attention_dropout,
                                  .softcap = architecture_.softcaps_attention,
                                  .window = architecture_.slides(layer_) ? architecture_.sliding_window : 0};
-  return reshape(attend(query, key, value, inputs, options), {query.size(0), query.size(2), -1});
+  return reshape(attend(spec(), query, key, value, inputs, options), {query.size(0), query.size(2), -1});
 }
 
 SelfAttention::SelfAttention(Module& parent, std::string name, const Architecture& a, int layer)

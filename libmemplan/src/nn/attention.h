@@ -9,6 +9,10 @@ namespace memplan {
 
 // What all attention modules do once they have their heads. Tensors are [batch, heads, tokens, head size].
 class AttentionModule : public Module {
+ public:
+  // Set by a kernel library. It turns both in place.
+  void (*rotary_kernel)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
+
  protected:
   AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer);
 
@@ -22,7 +26,7 @@ class AttentionModule : public Module {
   // Returns [batch, tokens, heads * head size].
   Tensor attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const;
 
-  bool is_eager() const { return process().job().training.attention == Attention::eager; }
+  bool is_eager() const { return spec().attention == Attention::eager; }
   const Architecture& architecture() const { return architecture_; }
   int layer() const { return layer_; }
 

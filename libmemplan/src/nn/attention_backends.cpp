@@ -32,18 +32,18 @@ Tensor repeat_kv(const Tensor& x, std::int64_t heads) {
   return reshape(expand(grouped, grouped.shape().with(2, heads / x.size(1))), x.shape().with(1, heads));
 }
 
-Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+Tensor attend(const ModelSpec& spec, const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
               const AttentionOptions& options) {
   Process& process = query.process();
   const auto category = categorized(process, Category::attention);
   const bool copies_mask = options.window > 0 && inputs.mask && inputs.mask.rank() == 4 &&
-                           sliding_layers_copy_mask(process.stack(), process.job().architecture.model_type);
+                           sliding_layers_copy_mask(process.stack(), spec.architecture.model_type);
   Inputs own = inputs;
   if (copies_mask) own.mask = pointwise(inputs.mask, compare(inputs.mask), "mask");
-  switch (process.job().training.attention) {
+  switch (spec.attention) {
     case Attention::eager: return eager_attention(query, key, value, own, options);
     case Attention::sdpa: return sdpa_attention(query, key, value, own, options);
-    default: return flash_backend(query, key, value, inputs.mask);
+    default: return flash_backend(spec, query, key, value, inputs);
   }
 }
 

@@ -10,9 +10,9 @@ struct AttentionOptions {
   std::int64_t window = 0;  // 0: none
 };
 
-// Attention as the job's `attn_implementation` does it. It takes [batch, heads, tokens, head size], with the mask in
+// Attention as `attn_implementation` does it. It takes [batch, heads, tokens, head size], with the mask in
 // `inputs`, and returns [batch, tokens, heads, head size].
-Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
+Tensor attend(const ModelSpec& spec, const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs,
               const AttentionOptions& options);
 
 // Keys or values, copied for each of the query heads that share them.

@@ -4,6 +4,15 @@
 
 namespace memplan {
 
+// How a batch's sequences lie in its rows.
+struct RowLayout {
+  std::int64_t sequences = 1;
+  std::int64_t length = 0;  // of the longest
+  bool flattened = false;   // all in one row, with position ids and no mask
+  bool packed = false;      // a row held several before any flattening
+  bool padded = false;
+};
+
 // What the collator hands to the model. Any but `ids` may be `None`.
 struct TokenBatch {
   Tensor ids;
@@ -11,6 +20,7 @@ struct TokenBatch {
   Tensor attention_mask;
   Tensor position_ids;  // given if a row holds several sequences
   bool padded = false;  // the attention mask holds a zero
+  RowLayout layout;
 
   // Without position ids, all rows share one table of positions.
   std::int64_t position_rows() const { return position_ids ? position_ids.size(0) : 1; }

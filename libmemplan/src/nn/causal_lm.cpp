@@ -45,22 +45,21 @@ Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
 
 }  // namespace
 
-CausalLm::CausalLm(Process& process, const Architecture& architecture)
-    : Module(process, "ForCausalLM"), architecture_(architecture) {
+CausalLm::CausalLm(Process& process, const ModelSpec& spec)
+    : Module(process, spec, "ForCausalLM"), architecture_(spec.architecture) {
+  const Architecture& architecture = spec.architecture;
   add_towers(*this, architecture, false);
   const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
   decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
   add_towers(*this, architecture, true);
-  const Training& training = process.job().training;
-  // AutoModelForSequenceClassification
-  const bool scores = training.trainer == TrainerKind::reward && training.tool != TrainingTool::llamafactory;
+  const bool scores = spec.has_score_head;
   const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
   head_ =
       &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);
   head_->category = Category::logits;
   head_->output_name = "logits";
   if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
-  if (!process.job().training.router_loss) return;
+  if (!spec.router_loss) return;
   for (Module* module : modules()) {
     if (auto* block = dynamic_cast<SparseBlock*>(module)) sparse_blocks_.push_back(block);
   }
@@ -75,7 +74,8 @@ bool CausalLm::in_tower(const Module& module) const {
 
 void CausalLm::enable_checkpointing(Checkpointing kind) {
   checkpointed_ = kind != Checkpointing::none;
-  for (Module* layer : layers()) layer->checkpointing = kind;
+  const bool from_outside = !layers_checkpoint_themselves(process().stack(), architecture_.model_type);
+  for (Module* layer : layers()) layer->checkpoint = {.kind = kind, .encloses_wrappers = from_outside};
 }
 
 Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
@@ -100,7 +100,7 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
     outputs.logits = widen_logits(outputs.logits);
     outputs.loss = loss_of_attended_tokens(outputs.logits, batch);
   } else if (batch.labels) {
-    outputs.loss = causal_lm_loss(outputs.logits, batch.labels);
+    outputs.loss = causal_lm_loss(architecture_, outputs.logits, batch.labels);
   }
   add_router_loss(outputs, batch);
   outputs.hidden = {};

@@ -11,7 +11,7 @@ class SparseBlock;
 // `AutoModelForCausalLM`, or a multimodal wrapper that is given text. Its parameters have no data until it is loaded.
 class CausalLm : public Module {
  public:
-  CausalLm(Process& process, const Architecture& architecture);
+  CausalLm(Process& process, const ModelSpec& spec);
 
   // The decoder alone: `model.model(...)`.
   Outputs decode(const TokenBatch& batch, bool use_cache);

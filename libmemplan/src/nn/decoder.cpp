@@ -48,11 +48,12 @@ void Decoder::add_final_norm(bool present) {
 
 void Decoder::add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {
   if (architecture_.always_makes_full_mask || has_layer(architecture_, false)) {
-    inputs.full.mask = causal_mask(batch, embeddings, 0);
+    inputs.full.mask = causal_mask(spec(), batch, embeddings, 0);
   }
   if (!has_layer(architecture_, true)) return;
   const bool shared = inputs.full.mask && sliding_layers_copy_mask(process().stack(), architecture_.model_type);
-  inputs.sliding.mask = shared ? inputs.full.mask : causal_mask(batch, embeddings, architecture_.sliding_window);
+  inputs.sliding.mask =
+      shared ? inputs.full.mask : causal_mask(spec(), batch, embeddings, architecture_.sliding_window);
 }
 
 void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const {
@@ -76,16 +77,18 @@ void Decoder::add_positions(LayerInputs& inputs, const TokenBatch& batch, const 
   inputs.sliding.sin = inputs.full.sin;
 }
 
-Tensor Decoder::look_up_positions(Embedding& table, const Tensor& position_ids) const {
-  if (process().job().batch.length > architecture_.max_positions)
+Tensor Decoder::look_up_positions(Embedding& table, const TokenBatch& batch, const Tensor& position_ids) const {
+  if (batch.layout.length > architecture_.max_positions)
     process().raise(FaultKind::past_learned_positions, table.path());
   return table(position_ids);
 }
 
-Tensor Decoder::run_layers(const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache) {
+Tensor Decoder::run_layers(const TokenBatch& batch, const LayerInputs& inputs, Tensor hidden,
+                           std::vector<Tensor>* cache) {
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     Inputs arguments = (architecture_.sliding_layers[i] ? inputs.sliding : inputs.full).with(std::move(hidden));
     arguments.cache = cache;
+    arguments.layout = batch.layout;
     hidden = (*layers_[i])(arguments);
   }
   return hidden;
@@ -98,7 +101,7 @@ void Decoder::decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) 
   add_masks(inputs, batch, embeddings);
   Tensor hidden = dropout(embeddings, architecture_.embedding_dropout);
   add_positions(inputs, batch, embeddings);
-  outputs.hidden = (*final_norm_)(run_layers(inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr));
+  outputs.hidden = (*final_norm_)(run_layers(batch, inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr));
 }
 
 }  // namespace memplan

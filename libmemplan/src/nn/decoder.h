@@ -46,9 +46,9 @@ class Decoder : public Module {
   virtual void add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const;
   virtual void add_positions(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const;
   // Reads a learned table, which has no row for a position past its end.
-  Tensor look_up_positions(Embedding& table, const Tensor& position_ids) const;
+  Tensor look_up_positions(Embedding& table, const TokenBatch& batch, const Tensor& position_ids) const;
   // `cache` may be null.
-  Tensor run_layers(const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache);
+  Tensor run_layers(const TokenBatch& batch, const LayerInputs& inputs, Tensor hidden, std::vector<Tensor>* cache);
 
   const Architecture& architecture() const { return architecture_; }
 

@@ -25,40 +25,42 @@ Tensor attend_unpadded(const Tensor& query, const Tensor& key, const Tensor& val
   return reshape(index_rows(reshape(output, output.shape().without(0)), indices), query.shape());
 }
 
-Tensor attend_by_token(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+Tensor attend_by_token(const ModelSpec& spec, const Tensor& query, const Tensor& key, const Tensor& value,
+                       const Inputs& inputs) {
   Process& process = query.process();
-  const Job& job = process.job();
+
   // The scripts that patch the first generation in unpad every batch.
-  if (job.training.attention == Attention::flash1) return attend_unpadded(query, key, value, 1);
-  const int generation = job.training.attention == Attention::flash3 ? 3 : 2;
-  if (mask) return attend_unpadded(query, key, value, generation);
-  if (!job.batch.flattened || !flash_splits_rows_by_position_ids(job.stack)) {
+  if (spec.attention == Attention::flash1) return attend_unpadded(query, key, value, 1);
+  const int generation = spec.attention == Attention::flash3 ? 3 : 2;
+  if (inputs.mask) return attend_unpadded(query, key, value, generation);
+  if (!inputs.layout.flattened || !flash_splits_rows_by_position_ids(process.stack())) {
     return flash_attention(query, key, value, {.generation = generation});
   }
   process.synchronize();
   const Tensor queries = contiguous(query);
   const Tensor keys = contiguous(key);
   const Tensor values = contiguous(value);
-  return flash_attention(queries, keys, values, {.generation = generation, .sequences = job.batch.rows});
+  return flash_attention(queries, keys, values, {.generation = generation, .sequences = inputs.layout.sequences});
 }
 
 }  // namespace
 
-Tensor flash_backend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+Tensor flash_backend(const ModelSpec& spec, const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Inputs& inputs) {
   const Process& process = query.process();
-  const Job& job = process.job();
-  const bool repeats = job.training.attention == Attention::flash1 ||
-                       flash_is_given_repeated_heads(job.stack, job.architecture.model_type);
+
+  const bool repeats = spec.attention == Attention::flash1 ||
+                       flash_is_given_repeated_heads(process.stack(), spec.architecture.model_type);
   Tensor queries = transpose(query, 1, 2);
   Tensor keys = transpose(repeats ? repeat_kv(key, query.size(1)) : key, 1, 2);
   Tensor values = transpose(repeats ? repeat_kv(value, query.size(1)) : value, 1, 2);
   const bool narrow_values = value.size(3) < query.size(3);
   if (narrow_values) values = pad(values, 3, query.size(3));
   if (query.dtype() == DType::float32) {
-    const DType dtype = process.autocast.value_or(job.weights.dtype);
+    const DType dtype = process.autocast.value_or(spec.dtype);
     for (Tensor* input : {&queries, &keys, &values}) *input = to(*input, dtype);
   }
-  const Tensor output = attend_by_token(queries, keys, values, mask);
+  const Tensor output = attend_by_token(spec, queries, keys, values, inputs);
   return narrow_values ? slice(output, 3, value.size(3)) : output;
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "torch/tensor.h"
+#include "nn/module.h"
 
 namespace memplan {
 
-// The FlashAttention library as transformers calls it. Shapes are as for `attend`; `mask` is [batch, tokens], or
+// The FlashAttention library as transformers calls it. Shapes are as for `attend`; the mask is [batch, tokens], or
 // `None`.
-Tensor flash_backend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask);
+Tensor flash_backend(const ModelSpec& spec, const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Inputs& inputs);
 
 }  // namespace memplan

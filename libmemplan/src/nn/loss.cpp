@@ -23,10 +23,10 @@ Tensor widen_logits(const Tensor& logits) {
   return wide;
 }
 
-Tensor causal_lm_loss(const Tensor& logits, const Tensor& labels) {
-  const Job& job = logits.process().job();
-  const Tensor wide = loss_stays_narrow(job.stack, job.architecture.model_type) ? logits : widen_logits(logits);
-  if (loss_shifts_logits(job.stack)) return loss_of_shifted_logits(wide, labels);
+Tensor causal_lm_loss(const Architecture& architecture, const Tensor& logits, const Tensor& labels) {
+  const Stack& stack = logits.process().stack();
+  const Tensor wide = loss_stays_narrow(stack, architecture.model_type) ? logits : widen_logits(logits);
+  if (loss_shifts_logits(stack)) return loss_of_shifted_logits(wide, labels);
   const Tensor padded = pad(labels, -1, labels.size(-1) + 1);
   const Tensor targets = contiguous(slice(padded, -1, labels.size(-1)));
   return scale(cross_entropy(reshape(wide, {-1, wide.size(-1)}), targets), "loss");

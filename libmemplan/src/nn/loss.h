@@ -1,5 +1,6 @@
 #pragma once
 
+#include "spec/architecture.h"
 #include "torch/tensor.h"
 
 namespace memplan {
@@ -8,6 +9,6 @@ namespace memplan {
 Tensor widen_logits(const Tensor& logits);
 
 // The model's own loss: transformers' ForCausalLMLoss.
-Tensor causal_lm_loss(const Tensor& logits, const Tensor& labels);
+Tensor causal_lm_loss(const Architecture& architecture, const Tensor& logits, const Tensor& labels);
 
 }  // namespace memplan

@@ -12,17 +12,17 @@ namespace {
 Shape whole_shape(const Tensor& embeddings) { return {embeddings.size(0), 1, embeddings.size(1), embeddings.size(1)}; }
 
 // transformers looks for several sequences in a row only if the model has no cache.
-bool separates_sequences(const TokenBatch& batch, const Job& job) {
-  const bool cached = job.training.use_cache && job.training.checkpointing == Checkpointing::none;
-  if (job.batch.rows == 1 && !job.batch.packed && lone_sequence_needs_no_mask(job.stack)) return false;
-  return batch.position_ids && !batch.attention_mask && !cached && position_ids_make_mask(job.stack);
+bool separates_sequences(const ModelSpec& spec, const TokenBatch& batch) {
+  const Stack& stack = batch.ids.process().stack();
+  if (batch.layout.sequences == 1 && !batch.layout.packed && lone_sequence_needs_no_mask(stack)) return false;
+  return batch.position_ids && !batch.attention_mask && !spec.caches_in_training && position_ids_make_mask(stack);
 }
 
 // Each condition is one more boolean square, and-ed with those before it.
-Tensor boolean_mask(const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
+Tensor boolean_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
   const Shape whole = whole_shape(embeddings);
   const auto square = [&](const Shape& shape) { return empty_beside(embeddings, shape, DType::boolean, "mask"); };
-  const bool separated = separates_sequences(batch, embeddings.process().job());
+  const bool separated = separates_sequences(spec, batch);
   Tensor mask = square(whole.with(0, 1));
   if (window > 0) {
     mask = square(mask.shape());
@@ -45,11 +45,11 @@ Tensor merged_mask(const TokenBatch& batch, const Tensor& embeddings) {
 }
 
 // A triangle, copied for each row, with the padding written into it: _update_causal_mask.
-Tensor filled_mask(const TokenBatch& batch, const Tensor& embeddings) {
-  const Job& job = embeddings.process().job();
+Tensor filled_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings) {
+  const Stack& stack = embeddings.process().stack();
   const Shape whole = whole_shape(embeddings);
-  const bool spans_all = mask_spans_all_positions(job.stack, job.architecture.model_type);
-  const std::int64_t width = std::max(embeddings.size(1), spans_all ? job.architecture.max_positions : 0);
+  const bool spans_all = mask_spans_all_positions(stack, spec.architecture.model_type);
+  const std::int64_t width = std::max(embeddings.size(1), spans_all ? spec.architecture.max_positions : 0);
   Tensor mask = empty_beside(embeddings, {spans_all ? whole[0] : 1, 1, width, width}, embeddings.dtype(), "mask");
   mask = empty_like(mask, "mask");
   if (batch.attention_mask) {
@@ -60,28 +60,27 @@ Tensor filled_mask(const TokenBatch& batch, const Tensor& embeddings) {
   return expand(alias(mask, whole.with(0, mask.size(0)), mask.strides()), whole);
 }
 
-Tensor dense_mask(const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
-  const Job& job = embeddings.process().job();
-  if (!masks_are_filled_in_place(job.stack)) return merged_mask(batch, embeddings);
-  if (!masks_are_boolean(job.stack)) return filled_mask(batch, embeddings);
-  const Tensor mask = boolean_mask(batch, embeddings, window);
-  return job.training.attention == Attention::eager ? empty_beside(mask, mask.shape(), embeddings.dtype(), "mask")
-                                                    : mask;
+Tensor dense_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
+  const Stack& stack = embeddings.process().stack();
+  if (!masks_are_filled_in_place(stack)) return merged_mask(batch, embeddings);
+  if (!masks_are_boolean(stack)) return filled_mask(spec, batch, embeddings);
+  const Tensor mask = boolean_mask(spec, batch, embeddings, window);
+  return spec.attention == Attention::eager ? empty_beside(mask, mask.shape(), embeddings.dtype(), "mask") : mask;
 }
 
 }  // namespace
 
-Tensor causal_mask(const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
+Tensor causal_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
   Process& process = embeddings.process();
-  const Job& job = process.job();
+  const Stack& stack = process.stack();
   const auto category = categorized(process, Category::attention);
-  if (job.training.attention == Attention::eager) return dense_mask(batch, embeddings, window);
+  if (spec.attention == Attention::eager) return dense_mask(spec, batch, embeddings, window);
   process.synchronize();  // it looks for a zero in the mask
-  if (job.training.attention != Attention::sdpa) return batch.padded ? compare(batch.attention_mask) : Tensor();
-  const bool past_window = window > 0 && embeddings.size(1) >= window && sdpa_mask_honours_window(job.stack);
-  const bool needed = batch.padded || past_window || separates_sequences(batch, job) ||
-                      sdpa_always_gets_mask(job.stack, job.architecture.model_type);
-  return needed ? dense_mask(batch, embeddings, window) : Tensor();
+  if (spec.attention != Attention::sdpa) return batch.padded ? compare(batch.attention_mask) : Tensor();
+  const bool past_window = window > 0 && embeddings.size(1) >= window && sdpa_mask_honours_window(stack);
+  const bool needed = batch.padded || past_window || separates_sequences(spec, batch) ||
+                      sdpa_always_gets_mask(stack, spec.architecture.model_type);
+  return needed ? dense_mask(spec, batch, embeddings, window) : Tensor();
 }
 
 }  // namespace memplan

@@ -1,6 +1,5 @@
 #include "nn/mlp.h"
 
-#include "kernels/liger/kernels.h"
 #include "nn/activation.h"
 #include "torch/ops.h"
 
@@ -16,13 +15,13 @@ GatedMlp::GatedMlp(Module& parent, std::string name, const Architecture& a, Widt
       up_(add_child<Linear>("up_proj", a.hidden_size, width.intermediate, a.mlp_bias)),
       down_(add_child<Linear>("down_proj", width.intermediate, a.hidden_size, a.mlp_bias)) {}
 
-Tensor gated_product(bool fused, Activation activation, Linear& gate, Linear& up, const Tensor& x) {
-  const Tensor gating = fused ? gate(x) : activate(activation, gate(x));
-  return fused ? liger_gate(gating, up(x)) : mul(gating, up(x), "gated");
+Tensor gated_product(GateKernel kernel, Activation activation, Linear& gate, Linear& up, const Tensor& x) {
+  const Tensor gating = kernel != nullptr ? gate(x) : activate(activation, gate(x));
+  return kernel != nullptr ? kernel(gating, up(x)) : mul(gating, up(x), "gated");
 }
 
 Tensor GatedMlp::forward(const Inputs& inputs) {
-  return down_(gated_product(fused, activation_, gate_, up_, inputs.hidden));
+  return down_(gated_product(gate_kernel, activation_, gate_, up_, inputs.hidden));
 }
 
 PlainMlp::PlainMlp(Module& parent, std::string name, const Architecture& a, const Layout& layout)

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "nn/fusable.h"
+#include "nn/gated.h"
 #include "nn/linear.h"
 
 namespace memplan {
 
-// `activation(gate(x)) * up(x)`, by Liger's kernel if `fused`.
-Tensor gated_product(bool fused, Activation activation, Linear& gate, Linear& up, const Tensor& x);
+// `activation(gate(x)) * up(x)`, by `kernel` if there is one.
+Tensor gated_product(GateKernel kernel, Activation activation, Linear& gate, Linear& up, const Tensor& x);
 
-class GatedMlp : public Module, public Fusable {
+class GatedMlp : public Module, public Gated {
  public:
   GatedMlp(Module& parent, std::string name, const Architecture& architecture, int layer);
   // With another width than the config's `intermediate_size`.

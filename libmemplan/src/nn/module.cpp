@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "spec/behaviour/models.h"
 #include "torch/checkpoint.h"
 
 namespace memplan {
@@ -19,12 +18,9 @@ Tensor call_wrapped(Wrapper* wrapper, const Process& process, const Inputs& inpu
   return output;
 }
 
-// FSDP's own activation checkpointing is always inside its wrapper.
 bool is_checkpointed_from_outside(const Module& module) {
-  const Job& job = module.process().job();
-  return module.checkpointing != Checkpointing::none && module.process().training &&
-         job.training.checkpointing != Checkpointing::none &&
-         !layers_checkpoint_themselves(job.stack, job.architecture.model_type);
+  return module.checkpoint.kind != Checkpointing::none && module.checkpoint.encloses_wrappers &&
+         module.process().training;
 }
 
 }  // namespace
@@ -45,10 +41,15 @@ void Parameter::set_trained(bool train) {
   if (value) value.set_requires_grad(train);
 }
 
-Module::Module(Process& process, std::string class_name) : process_(process), class_name_(std::move(class_name)) {}
+Module::Module(Process& process, const ModelSpec& spec, std::string class_name)
+    : process_(process),
+      own_spec_(std::make_unique<const ModelSpec>(spec)),
+      spec_(*own_spec_),
+      class_name_(std::move(class_name)) {}
 
 Module::Module(Module& parent, std::string name, std::string class_name, ModuleKind kind)
     : process_(parent.process_),
+      spec_(parent.spec_),
       parent_(&parent),
       name_(std::move(name)),
       class_name_(std::move(class_name)),
@@ -66,17 +67,15 @@ Tensor Module::operator()(const Inputs& inputs) {
 }
 
 Tensor Module::call_checkpointed(const Inputs& inputs) {
-  if (checkpointing == Checkpointing::none || !process_.training) return call_hooked(inputs);
+  if (checkpoint.kind == Checkpointing::none || !process_.training) return call_hooked(inputs);
   Wrapper* enclosed = is_checkpointed_from_outside(*this) ? outer : nullptr;
   Inputs others = inputs.with({});
   others.cache = nullptr;
   others.attention_weights = nullptr;
   Tensor input = inputs.hidden;
-  if (process_.job().training.tool == TrainingTool::llamafactory && process_.grad_enabled && !input.requires_grad()) {
-    input.set_requires_grad(true);  // the first trained layer's, after frozen ones
-  }
-  return checkpoint(
-      checkpointing,
+  if (checkpoint.input_needs_gradient && process_.grad_enabled) input.set_requires_grad(true);
+  return memplan::checkpoint(
+      checkpoint.kind,
       [this, others, enclosed](const Tensor& hidden) {
         return call_wrapped(enclosed, process_, others.with(hidden),
                             [this](const Inputs& entered) { return call_hooked(entered); });

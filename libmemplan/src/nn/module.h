@@ -6,6 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "nn/batch.h"
+#include "spec/checkpointing.h"
+#include "spec/model_spec.h"
 #include "torch/process.h"
 #include "torch/tensor.h"
 
@@ -49,6 +52,7 @@ struct Inputs {
   Tensor sin;
   std::vector<Tensor>* cache = nullptr;  // the keys and values, if the model keeps them
   Tensor* attention_weights = nullptr;   // eager attention's second result, which its caller holds
+  RowLayout layout;
 
   Inputs with(Tensor other) const {
     Inputs result = *this;
@@ -65,12 +69,19 @@ class Wrapper {
   virtual void leave(std::span<Tensor> outputs) = 0;
 };
 
+// How a module's call is checkpointed.
+struct Checkpoint {
+  Checkpointing kind = Checkpointing::none;
+  bool encloses_wrappers = false;     // its caller checkpoints it, and not the module itself
+  bool input_needs_gradient = false;  // even where all that comes before is frozen
+};
+
 enum class ModuleKind : std::uint8_t { other, linear, embedding, norm, layer };
 
 // A node of the model's tree, as `nn.Module`. A plain one is a container, and cannot be called.
 class Module {
  public:
-  Module(Process& process, std::string class_name);
+  Module(Process& process, const ModelSpec& spec, std::string class_name);
   Module(Module& parent, std::string name, std::string class_name, ModuleKind kind = ModuleKind::other);
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
@@ -90,6 +101,7 @@ class Module {
   Parameter& add_parameter(const char* name, const Shape& shape);
 
   Process& process() const { return process_; }
+  const ModelSpec& spec() const { return spec_; }
   const std::string& name() const { return name_; }
   const std::string& path() const { return process_.path_of(scope_); }
   const std::string& class_name() const { return class_name_; }
@@ -109,7 +121,7 @@ class Module {
 
   // From the outside in: `outer` (FSDP1), the checkpoint, `inner` (forward hooks, as FSDP2's), then `forward`.
   Wrapper* outer = nullptr;
-  Checkpointing checkpointing = Checkpointing::none;
+  Checkpoint checkpoint;
   Wrapper* inner = nullptr;
 
  protected:
@@ -122,6 +134,8 @@ class Module {
   void collect(std::vector<Module*>& found);
 
   Process& process_;
+  std::unique_ptr<const ModelSpec> own_spec_;  // the root's
+  const ModelSpec& spec_;
   Module* parent_ = nullptr;
   std::string name_;
   std::string class_name_;

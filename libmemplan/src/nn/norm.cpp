@@ -1,6 +1,5 @@
 #include "nn/norm.h"
 
-#include "kernels/liger/kernels.h"
 #include "spec/behaviour/models.h"
 #include "torch/layer_norm.h"
 #include "torch/ops.h"
@@ -59,7 +58,7 @@ Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
 }
 
 Tensor Norm::forward(const Inputs& inputs) {
-  if (fused != Fused::no) return liger_rms_norm(inputs.hidden, parameter(0), fused == Fused::in_place);
+  if (kernel != nullptr) return kernel(inputs.hidden, parameter(0));
   if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
   const bool offset = norm_kind_ == NormKind::rms_offset;
   if (offset || norm_kind_ == NormKind::rms_float) return float_rms_norm(inputs.hidden, parameter(0), offset);

@@ -16,9 +16,7 @@ class Norm : public Module {
 
   NormKind norm_kind() const { return norm_kind_; }
 
-  // Liger's kernel, and what it does with its output's gradient.
-  enum class Fused : std::uint8_t { no, in_place, copying };
-  Fused fused = Fused::no;
+  Tensor (*kernel)(const Tensor& x, const Tensor& weight) = nullptr;  // set by a kernel library
 
  protected:
   Tensor forward(const Inputs& inputs) override;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include "families/tower.h"
 #include "nn/linear.h"
+#include "spec/tower.h"
 
 namespace memplan {
 namespace {
@@ -38,10 +38,10 @@ std::int64_t count_values(const Part& part) {
 
 }  // namespace
 
-std::int64_t count_skipped_values(const Job& job) {
+std::int64_t count_skipped_values(const ModelSpec& spec) {
   std::int64_t count = 0;
-  if (!job.weights.skips_towers) return count;
-  for (const auto& tower : job.architecture.towers) count += count_values(tower->root);
+  if (!spec.skips_towers) return count;
+  for (const auto& tower : spec.architecture.towers) count += count_values(tower->root);
   return count;
 }
 
@@ -54,7 +54,7 @@ Module& container_at(Module& root, std::string_view path) {
 }
 
 void add_towers(Module& root, const Architecture& architecture, bool after_decoder) {
-  if (root.process().job().weights.skips_towers) return;
+  if (root.spec().skips_towers) return;
   for (const auto& tower : architecture.towers) {
     if (tower->after_decoder != after_decoder) continue;
     add_part(container_at(root, tower->parent), tower->root, tower->root.name);

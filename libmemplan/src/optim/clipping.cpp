@@ -16,9 +16,7 @@ void take_norms_together(Process& process, const TrainedGroup& group) {
 
 }  // namespace
 
-void clip_gradients(Process& process, std::span<const Trained> tensors) {
-  const Parallelism& parallelism = process.job().parallelism;
-  const bool by_fsdp1 = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.version == 1;
+void clip_gradients(Process& process, std::span<const Trained> tensors, bool by_fsdp1) {
   TrainedGroup on_cards;
   for (const Trained& tensor : tensors) {
     if (!by_fsdp1 && is_card(tensor.place)) on_cards.push_back(&tensor);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "optim/trained.h"
+#include "spec/job.h"
 
 namespace memplan {
 

@@ -86,7 +86,7 @@ class Unreplicated : public Distribution {
 
 class DataParallel : public Unreplicated {
  public:
-  explicit DataParallel(CausalLm& model) : Unreplicated(model), parameters_(model.parameters()) {}
+  DataParallel(const Job& job, CausalLm& model) : Unreplicated(job, model), parameters_(model.parameters()) {}
 
   void prepare() override {
     wrapped_ = true;
@@ -208,18 +208,17 @@ class DataParallel : public Unreplicated {
 
 }  // namespace
 
-std::unique_ptr<Distribution> make_data_parallel(CausalLm& model) {
-  const Job& job = model.process().job();
+std::unique_ptr<Distribution> make_data_parallel(const Job& job, CausalLm& model) {
   const Quantization method = job.weights.quantization;
   if (method == Quantization::bnb8 || (method == Quantization::bnb4 && data_parallel_spares_4bit(job.stack))) {
-    return std::make_unique<Unreplicated>(model);
+    return std::make_unique<Unreplicated>(job, model);
   }
   if (method == Quantization::bnb4 || method == Quantization::gptq || method == Quantization::awq) {
     throw Unsupported(
         "visible_gpus: Trainer would replicate this quantized model with DataParallel, which is not modelled; use a "
         "launcher, `device_map: auto`, or one visible card");
   }
-  return std::make_unique<DataParallel>(model);
+  return std::make_unique<DataParallel>(job, model);
 }
 
 }  // namespace memplan

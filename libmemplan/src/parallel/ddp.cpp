@@ -78,6 +78,8 @@ class DataParallelRanks : public Distribution {
 
 }  // namespace
 
-std::unique_ptr<Distribution> make_ddp(CausalLm& model) { return std::make_unique<DataParallelRanks>(model); }
+std::unique_ptr<Distribution> make_ddp(const Job& job, CausalLm& model) {
+  return std::make_unique<DataParallelRanks>(job, model);
+}
 
 }  // namespace memplan

@@ -6,6 +6,6 @@
 
 namespace memplan {
 
-std::unique_ptr<Distribution> make_ddp(CausalLm& model);
+std::unique_ptr<Distribution> make_ddp(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -1,9 +1,9 @@
 #include <deque>
 
-#include "parallel/device_map.h"
 #include "parallel/one_process.h"
 #include "spec/behaviour/models.h"
 #include "torch/elementwise.h"
+#include "weights/device_map.h"
 
 namespace memplan {
 namespace {
@@ -28,7 +28,7 @@ class AlignInputs : public Wrapper {
 
 class Dispatched : public Distribution {
  public:
-  explicit Dispatched(CausalLm& model) : Distribution(model) {
+  Dispatched(const Job& job, CausalLm& model) : Distribution(job, model) {
     for (Module* module : unsplit_modules(model)) {
       module->inner = &hooks_.emplace_back(module->parameters()[0]->value.place());
     }
@@ -60,6 +60,8 @@ class Dispatched : public Distribution {
 
 }  // namespace
 
-std::unique_ptr<Distribution> make_dispatched(CausalLm& model) { return std::make_unique<Dispatched>(model); }
+std::unique_ptr<Distribution> make_dispatched(const Job& job, CausalLm& model) {
+  return std::make_unique<Dispatched>(job, model);
+}
 
 }  // namespace memplan

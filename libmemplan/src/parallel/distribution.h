@@ -13,11 +13,13 @@ namespace memplan {
 // and each strategy overrides what it does differently.
 class Distribution {
  public:
-  explicit Distribution(CausalLm& model) : model_(model), optimizer_(model.process(), job().optimizer) {}
+  Distribution(const Job& job, CausalLm& model)
+      : job_(job), model_(model), optimizer_(model.process(), job.optimizer) {}
   Distribution(const Distribution&) = delete;
   Distribution& operator=(const Distribution&) = delete;
   virtual ~Distribution() = default;
 
+  const Job& job() const { return job_; }
   CausalLm& model() const { return model_; }
 
   // In Trainer's constructor.
@@ -52,7 +54,7 @@ class Distribution {
 
  protected:
   Process& process() const { return model_.process(); }
-  const Job& job() const { return process().job(); }
+
   OptimizerState& optimizer() { return optimizer_; }
 
   // A reference model's wrapper makes streams of its own, which start here.
@@ -68,11 +70,12 @@ class Distribution {
  private:
   void check_adagrad_state(const std::vector<Trained>& tensors) const;
 
+  const Job& job_;
   CausalLm& model_;
   OptimizerState optimizer_;
   bool constructed_on_half_ = false;  // the optimizer was shown 16-bit parameters
 };
 
-std::unique_ptr<Distribution> distribute(CausalLm& model);
+std::unique_ptr<Distribution> distribute(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -7,14 +7,14 @@
 
 namespace memplan {
 
-FlatParameter::FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed,
-                             Stream first_stream)
+FlatParameter::FlatParameter(const Job& job, Module& module, std::vector<Parameter*> parameters,
+                             std::optional<DType> mixed, Stream first_stream)
     : pre_unshard_stream_(first_stream),
       unshard_stream_(first_stream + 1),
       post_backward_stream_(first_stream + 2),
       module_(module),
       process_(module.process()),
-      fsdp_(process_.job().parallelism.fsdp),
+      fsdp_(job.parallelism.fsdp),
       parameters_(std::move(parameters)),
       ranks_(fsdp_.sharding == FsdpSharding::no_shard ? 1 : fsdp_.shard_size),
       mixed_(mixed) {

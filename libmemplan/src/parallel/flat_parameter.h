@@ -12,7 +12,8 @@ namespace memplan {
 class FlatParameter {
  public:
   // Flattens and shards parameters that lie on the card. `mixed` is the policy's dtype for compute and reduction.
-  FlatParameter(Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed, Stream first_stream);
+  FlatParameter(const Job& job, Module& module, std::vector<Parameter*> parameters, std::optional<DType> mixed,
+                Stream first_stream);
 
   bool requires_grad() const { return requires_grad_; }
   bool is_sharded() const { return ranks_ > 1; }

@@ -17,16 +17,16 @@ namespace {
 
 class Fsdp1 : public Distribution {
  public:
-  explicit Fsdp1(CausalLm& model) : Distribution(model), settings_(job().parallelism.fsdp) {}
+  Fsdp1(const Job& job, CausalLm& model) : Distribution(job, model), settings_(job.parallelism.fsdp) {}
 
   void place() override {}
 
   void prepare() override {
-    const std::vector<Module*> wrapped = modules_to_wrap(model());
+    const std::vector<Module*> wrapped = modules_to_wrap(job(), model());
     for (Module* module : wrapped) wrap(*module);
     wrap(model());
     if (settings_.activation_checkpointing && !is_reference_) {
-      for (Module* module : wrapped) module->checkpointing = Checkpointing::non_reentrant;
+      for (Module* module : wrapped) module->checkpoint.kind = Checkpointing::non_reentrant;
     }
     for (Module* module : model().modules()) {
       auto* unit = static_cast<Unit*>(module->outer);
@@ -76,7 +76,7 @@ class Fsdp1 : public Distribution {
       const auto* unit = static_cast<const Unit*>(module.outer);
       return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
     };
-    save_fsdp1(model(), flat_of, optimizer(), saving);
+    save_fsdp1(job(), model(), flat_of, optimizer(), saving);
   }
 
  protected:
@@ -248,7 +248,7 @@ class Fsdp1 : public Distribution {
     const Scoped label(process().label, {module.scope(), Category::communication});
     if (settings_.sync_module_states) broadcast_coalesced(values);
     values.clear();
-    unit.flat.emplace(module, std::move(parameters), mixed_precision(), is_reference_ ? reference_streams : 1);
+    unit.flat.emplace(job(), module, std::move(parameters), mixed_precision(), is_reference_ ? reference_streams : 1);
   }
 
   const Fsdp& settings_;
@@ -265,6 +265,8 @@ class Fsdp1 : public Distribution {
 
 }  // namespace
 
-std::unique_ptr<Distribution> make_fsdp1(CausalLm& model) { return std::make_unique<Fsdp1>(model); }
+std::unique_ptr<Distribution> make_fsdp1(const Job& job, CausalLm& model) {
+  return std::make_unique<Fsdp1>(job, model);
+}
 
 }  // namespace memplan

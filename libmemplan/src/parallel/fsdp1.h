@@ -6,6 +6,6 @@
 
 namespace memplan {
 
-std::unique_ptr<Distribution> make_fsdp1(CausalLm& model);
+std::unique_ptr<Distribution> make_fsdp1(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -18,7 +18,7 @@ namespace {
 
 class Fsdp2 : public Distribution {
  public:
-  explicit Fsdp2(CausalLm& model) : Distribution(model), settings_(job().parallelism.fsdp) {}
+  Fsdp2(const Job& job, CausalLm& model) : Distribution(job, model), settings_(job.parallelism.fsdp) {}
 
   void place() override {}
 
@@ -85,7 +85,7 @@ class Fsdp2 : public Distribution {
         if (by_parameter_.contains(parameter.get())) entries.push_back(&member_of(*parameter));
       }
     }
-    save_fsdp2(entries, optimizer(), saving);
+    save_fsdp2(job(), entries, optimizer(), saving);
   }
 
  protected:
@@ -115,7 +115,10 @@ class Fsdp2 : public Distribution {
   // A unit may span several modules, and then lasts from the first's call to the last's return.
   struct Unit : Wrapper {
     Unit(Fsdp2& owner, Module& module, const std::vector<Parameter*>& parameters, int module_count, bool reshards)
-        : fsdp(owner), group(module, parameters), modules(module_count), reshards_after_forward(reshards) {}
+        : fsdp(owner),
+          group(owner.job(), module, parameters),
+          modules(module_count),
+          reshards_after_forward(reshards) {}
 
     void enter(Inputs& inputs) override {
       if (modules_running > 0) return;
@@ -216,9 +219,9 @@ class Fsdp2 : public Distribution {
 
   void make_units() {
     const bool reshards = reshards_after_forward();
-    for (Module* module : modules_to_wrap(model())) {
+    for (Module* module : modules_to_wrap(job(), model())) {
       if (settings_.activation_checkpointing) {
-        module->checkpointing = Checkpointing::non_reentrant;
+        module->checkpoint.kind = Checkpointing::non_reentrant;
         module->outer = &around_checkpoints_;
       }
       shard({module}, reshards);
@@ -317,6 +320,8 @@ class Fsdp2 : public Distribution {
 
 }  // namespace
 
-std::unique_ptr<Distribution> make_fsdp2(CausalLm& model) { return std::make_unique<Fsdp2>(model); }
+std::unique_ptr<Distribution> make_fsdp2(const Job& job, CausalLm& model) {
+  return std::make_unique<Fsdp2>(job, model);
+}
 
 }  // namespace memplan

@@ -18,8 +18,8 @@ void write_shards(const StateDict& shards) {
 
 class Fsdp1Saver {
  public:
-  Fsdp1Saver(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
-      : root_(root), process_(root.process()), fsdp_(process_.job().parallelism.fsdp), flat_of_(flat_of), full_(full) {}
+  Fsdp1Saver(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
+      : root_(root), process_(root.process()), fsdp_(job.parallelism.fsdp), flat_of_(flat_of), full_(full) {}
 
   void save_model(bool adapters_only) {
     StateDict entries;
@@ -119,24 +119,23 @@ void gather_to_rank_zero(const ShardedParameter& member, DType dtype, Category c
 
 }  // namespace
 
-void save_fsdp1(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
+void save_fsdp1(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
                 const OptimizerState& optimizer, const Saving& saving) {
-  const Job& job = root.process().job();
   const StateDictType type = job.parallelism.fsdp.state_dict_type;
   const bool full = type == StateDictType::full;
-  if (saving.ends_whole && !full) Fsdp1Saver(root, flat_of, true).save_model(false);
+  if (saving.ends_whole && !full) Fsdp1Saver(job, root, flat_of, true).save_model(false);
   if (type == StateDictType::local) return;
-  Fsdp1Saver saver(root, flat_of, full);
+  Fsdp1Saver saver(job, root, flat_of, full);
   if (full) saver.save_model(false);
   if (saving.model_only) return;
   saver.save_model(job.lora.has_value());
   saver.save_optimizer(optimizer);
 }
 
-void save_fsdp2(std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
+void save_fsdp2(const Job& job, std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
                 const Saving& saving) {
   if (entries.empty()) return;
-  const bool full = entries[0]->shard.process().job().parallelism.fsdp.state_dict_type == StateDictType::full;
+  const bool full = job.parallelism.fsdp.state_dict_type == StateDictType::full;
   StateDict saved;
   if (full || saving.ends_whole) {
     for (const ShardedParameter* member : entries)

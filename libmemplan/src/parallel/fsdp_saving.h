@@ -13,11 +13,11 @@
 namespace memplan {
 
 // `flat_of` gives a module's flat parameter, or null.
-void save_fsdp1(Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
+void save_fsdp1(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
                 const OptimizerState& optimizer, const Saving& saving);
 
 // `entries` are the state dict's, a tied weight twice.
-void save_fsdp2(std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
+void save_fsdp2(const Job& job, std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,
                 const Saving& saving);
 
 }  // namespace memplan

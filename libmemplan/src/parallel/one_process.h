@@ -8,8 +8,8 @@
 namespace memplan {
 
 // For a model that a device map has put on other cards than the first: accelerate's `dispatch_model`.
-std::unique_ptr<Distribution> make_dispatched(CausalLm& model);
+std::unique_ptr<Distribution> make_dispatched(const Job& job, CausalLm& model);
 // For one on the first card alone, which Trainer wraps in `nn.DataParallel`.
-std::unique_ptr<Distribution> make_data_parallel(CausalLm& model);
+std::unique_ptr<Distribution> make_data_parallel(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -13,11 +13,12 @@ constexpr Stream all_reduce_stream = 3;
 
 }  // namespace
 
-ShardGroup::ShardGroup(Module& module, const std::vector<Parameter*>& parameters)
+ShardGroup::ShardGroup(const Job& job, Module& module, const std::vector<Parameter*>& parameters)
     : module_(module),
       process_(module.process()),
-      fsdp_(process_.job().parallelism.fsdp),
-      mixed_(process_.job().training.autocast) {
+      fsdp_(job.parallelism.fsdp),
+      ranks_(job.parallelism.processes),
+      mixed_(job.training.autocast) {
   for (Parameter* parameter : parameters) {
     const Scoped label(process_.label, parameter->label());
     const Tensor& whole = parameter->value;
@@ -117,7 +118,7 @@ Tensor ShardGroup::reduce_gradients() {
   const Scoped stream(process_.stream, reduce_scatter_stream);
   const auto category = categorized(process_, Category::gradients);
   Tensor output = empty_beside(input, {numel}, input.dtype(), "grad");
-  if (process_.job().parallelism.processes > fsdp_.shard_size) {
+  if (ranks_ > fsdp_.shard_size) {
     all_reduce_input_ = output;
     process_.stream = all_reduce_stream;
   }

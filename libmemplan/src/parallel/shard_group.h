@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "nn/module.h"
+#include "spec/job.h"
 
 namespace memplan {
 
@@ -20,7 +21,7 @@ struct ShardedParameter {
 class ShardGroup {
  public:
   // Cuts parameters that lie on the card, or nowhere.
-  ShardGroup(Module& module, const std::vector<Parameter*>& parameters);
+  ShardGroup(const Job& job, Module& module, const std::vector<Parameter*>& parameters);
 
   std::vector<ShardedParameter>& members() { return members_; }
   bool is_unsharded() const { return unsharded_; }
@@ -46,6 +47,7 @@ class ShardGroup {
   Module& module_;
   Process& process_;
   const Fsdp& fsdp_;
+  int ranks_;
   std::optional<DType> mixed_;
   std::vector<ShardedParameter> members_;
   Tensor buffer_;

@@ -9,18 +9,18 @@
 
 namespace memplan {
 
-std::unique_ptr<Distribution> distribute(CausalLm& model) {
-  const Parallelism& parallelism = model.process().job().parallelism;
+std::unique_ptr<Distribution> distribute(const Job& job, CausalLm& model) {
+  const Parallelism& parallelism = job.parallelism;
   switch (parallelism.strategy) {
-    case Strategy::ddp: return make_ddp(model);
-    case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(model) : make_fsdp2(model);
-    case Strategy::deepspeed: return make_zero(model);
+    case Strategy::ddp: return make_ddp(job, model);
+    case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(job, model) : make_fsdp2(job, model);
+    case Strategy::deepspeed: return make_zero(job, model);
     case Strategy::single: break;
   }
-  if (parallelism.visible_gpus == 1) return std::make_unique<Distribution>(model);
+  if (parallelism.visible_gpus == 1) return std::make_unique<Distribution>(job, model);
   const bool spread = std::ranges::any_of(
       model.parameters(), [](const Parameter* parameter) { return parameter->value.place() > Place::card0; });
-  return spread ? make_dispatched(model) : make_data_parallel(model);
+  return spread ? make_dispatched(job, model) : make_data_parallel(job, model);
 }
 
 }  // namespace memplan

@@ -17,7 +17,7 @@ bool is_instance(const Module& module, const std::string& class_name, const Arch
 
 class Policy {
  public:
-  explicit Policy(CausalLm& model) : model_(model), job_(model.process().job()), fsdp_(job_.parallelism.fsdp) {
+  Policy(const Job& job, CausalLm& model) : model_(model), job_(job), fsdp_(job_.parallelism.fsdp) {
     // For FSDP1 with adapters, Trainer puts in PEFT's policy: the layers, and each trained leaf.
     for_peft_ = fsdp_.version == 1 && job_.lora && trainer_adapts_fsdp1_to_peft(job_.stack);
     if (!for_peft_ && fsdp_.wrap != WrapPolicy::by_layer) return;
@@ -81,9 +81,9 @@ void collect_unclaimed(Module& module, std::vector<Parameter*>& found) {
 
 }  // namespace
 
-std::vector<Module*> modules_to_wrap(CausalLm& model) {
+std::vector<Module*> modules_to_wrap(const Job& job, CausalLm& model) {
   std::vector<Module*> units;
-  Policy(model).visit(model, units);
+  Policy(job, model).visit(model, units);
   return units;
 }
 

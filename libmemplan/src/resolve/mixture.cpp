@@ -1,5 +1,5 @@
 // What only mixtures of experts, hybrids and multimodal wrappers need resolved.
-#include "families/mixture.h"
+#include "spec/mixture.h"
 
 #include <string>
 

@@ -12,7 +12,7 @@
 
 namespace memplan {
 
-// What only some families have. Each is defined in job/families/, beside the code that reads it.
+// What only some families have. The first two and the last have a header each in this folder.
 struct Tower;
 struct MixtureOfExperts;
 struct LatentAttention;

@@ -9,15 +9,16 @@
 #include "base/dtype.h"
 #include "spec/allocator_options.h"
 #include "spec/architecture.h"
+#include "spec/checkpointing.h"
 #include "spec/hardware.h"
+#include "spec/model_spec.h"
 #include "spec/parallelism.h"
+#include "spec/runtime.h"
 #include "spec/site.h"
 #include "spec/stack.h"
 
 namespace memplan {
 
-enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
-enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
 enum class Quantization : std::uint8_t { none, bnb4, bnb8, gptq, awq, fp8, mxfp4 };
 
 // The script resizes the embeddings, to the architecture's `vocab_size`.
@@ -80,7 +81,6 @@ struct Optimizer {
 
 enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };
 enum class TrainingTool : std::uint8_t { none, axolotl, llamafactory };
-enum class Checkpointing : std::uint8_t { none, reentrant, non_reentrant };
 
 struct Batch {
   std::int64_t rows = 1;  // per_device_train_batch_size
@@ -148,5 +148,14 @@ struct Job {
 
 inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
 inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
+
+// Whether `from_pretrained` builds the model under `zero.Init`.
+inline bool partitions_at_load(const Job& job) {
+  return uses_zero(job) && job.parallelism.zero.init_partitioned && job.weights.quantization == Quantization::none;
+}
+
+// It refers to the job's architecture.
+ModelSpec model_spec(const Job& job);
+Runtime runtime_of(const Job& job);
 
 }  // namespace memplan

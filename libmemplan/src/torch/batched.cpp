@@ -24,7 +24,7 @@ void copy_for_blas(const Tensor& x) {
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_features) {
   Process& process = x.process();
-  const int capability = process.job().hardware.card.compute_capability;
+  const int capability = process.card().compute_capability;
   // Where torch has no such op, transformers loops in Python, and makes the weights' gradient even if they are frozen.
   const bool in_python = !torch_has_grouped_mm(process.stack(), capability);
   const bool one_kernel = !in_python && x.dtype() == DType::bfloat16 && (capability == 90 || capability == 100);

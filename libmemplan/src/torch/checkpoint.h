@@ -3,7 +3,7 @@
 #include <functional>
 #include <initializer_list>
 
-#include "spec/job.h"
+#include "spec/checkpointing.h"
 #include "torch/tensor.h"
 
 namespace memplan {

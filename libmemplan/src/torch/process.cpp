@@ -14,13 +14,20 @@ constexpr std::size_t most_allocations = 12'000'000;
 
 }  // namespace
 
-Process::Process(const Job& job, int rank)
-    : tensors(sizeof(TensorImpl)), storages(sizeof(Storage)), nodes(sizeof(Node)), job_(job), rank_(rank) {
+Process::Process(Runtime runtime, int rank, int local_rank)
+    : tensors(sizeof(TensorImpl)),
+      storages(sizeof(Storage)),
+      nodes(sizeof(Node)),
+      runtime_(std::move(runtime)),
+      rank_(rank),
+      local_rank_(local_rank) {
   recording_.scopes.emplace_back();
   recording_.shapes.emplace_back();
-  const std::size_t typical = (job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1);
-  recording_.allocations.reserve(typical);
-  recording_.events.reserve(typical * 5 / 2);
+}
+
+void Process::expect_allocations(std::size_t count) {
+  recording_.allocations.reserve(count);
+  recording_.events.reserve(count * 5 / 2);
 }
 
 ScopeId Process::add_scope(std::string path) {
@@ -68,9 +75,9 @@ void Process::use_blas(Place place, bool lt) {
   const auto bit = static_cast<std::uint8_t>((in_backward ? 1 : 2) << (lt ? 2 : 0));
   if ((workspaces_[index] & bit) != 0) return;
   workspaces_[index] |= bit;
-  const Card& gpu = job_.hardware.card;
-  const Bytes bytes =
-      lt ? cublaslt_workspace_bytes(gpu) : job_.cublas_workspace.value_or(cublas_workspace_bytes(stack(), gpu));
+
+  const Bytes bytes = lt ? cublaslt_workspace_bytes(card())
+                         : runtime_.cublas_workspace.value_or(cublas_workspace_bytes(stack(), card()));
   const Scoped as_workspace(label, {0, Category::workspace});
   Storage kept{.place = place};
   allocate(kept, {bytes}, DType::uint8, lt ? "cublaslt_workspace" : "cublas_workspace");

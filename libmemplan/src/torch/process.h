@@ -11,8 +11,8 @@
 #include "base/scoped.h"
 #include "base/slab.h"
 #include "memory/recording.h"
-#include "spec/job.h"
-#include "torch/fault.h"
+#include "spec/fault.h"
+#include "spec/runtime.h"
 #include "torch/tensor.h"
 
 namespace memplan {
@@ -29,14 +29,17 @@ struct Label {
 // It must outlive its tensors.
 class Process {
  public:
-  Process(const Job& job, int rank);
+  Process(Runtime runtime, int rank, int local_rank);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  const Job& job() const { return job_; }
-  const Stack& stack() const { return job_.stack; }
+  const Runtime& runtime() const { return runtime_; }
+  const Card& card() const { return runtime_.card; }
+  const Stack& stack() const { return runtime_.stack; }
   int rank() const { return rank_; }
-  int local_rank() const { return rank_ % job_.parallelism.processes_per_node(); }
+  int local_rank() const { return local_rank_; }
+  // Makes room for about this many at once, which is quicker than growing.
+  void expect_allocations(std::size_t count);
 
   // The modes; change them with Scoped.
   Label label;
@@ -77,7 +80,7 @@ class Process {
   bool has_faults() const { return !faults_.empty(); }
   std::vector<Fault> take_faults() { return std::move(faults_); }
 
-  // For tensor/ itself.
+  // For tensors and autograd alone.
   void allocate(Storage& storage, const Shape& shape, DType dtype, const char* what);
   void free(Storage& storage) noexcept;
   Allocation* allocation_of(const Storage& storage);
@@ -102,8 +105,9 @@ class Process {
   void grow();
   std::uint32_t intern(const Shape& shape);
 
-  const Job& job_;
+  Runtime runtime_;
   int rank_;
+  int local_rank_;
   Phase phase_ = Phase::load;
   Recording recording_;
   bool finished_ = false;

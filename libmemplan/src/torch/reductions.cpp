@@ -64,7 +64,7 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (x.numel() == shape.numel()) return reshape(x, shape);
   Tensor result = empty_beside(x, shape, x.dtype(), "grad");
   if (is_card(x.place()) && shape.rank() > 0 && shape[-1] > 1 && shape[-1] == x.size(-1)) {
-    const Bytes bytes = column_sum_scratch(x.process().job().hardware.card, x.numel() / shape.numel(), shape.numel());
+    const Bytes bytes = column_sum_scratch(x.process().card(), x.numel() / shape.numel(), shape.numel());
     const auto category = categorized(x.process(), Category::workspace);
     scratch(x, bytes, "reduction_scratch");
   }

@@ -58,13 +58,13 @@ bool prefers_efficient(const Tensor& query, const Stack& stack) {
 }  // namespace
 
 SdpaKernel choose_sdpa_kernel(const SdpaCall& call) {
-  const Job& job = call.query.process().job();
-  const Card& card = job.hardware.card;
-  const bool cudnn_first = sdpa_prefers_cudnn(job.stack, card) && !job.cudnn_attention_deprioritized;
+  const Runtime& runtime = call.query.process().runtime();
+  const Card& card = runtime.card;
+  const bool cudnn_first = sdpa_prefers_cudnn(runtime.stack, card) && !runtime.cudnn_attention_deprioritized;
   if (cudnn_first && can_use_cudnn(call, card)) return SdpaKernel::cudnn;
-  const bool efficient = can_use_efficient(call, card, job.stack);
-  if (efficient && prefers_efficient(call.query, job.stack)) return SdpaKernel::efficient;
-  if (can_use_flash(call, card, job.stack)) return SdpaKernel::flash;
+  const bool efficient = can_use_efficient(call, card, runtime.stack);
+  if (efficient && prefers_efficient(call.query, runtime.stack)) return SdpaKernel::efficient;
+  if (can_use_flash(call, card, runtime.stack)) return SdpaKernel::flash;
   return efficient ? SdpaKernel::efficient : SdpaKernel::math;
 }
 

@@ -60,7 +60,7 @@ Tensor aligned_mask(const SdpaCall& call) {
 void give_gradients(Backward& pass, bool dropout) {
   const Tensor& query = pass.saved(2);
   const Tensor& value = pass.saved(3);
-  const Card& card = pass.process().job().hardware.card;
+  const Card& card = pass.process().card();
   const Tensor grad = contiguous(transpose(pass.grad(), 1, 2));
   pass.give(0, empty_by_token(query, "grad"));
   pass.give(1, empty_by_token(pass.saved(1), "grad"));
@@ -69,22 +69,22 @@ void give_gradients(Backward& pass, bool dropout) {
       backward_tile(card.compute_capability, query.dtype(), std::max(query.size(3), value.size(3)), dropout);
   Tensor delta = row_products(grad, is_half(query.dtype()) && !(tile.spills && card.compute_capability == 70));
   const Bytes bytes =
-      efficient_backward_scratch(pass.process().job(), query.shape(), query.dtype(), value.size(3), dropout);
+      efficient_backward_scratch(pass.process().runtime(), query.shape(), query.dtype(), value.size(3), dropout);
   const Tensor workspace = scratch(grad, bytes, "backward_scratch");
   delta = {};
 }
 
 }  // namespace
 
-Bytes efficient_backward_scratch(const Job& job, const Shape& query, DType dtype, std::int64_t value_size,
+Bytes efficient_backward_scratch(const Runtime& runtime, const Shape& query, DType dtype, std::int64_t value_size,
                                  bool dropout) {
-  if (job.hardware.card.rocm) return query.numel() * size_of(DType::float32);
-  const Tile tile = backward_tile(job.hardware.card.compute_capability, dtype, std::max(query[3], value_size), dropout);
+  if (runtime.card.rocm) return query.numel() * size_of(DType::float32);
+  const Tile tile = backward_tile(runtime.card.compute_capability, dtype, std::max(query[3], value_size), dropout);
   const std::int64_t heads = query[0] * query[1];
   const std::int64_t tokens = query[2];
-  const bool splits_keys = job.hardware.card.compute_capability >= 70;
+  const bool splits_keys = runtime.card.compute_capability >= 70;
   const std::int64_t key_tiles = splits_keys ? ceil_div(tokens, tile.keys) : 1;
-  const std::int64_t staged_keys = sdpa_efficient_scratch_is_quadratic(job.stack)
+  const std::int64_t staged_keys = sdpa_efficient_scratch_is_quadratic(runtime.stack)
                                        ? key_tiles * round_up(tokens, tile.keys)
                                        : std::clamp<std::int64_t>(200 / heads, 1, key_tiles) * tile.keys;
   const std::int64_t width = round_up(query[3], tile.queries) + round_up(value_size, tile.queries);

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "spec/job.h"
+#include "spec/runtime.h"
 #include "torch/tensor.h"
 
 // The kernels behind scaled_dot_product_attention. Its flash kernel is in flash.h.
@@ -29,7 +29,7 @@ Tensor efficient_attention(const SdpaCall& call);
 Tensor math_attention(const SdpaCall& call);
 
 // What the memory-efficient kernel's backward pass takes for a query of [batch, heads, tokens, head size].
-Bytes efficient_backward_scratch(const Job& job, const Shape& query, DType dtype, std::int64_t value_size,
+Bytes efficient_backward_scratch(const Runtime& runtime, const Shape& query, DType dtype, std::int64_t value_size,
                                  bool dropout);
 
 }  // namespace memplan

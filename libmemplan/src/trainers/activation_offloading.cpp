@@ -133,10 +133,10 @@ class Offloader : public Stash {
 
 }  // namespace
 
-std::unique_ptr<Stash> start_offloading(CausalLm& model, bool calls_head) {
+std::unique_ptr<Stash> start_offloading(const Job& job, CausalLm& model, bool calls_head) {
   Process& process = model.process();
   // It empties the cache if bitsandbytes has been imported, which PEFT does.
-  if (process.job().lora) process.empty_cache();
+  if (job.lora) process.empty_cache();
   return std::make_unique<Offloader>(model, calls_head);
 }
 

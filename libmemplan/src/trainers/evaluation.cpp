@@ -44,11 +44,11 @@ void grow(Tensor& kept, std::int64_t more) {
 
 class EvaluationLoop {
  public:
-  EvaluationLoop(Process& process, Trainer& trainer, const Evaluation& settings)
+  EvaluationLoop(const Job& job, Process& process, Trainer& trainer, const Evaluation& settings)
       : process_(process),
         trainer_(trainer),
         settings_(settings),
-        ranks_(process.job().parallelism.processes),
+        ranks_(job.parallelism.processes),
         dataset_rows_(settings.dataset_rows > 0 ? settings.dataset_rows : walked_at_each_end * settings.rows * ranks_) {
   }
 
@@ -114,11 +114,11 @@ class EvaluationLoop {
 
 }  // namespace
 
-void evaluate(Process& process, Trainer& trainer, const Evaluation& settings) {
+void evaluate(const Job& job, Process& process, Trainer& trainer, const Evaluation& settings) {
   process.begin(Phase::evaluate);
   const auto grad_mode = no_grad(process);
   const Scoped eval_mode(process.training, false);
-  EvaluationLoop(process, trainer, settings).run();
+  EvaluationLoop(job, process, trainer, settings).run();
   process.synchronize();
 }
 

@@ -5,6 +5,6 @@
 namespace memplan {
 
 // `Trainer.evaluation_loop`
-void evaluate(Process& process, Trainer& trainer, const Evaluation& settings);
+void evaluate(const Job& job, Process& process, Trainer& trainer, const Evaluation& settings);
 
 }  // namespace memplan

@@ -81,7 +81,7 @@ class ValueHeadTrainer : public Trainer {
       }
       const auto label = as_logits();
       const Tensor logits = lm.head()(hidden);
-      const Tensor unread_loss = causal_lm_loss(logits, inputs.labels);
+      const Tensor unread_loss = causal_lm_loss(lm.architecture(), logits, inputs.labels);
       Outputs outputs;
       outputs.loss = sum_all(sum(to(hidden, DType::float32), -1));
       widen_logits(logits);
@@ -93,7 +93,7 @@ class ValueHeadTrainer : public Trainer {
 }  // namespace
 
 std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model) {
-  switch (model.model().process().job().training.trainer) {
+  switch (model.job().training.trainer) {
     case TrainerKind::transformers:
     case TrainerKind::sft: return std::make_unique<Trainer>(model);
     case TrainerKind::reward: return std::make_unique<ValueHeadTrainer>(model);

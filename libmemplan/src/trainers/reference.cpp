@@ -4,9 +4,10 @@
 #include <cstddef>
 
 #include "base/errors.h"
+#include "kernels/liger/patch.h"
+#include "parallel/from_pretrained.h"
 #include "spec/behaviour/trl.h"
 #include "torch/ops.h"
-#include "weights/loading.h"
 #include "weights/lora.h"
 
 namespace memplan {
@@ -34,26 +35,25 @@ void hash_weights(CausalLm& model) {
 }  // namespace
 
 void Reference::set_up(const Pass& precompute) {
-  const Job& job = policy_.model().process().job();
-  const bool second_model = !job.lora && !job.training.precompute_reference;
-  const bool by_tool = job.training.tool != TrainingTool::none;
+  const bool second_model = !job_.lora && !job_.training.precompute_reference;
+  const bool by_tool = job_.training.tool != TrainingTool::none;
   const bool new_form =
-      job.training.tool != TrainingTool::llamafactory && loads_reference(job.stack, job.training.trainer);
+      job_.training.tool != TrainingTool::llamafactory && loads_reference(job_.stack, job_.training.trainer);
   // Weights that are packed or partitioned are not copied: the script loads its own reference.
   const bool loaded =
-      new_form || by_tool || job.weights.quantization != Quantization::none || job.parallelism.zero.init_partitioned;
+      new_form || by_tool || job_.weights.quantization != Quantization::none || job_.parallelism.zero.init_partitioned;
   if (second_model && !loaded) copy_policy();
   policy_.place();
-  if (new_form && job.lora && job.lora->applied_by_script && job.lora->target_parameters.empty()) copy_adapters();
+  if (new_form && job_.lora && job_.lora->applied_by_script && job_.lora->target_parameters.empty()) copy_adapters();
   if (second_model && loaded) load();
   if (second_model) distribute_model();
-  if (job.training.precompute_reference) run_before_training(precompute);
+  if (job_.training.precompute_reference) run_before_training(precompute);
 }
 
 // `create_reference_model`
 void Reference::copy_policy() {
   Process& process = policy_.model().process();
-  model_ = std::make_unique<CausalLm>(process, process.job().architecture);
+  model_ = std::make_unique<CausalLm>(process, model_spec(job_));
   const std::vector<Parameter*> originals = policy_.model().parameters();
   const std::vector<Parameter*> copies = model_->parameters();
   for (std::size_t i = 0; i < copies.size(); ++i) {
@@ -66,21 +66,20 @@ void Reference::copy_policy() {
 // TRL passes `device_map="auto"`, except under DDP and DeepSpeed.
 void Reference::load() {
   Process& process = policy_.model().process();
-  const Job& job = process.job();
-  const Strategy strategy = job.parallelism.strategy;
-  const bool mapped =
-      loads_reference(job.stack, job.training.trainer) && (strategy == Strategy::single || strategy == Strategy::fsdp);
-  model_ = load_model(process, mapped);
+  const Strategy strategy = job_.parallelism.strategy;
+  const bool mapped = loads_reference(job_.stack, job_.training.trainer) &&
+                      (strategy == Strategy::single || strategy == Strategy::fsdp);
+  model_ = from_pretrained(job_, process, mapped);
 }
 
 void Reference::distribute_model() {
-  const Job& job = model_->process().job();
   for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
-  const Strategy strategy = job.parallelism.strategy;
+  const Strategy strategy = job_.parallelism.strategy;
   const bool whole = strategy == Strategy::ddp ||
-                     (strategy == Strategy::fsdp && !fsdp_shards_reference(job.stack, job.training.trainer));
-  distributed_ = whole ? std::make_unique<Distribution>(*model_) : distribute(*model_);
+                     (strategy == Strategy::fsdp && !fsdp_shards_reference(job_.stack, job_.training.trainer));
+  distributed_ = whole ? std::make_unique<Distribution>(job_, *model_) : distribute(job_, *model_);
   distributed_->prepare_reference();
+  if (job_.training.liger) apply_liger_to_classes(*model_);
 }
 
 // A model that came with adapters gets a frozen copy of them. They are small, and are counted as if never sharded.
@@ -96,8 +95,7 @@ void Reference::copy_adapters() {
 void Reference::run_before_training(const Pass& pass) {
   CausalLm& model = policy_.model();
   Process& process = model.process();
-  const Job& job = process.job();
-  if (job.parallelism.strategy == Strategy::deepspeed) {
+  if (job_.parallelism.strategy == Strategy::deepspeed) {
     throw Unsupported("precompute_ref_log_probs under DeepSpeed is not modelled");
   }
   if (!is_card(model.embedding().weight().value.place())) {
@@ -105,9 +103,9 @@ void Reference::run_before_training(const Pass& pass) {
         "precompute_ref_log_probs runs the model before FSDP has put it on the card, which fails unless it was loaded "
         "there; give a device_map, or turn it off");
   }
-  if (precomputing_hashes_weights(job.stack, job.training.trainer)) hash_weights(model);
+  if (precomputing_hashes_weights(job_.stack, job_.training.trainer)) hash_weights(model);
   const auto grad_mode = no_grad(process);
-  Unprepared unprepared(model);
+  Unprepared unprepared(job_, model);
   enable_adapters(model, !frozen_adapters_.empty());
   pass(unprepared);
   enable_adapters(model, true);
@@ -115,7 +113,7 @@ void Reference::run_before_training(const Pass& pass) {
 
 void Reference::run(const Pass& pass) {
   Process& process = policy_.model().process();
-  if (process.job().training.precompute_reference) return;
+  if (job_.training.precompute_reference) return;
   const auto grad_mode = no_grad(process);
   if (distributed_) {
     const Scoped eval_mode(process.training, false);

@@ -14,7 +14,7 @@ class Reference {
  public:
   using Pass = std::function<void(Distribution&)>;
 
-  explicit Reference(Distribution& policy) : policy_(policy) {}
+  explicit Reference(Distribution& policy) : job_(policy.job()), policy_(policy) {}
 
   // The trainer's constructor: it places the policy too. `precompute` runs one batch through the model it is given.
   void set_up(const Pass& precompute);
@@ -29,6 +29,7 @@ class Reference {
   void copy_adapters();
   void run_before_training(const Pass& pass);
 
+  const Job& job_;
   Distribution& policy_;
   std::unique_ptr<CausalLm> model_;
   std::unique_ptr<Distribution> distributed_;

@@ -18,11 +18,11 @@ constexpr std::int64_t chunk_tokens = 256;
 constexpr std::int64_t distinct_chunks = 8;
 
 // The metrics are part of the graph until the trainer drops them, and so a recomputation runs through them too.
-Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias, const Tensor& labels) {
+Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias, const Tensor& labels, bool softcaps) {
   Tensor logits = to(hidden, DType::float32);
   logits = linear(logits, reshape(to(weight, DType::float32), weight.shape()), {}, "logits");
   if (bias) logits = add(logits, to(bias, DType::float32), "logits");
-  if (hidden.process().job().architecture.softcaps_logits) softcap(logits, "logits");
+  if (softcaps) softcap(logits, "logits");
   const Tensor log_probabilities = log_softmax(logits);
   Tensor loss = nll_loss(log_probabilities, labels);
   const Tensor entropy = entropy_of(log_probabilities);
@@ -31,7 +31,8 @@ Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias
 }
 
 // `chunked_nll`: the logits exist for 256 tokens at a time, and are made again in the backward pass.
-Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const Tensor& bias, const TokenBatch& batch) {
+Tensor chunked_loss(const Job& job, const Tensor& hidden_states, const Tensor& weight, const Tensor& bias,
+                    const TokenBatch& batch) {
   Process& process = hidden_states.process();
   Tensor hidden = reshape(without_last_token(hidden_states), {-1, hidden_states.size(-1)});
   const std::int64_t tokens = hidden.size(0);
@@ -40,12 +41,14 @@ Tensor chunked_loss(const Tensor& hidden_states, const Tensor& weight, const Ten
   hidden = index_rows(hidden, order);
   const Tensor labels = index_rows(reshape(batch.labels, {-1}), order);
   Tensor loss = empty_beside(hidden, {}, DType::float32, "loss");
-  const std::int64_t skipped = process.job().training.activation_offloading
+  const std::int64_t skipped = job.training.activation_offloading
                                    ? 0
                                    : std::max<std::int64_t>(ceil_div(tokens, chunk_tokens) - distinct_chunks, 0);
   for (std::int64_t start = skipped * chunk_tokens; start < tokens; start += chunk_tokens) {
     const Tensor part = slice(hidden, 0, std::min(chunk_tokens, tokens - start));
-    const auto body = [weight, bias, labels](const Tensor& x) { return chunk_loss(x, weight, bias, labels); };
+    const auto body = [weight, bias, labels, softcaps = job.architecture.softcaps_logits](const Tensor& x) {
+      return chunk_loss(x, weight, bias, labels, softcaps);
+    };
     const Tensor part_labels = slice(labels, 0, part.size(0));
     loss = add(loss, checkpoint(Checkpointing::non_reentrant, body, part, {weight, bias, part_labels}));
   }
@@ -99,7 +102,7 @@ class SftTrainer : public Trainer {
           "loss_type: chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
           "it sharded; use `loss_type: nll`");
     }
-    outputs.loss = chunked_loss(outputs.hidden, weight, bias, batch);
+    outputs.loss = chunked_loss(job(), outputs.hidden, weight, bias, batch);
     lm.add_router_loss(outputs, batch);
     outputs.hidden = {};
     return outputs;

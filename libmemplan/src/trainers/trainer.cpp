@@ -24,8 +24,7 @@ Tensor smoothed_loss(const Tensor& logits) {
 }
 
 std::unique_ptr<Trainer> construct(Distribution& model, TrainerKind kind) {
-  if (model.model().process().job().training.tool == TrainingTool::llamafactory)
-    return make_llamafactory_trainer(model);
+  if (model.job().training.tool == TrainingTool::llamafactory) return make_llamafactory_trainer(model);
   switch (kind) {
     case TrainerKind::sft: return make_sft_trainer(model);
     case TrainerKind::dpo: return make_dpo_trainer(model);
@@ -45,6 +44,7 @@ TokenBatch Trainer::collate(std::int64_t rows) {
   const Shape shape = settings.flattened ? Shape{1, rows * settings.length} : Shape{rows, settings.length};
   const auto field = [&](const char* name) { return empty(process(), shape, DType::int64, Place::card0, name); };
   TokenBatch batch;
+  batch.layout = {settings.rows, settings.length, settings.flattened, settings.packed, settings.padded};
   batch.ids = field("input_ids");
   batch.labels = field("labels");
   if (settings.flattened) {
@@ -87,7 +87,7 @@ Outputs Trainer::compute_loss(const TokenBatch& batch) {
 Tensor Trainer::training_loss(const TokenBatch& batch) {
   if (!job().training.activation_offloading) return compute_loss(batch).loss;
   const bool calls_head = !job().training.chunked_loss && !skips_logits();
-  const Stashing offloading(process(), start_offloading(model_.model(), calls_head));
+  const Stashing offloading(process(), start_offloading(job(), model_.model(), calls_head));
   offloaded_graph_ = compute_loss(batch).loss;
   return offloaded_graph_;
 }
@@ -99,7 +99,7 @@ Outputs predict_logits(Distribution& model, const TokenBatch& batch, bool use_ca
 }
 
 std::unique_ptr<Trainer> make_trainer(Distribution& model) {
-  const Job& job = model.model().process().job();
+  const Job& job = model.job();
   const Training& training = job.training;
   if (training.activation_offloading && !offloads_activations(job.stack, training.trainer)) {
     throw Unsupported("activation_offloading: this trainer does not have it in this version of trl");

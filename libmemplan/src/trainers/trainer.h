@@ -28,7 +28,7 @@ class Trainer {
  protected:
   Distribution& model() const { return model_; }
   Process& process() const { return model_.model().process(); }
-  const Job& job() const { return process().job(); }
+  const Job& job() const { return model_.job(); }
   // What a loss's tensors are reported as.
   Scoped<Label> as_logits() const { return {process().label, {model_.model().head().scope(), Category::logits}}; }
 

@@ -13,9 +13,10 @@ constexpr std::int64_t scales_per_nested_scale = 256;
 
 class FourBit : public Quantized {
  public:
-  explicit FourBit(Parameter& weight) : shape_(weight.shape), dtype_(weight.value.dtype()) {
+  FourBit(const Weights& settings, Parameter& weight)
+      : shape_(weight.shape), dtype_(weight.value.dtype()), compute_dtype_(settings.compute_dtype) {
     const Tensor& dense = weight.value;
-    const Weights& settings = dense.process().job().weights;
+
     scales_ = empty_beside(dense, {ceil_div(shape_.numel(), weights_per_scale)}, DType::float32, "absmax");
     const std::int64_t packed_size = (shape_.numel() + 1) / (2 * size_of(settings.storage_dtype));
     const Tensor packed = empty_beside(dense, {packed_size, 1}, settings.storage_dtype, "weight");
@@ -36,7 +37,7 @@ class FourBit : public Quantized {
   Tensor linear(const Tensor& x, const Parameter& /*weight*/, const Tensor& bias) override {
     const Stack& stack = x.process().stack();
     const bool follows_input = input_overrides_compute_dtype(stack) && x.dtype() != DType::float16;
-    const DType compute = follows_input ? x.dtype() : x.process().job().weights.compute_dtype;
+    const DType compute = follows_input ? x.dtype() : compute_dtype_;
     const Tensor input = to(x, compute);
     Op op(input, product_4bit_holds_input(stack) ? held_by_graph(input, input) : Tensor());
     Tensor product;
@@ -75,6 +76,7 @@ class FourBit : public Quantized {
 
   Shape shape_;
   DType dtype_;
+  DType compute_dtype_;
   Tensor scales_;
   Tensor code_;
   Tensor offset_;
@@ -84,6 +86,8 @@ class FourBit : public Quantized {
 
 }  // namespace
 
-void quantize_4bit(Parameter& weight) { weight.quantized = std::make_shared<FourBit>(weight); }
+void quantize_4bit(const Weights& settings, Parameter& weight) {
+  weight.quantized = std::make_shared<FourBit>(settings, weight);
+}
 
 }  // namespace memplan

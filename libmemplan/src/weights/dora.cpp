@@ -17,7 +17,7 @@ Tensor row_norms(const Tensor& base, const Tensor& adapter) {
 
 }  // namespace
 
-Magnitude::Magnitude(Module& parent, Linear& down, Linear& up)
+Magnitude::Magnitude(Module& parent, Linear& down, Linear& up, Quantization base_format)
     : Module(parent, "lora_magnitude_vector", "DoraLinearLayer"),
       layer_(static_cast<Linear&>(parent)),
       down_(down),
@@ -28,7 +28,7 @@ Magnitude::Magnitude(Module& parent, Linear& down, Linear& up)
   const Scoped label(process().label, magnitude.label());
   const auto grad_mode = no_grad(process());
   const Tensor& stored = layer_.weight().value;
-  const bool copied = layer_.weight().quantized && process().job().weights.quantization == Quantization::bnb4;
+  const bool copied = base_format == Quantization::bnb4;
   const Tensor copy = copied ? empty_like(stored, "copy") : Tensor();
   const Tensor base = base_weight();
   const Tensor& factor = down_.weight().value;

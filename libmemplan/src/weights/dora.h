@@ -1,13 +1,14 @@
 #pragma once
 
 #include "nn/linear.h"
+#include "spec/job.h"
 
 namespace memplan {
 
 // PEFT's DoraLinearLayer: a trained magnitude for each output, over the norm of the adapted weight.
 class Magnitude : public Module {
  public:
-  Magnitude(Module& parent, Linear& down, Linear& up);
+  Magnitude(Module& parent, Linear& down, Linear& up, Quantization base_format);
 
   // What to add to the layer's result. Without `base_result` it multiplies by the base weight once more.
   Tensor change(const Tensor& x, const Tensor& base_result);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "nn/linear.h"
+#include "spec/job.h"
 
 namespace memplan {
 

@@ -2,17 +2,16 @@
 
 #include <vector>
 
-#include "families/mixture.h"
 #include "nn/experts/parametrized.h"
+#include "spec/mixture.h"
 #include "torch/views.h"
 
 namespace memplan {
 
 bool reads_down_projection_first(const Module& module) {
   if (module.name() != "experts" || module.own_parameters.empty()) return false;
-  const Job& job = module.process().job();
-  const ExpertNames& names = job.architecture.mixture->names;
-  return !job.weights.experts_stored_apart || names.down < names.gate;
+  const ExpertNames& names = module.spec().architecture.mixture->names;
+  return !module.spec().experts_stored_apart || names.down < names.gate;
 }
 
 Tensor read_converted(const Parameter& parameter, const ReadTensor& read) {

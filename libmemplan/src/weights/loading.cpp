@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "parallel/device_map.h"
-#include "parallel/zero/zero.h"
 #include "spec/behaviour/loading.h"
+#include "weights/device_map.h"
 #include "weights/expert_loading.h"
 #include "weights/quantization.h"
 #include "weights/resizing.h"
@@ -36,17 +35,16 @@ bool is_in_tensor_parallel_plan(const CausalLm& model, const Parameter& paramete
 
 // One block as large as the model is taken and dropped, so that the weights need no cudaMalloc each. Once a process
 // group is up, transformers counts the linear layers as if tensor parallelism split them.
-void warm_up_allocator(CausalLm& model, const std::vector<Parameter*>& parameters, const DeviceLayout& layout,
-                       Place place) {
+void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parameter*>& parameters,
+                       const DeviceLayout& layout, Place place) {
   Process& process = model.process();
-  const Job& job = process.job();
   const bool guesses = job.weights.quantization != Quantization::none && !warm_up_knows_quantized_sizes(job.stack);
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
     if (layout.place_of(*parameter) != place) continue;
     const bool split = is_in_tensor_parallel_plan(model, *parameter);
     const Bytes bytes =
-        guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(model, *parameter);
+        guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(job, model, *parameter);
     total += bytes / (split ? job.parallelism.processes : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
@@ -60,9 +58,9 @@ bool loads_for_node(const Job& job) {
 }
 
 // The one shard of a pickled checkpoint that is in memory at a time; save_pretrained cut them at 10 GB.
-Tensor read_shard(Process& process, const std::vector<Parameter*>& parameters) {
+Tensor read_shard(const Job& job, Process& process, const std::vector<Parameter*>& parameters) {
   if (maps_checkpoint(process.stack())) return {};
-  const DType dtype = process.job().architecture.checkpoint_dtype.value_or(DType::float32);
+  const DType dtype = job.architecture.checkpoint_dtype.value_or(DType::float32);
   std::int64_t values = 0;
   for (const Parameter* parameter : parameters) values += parameter->shape.numel();
   const Scoped label(process.label, {0, Category::weights});
@@ -70,9 +68,8 @@ Tensor read_shard(Process& process, const std::vector<Parameter*>& parameters) {
 }
 
 // Where a quantized model's weight waits to be sharded. Its scales stay on the card.
-void park(Parameter& parameter) {
+void park(const Job& job, Parameter& parameter) {
   const Process& process = parameter.owner->process();
-  const Job& job = process.job();
   const bool zero3 = job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.init_partitioned;
   if (!quantized_weights_leave_card(job.stack) || !(loads_for_node(job) || zero3)) return;
   const bool kept_once = loads_for_node(job) && only_first_rank_keeps_quantized_model(job.stack);
@@ -82,9 +79,8 @@ void park(Parameter& parameter) {
 
 // A weight in the checkpoint's own dtype stays in the file's pages, unless the model was built with weights to copy it
 // into. Any other is converted on the host.
-Tensor read_weight(const Parameter& parameter, const Shape& shape, Place destination) {
+Tensor read_weight(const Job& job, const Parameter& parameter, const Shape& shape, Place destination) {
   Process& process = parameter.owner->process();
-  const Job& job = process.job();
   const DType dtype = job.weights.dtype;
   const bool on_meta =
       always_builds_on_meta(job.stack) || job.weights.low_cpu_mem_usage || is_card(destination) || loads_for_node(job);
@@ -94,37 +90,31 @@ Tensor read_weight(const Parameter& parameter, const Shape& shape, Place destina
   return is_card(destination) ? empty_like(on_host, dtype, destination, parameter.name) : on_host;
 }
 
-void load_parameter(const CausalLm& model, Parameter& parameter, Place destination) {
-  const Weights& weights = model.process().job().weights;
+void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter, Place destination) {
+  const Weights& weights = job.weights;
   if (weights.from_config)
     return parameter.assign(empty(model.process(), parameter.shape, weights.dtype, Place::host, parameter.name));
-  const bool quantizable = is_quantizable(model, parameter);
+  const bool quantizable = is_quantizable(job, model, parameter);
   if (quantizable && weights.prequantized) {
-    load_quantized(parameter, destination);
+    load_quantized(weights, parameter, destination);
     return;
   }
-  const auto read = is_dequantized_at_load(model, parameter) ? read_dequantized : read_weight;
-  parameter.assign(read_converted(parameter, [&](const Shape& shape) { return read(parameter, shape, destination); }));
-  if (quantizable) quantize(parameter);
+  const auto read = is_dequantized_at_load(job, model, parameter) ? read_dequantized : read_weight;
+  parameter.assign(
+      read_converted(parameter, [&](const Shape& shape) { return read(job, parameter, shape, destination); }));
+  if (quantizable) quantize(weights, parameter);
 }
 
 }  // namespace
 
-std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
-  const Job& job = process.job();
-  auto model = std::make_unique<CausalLm>(process, job.architecture);
-  check_stored_format(*model);
-  if (partitions_at_load(job)) {
-    load_partitioned(*model);
-    resize_embeddings(*model);
-    return model;
-  }
-  use_stored_vocabulary(*model);
+void load_weights(const Job& job, CausalLm& model, bool mapped) {
+  Process& process = model.process();
+  use_stored_vocabulary(job, model);
   std::vector<Parameter*> parameters;
   if (loads_in_key_order(job.stack)) {
-    collect_in_key_order(*model, parameters);
+    collect_in_key_order(model, parameters);
   } else {
-    parameters = model->parameters();
+    parameters = model.parameters();
   }
 
   const bool quantized = job.weights.quantization != Quantization::none;
@@ -133,34 +123,32 @@ std::unique_ptr<CausalLm> load_model(Process& process, bool mapped) {
       loads_for_node(job) && process.local_rank() != 0 && !quantized && !job.weights.from_config;
   const Place placeholders = waiting_ranks_fill_with_zeros(job.stack) ? Place::host : Place::untouched;
   const bool spread_by_trl = mapped && job.parallelism.visible_gpus > 1;
-  const DeviceLayout layout(*model, spread_by_trl ? DeviceMap::balanced : job.parallelism.device_map);
+  const DeviceLayout layout(job, model, spread_by_trl ? DeviceMap::balanced : job.parallelism.device_map);
   if (onto_card && warms_up_allocator(job.stack, quantized)) {
-    for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(*model, parameters, layout, card(index));
+    for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(job, model, parameters, layout, card(index));
   }
   if (!left_to_rank_zero || waiting_ranks_load_and_discard(job.stack)) {
-    const Tensor shard = read_shard(process, parameters);
+    const Tensor shard = read_shard(job, process, parameters);
     for (Parameter* parameter : parameters) {
       const Scoped label(process.label, parameter->label());
-      load_parameter(*model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host);
-      if (quantized) park(*parameter);
+      load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host);
+      if (quantized) park(job, *parameter);
     }
   }
   std::vector<Tensor> discarded;  // `named_parameters` remembers each one until its loop ends
   if (left_to_rank_zero) {
-    for (Parameter* parameter : model->parameters()) {
+    for (Parameter* parameter : model.parameters()) {
       const Scoped label(process.label, parameter->label());
       discarded.push_back(parameter->value);
       parameter->assign(empty(process, parameter->shape, job.weights.dtype, placeholders, parameter->name));
     }
   }
   if (left_to_rank_zero && job.architecture.tied_embeddings) {  // the head is filled too, and only then tied
-    const Parameter& head = model->head().weight();
-    const Scoped label(process.label, {model->head().scope(), head.category});
+    const Parameter& head = model.head().weight();
+    const Scoped label(process.label, {model.head().scope(), head.category});
     empty_like(head.value, head.name);
   }
   discarded.clear();
-  resize_embeddings(*model);
-  return model;
 }
 
 void move_to(Module& module, Place place) {

@@ -42,10 +42,11 @@ Tensor add_change(const Tensor& result, const Tensor& change) {
 
 class LoraAdapter : public Adapter {
  public:
-  LoraAdapter(Linear& layer, const Lora& lora)
-      : down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
+  LoraAdapter(Linear& layer, const Lora& lora, Quantization base_format)
+      : base_format_(base_format),
+        down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
         up_(add_factor(layer, "lora_B", lora.rank, layer.out_features())),
-        magnitude_(lora.dora ? &layer.add_child<Magnitude>(down_, up_) : nullptr),
+        magnitude_(lora.dora ? &layer.add_child<Magnitude>(down_, up_, base_format) : nullptr),
         dropout_(lora.dropout),
         has_dropout_module_(lora.has_dropout_module) {}
 
@@ -53,14 +54,14 @@ class LoraAdapter : public Adapter {
     Tensor result = layer.base_forward(x);
     if (!enabled) return result;
     const DType dtype = result.dtype();
-    const Quantization method = layer.weight().quantized ? x.process().job().weights.quantization : Quantization::none;
-    if (method != Quantization::bnb4 && method != Quantization::bnb8) {
+
+    if (base_format_ != Quantization::bnb4 && base_format_ != Quantization::bnb8) {
       const Tensor input = to(x, down_.weight().value.dtype());
       result = magnitude_ != nullptr ? decomposed(input, result) : add_change(result, update(input));
       return to(result, dtype);
     }
     // Beside bitsandbytes' layers, PEFT leaves the casts to autocast if that is on.
-    if (method == Quantization::bnb4) result = clone(result);
+    if (base_format_ == Quantization::bnb4) result = clone(result);
     const bool converts = !x.process().autocast;
     const Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
     if (magnitude_ != nullptr) {
@@ -88,6 +89,7 @@ class LoraAdapter : public Adapter {
     return add(result, magnitude_->change(input, drops ? Tensor() : result), "output");
   }
 
+  Quantization base_format_;
   Linear& down_;
   Linear& up_;
   Magnitude* magnitude_;
@@ -115,7 +117,7 @@ void train_copy(Module& module) {
 
 }  // namespace
 
-void apply_lora(CausalLm& model, const Lora& lora) {
+void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
   const std::vector<std::string>& targets =
       lora.targets.empty() ? model.architecture().default_lora_targets : lora.targets;
@@ -133,7 +135,7 @@ void apply_lora(CausalLm& model, const Lora& lora) {
     }
     const bool wanted =
         all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
-    if (!wanted || is_mistaken_for_expert(*module)) continue;
+    if (!wanted || is_mistaken_for_expert(job, *module)) continue;
     if (auto* table = dynamic_cast<Embedding*>(module)) {
       adapt_embedding(*table, lora);
       matched = true;
@@ -152,10 +154,11 @@ void apply_lora(CausalLm& model, const Lora& lora) {
                         ", which is no linear layer or embedding, is not modelled");
     }
     auto& layer = static_cast<Linear&>(*module);
-    layer.adapter = std::make_unique<LoraAdapter>(layer, lora);
+    const Quantization format = layer.weight().quantized ? job.weights.quantization : Quantization::none;
+    layer.adapter = std::make_unique<LoraAdapter>(layer, lora, format);
     matched = true;
   }
-  if (adapt_parameters(model, lora)) matched = true;
+  if (adapt_parameters(job, model, lora)) matched = true;
   if (!matched) {
     std::string names;
     for (const std::string& target : targets) names += (names.empty() ? "" : ", ") + target;

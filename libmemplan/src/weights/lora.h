@@ -1,11 +1,12 @@
 #pragma once
 
 #include "nn/causal_lm.h"
+#include "spec/job.h"
 
 namespace memplan {
 
 // `get_peft_model`
-void apply_lora(CausalLm& model, const Lora& lora);
+void apply_lora(const Job& job, CausalLm& model, const Lora& lora);
 
 // `disable_adapter`, and its end.
 void enable_adapters(Module& model, bool enabled);

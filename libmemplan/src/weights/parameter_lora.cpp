@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "families/mixture.h"
 #include "nn/experts/parametrized.h"
 #include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 #include "torch/batched.h"
 #include "torch/ops.h"
 
@@ -28,7 +28,7 @@ class Factor : public Linear {
   }
 
   Tensor read(const Tensor& beside) {
-    if (outer != nullptr && process().job().parallelism.strategy == Strategy::fsdp && !process().has_faults()) {
+    if (outer != nullptr && !process().has_faults()) {
       throw Unsupported(
           "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
           "never calls them; use FSDP2, or target the attention layers alone");
@@ -109,8 +109,7 @@ struct Targets {
   bool doubles_rank = false;  // of gate_up_proj, which stands for two layers
 };
 
-Targets parameter_targets(Process& process, const Lora& lora) {
-  const Job& job = process.job();
+Targets parameter_targets(const Job& job, Process& process, const Lora& lora) {
   Targets targets{lora.target_parameters};
   const MixtureOfExperts* mixture = job.architecture.mixture.get();
   if (!redirects(job)) {
@@ -136,16 +135,15 @@ Targets parameter_targets(Process& process, const Lora& lora) {
 
 }  // namespace
 
-bool is_mistaken_for_expert(const Module& layer) {
-  const Job& job = layer.process().job();
+bool is_mistaken_for_expert(const Job& job, const Module& layer) {
   if (!redirects(job)) return false;
   const ExpertNames& names = job.architecture.mixture->names;
   return layer.name() == names.gate || layer.name() == names.up || layer.name() == names.down || layer.name() == "gate";
 }
 
-bool adapt_parameters(CausalLm& model, const Lora& lora) {
+bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
   Process& process = model.process();
-  const Targets targets = parameter_targets(process, lora);
+  const Targets targets = parameter_targets(job, process, lora);
   if (targets.names.empty()) return false;
   if (!peft_adapts_parameters(process.stack())) throw InputError("lora_target_parameters needs peft 0.17 or later");
   bool matched = false;

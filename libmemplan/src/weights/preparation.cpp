@@ -22,8 +22,7 @@ bool is_trained(const Parameter& parameter) { return parameter.trained; }
 bool is_norm(const Parameter& parameter) { return parameter.owner->kind() == ModuleKind::norm; }
 
 // prepare_model_for_kbit_training
-void prepare_for_kbit_training(CausalLm& model, bool only_norms) {
-  const Job& job = model.process().job();
+void prepare_for_kbit_training(const Job& job, CausalLm& model, bool only_norms) {
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
   if (job.weights.quantization == Quantization::gptq) return;
   cast_if(model, DType::float32, [&](const Parameter& parameter) {
@@ -44,27 +43,26 @@ void narrow_all_but_norms(CausalLm& model) {
 }
 
 // How TRL tells that a 4-bit model is about to be sharded.
-bool waits_on_host(CausalLm& model) {
+bool waits_on_host(const Job& job, CausalLm& model) {
   const bool sees_meta = trl_sees_sharded_qlora_on_meta(model.process().stack());
-  return model.process().job().weights.quantization == Quantization::bnb4 &&
+  return job.weights.quantization == Quantization::bnb4 &&
          std::ranges::any_of(model.parameters(), [sees_meta](const Parameter* parameter) {
            const Place place = parameter->value.place();
            return parameter->quantized && !is_card(place) && (sees_meta || place != Place::meta);
          });
 }
 
-void add_adapters(CausalLm& model, Lora lora) {
-  const Job& job = model.process().job();
+void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   const Stack& stack = job.stack;
   const TrainerKind trainer = job.training.trainer;
   const bool trl_prepares =
       uses_bitsandbytes(job.weights) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
-  const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(model);
-  if (trl_prepares && !spared) prepare_for_kbit_training(model, trl_upcasts_only_norms(stack, trainer));
+  const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(job, model);
+  if (trl_prepares && !spared) prepare_for_kbit_training(job, model, trl_upcasts_only_norms(stack, trainer));
 
   if (spared && trl_keeps_sharded_adapters_narrow(stack)) lora.autocast_adapter_dtype = false;
   if (!takes_autocast_adapter_dtype(stack)) lora.autocast_adapter_dtype = adapters_are_always_fp32(stack);
-  apply_lora(model, lora);
+  apply_lora(job, model, lora);
 
   const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
   if (trl_prepares && !spared && bf16_qlora && trl_narrows_embeddings(stack, trainer)) narrow_all_but_norms(model);
@@ -74,8 +72,7 @@ void add_adapters(CausalLm& model, Lora lora) {
 
 // Axolotl's `_configure_embedding_dtypes`. What it widens stays so, unless adapters, FSDP or FlashAttention need it
 // narrow.
-void cast_as_axolotl(CausalLm& model) {
-  const Job& job = model.process().job();
+void cast_as_axolotl(const Job& job, CausalLm& model) {
   if (job.parallelism.zero.init_partitioned) return;
   const bool fsdp = job.parallelism.strategy == Strategy::fsdp;
   const bool sharded_qlora = fsdp && job.weights.quantization == Quantization::bnb4;
@@ -100,11 +97,11 @@ void cast_as_axolotl(CausalLm& model) {
 }
 
 // LLaMA-Factory checkpoints only the layers that it trains, and leaves frozen embeddings without a gradient.
-void checkpoint_as_llamafactory(CausalLm& model) {
+void checkpoint_as_llamafactory(const Job& job, CausalLm& model) {
   for (Module* layer : model.layers()) {
-    if (std::ranges::none_of(layer->parameters(), &Parameter::trained)) layer->checkpointing = Checkpointing::none;
+    if (std::ranges::none_of(layer->parameters(), &Parameter::trained)) layer->checkpoint.kind = Checkpointing::none;
   }
-  model.embedding().output_requires_grad = model.process().job().lora.has_value();
+  model.embedding().output_requires_grad = job.lora.has_value();
 }
 
 // With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
@@ -116,15 +113,14 @@ bool enables_input_gradients(const Job& job) {
 
 }  // namespace
 
-void prepare_for_training(CausalLm& model) {
+void prepare_for_training(const Job& job, CausalLm& model) {
   Process& process = model.process();
-  const Job& job = process.job();
   if (!job.weights.trained_patterns.empty()) freeze_all_but(model, job.weights.trained_patterns);
-  if (job.training.tool == TrainingTool::axolotl) cast_as_axolotl(model);
-  if (job.weights.prepare_for_kbit) prepare_for_kbit_training(model, false);
+  if (job.training.tool == TrainingTool::axolotl) cast_as_axolotl(job, model);
+  if (job.weights.prepare_for_kbit) prepare_for_kbit_training(job, model, false);
   if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
   if (job.lora) {
-    add_adapters(model, *job.lora);
+    add_adapters(job, model, *job.lora);
   } else if (job.weights.quantization != Quantization::none) {
     process.raise(FaultKind::quantized_without_adapters);
   }
@@ -132,7 +128,10 @@ void prepare_for_training(CausalLm& model) {
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing);
     model.embedding().output_requires_grad = enables_input_gradients(job);
-    if (job.training.tool == TrainingTool::llamafactory) checkpoint_as_llamafactory(model);
+    if (job.training.tool == TrainingTool::llamafactory) checkpoint_as_llamafactory(job, model);
+  }
+  if (job.training.tool == TrainingTool::llamafactory) {
+    for (Module* module : model.modules()) module->checkpoint.input_needs_gradient = true;
   }
   if (job.training.tool == TrainingTool::axolotl) process.empty_cache();
 }

@@ -44,10 +44,9 @@ bool is_within_layer(const Module& module) {
   return module.kind() == ModuleKind::layer || (module.parent() != nullptr && is_within_layer(*module.parent()));
 }
 
-bool applies_to(Quantization method, const CausalLm& model, const Parameter& parameter) {
+bool applies_to(const Job& job, Quantization method, const CausalLm& model, const Parameter& parameter) {
   if (method == Quantization::none) return false;
   const Module& owner = *parameter.owner;
-  const Job& job = model.process().job();
   if (is_spared(owner, job.weights.unquantized_modules)) return false;
   if (is_fused_experts(parameter)) return method == Quantization::fp8 || method == Quantization::mxfp4;
   if (owner.kind() != ModuleKind::linear || parameter.shape.rank() != 2 || &owner == &model.head()) return false;
@@ -67,24 +66,23 @@ void mark_quantized(Parameter& weight) {
 
 }  // namespace
 
-bool is_quantizable(const CausalLm& model, const Parameter& parameter) {
-  return applies_to(model.process().job().weights.quantization, model, parameter);
+bool is_quantizable(const Job& job, const CausalLm& model, const Parameter& parameter) {
+  return applies_to(job, job.weights.quantization, model, parameter);
 }
 
-bool is_dequantized_at_load(const CausalLm& model, const Parameter& parameter) {
-  return applies_to(model.process().job().weights.dequantized_from, model, parameter);
+bool is_dequantized_at_load(const Job& job, const CausalLm& model, const Parameter& parameter) {
+  return applies_to(job, job.weights.dequantized_from, model, parameter);
 }
 
-Bytes expected_bytes(const CausalLm& model, const Parameter& parameter) {
-  const Weights& weights = model.process().job().weights;
+Bytes expected_bytes(const Job& job, const CausalLm& model, const Parameter& parameter) {
+  const Weights& weights = job.weights;
   const std::int64_t count = parameter.shape.numel();
-  if (!is_quantizable(model, parameter)) return count * size_of(weights.dtype);
+  if (!is_quantizable(job, model, parameter)) return count * size_of(weights.dtype);
   return count * (weights.quantization == Quantization::bnb8 ? 8 : weights.bits) / 8;
 }
 
-void check_stored_format(CausalLm& model) {
+void check_stored_format(const Job& job, CausalLm& model) {
   Process& process = model.process();
-  const Job& job = process.job();
   const Quantization method = job.weights.quantization;
   if (method == Quantization::fp8 || method == Quantization::mxfp4) {
     // Without adapters Trainer has another complaint first, with the same cure.
@@ -106,25 +104,24 @@ void check_stored_format(CausalLm& model) {
   }
 }
 
-void quantize(Parameter& weight) {
+void quantize(const Weights& settings, Parameter& weight) {
   mark_quantized(weight);
   Process& process = weight.owner->process();
   const Scoped label(process.label, weight.label());
-  process.job().weights.quantization == Quantization::bnb4 ? quantize_4bit(weight) : quantize_8bit(weight);
+  settings.quantization == Quantization::bnb4 ? quantize_4bit(settings, weight) : quantize_8bit(weight);
 }
 
-void load_quantized(Parameter& weight, Place place) {
+void load_quantized(const Weights& settings, Parameter& weight, Place place) {
   Process& process = weight.owner->process();
-  const Weights& weights = process.job().weights;
-  if (uses_bitsandbytes(weights)) {
+  if (uses_bitsandbytes(settings)) {
     // The same tensors as if it were quantized here, from a dense weight that takes no room.
-    weight.assign(empty(process, {0}, weights.dtype, place, weight.name));
-    quantize(weight);
+    weight.assign(empty(process, {0}, settings.dtype, place, weight.name));
+    quantize(settings, weight);
     return;
   }
   mark_quantized(weight);
   const Scoped label(process.label, weight.label());
-  load_packed(weight, place);
+  load_packed(settings, weight, place);
 }
 
 Tensor held_by_graph(const Tensor& attribute, const Tensor& input) {

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "parallel/zero/zero.h"
 #include "torch/ops.h"
 
 namespace memplan {
@@ -32,15 +31,14 @@ Tensor with_rows(const Tensor& old, std::int64_t rows, const Resizing& resizing)
 
 }  // namespace
 
-void use_stored_vocabulary(CausalLm& model) {
-  const std::optional<Resizing>& resizing = model.process().job().weights.resizing;
+void use_stored_vocabulary(const Job& job, CausalLm& model) {
+  const std::optional<Resizing>& resizing = job.weights.resizing;
   if (!resizing) return;
   for (Parameter* weight : weights_by_token(model)) weight->shape[0] = resizing->stored_rows;
 }
 
-void resize_embeddings(CausalLm& model) {
+void resize_embeddings(const Job& job, CausalLm& model) {
   Process& process = model.process();
-  const Job& job = process.job();
   if (!job.weights.resizing) return;
   const Resizing& resizing = *job.weights.resizing;
   const std::int64_t rows = job.architecture.vocab_size;

@@ -19,8 +19,8 @@ Shape fp8_scales_of(const Shape& shape, const Weights& weights) {
 // The products are those of GPTQModel's layers, with Triton's kernel for dequantizing.
 class Packed : public Quantized {
  public:
-  Packed(Parameter& weight, Place place)
-      : process_(weight.owner->process()), settings_(process_.job().weights), shape_(weight.shape), place_(place) {
+  Packed(const Weights& settings, Parameter& weight, Place place)
+      : process_(weight.owner->process()), settings_(settings), shape_(weight.shape), place_(place) {
     Tensor value = settings_.quantization == Quantization::fp8     ? load_fp8()
                    : settings_.quantization == Quantization::mxfp4 ? load_mxfp4()
                                                                    : load_integers();
@@ -124,11 +124,13 @@ Tensor dequantize_mxfp4(const Tensor& blocks, const Shape& shape, DType dtype, c
 
 }  // namespace
 
-void load_packed(Parameter& weight, Place place) { weight.quantized = std::make_shared<Packed>(weight, place); }
+void load_packed(const Weights& settings, Parameter& weight, Place place) {
+  weight.quantized = std::make_shared<Packed>(settings, weight, place);
+}
 
-Tensor read_dequantized(const Parameter& weight, const Shape& shape, Place place) {
+Tensor read_dequantized(const Job& job, const Parameter& weight, const Shape& shape, Place place) {
   Process& process = weight.owner->process();
-  const Weights& settings = process.job().weights;
+  const Weights& settings = job.weights;
   const Place source = is_card(place) ? place : Place::mapped;
   if (settings.dequantized_from == Quantization::fp8) {
     return dequantize_fp8(empty(process, shape, DType::float8, source, "stored_weight"), settings.dtype, weight.name);

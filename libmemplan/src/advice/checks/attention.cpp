@@ -91,8 +91,8 @@ Outcome sdpa_quadratic_scratch(const Subject& subject) {
     if (allocation.bytes > walked && allocation.what == std::string_view("backward_scratch")) walked = allocation.bytes;
   }
   const auto scratch_at = [&](std::int64_t tokens) {
-    return efficient_backward_scratch(job, {job.batch.rows, model.heads, tokens, model.head_dim}, dtype, model.head_dim,
-                                      model.attention_dropout > 0);
+    return efficient_backward_scratch(runtime_of(job), {job.batch.rows, model.heads, tokens, model.head_dim}, dtype,
+                                      model.head_dim, model.attention_dropout > 0);
   };
   const Bytes bytes = std::max(walked, scratch_at(job.batch.length));
   const bool quadratic = scratch_at(job.batch.length) > 3 * scratch_at(ceil_div(job.batch.length, 2));

@@ -1,11 +1,11 @@
 #include "advice/checks/fixes.h"
-#include "families/mixture.h"
 #include "spec/behaviour/deepspeed.h"
 #include "spec/behaviour/distribution.h"
 #include "spec/behaviour/experts.h"
 #include "spec/behaviour/faults.h"
 #include "spec/behaviour/loading.h"
 #include "spec/behaviour/methods.h"
+#include "spec/mixture.h"
 
 namespace memplan {
 namespace {

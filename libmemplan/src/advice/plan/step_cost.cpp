@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "families/mixture.h"
+#include "spec/mixture.h"
 
 namespace memplan {
 namespace {

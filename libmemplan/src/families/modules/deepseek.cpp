@@ -97,12 +97,12 @@ class LatentSelfAttention : public AttentionModule {
 
   // FlashAttention needs values as wide as the keys.
   Tensor attend_unevenly(const Tensor& queries, const Tensor& keys, const Tensor& values, const Inputs& inputs) const {
-    const Attention kernel = process().job().training.attention;
+    const Attention kernel = spec().attention;
     if (kernel == Attention::eager || kernel == Attention::sdpa || values.size(-1) >= keys.size(-1)) {
       return attend_and_merge(queries, keys, values, inputs);
     }
     const Tensor padded = pad(values, -1, keys.size(-1));
-    const Tensor output = attend(queries, keys, padded, inputs, {.dropout = architecture().attention_dropout});
+    const Tensor output = attend(spec(), queries, keys, padded, inputs, {.dropout = architecture().attention_dropout});
     return reshape(slice(output, -1, values.size(-1)), {queries.size(0), queries.size(2), -1});
   }
 

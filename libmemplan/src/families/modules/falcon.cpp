@@ -62,7 +62,7 @@ class FalconAttention : public AttentionModule {
   // It calls SDPA itself, and lets a single key head broadcast. Only FlashAttention gets the dropout.
   Tensor attend(const Heads& heads, const Inputs& inputs) const {
     const auto category = categorized(process(), Category::attention);
-    if (process().job().training.attention == Attention::sdpa) {
+    if (spec().attention == Attention::sdpa) {
       const Tensor output = scaled_dot_product_attention(heads.query, heads.key, heads.value, inputs.mask, 0, false);
       return merge_heads(output);
     }

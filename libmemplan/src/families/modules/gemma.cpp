@@ -15,7 +15,7 @@ class SharedMaskDecoder : public Decoder {
 
  protected:
   void add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
-    inputs.full.mask = inputs.sliding.mask = causal_mask(batch, embeddings, 0);
+    inputs.full.mask = inputs.sliding.mask = causal_mask(spec(), batch, embeddings, 0);
   }
 };
 

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "families/mixture.h"
 #include "nn/attention.h"
 #include "nn/blocks.h"
 #include "nn/decoder.h"
@@ -15,6 +14,7 @@
 #include "nn/experts/router.h"
 #include "nn/mlp.h"
 #include "nn/rotary.h"
+#include "spec/mixture.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
@@ -35,7 +35,7 @@ class Gemma4Decoder : public Decoder {
 
   void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
     Decoder::decode(batch, use_cache, outputs);
-    const bool checkpointed = layers().front()->checkpointing != Checkpointing::none && process().grad_enabled;
+    const bool checkpointed = layers().front()->checkpoint.kind != Checkpointing::none && process().grad_enabled;
     if (!checkpointed) shared_ = {};
   }
 

@@ -105,12 +105,12 @@ class Gpt2Model : public Decoder {
     const Tensor position_ids =
         batch.position_ids ? batch.position_ids
                            : empty_beside(batch.ids, {1, batch.ids.size(1)}, batch.ids.dtype(), "position_ids");
-    const Tensor positions = look_up_positions(*positions_, position_ids);
+    const Tensor positions = look_up_positions(*positions_, batch, position_ids);
     Tensor hidden = add(embeddings, positions, "embeddings");
     LayerInputs inputs;
     add_masks(inputs, batch, embeddings);
     hidden = dropout(hidden, architecture().embedding_dropout);
-    hidden = run_layers(inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr);
+    hidden = run_layers(batch, inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr);
     outputs.hidden = final_norm()(hidden);
   }
 

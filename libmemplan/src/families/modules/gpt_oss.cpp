@@ -4,8 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/liger/coverage.h"
-#include "kernels/liger/kernels.h"
 #include "nn/attention.h"
 #include "nn/attention_backends.h"
 #include "nn/blocks.h"
@@ -41,8 +39,8 @@ class SinkAttention : public AttentionModule {
     Tensor query = split_heads(query_(x));
     Tensor key = split_heads(key_(x));
     Tensor value = split_heads(value_(x));
-    if (fuses_rotary(process().job())) {
-      liger_rotary(query, key, inputs.cos, inputs.sin);
+    if (rotary_kernel != nullptr) {
+      rotary_kernel(query, key, inputs.cos, inputs.sin);
     } else {
       Tensor rotated_query = rotate_halves(query, inputs);
       Tensor rotated_key = rotate_halves(key, inputs);
@@ -50,7 +48,7 @@ class SinkAttention : public AttentionModule {
       key = std::move(rotated_key);
     }
     update_cache(key, value, inputs);
-    if (process().job().training.attention != Attention::eager) {
+    if (spec().attention != Attention::eager) {
       return output_(attend_and_merge(query, key, value, inputs));
     }
     return output_(reshape(attend_eagerly(query, key, value, inputs), {x.size(0), x.size(1), -1}));

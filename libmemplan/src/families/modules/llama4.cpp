@@ -6,8 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "families/mixture.h"
-#include "kernels/liger/coverage.h"
 #include "nn/activation.h"
 #include "nn/attention.h"
 #include "nn/blocks.h"
@@ -16,6 +14,7 @@
 #include "nn/mlp.h"
 #include "nn/paired_rotary.h"
 #include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
 
@@ -40,8 +39,8 @@ class Llama4Attention : public AttentionModule {
     Tensor key = reshape(key_(x), heads);
     Tensor value = split_heads(value_(x));
     if (!architecture().unrotated_layers[static_cast<std::size_t>(layer())]) {
-      // Liger turns both where they lie.
-      if (!fuses_rotary(process().job())) rotate_as_complex(query, key, unsqueeze(inputs.cos, 2));
+      // A kernel turns both where they lie.
+      if (rotary_kernel == nullptr) rotate_as_complex(query, key, unsqueeze(inputs.cos, 2));
       if (details.normalizes_rotated) {
         query = unweighted_rms_norm(query);
         key = unweighted_rms_norm(key);

@@ -128,11 +128,14 @@ class OptDecoder : public Decoder {
   void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
     Tensor embeddings = embedding()(batch.ids);
     LayerInputs inputs;
-    add_masks(inputs, {.ids = batch.ids, .attention_mask = batch.attention_mask, .padded = batch.padded}, embeddings);
-    const Tensor positions = look_up_positions(*positions_, empty_like(batch.ids, "position_ids"));
+    add_masks(
+        inputs,
+        {.ids = batch.ids, .attention_mask = batch.attention_mask, .padded = batch.padded, .layout = batch.layout},
+        embeddings);
+    const Tensor positions = look_up_positions(*positions_, batch, empty_like(batch.ids, "position_ids"));
     if (project_in_ != nullptr) embeddings = (*project_in_)(embeddings);
     Tensor hidden = add(embeddings, positions, "embeddings");
-    hidden = run_layers(inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr);
+    hidden = run_layers(batch, inputs, std::move(hidden), use_cache ? &outputs.cache : nullptr);
     if (details_.has_final_norm) hidden = final_norm()(hidden);
     outputs.hidden = project_out_ != nullptr ? (*project_out_)(hidden) : hidden;
   }

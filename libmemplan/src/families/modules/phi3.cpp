@@ -3,12 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "kernels/liger/coverage.h"
-#include "kernels/liger/kernels.h"
 #include "nn/activation.h"
 #include "nn/attention.h"
 #include "nn/blocks.h"
-#include "nn/fusable.h"
+#include "nn/gated.h"
 #include "nn/rotary.h"
 #include "spec/behaviour/families.h"
 #include "torch/ops.h"
@@ -32,7 +30,7 @@ class Phi3Attention : public AttentionModule {
     Tensor value = slice(fused, -1, a.kv_heads * a.head_dim);
     for (Tensor* part : {&query, &key, &value}) *part = split_heads(*part);
     const bool partial = phi3_rotates_part_of_a_head(process().stack()) || a.rotary_width < a.head_dim;
-    if (partial && !fuses_rotary(process().job())) {
+    if (partial && rotary_kernel == nullptr) {
       apply_partial_rotary(query, key, inputs, /*joins_in_turn=*/true);
     } else {
       rotate(query, key, inputs);
@@ -46,7 +44,7 @@ class Phi3Attention : public AttentionModule {
   Linear& fused_;
 };
 
-class Phi3Mlp : public Module, public Fusable {
+class Phi3Mlp : public Module, public Gated {
  public:
   Phi3Mlp(Module& parent, std::string name, const Architecture& a, int /*layer*/)
       : Module(parent, std::move(name), "MLP"),
@@ -58,8 +56,8 @@ class Phi3Mlp : public Module, public Fusable {
   Tensor forward(const Inputs& inputs) override {
     const std::int64_t width = down_.in_features();
     const std::vector<Tensor> halves = split(gate_up_(inputs.hidden), -1, std::array{width, width});
-    const Tensor gated =
-        fused ? liger_gate(halves[0], halves[1]) : mul(halves[1], activate(activation_, halves[0]), "gated");
+    const Tensor gated = gate_kernel != nullptr ? gate_kernel(halves[0], halves[1])
+                                                : mul(halves[1], activate(activation_, halves[0]), "gated");
     return down_(gated);
   }
 

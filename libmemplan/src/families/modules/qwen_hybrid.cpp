@@ -1,5 +1,5 @@
 // Qwen3-Next and Qwen3.5: linear attention in most layers, and gated attention in the others.
-#include "families/qwen_hybrid.h"
+#include "spec/linear_attention.h"
 
 #include <array>
 #include <string>

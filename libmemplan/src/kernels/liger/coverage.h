@@ -30,9 +30,4 @@ struct LigerPatch {
 // It has no parts for a family that Liger does not know.
 LigerPatch liger_patch(const Architecture& architecture);
 
-// This one is patched in the family's Python module, and so in a reference model too.
-inline bool fuses_rotary(const Job& job) {
-  return job.training.liger && liger_patch(job.architecture).has(LigerPatch::rotary);
-}
-
 }  // namespace memplan

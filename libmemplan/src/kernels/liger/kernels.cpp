@@ -39,7 +39,7 @@ void give_saved(Backward& pass) {
 void add_head_gradient(const Tensor& total, const Tensor& logits, const Tensor& hidden) {
   Process& process = total.process();
   const bool fp32_from_half = total.dtype() == DType::float32 && is_half(logits.dtype());
-  if (liger_adds_gradient_in_place(process.stack(), process.job().hardware.card, fp32_from_half)) return;
+  if (liger_adds_gradient_in_place(process.stack(), process.card(), fp32_from_half)) return;
   const auto category = categorized(process, Category::gradients);
   Tensor input = autocast_low(hidden);
   const Tensor product = empty_like(total, logits.dtype(), "chunk_gradient");
@@ -59,7 +59,7 @@ Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place) {
   op.save(inverse);
   return op.finish(std::move(output), [in_place](Backward& pass) {
     const Tensor grad = packed(pass.grad());
-    const std::int64_t multiprocessors = pass.process().job().hardware.card.multiprocessors;
+    const std::int64_t multiprocessors = pass.process().card().multiprocessors;
     const Tensor partial_sums = empty_beside(grad, {multiprocessors, grad.size(-1)}, DType::float32, "partial_sums");
     const Tensor input_grad = in_place ? grad : packed(empty_like(grad, "grad"));
     const Tensor weight_grad = to(empty_beside(grad, {grad.size(-1)}, DType::float32, "grad"), pass.saved(1).dtype());
@@ -150,7 +150,7 @@ Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
 
 // One pair of answers at a time goes through torch.compile. These are the tensors that no fusion removes: the operands
 // and results of the matrix products, and the fp32 zeros that the targets' gradients are scattered into.
-Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight) {
+Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight, bool loss_is_divided) {
   Op op(hidden, weight);
   const auto grad_mode = no_grad(hidden.process());
   const Tensor weight_grad = empty_gradient(weight);  // even for a frozen head
@@ -165,9 +165,9 @@ Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight) {
   }
   op.save(empty_like(hidden, "grad"));
   op.save(weight_grad);
-  return op.finish(empty_beside(hidden, {}, DType::float32, "loss"), [](Backward& pass) {
-    if (pass.process().job().batch.accumulation == 1) return give_saved(pass);
-    // The loss was divided, and so both are scaled into new tensors.
+  return op.finish(empty_beside(hidden, {}, DType::float32, "loss"), [loss_is_divided](Backward& pass) {
+    if (!loss_is_divided) return give_saved(pass);
+    // Both are then scaled into new tensors.
     const Tensor hidden_grad = empty_like(pass.saved(0), "grad");
     const Tensor head_grad = empty_gradient(pass.saved(1));
     if (pass.needs(0)) pass.give(0, hidden_grad);

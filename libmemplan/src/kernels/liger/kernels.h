@@ -18,6 +18,6 @@ Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down,
 Tensor liger_cross_entropy(const Tensor& logits);
 Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight);
 // `hidden` is [answers, tokens, width], with the chosen answers first.
-Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight);
+Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight, bool loss_is_divided);
 
 }  // namespace memplan

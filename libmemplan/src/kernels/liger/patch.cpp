@@ -6,32 +6,38 @@
 #include "kernels/liger/kernels.h"
 #include "nn/attention.h"
 #include "nn/experts/fused_experts.h"
-#include "nn/fusable.h"
+#include "nn/gated.h"
 #include "nn/norm.h"
 #include "torch/ops.h"
 
 namespace memplan {
 namespace {
 
-Norm::Fused fusion_of(const Norm& norm, const CausalLm& model, const LigerPatch& patch) {
+template <bool in_place>
+Tensor fused_norm(const Tensor& x, const Tensor& weight) {
+  return liger_rms_norm(x, weight, in_place);
+}
+
+decltype(Norm::kernel) kernel_of(const Norm& norm, const CausalLm& model, const LigerPatch& patch) {
   const bool final = &norm == &model.final_norm();
   const bool of_heads = dynamic_cast<const AttentionModule*>(norm.parent()) != nullptr;
   const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
-  if (!(of_heads ? patch.has(LigerPatch::head_norms) : final || of_layer)) return Norm::Fused::no;
+  if (!(of_heads ? patch.has(LigerPatch::head_norms) : final || of_layer)) return nullptr;
   const bool copies = patch.has(final ? LigerPatch::final_norm_copies : LigerPatch::layer_norms_copy);
-  return copies ? Norm::Fused::copying : Norm::Fused::in_place;
+  return copies ? fused_norm<false> : fused_norm<true>;
 }
 
 // A head that is a unit of its own is still sharded. Liger has FSDP1 gather it, and under FSDP2 fails; we go on as if
 // that had gathered it too.
-Tensor with_head(Distribution& model, const Tensor& hidden, Tensor (*loss)(const Tensor&, const Tensor&)) {
+Tensor with_head(Distribution& model, const Tensor& hidden,
+                 const std::function<Tensor(const Tensor&, const Tensor&)>& loss) {
   Linear& head = model.model().head();
   Process& process = head.process();
   const Scoped label(process.label, {head.scope(), Category::logits});
   const Tensor& weight = head.weight().value;
   const bool at_hand = weight.is_resident() && is_card(weight.place());
   Wrapper* unit = head.outer != nullptr ? head.outer : head.inner;
-  if (at_hand || unit == nullptr || process.job().parallelism.strategy != Strategy::fsdp) {
+  if (at_hand || unit == nullptr || model.job().parallelism.strategy != Strategy::fsdp) {
     return loss(hidden, model.borrow(head.weight()));
   }
   if (head.outer == nullptr) process.raise(FaultKind::head_sharded, head.path());
@@ -48,12 +54,20 @@ void apply_liger(CausalLm& model) {
   const LigerPatch patch = liger_patch(model.architecture());
   for (Module* module : model.modules()) {
     if (auto* norm = dynamic_cast<Norm*>(module); norm != nullptr && patch.has(LigerPatch::norms)) {
-      norm->fused = fusion_of(*norm, model, patch);
+      norm->kernel = kernel_of(*norm, model, patch);
     }
-    if (auto* fusable = dynamic_cast<Fusable*>(module)) {
-      const bool experts = dynamic_cast<FusedExperts*>(module) != nullptr;
-      fusable->fused = patch.has(experts ? LigerPatch::experts : LigerPatch::gated_mlp);
-    }
+    if (auto* gated = dynamic_cast<Gated*>(module); gated != nullptr && patch.has(LigerPatch::gated_mlp))
+      gated->gate_kernel = liger_gate;
+    if (auto* experts = dynamic_cast<FusedExperts*>(module); experts != nullptr && patch.has(LigerPatch::experts))
+      experts->kernel = liger_experts;
+  }
+  apply_liger_to_classes(model);
+}
+
+void apply_liger_to_classes(CausalLm& model) {
+  if (!liger_patch(model.architecture()).has(LigerPatch::rotary)) return;
+  for (Module* module : model.modules()) {
+    if (auto* attention = dynamic_cast<AttentionModule*>(module)) attention->rotary_kernel = liger_rotary;
   }
 }
 
@@ -76,7 +90,9 @@ Outputs predict_with_liger(Distribution& model, const TokenBatch& batch, bool us
 }
 
 Tensor liger_preference_loss(Distribution& model, const Tensor& hidden) {
-  return with_head(model, hidden, &liger_linear_preference);
+  return with_head(model, hidden, [&](const Tensor& states, const Tensor& weight) {
+    return liger_linear_preference(states, weight, model.job().batch.accumulation > 1);
+  });
 }
 
 }  // namespace memplan

@@ -4,18 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "families/mixture.h"
 #include "nn/activation.h"
 #include "nn/experts/expert_loop.h"
-#include "nn/fusable.h"
+#include "nn/gated.h"
 #include "nn/linear.h"
 #include "nn/mlp.h"
+#include "spec/mixture.h"
 #include "torch/ops.h"
 
 namespace memplan {
 namespace {
 
-class MixtralExpert : public Module, public Fusable {
+class MixtralExpert : public Module, public Gated {
  public:
   MixtralExpert(Module& parent, std::string name, const Architecture& a)
       : Module(parent, std::move(name), "MixtralBlockSparseTop2MLP"),
@@ -26,7 +26,7 @@ class MixtralExpert : public Module, public Fusable {
 
  protected:
   Tensor forward(const Inputs& inputs) override {
-    Tensor gated = gated_product(fused, activation_, gate_, up_, inputs.hidden);
+    Tensor gated = gated_product(gate_kernel, activation_, gate_, up_, inputs.hidden);
     return down_(gated);
   }
 

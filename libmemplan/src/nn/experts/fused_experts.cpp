@@ -4,11 +4,10 @@
 #include <array>
 #include <vector>
 
-#include "families/mixture.h"
-#include "kernels/liger/kernels.h"
 #include "nn/activation.h"
 #include "nn/experts/expert_loop.h"
 #include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 #include "torch/batched.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
@@ -51,7 +50,7 @@ FusedExperts::FusedExperts(Module& parent, const Architecture& a)
 }
 
 int FusedExperts::stored_parts(const Parameter& parameter) const {
-  if (!process().job().weights.experts_stored_apart) return 0;
+  if (!spec().experts_stored_apart) return 0;
   return &parameter == own_parameters[0].get() ? 2 : 1;
 }
 
@@ -144,11 +143,11 @@ Tensor FusedExperts::looped(const Tensor& x) const {
 }
 
 Tensor FusedExperts::compute(const Tensor& x) {
-  if (fused) {
+  if (kernel != nullptr) {
     const Tensor gate_up = matrix(Matrix::gate_up);  // an adapter makes it, and C++ has no order for arguments
-    return liger_experts(x, gate_up, matrix(Matrix::down), routing_weights_);
+    return kernel(x, gate_up, matrix(Matrix::down), routing_weights_);
   }
-  switch (process().job().training.experts) {
+  switch (spec().experts) {
     case Experts::grouped_mm: return grouped(x);
     case Experts::batched_mm: return batched(x);
     default: return looped(x);

@@ -4,12 +4,11 @@
 #include <cstdint>
 
 #include "nn/experts/parametrized.h"
-#include "nn/fusable.h"
 
 namespace memplan {
 
-// All experts' matrices in two 3-D parameters, computed as the job's `experts_implementation` says.
-class FusedExperts : public Parametrized, public Fusable {
+// All experts' matrices in two 3-D parameters, computed as `experts_implementation` says.
+class FusedExperts : public Parametrized {
  public:
   FusedExperts(Module& parent, const Architecture& architecture);
 
@@ -17,6 +16,9 @@ class FusedExperts : public Parametrized, public Fusable {
   Tensor route(const Tensor& x, const Tensor& weights);
 
   int stored_parts(const Parameter& parameter) const override;
+
+  // Set by a kernel library: all experts at once, whatever `experts_implementation` says.
+  Tensor (*kernel)(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& weights) = nullptr;
 
  protected:
   Tensor compute(const Tensor& x) override;

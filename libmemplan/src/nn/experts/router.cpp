@@ -1,9 +1,9 @@
 #include "nn/experts/router.h"
 
-#include "families/mixture.h"
 #include "nn/experts/parametrized.h"
 #include "nn/linear.h"
 #include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
 

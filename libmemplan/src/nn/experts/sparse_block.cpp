@@ -1,6 +1,5 @@
 #include "nn/experts/sparse_block.h"
 
-#include "families/mixture.h"
 #include "nn/blocks.h"
 #include "nn/experts/expert_modules.h"
 #include "nn/experts/fused_experts.h"
@@ -8,6 +7,7 @@
 #include "nn/linear.h"
 #include "nn/mlp.h"
 #include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 #include "torch/ops.h"
 
 namespace memplan {
@@ -47,7 +47,7 @@ Tensor SparseBlock::forward(const Inputs& inputs) {
   Tensor shared = shared_gate_ != nullptr ? (*shared_)(x) : Tensor();
   const bool takes_own_view = shared_ != nullptr && shared_gate_ == nullptr;  // DeepSeek's router
   const Tensor logits = (*router_)(takes_own_view ? reshape(hidden, x.shape()) : x);
-  if (process().job().training.router_loss && !process().in_backward) router_logits_ = logits;
+  if (spec().router_loss && !process().in_backward) router_logits_ = logits;
   Tensor output = reshape(route(takes_own_view ? reshape(hidden, x.shape()) : x, logits), hidden.shape());
   if (shared_ == nullptr) return output;
   if (shared_gate_ != nullptr) {

@@ -3,10 +3,10 @@
 #include <array>
 #include <utility>
 
-#include "families/qwen_hybrid.h"
 #include "nn/activation.h"
 #include "nn/linear.h"
 #include "nn/linear_attention/delta_rule.h"
+#include "spec/linear_attention.h"
 #include "torch/batched.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
@@ -114,7 +114,7 @@ GatedDeltaNet::Projections GatedDeltaNet::project_apart(const Tensor& x) const {
 }
 
 Tensor GatedDeltaNet::forward(const Inputs& inputs) {
-  const Tensor x = process().job().batch.padded ? scale(inputs.hidden, "masked") : inputs.hidden;
+  const Tensor x = inputs.layout.padded ? scale(inputs.hidden, "masked") : inputs.hidden;
   Projections projected = sizes_.joint_projections ? project_jointly(x) : project_apart(x);
   projected.mixed = filter_(projected.mixed);
   projected.unmixed.clear();

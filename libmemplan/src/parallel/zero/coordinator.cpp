@@ -17,8 +17,8 @@ bool add_once(std::vector<T*>& items, T* item) {
 
 }  // namespace
 
-Coordinator::Weight& Coordinator::add(Parameter& parameter) {
-  Weight& weight = weights_.emplace_back(parameter);
+Coordinator::Weight& Coordinator::add(const Job& job, Parameter& parameter) {
+  Weight& weight = weights_.emplace_back(job, parameter);
   weight.persistent = weight.size() <= settings_.param_persistence_threshold;
   return weight;
 }

@@ -30,7 +30,7 @@ class Coordinator {
   Coordinator(Process& process, const Zero& settings, Stream gather_stream)
       : process_(process), settings_(settings), stream_(settings.overlap_comm ? gather_stream : Stream{0}) {}
 
-  Weight& add(Parameter& parameter);
+  Weight& add(const Job& job, Parameter& parameter);
   std::deque<Weight>& weights() { return weights_; }
 
   void begin_forward();

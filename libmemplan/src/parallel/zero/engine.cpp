@@ -17,7 +17,7 @@ void ZeroEngine::prepare_reference() {
   cast_and_move();
   if (!zero().own_optimizer) return;
   train_all();
-  reference_ = make_stage0(model());
+  reference_ = make_stage0(job(), model());
   reference_->prepare();
 }
 
@@ -117,11 +117,11 @@ void EventQueue::throttle(Process& process) {
   events_.pop_front();
 }
 
-std::unique_ptr<Distribution> make_zero(CausalLm& model) {
-  switch (model.process().job().parallelism.zero.stage) {
-    case 0: return make_stage0(model);
-    case 3: return make_stage3(model);
-    default: return make_stage1_or_2(model);
+std::unique_ptr<Distribution> make_zero(const Job& job, CausalLm& model) {
+  switch (job.parallelism.zero.stage) {
+    case 0: return make_stage0(job, model);
+    case 3: return make_stage3(job, model);
+    default: return make_stage1_or_2(job, model);
   }
 }
 

@@ -72,8 +72,8 @@ class EventQueue {
   std::deque<std::size_t> events_;
 };
 
-std::unique_ptr<ZeroEngine> make_stage0(CausalLm& model);
-std::unique_ptr<ZeroEngine> make_stage1_or_2(CausalLm& model);
-std::unique_ptr<ZeroEngine> make_stage3(CausalLm& model);
+std::unique_ptr<ZeroEngine> make_stage0(const Job& job, CausalLm& model);
+std::unique_ptr<ZeroEngine> make_stage1_or_2(const Job& job, CausalLm& model);
+std::unique_ptr<ZeroEngine> make_stage3(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -28,8 +28,8 @@ std::vector<RankKind> flat_partition_ranks(const Job& job) {
   const int last = parallelism.processes - 1;
   const bool is_flat = parallelism.zero.stage == 1 || parallelism.zero.stage == 2;
   if (parallelism.strategy != Strategy::deepspeed || !is_flat || job.lora || last == 0) return {};
-  Process process(job, 0);
-  CausalLm model(process, job.architecture);
+  Process process(runtime_of(job), 0, 0);
+  CausalLm model(process, model_spec(job));
   const FlatLayout layout(model.parameters(), parallelism);
   std::vector<RankKind> kinds;
   int begin = 0;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nn/module.h"
+#include "spec/job.h"
 
 namespace memplan {
 

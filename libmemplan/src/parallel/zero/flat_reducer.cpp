@@ -8,9 +8,10 @@
 
 namespace memplan {
 
-FlatReducer::FlatReducer(Process& process, const std::vector<FlatLayout>& groups, DType dtype)
-    : process_(process),
-      zero_(process.job().parallelism.zero),
+FlatReducer::FlatReducer(const Job& job, Process& process, const std::vector<FlatLayout>& groups, DType dtype)
+    : job_(job),
+      process_(process),
+      zero_(job.parallelism.zero),
       groups_(groups),
       dtype_(dtype),
       contiguous_(zero_.contiguous_gradients || zero_.offload_optimizer),
@@ -131,7 +132,7 @@ void FlatReducer::offload(Member& member) {
   const Scoped label(process_.label, {member.entry->parameter->owner->scope(), Category::gradients});
   const bool shared = zero_accumulates_in_one_host_buffer(process_.stack());
   Tensor& sum = shared ? sums_on_host_[member.group] : member.sum_on_host;
-  if (!sum && (shared ? !last_ : process_.job().batch.accumulation > 1)) {
+  if (!sum && (shared ? !last_ : job_.batch.accumulation > 1)) {
     const std::int64_t size = shared ? groups_[member.group].partition : member.entry->size;
     sum = pinned(empty(process_, {size}, dtype_, Place::host, "summed_grads"), zero_.pin_optimizer, "summed_grads");
   }

@@ -11,7 +11,7 @@ namespace memplan {
 // The gradients' way in stages 1 and 2: into a bucket, through a reduction, and to the ranks that own them.
 class FlatReducer {
  public:
-  FlatReducer(Process& process, const std::vector<FlatLayout>& groups, DType dtype);
+  FlatReducer(const Job& job, Process& process, const std::vector<FlatLayout>& groups, DType dtype);
 
   void begin(bool last_of_accumulation);
   void finish();
@@ -40,6 +40,7 @@ class FlatReducer {
   void drop_reduced();
   Tensor temporary(std::int64_t size, DType dtype, Category category, const char* what) const;
 
+  const Job& job_;
   Process& process_;
   const Zero& zero_;
   const std::vector<FlatLayout>& groups_;

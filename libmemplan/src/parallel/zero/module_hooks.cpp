@@ -43,10 +43,9 @@ Tensor holding(const Tensor& output, const Tensor& weight) {
   return op.finish(detach(output), [](Backward& pass) { pass.give(0, pass.grad()); });
 }
 
-Tensor product(Linear& layer, const Tensor& x) {
+Tensor product(const Job& job, Linear& layer, const Tensor& x) {
   const Parameter& weight = layer.weight();
   if (weight.quantized) return holding(layer.product(x), weight.value);
-  const Job& job = x.process().job();
   const bool replaced = partitions_at_load(job) || zero3_always_replaces_linear(job.stack);
   if (layer.subclassed) return layer.product(x);
   return replaced ? partitioned_linear(x, weight.value, layer.bias(), layer.output_name)
@@ -54,8 +53,7 @@ Tensor product(Linear& layer, const Tensor& x) {
 }
 
 // DeepSpeed's default leaf modules.
-bool is_gathered_whole(const Module& module) {
-  const Job& job = module.process().job();
+bool is_gathered_whole(const Job& job, const Module& module) {
   const std::string& family = job.architecture.model_type;
   return module.class_name() == "SparseMoeBlock" && zero3_gathers_expert_blocks_whole(job.stack) &&
          (family == "mixtral" || family == "qwen2_moe" || family == "qwen3_moe");
@@ -89,10 +87,15 @@ void ModuleHooks::Hooks::leave(std::span<Tensor> outputs) {
   next->leave(next->sees_input ? outputs : std::span<Tensor>());
 }
 
-ModuleHooks::ModuleHooks(CausalLm& model, Coordinator& coordinator)
-    : model_(model), coordinator_(coordinator), root_(add_hooks()), peft_model_(add_hooks()), decoder_(add_hooks()) {
-  for (Parameter* parameter : model.parameters()) weights_[parameter] = &coordinator.add(*parameter);
-  if (model.process().job().lora) decoder_.closes = &peft_model_;
+ModuleHooks::ModuleHooks(const Job& job, CausalLm& model, Coordinator& coordinator)
+    : job_(job),
+      model_(model),
+      coordinator_(coordinator),
+      root_(add_hooks()),
+      peft_model_(add_hooks()),
+      decoder_(add_hooks()) {
+  for (Parameter* parameter : model.parameters()) weights_[parameter] = &coordinator.add(job, *parameter);
+  if (job.lora) decoder_.closes = &peft_model_;
   for (const auto& child : model.children()) install(*child);
 }
 
@@ -120,7 +123,7 @@ void ModuleHooks::install(Module& module) {
     hooks.next = &add_hooks();  // the rotary tables
     hooks.next->sees_input = false;
   }
-  if (is_gathered_whole(module)) {
+  if (is_gathered_whole(job_, module)) {
     for (const Parameter* parameter : module.parameters()) hooks.unit.weights.push_back(&weight_of(*parameter));
     return;
   }
@@ -132,11 +135,11 @@ void ModuleHooks::install(Module& module) {
 ModuleHooks::Hooks& ModuleHooks::install_product(Linear& layer) {
   Hooks& hooks = add_hooks();
   for (const auto& parameter : layer.own_parameters) hooks.unit.weights.push_back(&weight_of(*parameter));
-  layer.replacement = [&layer, &hooks](const Tensor& x) {
-    if (x.process().abandoned) return product(layer, x);
+  layer.replacement = [this, &layer, &hooks](const Tensor& x) {
+    if (x.process().abandoned) return product(job_, layer, x);
     Inputs inputs{x};
     hooks.enter(inputs);
-    Tensor output = product(layer, inputs.hidden);
+    Tensor output = product(job_, layer, inputs.hidden);
     if (!x.process().abandoned) hooks.leave({&output, 1});
     return output;
   };
@@ -147,7 +150,7 @@ void ModuleHooks::enter_model() {
   coordinator_.begin_forward();
   Inputs none;
   root_.enter(none);
-  if (model_.process().job().lora) peft_model_.enter(none);
+  if (job_.lora) peft_model_.enter(none);
   decoder_.enter(none);
 }
 

@@ -13,7 +13,7 @@ namespace memplan {
 class ModuleHooks {
  public:
   // Partitions the model's parameters.
-  ModuleHooks(CausalLm& model, Coordinator& coordinator);
+  ModuleHooks(const Job& job, CausalLm& model, Coordinator& coordinator);
 
   Coordinator::Weight& weight_of(const Parameter& parameter) const { return *weights_.at(&parameter); }
   void enter_model();
@@ -45,6 +45,7 @@ class ModuleHooks {
   void install(Module& module);
   Hooks& install_product(Linear& layer);
 
+  const Job& job_;
   CausalLm& model_;
   Coordinator& coordinator_;
   std::unordered_map<const Parameter*, Coordinator::Weight*> weights_;

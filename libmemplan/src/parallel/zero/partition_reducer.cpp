@@ -12,9 +12,9 @@ constexpr std::int64_t norm_chunk_size = 250'000'000;
 
 }  // namespace
 
-PartitionReducer::PartitionReducer(Process& process, std::span<Partitioned* const> trained)
-    : process_(process), zero_(process.job().parallelism.zero), stream_(zero_.overlap_comm ? 2 : 0) {
-  const DType engine_dtype = process.job().training.autocast.value_or(DType::float32);
+PartitionReducer::PartitionReducer(const Job& job, Process& process, std::span<Partitioned* const> trained)
+    : job_(job), process_(process), zero_(job.parallelism.zero), stream_(zero_.overlap_comm ? 2 : 0) {
+  const DType engine_dtype = job.training.autocast.value_or(DType::float32);
   std::map<DType, std::int64_t> partition_sizes;
   for (Partitioned* weight : trained) {
     Member& member = members_.emplace_back(Member{this, weight});
@@ -57,7 +57,7 @@ void PartitionReducer::reduce(Bucket& bucket) {
   reductions_.throttle(process_);
   const Scoped stream(process_.stream, stream_);
   const Scoped label(process_.label, {0, Category::communication});
-  const std::int64_t ranks = process_.job().parallelism.processes;
+  const std::int64_t ranks = job_.parallelism.processes;
   std::int64_t padded_size = 0;
   for (const Member* member : bucket.members) padded_size += member->weight->partition.numel() * ranks;
   const bool reduced_in_bucket = bucket.buffer && bucket.size <= bucket.capacity && !zero_.reduce_scatter;

@@ -13,7 +13,7 @@ namespace memplan {
 // The gradients' way in stage 3: into a bucket, through a reduce-scatter, and into this rank's buffer of partitions.
 class PartitionReducer {
  public:
-  PartitionReducer(Process& process, std::span<Partitioned* const> trained);
+  PartitionReducer(const Job& job, Process& process, std::span<Partitioned* const> trained);
 
   void begin(bool last_of_accumulation) { last_ = last_of_accumulation; }
   void finish();
@@ -39,6 +39,7 @@ class PartitionReducer {
   void reduce(Bucket& bucket);
   void offload(const Tensor& partition) const;
 
+  const Job& job_;
   Process& process_;
   const Zero& zero_;
   Stream stream_;

@@ -10,18 +10,17 @@
 namespace memplan {
 namespace {
 
-std::int64_t ranks_of(const Tensor& tensor) { return tensor.process().job().parallelism.processes; }
-
-Tensor partition_of(const Tensor& whole, const char* what) {
-  const Zero& zero = whole.process().job().parallelism.zero;
+Tensor partition_of(const Job& job, const Tensor& whole, const char* what) {
+  const Zero& zero = job.parallelism.zero;
   const Place place = zero.offload_parameters ? Place::host : Place::card0;
-  const Tensor part = empty(whole.process(), {ceil_div(whole.numel(), ranks_of(whole))}, whole.dtype(), place, what);
+  const Tensor part =
+      empty(whole.process(), {ceil_div(whole.numel(), job.parallelism.processes)}, whole.dtype(), place, what);
   return pinned(part, zero.pin_parameters, what);
 }
 
 // The result of an all-gather. An offloaded partition goes to the card for it.
-Tensor gathered(const Tensor& partition) {
-  const Shape shape{partition.numel() * ranks_of(partition)};
+Tensor gathered(const Tensor& partition, std::int64_t ranks) {
+  const Shape shape{partition.numel() * ranks};
   Tensor buffer = empty(partition.process(), shape, partition.dtype(), Place::card0, "gathered_weight");
   to(partition, Place::card0);
   return buffer;
@@ -29,13 +28,14 @@ Tensor gathered(const Tensor& partition) {
 
 }  // namespace
 
-Partitioned::Partitioned(Parameter& parameter) : parameter_(parameter) {
+Partitioned::Partitioned(const Job& job, Parameter& parameter)
+    : parameter_(parameter), ranks_(job.parallelism.processes) {
   const Tensor& value = parameter.value;
   const Scoped label(value.process().label, parameter.label());
   hollow_ = empty(value.process(), parameter.sharded ? parameter.shape : value.shape(), value.dtype(), Place::meta, "");
   hollow_.impl()->storage->place = Place::card0;
   if (!parameter.sharded) parameter.move(Place::card0, value.dtype());
-  partition = parameter.sharded ? detach(value) : partition_of(value, parameter.name);
+  partition = parameter.sharded ? detach(value) : partition_of(job, value, parameter.name);
   show(hollow_);
 }
 
@@ -49,7 +49,7 @@ void Partitioned::show(const Tensor& data) {
 
 void Partitioned::receive() {
   const Scoped label(partition.process().label, parameter_.label());
-  show(gathered(partition));
+  show(gathered(partition, ranks_));
 }
 
 Tensor Partitioned::whole() const {
@@ -77,7 +77,7 @@ std::int64_t Partitioned::start_gather(std::span<Partitioned* const> parameters)
   Partitioned& first = *flight->waiting[0];
   Process& process = first.partition.process();
   const Scoped label(process.label, first.parameter_.label());
-  const std::int64_t ranks = ranks_of(first.partition);
+  const std::int64_t ranks = first.ranks_;
   if (ranks == 1) {
     for (Partitioned* parameter : flight->waiting) parameter->show(to(parameter->partition, Place::card0));
   } else if (flight->waiting.size() == 1) {
@@ -114,29 +114,24 @@ void Partitioned::release() {
   available_ = false;
 }
 
-bool partitions_at_load(const Job& job) {
-  return job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.init_partitioned &&
-         job.weights.quantization == Quantization::none;
-}
-
 // Each module is built on the card and partitioned at once. Then each is gathered in turn, to be filled from the
 // checkpoint's mapped pages. Tying drops a partition, which DeepSpeed's closures still refer to.
-void load_partitioned(CausalLm& model) {
+void load_partitioned(const Job& job, CausalLm& model) {
   Process& process = model.process();
-  const DType dtype = process.job().training.autocast.value_or(DType::float32);
+  const DType dtype = job.training.autocast.value_or(DType::float32);
   for (Module* module : model.modules()) {
     for (const auto& parameter : module->own_parameters) {
       const Scoped label(process.label, parameter->label());
-      Tensor whole = empty(process, parameter->shape, process.job().weights.dtype, Place::card0, parameter->name);
+      Tensor whole = empty(process, parameter->shape, job.weights.dtype, Place::card0, parameter->name);
       whole = to(whole, dtype);
-      const Tensor partition = partition_of(whole, parameter->name);
+      const Tensor partition = partition_of(job, whole, parameter->name);
       parameter->sharded ? model.garbage.push_back(partition) : parameter->assign(partition);
       parameter->sharded = true;
     }
   }
   for (const Parameter* parameter : model.parameters()) {
     const Scoped label(process.label, parameter->label());
-    gathered(detach(parameter->value));
+    gathered(detach(parameter->value), job.parallelism.processes);
   }
 }
 

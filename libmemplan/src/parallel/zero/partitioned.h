@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "nn/module.h"
+#include "spec/job.h"
 
 namespace memplan {
 
@@ -14,7 +15,7 @@ namespace memplan {
 class Partitioned {
  public:
   // Partitions the parameter, unless loading has.
-  explicit Partitioned(Parameter& parameter);
+  Partitioned(const Job& job, Parameter& parameter);
 
   Parameter& parameter() const { return parameter_; }
   std::int64_t size() const { return hollow_.numel(); }
@@ -44,6 +45,7 @@ class Partitioned {
   void show(const Tensor& data);
 
   Parameter& parameter_;
+  std::int64_t ranks_;
   Tensor hollow_;
   bool available_ = false;
   std::shared_ptr<Flight> flight_;

@@ -113,6 +113,8 @@ class Stage0 : public ZeroEngine {
 
 }  // namespace
 
-std::unique_ptr<ZeroEngine> make_stage0(CausalLm& model) { return std::make_unique<Stage0>(model); }
+std::unique_ptr<ZeroEngine> make_stage0(const Job& job, CausalLm& model) {
+  return std::make_unique<Stage0>(job, model);
+}
 
 }  // namespace memplan

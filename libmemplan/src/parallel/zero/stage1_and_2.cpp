@@ -32,7 +32,7 @@ class Stage1Or2 : public ZeroEngine {
     }
     if (zero().offload_optimizer) make_offload_buffers();
     make_master_gradients();
-    reducer_.emplace(process(), layouts_, dtype_);
+    reducer_.emplace(job(), process(), layouts_, dtype_);
   }
 
   void before_backward() override { reducer_->begin(syncs_gradients); }
@@ -164,6 +164,8 @@ class Stage1Or2 : public ZeroEngine {
 
 }  // namespace
 
-std::unique_ptr<ZeroEngine> make_stage1_or_2(CausalLm& model) { return std::make_unique<Stage1Or2>(model); }
+std::unique_ptr<ZeroEngine> make_stage1_or_2(const Job& job, CausalLm& model) {
+  return std::make_unique<Stage1Or2>(job, model);
+}
 
 }  // namespace memplan

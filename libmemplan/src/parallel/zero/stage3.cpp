@@ -61,7 +61,7 @@ class Stage3 : public ZeroEngine {
     make_masters();
     make_master_gradients();
     for (const SubGroup& group : sub_groups_) trained.insert(trained.end(), group.members.begin(), group.members.end());
-    reducer_.emplace(process(), trained);
+    reducer_.emplace(job(), process(), trained);
     for (Partitioned* weight : trained) {
       weight->gather();  // to register its hook
       weight->release();
@@ -135,7 +135,7 @@ class Stage3 : public ZeroEngine {
           "bitsandbytes only");
     }
     if (!partitions_at_load(job())) cast_and_move();
-    hooks_.emplace(model(), coordinator_.emplace(process(), settings, gather_stream));
+    hooks_.emplace(job(), model(), coordinator_.emplace(process(), settings, gather_stream));
   }
 
   void split(const Group& group) {
@@ -260,6 +260,8 @@ class Stage3 : public ZeroEngine {
 
 }  // namespace
 
-std::unique_ptr<ZeroEngine> make_stage3(CausalLm& model) { return std::make_unique<Stage3>(model); }
+std::unique_ptr<ZeroEngine> make_stage3(const Job& job, CausalLm& model) {
+  return std::make_unique<Stage3>(job, model);
+}
 
 }  // namespace memplan

@@ -1,4 +1,4 @@
-#include "parallel/device_map.h"
+#include "weights/device_map.h"
 
 #include <algorithm>
 #include <limits>
@@ -29,14 +29,14 @@ void collect_unsplit(Module& module, const Architecture& architecture, std::vect
 }
 
 // A tied head goes with the embedding, and takes no room.
-std::vector<Block> blocks_in(CausalLm& model) {
+std::vector<Block> blocks_in(const Job& job, CausalLm& model) {
   std::vector<Block> blocks;
   for (Module* module : unsplit_modules(model)) {
     if (module == &model.head() && model.head().weight().owner != module) continue;
     Block& block = blocks.emplace_back(Block{module, {}});
     for (const Parameter* parameter : module->parameters()) {
       block.parameters.push_back(parameter);
-      block.bytes += expected_bytes(model, *parameter);
+      block.bytes += expected_bytes(job, model, *parameter);
     }
   }
   return blocks;
@@ -66,8 +66,7 @@ void balance(std::vector<Bytes>& limits, CausalLm& model, const std::vector<Bloc
   limits[0] = std::min(limits[0], total);
 }
 
-std::vector<Bytes> limits_of(CausalLm& model, const std::vector<Block>& blocks, DeviceMap map) {
-  const Job& job = model.process().job();
+std::vector<Bytes> limits_of(const Job& job, CausalLm& model, const std::vector<Block>& blocks, DeviceMap map) {
   const Bytes capacity = job.hardware.gpu_memory.value_or(std::numeric_limits<Bytes>::max() / 2);
   std::vector<Bytes> limits(static_cast<std::size_t>(job.parallelism.visible_gpus),
                             std::max<Bytes>(capacity - bare_context, 0));
@@ -76,8 +75,8 @@ std::vector<Bytes> limits_of(CausalLm& model, const std::vector<Block>& blocks, 
   return limits;
 }
 
-void spill(Process& process, const Module& module) {
-  if (!uses_bitsandbytes(process.job().weights)) {
+void spill(const Job& job, Process& process, const Module& module) {
+  if (!uses_bitsandbytes(job.weights)) {
     throw Unsupported("device_map: no card has room for " + module.path() +
                       ", and offloading it to the CPU or the disk is not modelled; without the map, memplan says how "
                       "much is missing");
@@ -93,10 +92,10 @@ std::vector<Module*> unsplit_modules(CausalLm& model) {
   return found;
 }
 
-DeviceLayout::DeviceLayout(CausalLm& model, DeviceMap map) {
+DeviceLayout::DeviceLayout(const Job& job, CausalLm& model, DeviceMap map) {
   if (map != DeviceMap::balanced && map != DeviceMap::balanced_low_0 && map != DeviceMap::sequential) return;
-  const std::vector<Block> blocks = blocks_in(model);
-  const std::vector<Bytes> limits = limits_of(model, blocks, map);
+  const std::vector<Block> blocks = blocks_in(job, model);
+  const std::vector<Bytes> limits = limits_of(job, model, blocks, map);
   // The first card keeps room for the largest block still to come, in case that must be fetched from the host.
   std::vector<Bytes> largest_after(blocks.size());
   for (std::size_t i = blocks.size() - 1; i > 0; --i)
@@ -107,7 +106,7 @@ DeviceLayout::DeviceLayout(CausalLm& model, DeviceMap map) {
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const auto fits = [&] { return used + blocks[i].bytes + (current == 0 ? largest_after[i] : 0) <= limits[current]; };
     for (; !fits() && current + 1 < limits.size(); ++current) used = 0;
-    if (!fits()) spill(model.process(), *blocks[i].module);
+    if (!fits()) spill(job, model.process(), *blocks[i].module);
     used += blocks[i].bytes;
     if (current == 0) continue;
     for (const Parameter* parameter : blocks[i].parameters) places_.emplace(parameter, card(static_cast<int>(current)));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "nn/causal_lm.h"
+#include "spec/job.h"
 
 namespace memplan {
 
@@ -14,7 +15,7 @@ std::vector<Module*> unsplit_modules(CausalLm& model);
 class DeviceLayout {
  public:
   // Raises a fault, or throws Unsupported, if a module finds no room on a card.
-  DeviceLayout(CausalLm& model, DeviceMap map);
+  DeviceLayout(const Job& job, CausalLm& model, DeviceMap map);
 
   Place place_of(const Parameter& parameter) const;
   int cards() const { return cards_; }

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/dtype.h"
+#include "spec/architecture.h"
+
+namespace memplan {
+
+enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
+enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
+
+// What `from_pretrained` is asked to build: all that a module may know of a job.
+struct ModelSpec {
+  const Architecture& architecture;
+  DType dtype{};
+  std::optional<DType> buffer_dtype;  // set if a wrapper casts the model's buffers
+  Attention attention{};
+  Experts experts{};
+  bool has_score_head = false;  // AutoModelForSequenceClassification
+  bool skips_towers = false;
+  bool experts_stored_apart = false;
+  bool router_loss = false;
+  bool caches_in_training = false;
+};
+
+}  // namespace memplan
