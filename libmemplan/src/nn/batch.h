@@ -10,7 +10,7 @@ struct RowLayout {
   std::int64_t length = 0;  // of the longest
   bool flattened = false;   // all in one row, with position ids and no mask
   bool packed = false;      // a row held several before any flattening
-  bool padded = false;
+  bool padded = false;      // the attention mask holds a zero
 };
 
 // What the collator hands to the model. Any but `ids` may be `None`.
@@ -19,7 +19,7 @@ struct TokenBatch {
   Tensor labels;
   Tensor attention_mask;
   Tensor position_ids;  // given if a row holds several sequences
-  bool padded = false;  // the attention mask holds a zero
+
   RowLayout layout;
 
   // Without position ids, all rows share one table of positions.

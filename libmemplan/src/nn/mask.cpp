@@ -76,9 +76,9 @@ Tensor causal_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor&
   const auto category = categorized(process, Category::attention);
   if (spec.attention == Attention::eager) return dense_mask(spec, batch, embeddings, window);
   process.synchronize();  // it looks for a zero in the mask
-  if (spec.attention != Attention::sdpa) return batch.padded ? compare(batch.attention_mask) : Tensor();
+  if (spec.attention != Attention::sdpa) return batch.layout.padded ? compare(batch.attention_mask) : Tensor();
   const bool past_window = window > 0 && embeddings.size(1) >= window && sdpa_mask_honours_window(stack);
-  const bool needed = batch.padded || past_window || separates_sequences(spec, batch) ||
+  const bool needed = batch.layout.padded || past_window || separates_sequences(spec, batch) ||
                       sdpa_always_gets_mask(stack, spec.architecture.model_type);
   return needed ? dense_mask(spec, batch, embeddings, window) : Tensor();
 }

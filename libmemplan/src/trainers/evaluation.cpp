@@ -76,7 +76,7 @@ class EvaluationLoop {
     // Several ranks fill their last batches up; one alone does not.
     const std::int64_t left = dataset_rows_ - index * settings_.rows;
     TokenBatch batch = trainer_.collate(ranks_ > 1 ? settings_.rows : std::min(settings_.rows, left));
-    batch.padded = settings_.padded;
+    batch.layout.padded = settings_.padded;
     Tensor logits = trainer_.compute_loss(batch).logits;
     if (!settings_.keeps_logits || !logits) return;
     const auto category = categorized(process_, Category::logits);

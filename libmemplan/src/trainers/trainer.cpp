@@ -51,7 +51,6 @@ TokenBatch Trainer::collate(std::int64_t rows) {
     batch.position_ids = field("position_ids");
   } else {
     batch.attention_mask = field("attention_mask");
-    batch.padded = settings.padded;
   }
   return batch;
 }

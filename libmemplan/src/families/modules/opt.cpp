@@ -128,10 +128,7 @@ class OptDecoder : public Decoder {
   void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
     Tensor embeddings = embedding()(batch.ids);
     LayerInputs inputs;
-    add_masks(
-        inputs,
-        {.ids = batch.ids, .attention_mask = batch.attention_mask, .padded = batch.padded, .layout = batch.layout},
-        embeddings);
+    add_masks(inputs, {.ids = batch.ids, .attention_mask = batch.attention_mask, .layout = batch.layout}, embeddings);
     const Tensor positions = look_up_positions(*positions_, batch, empty_like(batch.ids, "position_ids"));
     if (project_in_ != nullptr) embeddings = (*project_in_)(embeddings);
     Tensor hidden = add(embeddings, positions, "embeddings");
