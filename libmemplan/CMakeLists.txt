@@ -1,14 +1,15 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 
-file(GLOB_RECURSE profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/models/*.json ${PROJECT_SOURCE_DIR}/hardware/*.json)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/builtin_profiles.cpp)
+file(GLOB_RECURSE profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/models/*.json ${PROJECT_SOURCE_DIR}/hardware/*.json
+     data/*.json)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_json.cpp)
 # The list is a dependency too, so that removing a profile is noticed.
 file(CONFIGURE OUTPUT profiles.txt CONTENT "${profiles}")
 add_custom_command(
   OUTPUT ${embedded}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${embedded} -P
-          ${PROJECT_SOURCE_DIR}/cmake/embed_profiles.cmake
-  DEPENDS ${profiles} ${CMAKE_CURRENT_BINARY_DIR}/profiles.txt ${PROJECT_SOURCE_DIR}/cmake/embed_profiles.cmake
+          ${PROJECT_SOURCE_DIR}/cmake/embed_json.cmake
+  DEPENDS ${profiles} ${CMAKE_CURRENT_BINARY_DIR}/profiles.txt ${PROJECT_SOURCE_DIR}/cmake/embed_json.cmake
   VERBATIM)
 
 # yaml-cpp 0.8 renamed its target.

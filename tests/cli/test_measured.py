@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from count_measured import count_traits
 from harness.predictions import request_of
 from harness.rows import read_rows
 
@@ -66,6 +67,12 @@ def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, ro
         (tmp_path / "job.json").write_text(json.dumps(request))
         plans = json.loads(memplan.output("plan", tmp_path / "job.json", "--json"))["plans"]
         assert all(plan["changes"] for plan in plans)
+
+
+def test_the_counts_of_measured_runs_are_current(build, root):
+    assert json.loads((root / "libmemplan/data/measured.json").read_text()) == count_traits(build), (
+        "run scripts/refresh"
+    )
 
 
 def test_evidence_calls_measured_what_was_measured(memplan, root):

@@ -13,6 +13,7 @@
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
 #include "memory/timeline.h"
+#include "spec/releases.h"
 
 namespace memplan {
 namespace {

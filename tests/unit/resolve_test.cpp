@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "settings_support.h"
+#include "spec/releases.h"
 
 using namespace memplan;
 using namespace memplan::testing;
@@ -56,9 +57,9 @@ TEST_CASE("Defaults follow the trainer and the versions") {
 
 TEST_CASE("Versions are filled from the period, and held to those known") {
   CHECK(job_of(mid_2024).stack.torch == Version{2, 3, 1});
-  CHECK(job_of("versions: {torch: 2.11.0}").stack.transformers == Stack{}.transformers);
+  CHECK(job_of("versions: {torch: 2.11.0}").stack.transformers == default_stack().transformers);
   const ResolvedJob future = resolved("versions: {transformers: 9.0.0, torch: 1.13.1}");
-  CHECK((future.job.stack.transformers == Stack{}.transformers && future.job.stack.torch == Version{2, 0}));
+  CHECK((future.job.stack.transformers == default_stack().transformers && future.job.stack.torch == Version{2, 0}));
   CHECK(future.notices.size() == 2);
 }
 

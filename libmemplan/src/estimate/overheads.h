@@ -6,7 +6,7 @@
 
 namespace memplan {
 
-// What lies outside PyTorch's allocators: the only figures in memplan that are fitted to measurements.
+// What lies outside PyTorch's allocators, by the figures of fitted.h.
 
 // On each card that the process uses: the CUDA context, the kernels loaded into it, and NCCL.
 Bytes outside_allocator(const Job& job);

@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"
+#include "base/version_range.h"
 #include "input/setting.h"
-#include "input/version_range.h"
 
 namespace memplan {
 namespace {

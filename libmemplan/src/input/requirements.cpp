@@ -8,10 +8,10 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "base/version_range.h"
 #include "input/file_kinds.h"
 #include "input/launch/command.h"
 #include "input/request.h"
-#include "input/version_range.h"
 
 namespace memplan {
 namespace {

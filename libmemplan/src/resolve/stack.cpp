@@ -2,35 +2,32 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "base/text.h"
-#include "input/version_range.h"
+#include "base/version_range.h"
 #include "resolve/resolver.h"
-#include "spec/behaviour/periods.h"
 #include "spec/behaviour/tools.h"
+#include "spec/measured.h"
+#include "spec/releases.h"
 
 namespace memplan {
 namespace {
 
 struct Package {
   Key key;
-  Library library;
-
-  std::string_view name() const { return key.name().substr(key.name().find('.') + 1); }
+  std::string_view name;
+  Version Stack::*library;
 };
 
-// The first that is given sets the period.
-constexpr std::array packages = std::to_array<Package>({
-    {"versions.transformers", &Stack::transformers},
-    {"versions.trl", &Stack::trl},
-    {"versions.peft", &Stack::peft},
-    {"versions.accelerate", &Stack::accelerate},
-    {"versions.torch", &Stack::torch},
-    {"versions.bitsandbytes", &Stack::bitsandbytes},
-    {"versions.deepspeed", &Stack::deepspeed},
-    {"versions.liger_kernel", &Stack::liger_kernel},
-    {"versions.flash_attn", &Stack::flash_attn},
-});
+std::vector<Package> list_packages() {
+  std::vector<Package> packages;
+  for (const Library& library : libraries) {
+    packages.push_back(
+        {Key(*meaning_of(fmt::format("versions.{}", library.name)).setting), library.name, library.version});
+  }
+  return packages;
+}
 
 std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.major, version.minor, version.patch); }
 
@@ -38,6 +35,8 @@ std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.ma
 
 void resolve_stack(Resolver& resolver) {
   Stack& stack = resolver.job.stack;
+  static const std::vector<Package> packages = list_packages();
+  stack = default_stack();
   std::string why;
   for (const Package& package : packages) {
     if (!resolver.settings.has(package.key)) continue;
@@ -48,21 +47,19 @@ void resolve_stack(Resolver& resolver) {
     if (range) {
       resolver.notice("version-not-pinned",
                       fmt::format("{}: {} is not pinned, so it is taken as {}, the newest known release that {} allows",
-                                  resolver.where(package.key), package.name(), to_text(version), quote(given)));
+                                  resolver.where(package.key), package.name, to_text(version), quote(given)));
     }
     const Version known = nearest_known(package.library, version);
     if (known != version) {
-      resolver.notice("version-unknown",
-                      fmt::format("{}: {} {} is outside the releases that memplan knows, so it is "
-                                  "taken as the nearest, {}",
-                                  resolver.where(package.key), package.name(), given, to_text(known)));
+      resolver.notice("version-unknown", fmt::format("{}: {} {} is outside the releases that memplan knows, so it is "
+                                                     "taken as the nearest, {}",
+                                                     resolver.where(package.key), package.name, given, to_text(known)));
     }
     if (why.empty()) {
       stack = period_of(package.library, known);
-      why = fmt::format("those not given are from the period of {} {}", package.name(), to_text(known));
+      why = fmt::format("those not given are from the period of {} {}", package.name, to_text(known));
       const std::string& implied_by = resolver.settings.find(package.key)->implied_by;
-      if (!implied_by.empty())
-        why = fmt::format("{}; any others are from the period of {}", implied_by, package.name());
+      if (!implied_by.empty()) why = fmt::format("{}; any others are from the period of {}", implied_by, package.name);
     }
     stack.*package.library = known;
   }
@@ -72,8 +69,9 @@ void resolve_stack(Resolver& resolver) {
   }
   Value::Object versions;
   versions.reserve(packages.size());
-  for (const Package& package : packages) versions.emplace_back(package.name(), to_text(stack.*package.library));
-  resolver.assume("versions", std::move(versions), why.empty() ? "the newest measured stack" : why);
+  for (const Package& package : packages) versions.emplace_back(package.name, to_text(stack.*package.library));
+  if (why.empty()) why = is_measured(stack) ? "the newest measured stack" : "memplan's default stack";
+  resolver.assume("versions", std::move(versions), why);
 }
 
 }  // namespace memplan

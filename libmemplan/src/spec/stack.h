@@ -1,21 +1,42 @@
 #pragma once
 
+#include <array>
+#include <string_view>
+
 #include "base/version.h"
 
 namespace memplan {
 
-// The libraries' versions; by default the newest measured stack. Only the files in job/behaviour/ compare them:
-// each turns version numbers into named behaviours, and other code asks for the behaviour.
+// A version of each library. Only spec/behaviour/ and the traits of families and trainers compare them: each turns
+// version numbers into named behaviours, and other code asks for the behaviour.
 struct Stack {
-  Version torch{2, 11, 0};
-  Version transformers{5, 17, 0};
-  Version accelerate{1, 15, 0};
-  Version peft{0, 21, 0};
-  Version trl{1, 9, 0};
-  Version bitsandbytes{0, 50, 1};
-  Version liger_kernel{0, 8, 2};
-  Version flash_attn{2, 8, 3};
-  Version deepspeed{0, 20, 3};
+  Version torch;
+  Version transformers;
+  Version accelerate;
+  Version peft;
+  Version trl;
+  Version bitsandbytes;
+  Version liger_kernel;
+  Version flash_attn;
+  Version deepspeed;
 };
+
+struct Library {
+  std::string_view name;
+  Version Stack::*version;
+};
+
+// Of those whose version a user gives, the first here tells the period of the others.
+inline constexpr std::array libraries = std::to_array<Library>({
+    {"transformers", &Stack::transformers},
+    {"trl", &Stack::trl},
+    {"peft", &Stack::peft},
+    {"accelerate", &Stack::accelerate},
+    {"torch", &Stack::torch},
+    {"bitsandbytes", &Stack::bitsandbytes},
+    {"deepspeed", &Stack::deepspeed},
+    {"liger_kernel", &Stack::liger_kernel},
+    {"flash_attn", &Stack::flash_attn},
+});
 
 }  // namespace memplan

@@ -10,11 +10,11 @@
 #include <system_error>
 #include <utility>
 
+#include "base/embedded.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"
-#include "input/catalog/builtin_profiles.h"
 #include "input/catalog/hub_cache.h"
 #include "input/catalog/profile.h"
 #include "input/catalog/this_machine.h"
@@ -49,14 +49,14 @@ const P* find_profile(const std::vector<P>& profiles, Predicate matches) {
 }
 
 template <class P>
-P parse_builtin(const ProfileText& text) {
+P parse_builtin(const EmbeddedFile& text) {
   return std::get<P>(parse_profile(text.json, std::string(text.file)));
 }
 
 // A user's profile stands before a built-in one, and hides one of the same name.
 template <class P>
-std::vector<P> with_builtins(std::vector<P> profiles, std::span<const ProfileText> texts) {
-  for (const ProfileText& text : texts) {
+std::vector<P> with_builtins(std::vector<P> profiles, std::span<const EmbeddedFile> texts) {
+  for (const EmbeddedFile& text : texts) {
     P builtin = parse_builtin<P>(text);
     const auto hides = [&](const P& own) { return profile_name(own) == profile_name(builtin); };
     if (std::none_of(profiles.begin(), profiles.end(), hides)) profiles.push_back(std::move(builtin));
@@ -137,7 +137,7 @@ std::string suggest_model(const std::string& id, std::vector<std::string> known)
 std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase_id) {
   const std::string needle = lowercase_id + '"';
   std::vector<ModelProfile> profiles;
-  for (const ProfileText& text : builtin_models()) {
+  for (const EmbeddedFile& text : builtin_models()) {
     const std::string_view names = text.json.substr(0, text.json.find("\"config\""));
     if (lowercase(names).find(needle) != std::string::npos) profiles.push_back(parse_builtin<ModelProfile>(text));
   }

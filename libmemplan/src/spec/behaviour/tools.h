@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "spec/behaviour/periods.h"
+#include "spec/releases.h"
 
 // What Axolotl and LLaMA-Factory do by the versions of the libraries under them.
 namespace memplan {
@@ -12,7 +12,7 @@ namespace memplan {
 // The newest releases that LLaMA-Factory 0.9.5 allows.
 inline Stack llamafactory_stack() {
   Stack stack = period_of(&Stack::transformers, {5, 6, 0});
-  stack.torch = Stack{}.torch;
+  stack.torch = default_stack().torch;
   stack.transformers = {5, 6, 0};
   stack.accelerate = {1, 11, 0};
   stack.peft = {0, 18, 1};

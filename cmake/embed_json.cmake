@@ -1,9 +1,9 @@
-# Writes OUTPUT, the C++ file that holds the text of every profile under ROOT. Run with cmake -P.
-set(code "#include \"input/catalog/builtin_profiles.h\"\n\nnamespace memplan {\n")
-foreach(folder models hardware/gpus hardware/nodes)
+# Writes OUTPUT, the C++ file that holds the text of every profile and data file under ROOT. Run with cmake -P.
+set(code "#include \"base/embedded.h\"\n\nnamespace memplan {\n")
+foreach(folder models hardware/gpus hardware/nodes libmemplan/data)
   get_filename_component(kind ${folder} NAME)
   file(GLOB files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.json")
-  string(APPEND code "\nstd::span<const ProfileText> builtin_${kind}() {\n  static constexpr ProfileText texts[] = {\n")
+  string(APPEND code "\nstd::span<const EmbeddedFile> builtin_${kind}() {\n  static constexpr EmbeddedFile texts[] = {\n")
   foreach(file IN LISTS files)
     file(READ "${ROOT}/${file}" json)
     string(APPEND code "{\"${file}\", R\"json(${json})json\"},\n")

@@ -1,4 +1,4 @@
-#include "input/version_range.h"
+#include "base/version_range.h"
 
 #include <algorithm>
 #include <array>

@@ -1,0 +1,76 @@
+#include "spec/measured.h"
+
+#include <fmt/core.h>
+
+#include "base/embedded.h"
+
+namespace memplan {
+namespace {
+
+Trait stack_trait(const Stack& stack) {
+  std::string versions;
+  for (const Library& library : libraries) {
+    // Few jobs import these two.
+    if (library.version == &Stack::flash_attn || library.version == &Stack::deepspeed) continue;
+    const Version version = stack.*library.version;
+    versions += fmt::format("{}{} {}.{}", versions.empty() ? "" : ", ", library.name, version.major, version.minor);
+  }
+  return {"libraries", std::move(versions), "these library versions"};
+}
+
+Trait card_trait(const Card& card) {
+  const int capability = card.compute_capability;
+  return {"card", fmt::format("{} {}.{}", card.rocm ? "ROCm" : "CUDA", capability / 10, capability % 10),
+          "this generation of card"};
+}
+
+std::string sharding_of(const Job& job) {
+  const Parallelism& parallelism = job.parallelism;
+  if (uses_fsdp(job)) return fmt::format("FSDP{}", parallelism.fsdp.version);
+  if (uses_zero(job)) return fmt::format("ZeRO-{}", parallelism.zero.stage);
+  return parallelism.strategy == Strategy::ddp ? "DDP" : "one process";
+}
+
+bool has_further_options(const AllocatorOptions& options) {
+  return options != AllocatorOptions{.expandable_segments = options.expandable_segments};
+}
+
+}  // namespace
+
+std::vector<Trait> traits_of(const Job& job) {
+  const Training& training = job.training;
+  const Parallelism& parallelism = job.parallelism;
+  std::vector<Trait> traits = {
+      card_trait(job.hardware.card),
+      stack_trait(job.stack),
+      {"family", job.architecture.model_type, "this model family"},
+      {"sharding", sharding_of(job), "this kind of sharding"},
+  };
+  const auto add_if = [&](bool present, std::string_view feature) {
+    if (present) traits.push_back({"feature", std::string(feature), feature});
+  };
+  add_if(training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention");
+  add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
+  add_if(job.weights.from_config, "a model with new weights");
+  add_if(job.weights.resizing.has_value(), "resizing the embeddings");
+  add_if(uses_fsdp(job) && parallelism.fsdp.version == 2 && parallelism.fsdp.shard_size == 1, "FSDP2 on one rank");
+  add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
+  add_if(job.optimizer.paged, "paged optimizers");
+  add_if(training.tool != TrainingTool::none, "what this tool does to the model");
+  add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes > 1 && job.rank != 0,
+         "the partitions of ZeRO's ranks after the first");
+  add_if(parallelism.visible_gpus > 1, "several cards in one process");
+  add_if(has_further_options(job.allocator), "these allocator options");
+  return traits;
+}
+
+bool is_measured(const Trait& trait) {
+  static const Value runs = read_data("measured.json");
+  const Value* of_kind = runs.find(trait.kind);
+  return of_kind != nullptr && of_kind->find(trait.value) != nullptr;
+}
+
+bool is_measured(const Card& card) { return is_measured(card_trait(card)); }
+bool is_measured(const Stack& stack) { return is_measured(stack_trait(stack)); }
+
+}  // namespace memplan

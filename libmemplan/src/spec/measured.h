@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "spec/job.h"
+
+namespace memplan {
+
+// What measured runs had. data/measured.json counts the runs of tests/data/measured/ by their traits, and
+// scripts/refresh writes it.
+
+// One respect in which a job can be unlike every measured run.
+struct Trait {
+  std::string_view kind;  // "family"
+  std::string value;      // "llama"
+  std::string_view in_words;
+};
+
+std::vector<Trait> traits_of(const Job& job);
+bool is_measured(const Trait& trait);
+bool is_measured(const Card& card);  // its generation
+// Patches aside.
+bool is_measured(const Stack& stack);
+
+}  // namespace memplan
