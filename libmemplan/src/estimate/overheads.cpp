@@ -1,7 +1,6 @@
 #include "estimate/overheads.h"
 
 #include "estimate/fitted.h"
-#include "families/gpt.h"
 #include "spec/behaviour/trl.h"
 #include "spec/measured.h"
 #include "spec/mixture.h"
@@ -24,12 +23,6 @@ bool uses_nccl(const Parallelism& parallelism) {
 // Llama 4 gives every token to every expert.
 bool routes_tokens(const Architecture& model) { return model.mixture && model.mixture->kind != MixtureKind::llama4; }
 
-// Falcon picks its key and value heads so.
-bool indexes_by_list(const Architecture& model) {
-  const auto* falcon = dynamic_cast<const FalconDetails*>(model.details.get());
-  return falcon != nullptr && (falcon->grouped || falcon->multi_query);
-}
-
 Bytes family_forward_kernels(const Architecture& model) {
   const bool linear = model.linear_attention != nullptr;
   return when(model.rotary_width > 0, fitted().rotary_kernels) +
@@ -39,7 +32,7 @@ Bytes family_forward_kernels(const Architecture& model) {
 
 // Routing loads some of the kernels that put indexed rows' gradients back.
 Bytes first_backward_growth(const Job& job) {
-  const bool indexes = job.training.chunked_loss || indexes_by_list(job.architecture);
+  const bool indexes = job.training.chunked_loss || job.architecture.indexes_heads_by_list;
   return fitted().backward_kernels + (indexes
                                           ? fitted().index_backward_kernels
                                           : when(routes_tokens(job.architecture), fitted().routing_backward_kernels));
@@ -59,7 +52,7 @@ Bytes first_forward_growth(const Job& job) {
   const bool compiles = trainer == TrainerKind::dpo && fuses_preference_loss(job);
   return fitted().forward_kernels + family_forward_kernels(job.architecture) +
          when(job.lora.has_value(), fitted().adapters) + when(takes_powers(job), fitted().power_kernels) +
-         when(job.batch.padded || indexes_by_list(job.architecture), fitted().index_kernels) +
+         when(job.batch.padded || job.architecture.indexes_heads_by_list, fitted().index_kernels) +
          when(fsdp2, fitted().dtensor) + when(trl, fitted().trl_metric_kernels) +
          when(preference, fitted().preference_loss_kernels) +
          when(job.training.label_smoothing, fitted().label_smoothing_kernels) +

@@ -1,58 +1,42 @@
 #pragma once
 
-#include <cstdint>
-#include <string_view>
+#include <functional>
+#include <string>
+#include <vector>
 
-#include "families/config_reader.h"
+#include "base/required.h"
+#include "families/reading/config_reader.h"
+#include "nn/blocks.h"
 #include "spec/architecture.h"
 
-// A family is a function that reads a config into traits, and one row of the table in families/registry.cpp. If traits
-// cannot say how it differs, it also has modules of its own: see nn/blocks.h.
 namespace memplan {
 
-using FamilyReader = Architecture(const ConfigReader& config);
+using Quirks = std::vector<DatedQuirk>;
+using Kernels = std::vector<KernelCoverage>;
+
+// All that memplan knows of one `model_type`. A family that is Llama with other traits is a file in models/families/.
+// Any other is a file in this folder, and a row in registry.cpp.
+struct Family {
+  Required<std::string> model_type;
+  Required<std::string> layer_class;
+  Required<std::function<Architecture(const ConfigReader&)>> read;
+  Required<Blocks (*)()> blocks;
+  Required<Version> first_transformers;  // `Version{}` if it is older than all that memplan knows, or its repositories
+                                         // bring their own code
+  Required<VersionRange> sdpa;
+  Required<VersionRange> classifier;
+  Required<Quirks> quirks;
+  Required<Kernels> kernels;
+};
+
+// A wrapper keeps these of its language model.
+inline constexpr const char* language_models_layers = "";
+inline constexpr Blocks (*language_models_blocks)() = nullptr;
+
+// From the release that brought `attn_implementation`.
+inline constexpr VersionRange sdpa_from_the_start = since({4, 36});
 
 // Reads `config` as the family `model_type`: how a wrapper reads its text_config.
 Architecture read_family(const ConfigReader& config, std::string_view model_type);
-
-// Bounds that keep every product of sizes within 64 bits.
-namespace most {
-inline constexpr std::int64_t vocabulary = 1 << 22;
-inline constexpr std::int64_t hidden = 1 << 17;
-inline constexpr std::int64_t intermediate = 1 << 20;
-inline constexpr std::int64_t positions = 1LL << 31;
-inline constexpr std::int64_t layers = 2048;
-inline constexpr std::int64_t heads = 1024;
-inline constexpr std::int64_t head_dim = 4096;
-}  // namespace most
-
-// What a family's config class falls back on. These are Llama's.
-struct ConfigDefaults {
-  std::int64_t vocab_size = 32000;
-  std::int64_t hidden_size = 4096;
-  std::int64_t intermediate_size = 11008;
-  std::int64_t layers = 32;
-  std::int64_t heads = 32;
-  std::int64_t kv_heads = 0;  // 0: as many as the query heads
-  std::int64_t head_dim = 0;  // 0: the hidden size, split among the heads
-  std::int64_t max_positions = 2048;
-  bool tied = false;
-  std::string_view activation_key = "hidden_act";
-  std::string_view activation = "silu";
-};
-
-// The keys that most families spell as Llama does.
-Architecture read_llama_like(const ConfigReader& config, const ConfigDefaults& defaults);
-Activation read_activation(const ConfigReader& config, std::string_view key, std::string_view fallback);
-// `attention_bias`, for all four projections.
-void read_attention_bias(const ConfigReader& config, Architecture& model, bool fallback = false);
-// `sliding_window`; 0 if it is null.
-std::int64_t read_window(const ConfigReader& config, std::int64_t fallback = 4096);
-// `layer_types`, if it is given, in place of what `sliding_layers` holds. No layer slides without a window.
-void read_layer_types(const ConfigReader& config, Architecture& model);
-// `use_sliding_window` and `max_window_layers`.
-void read_qwen_windows(const ConfigReader& config, Architecture& model, std::int64_t first_sliding = 28);
-// The part of a head that is rotated, from `partial_rotary_factor`.
-std::int64_t read_rotary_width(const ConfigReader& config, std::int64_t head_dim, double fallback = 1);
 
 }  // namespace memplan

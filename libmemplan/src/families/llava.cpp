@@ -3,9 +3,11 @@
 #include <utility>
 
 #include "families/family.h"
-#include "families/vision.h"
+#include "families/reading/llama_like.h"
+#include "families/reading/vision.h"
 
 namespace memplan {
+namespace {
 
 Architecture read_llava(const ConfigReader& config) {
   const ConfigReader text = config.nested("text_config");
@@ -29,6 +31,23 @@ Architecture read_llava(const ConfigReader& config) {
                      {Part::linear("linear_1", features, model.hidden_size, bias),
                       Part::linear("linear_2", model.hidden_size, model.hidden_size, bias)}}});
   return model;
+}
+
+}  // namespace
+
+Family llava_family() {
+  using enum KernelPart;
+  return {
+      .model_type = "llava",
+      .layer_class = language_models_layers,
+      .read = read_llava,
+      .blocks = language_models_blocks,
+      .first_transformers = Version{4, 36},
+      .sdpa = sdpa_from_the_start,
+      .classifier = never,
+      .quirks = Quirks{},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, gated_mlp, norms}}},
+  };
 }
 
 }  // namespace memplan

@@ -1,13 +1,12 @@
 // Qwen2-VL, Qwen2.5-VL and Qwen3-VL. AutoModelForCausalLM has no class for them: these are the whole wrappers, which
 // TRL and AutoModelForImageTextToText build.
-#include "families/qwen_vl.h"
-
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "families/family.h"
-#include "families/vision.h"
+#include "families/reading/llama_like.h"
+#include "families/reading/vision.h"
 
 namespace memplan {
 namespace {
@@ -31,7 +30,12 @@ Architecture read_qwen2_vl_text(const ConfigReader& config) {
                                               .max_positions = 32768});
   model.qkv_bias = true;
   model.checkpoint_dtype = text.dtype();
-  read_qwen_windows(text, model, 80);
+  if (text.flag("use_sliding_window", false)) {
+    model.sliding_window = read_window(text);
+    slide_from_layer(text, model, 80);
+    read_layer_types(text, model);
+    model.always_makes_full_mask = true;
+  }
   return as_qwen_wrapper(config, std::move(model));
 }
 
@@ -64,8 +68,6 @@ Part qwen2_merger(const ConfigReader& vision, MakeNorm norm, std::int64_t width,
   const Part mlp{"mlp", "Sequential", {Part::linear("0", merged, merged), Part::linear("2", merged, out)}};
   return {"merger", "PatchMerger", {norm("ln_q", width), mlp}};
 }
-
-}  // namespace
 
 Architecture read_qwen2_vl(const ConfigReader& config) {
   Architecture model = read_qwen2_vl_text(config);
@@ -122,6 +124,53 @@ Architecture read_qwen3_vl(const ConfigReader& config) {
   constexpr std::string_view deep = "deepstack_visual_indexes";
   add_qwen3_tower(vision, model, "Qwen3VLVisionBlock", vision.has(deep) ? vision.length(deep) : 3);
   return model;
+}
+
+}  // namespace
+
+Family qwen2_vl_family() {
+  using enum KernelPart;
+  return {
+      .model_type = "qwen2_vl",
+      .layer_class = "Qwen2VLDecoderLayer",
+      .read = read_qwen2_vl,
+      .blocks = llama_blocks,
+      .first_transformers = Version{4, 45},
+      .sdpa = sdpa_from_the_start,
+      .classifier = never,
+      .quirks = Quirks{{Quirk::checkpointed_from_outside, before({4, 53})}},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, gated_mlp, norms}}},
+  };
+}
+
+Family qwen2_5_vl_family() {
+  using enum KernelPart;
+  return {
+      .model_type = "qwen2_5_vl",
+      .layer_class = "Qwen2_5_VLDecoderLayer",
+      .read = read_qwen2_5_vl,
+      .blocks = llama_blocks,
+      .first_transformers = Version{4, 49},
+      .sdpa = sdpa_from_the_start,
+      .classifier = never,
+      .quirks = Quirks{{Quirk::checkpointed_from_outside, before({4, 53})}},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, gated_mlp, norms}}},
+  };
+}
+
+Family qwen3_vl_family() {
+  using enum KernelPart;
+  return {
+      .model_type = "qwen3_vl",
+      .layer_class = "Qwen3VLTextDecoderLayer",
+      .read = read_qwen3_vl,
+      .blocks = language_models_blocks,
+      .first_transformers = Version{4, 57},
+      .sdpa = sdpa_from_the_start,
+      .classifier = never,
+      .quirks = Quirks{},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, norms, head_norms}}},
+  };
 }
 
 }  // namespace memplan

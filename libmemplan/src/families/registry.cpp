@@ -1,86 +1,116 @@
-#include "spec/architecture.h"
+#include "families/registry.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <set>
 
+#include "base/embedded.h"
 #include "base/errors.h"
+#include "base/json.h"
 #include "families/family.h"
+#include "families/family_file.h"
 
 namespace memplan {
 
-// Each is defined in job/families/.
-FamilyReader read_llama, read_mistral, read_qwen2, read_qwen3;
-FamilyReader read_falcon, read_gemma, read_gemma2, read_gemma3, read_gemma3_text, read_gpt2, read_gpt_neox,
-    read_granite;
-FamilyReader read_llava, read_olmo2, read_opt, read_phi3, read_qwen2_5_vl, read_qwen2_vl, read_qwen3_vl, read_smollm3;
-FamilyReader read_mixtral, read_qwen3_moe, read_gpt_oss, read_deepseek_v2, read_deepseek_v3;
-FamilyReader read_qwen3_next, read_qwen3_5, read_qwen3_5_text, read_qwen3_5_moe, read_qwen3_5_moe_text;
-FamilyReader read_gemma4, read_gemma4_text, read_llama4, read_llama4_text;
+using MakeFamily = Family();
+MakeFamily deepseek_v2_family, deepseek_v3_family, falcon_family, gemma2_family, gemma3_family, gemma3_text_family,
+    gemma4_family, gemma4_text_family, gpt2_family, gpt_neox_family, gpt_oss_family, llama4_family, llama4_text_family,
+    llava_family, mixtral_family, opt_family, phi3_family, qwen2_5_vl_family, qwen2_vl_family, qwen3_5_family,
+    qwen3_5_moe_family, qwen3_5_moe_text_family, qwen3_5_text_family, qwen3_moe_family, qwen3_next_family,
+    qwen3_vl_family;
 
 namespace {
 
-struct Family {
-  std::string_view model_type;
-  std::string_view layer_class;  // empty for a wrapper, which keeps that of its language model
-  FamilyReader* read;
-};
+const std::vector<Family>& coded_families() {
+  static const std::vector<Family> families = {deepseek_v2_family(),  deepseek_v3_family(),
+                                               falcon_family(),       gemma2_family(),
+                                               gemma3_family(),       gemma3_text_family(),
+                                               gemma4_family(),       gemma4_text_family(),
+                                               gpt2_family(),         gpt_neox_family(),
+                                               gpt_oss_family(),      llama4_family(),
+                                               llama4_text_family(),  llava_family(),
+                                               mixtral_family(),      opt_family(),
+                                               phi3_family(),         qwen2_5_vl_family(),
+                                               qwen2_vl_family(),     qwen3_5_family(),
+                                               qwen3_5_moe_family(),  qwen3_5_moe_text_family(),
+                                               qwen3_5_text_family(), qwen3_moe_family(),
+                                               qwen3_next_family(),   qwen3_vl_family()};
+  return families;
+}
 
-constexpr std::array families = std::to_array<Family>({
-    {"falcon", "FalconDecoderLayer", read_falcon},
-    {"gemma", "GemmaDecoderLayer", read_gemma},
-    {"gemma2", "Gemma2DecoderLayer", read_gemma2},
-    {"gemma3", "", read_gemma3},
-    {"gemma3_text", "Gemma3DecoderLayer", read_gemma3_text},
-    {"gpt2", "GPT2Block", read_gpt2},
-    {"gpt_neox", "GPTNeoXLayer", read_gpt_neox},
-    {"granite", "GraniteDecoderLayer", read_granite},
-    {"llama", "LlamaDecoderLayer", read_llama},
-    {"llava", "", read_llava},
-    {"mistral", "MistralDecoderLayer", read_mistral},
-    {"olmo2", "Olmo2DecoderLayer", read_olmo2},
-    {"opt", "OPTDecoderLayer", read_opt},
-    {"phi3", "Phi3DecoderLayer", read_phi3},
-    {"qwen2", "Qwen2DecoderLayer", read_qwen2},
-    {"qwen2_5_vl", "Qwen2_5_VLDecoderLayer", read_qwen2_5_vl},
-    {"qwen2_vl", "Qwen2VLDecoderLayer", read_qwen2_vl},
-    {"qwen3", "Qwen3DecoderLayer", read_qwen3},
-    {"qwen3_vl", "Qwen3VLTextDecoderLayer", read_qwen3_vl},
-    {"smollm3", "SmolLM3DecoderLayer", read_smollm3},
-    {"mixtral", "MixtralDecoderLayer", read_mixtral},
-    {"qwen3_moe", "Qwen3MoeDecoderLayer", read_qwen3_moe},
-    {"gpt_oss", "GptOssDecoderLayer", read_gpt_oss},
-    {"deepseek_v2", "DeepseekV2DecoderLayer", read_deepseek_v2},
-    {"deepseek_v3", "DeepseekV3DecoderLayer", read_deepseek_v3},
-    {"qwen3_next", "Qwen3NextDecoderLayer", read_qwen3_next},
-    {"qwen3_5", "", read_qwen3_5},
-    {"qwen3_5_text", "Qwen3_5DecoderLayer", read_qwen3_5_text},
-    {"qwen3_5_moe", "", read_qwen3_5_moe},
-    {"qwen3_5_moe_text", "Qwen3_5MoeDecoderLayer", read_qwen3_5_moe_text},
-    {"gemma4", "", read_gemma4},
-    {"gemma4_text", "Gemma4TextDecoderLayer", read_gemma4_text},
-    {"llama4", "", read_llama4},
-    {"llama4_text", "Llama4TextDecoderLayer", read_llama4_text},
-});
+std::string model_type_of(const EmbeddedFile& file) { return std::filesystem::path(file.file).stem().string(); }
+
+// Each is parsed when it is first asked for, so that more of them do not slow the start.
+const Family* family_from_file(std::string_view model_type) {
+  static std::mutex parsing;
+  static std::map<std::string, Family, std::less<>> parsed;
+  const std::lock_guard lock(parsing);
+  if (const auto known = parsed.find(model_type); known != parsed.end()) return &known->second;
+  const std::string path = fmt::format("models/families/{}.json", model_type);
+  const std::span<const EmbeddedFile> files = builtin_families();
+  const auto file = std::ranges::find(files, path, &EmbeddedFile::file);
+  if (file == files.end()) return nullptr;
+  const Value root = parse_json(file->json, path);
+  return &parsed.emplace(model_type, read_family_file({root, path})).first->second;
+}
 
 }  // namespace
 
-Architecture read_family(const ConfigReader& config, std::string_view model_type) {
-  for (const Family& family : families) {
-    if (family.model_type != model_type) continue;
-    Architecture model = family.read(config);
-    model.model_type = model_type;
-    if (model.text_type.empty()) model.text_type = model_type;
-    if (!family.layer_class.empty()) model.layer_class = family.layer_class;
-    if (const std::optional<DType> dtype = config.dtype()) model.checkpoint_dtype = dtype;
-    return model;
-  }
-  throw Unsupported(fmt::format("the architecture '{}' (model_type) is not modelled{}", model_type,
-                                config.has("auto_map") ? ": it is defined by remote code (auto_map)" : ""));
+void Families::add(Family family) { own_.push_back(std::make_shared<const Family>(std::move(family))); }
+
+const Family* Families::find_own(std::string_view model_type) const {
+  const auto found = std::ranges::find_if(own_, [&](const auto& family) { return *family->model_type == model_type; });
+  return found != own_.end() ? found->get() : nullptr;
 }
 
-Architecture read_architecture(const Value& config) {
-  const ConfigReader reader(config);
+const Family* Families::find(std::string_view model_type) const {
+  if (const Family* own = find_own(model_type)) return own;
+  if (const Family* from_file = family_from_file(model_type)) return from_file;
+  const std::vector<Family>& coded = coded_families();
+  const auto found =
+      std::ranges::find_if(coded, [&](const Family& family) { return *family.model_type == model_type; });
+  return found != coded.end() ? &*found : nullptr;
+}
+
+std::vector<std::string> Families::model_types() const {
+  std::set<std::string> types;
+  for (const auto& family : own_) types.insert(*family->model_type);
+  for (const EmbeddedFile& file : builtin_families()) types.insert(model_type_of(file));
+  for (const Family& family : coded_families()) types.insert(*family.model_type);
+  return {types.begin(), types.end()};
+}
+
+Architecture read_family(const ConfigReader& config, std::string_view model_type) {
+  const Family* family = config.families().find(model_type);
+  if (family == nullptr) {
+    throw Unsupported(fmt::format("the architecture '{}' (model_type) is not modelled{}", model_type,
+                                  config.has("auto_map") ? ": it is defined by remote code (auto_map)" : ""));
+  }
+  Architecture model = (*family->read)(config);
+  model.model_type = model_type;
+  model.family = {*family->first_transformers,
+                  *family->sdpa,
+                  *family->classifier,
+                  *family->quirks,
+                  *family->kernels,
+                  config.families().is_users_own(model_type)};
+  if (*family->blocks != language_models_blocks) {
+    model.blocks = *family->blocks;
+    model.text_family = model.family;
+  }
+  if (*family->layer_class != language_models_layers) model.layer_class = *family->layer_class;
+  if (family->sdpa->past <= family->sdpa->least) model.supports_sdpa = false;
+  if (const std::optional<DType> dtype = config.dtype()) model.checkpoint_dtype = dtype;
+  return model;
+}
+
+Architecture read_architecture(const Value& config, const Families& families) {
+  const ConfigReader reader(config, families);
   const std::string type = reader.text("model_type", "");
   if (type.empty()) throw InputError("the model's config has no model_type");
   return read_family(reader, type);

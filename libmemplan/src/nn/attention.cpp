@@ -18,8 +18,8 @@ Tensor AttentionModule::merge_heads(const Tensor& x) { return reshape(transpose(
 
 Inputs AttentionModule::rotary_tables(const Inputs& inputs, const Tensor& key) const {
   const Stack& stack = process().stack();
-  if (layers_share_rotary_tables(stack, architecture_.model_type)) return inputs;
-  if (!kept_tables_ && layers_keep_rotary_tables(stack, architecture_.model_type)) {
+  if (layers_share_rotary_tables(stack, architecture_)) return inputs;
+  if (!kept_tables_ && architecture_.family.has(Quirk::layers_keep_rotary_tables, stack)) {
     const auto as_weights = categorized(process(), Category::weights);
     const DType built = kept_rotary_tables_are_fp32(stack) ? DType::float32 : spec().dtype;
     kept_tables_ = empty_beside(key, {2, architecture_.max_positions, inputs.cos.size(-1)},

@@ -37,7 +37,7 @@ Tensor attend(const ModelSpec& spec, const Tensor& query, const Tensor& key, con
   Process& process = query.process();
   const auto category = categorized(process, Category::attention);
   const bool copies_mask = options.window > 0 && inputs.mask && inputs.mask.rank() == 4 &&
-                           sliding_layers_copy_mask(process.stack(), spec.architecture.model_type);
+                           spec.architecture.family.has(Quirk::sliding_layers_copy_mask, process.stack());
   Inputs own = inputs;
   if (copies_mask) own.mask = pointwise(inputs.mask, compare(inputs.mask), "mask");
   switch (spec.attention) {

@@ -9,8 +9,7 @@ namespace memplan {
 
 class Decoder;
 
-// The modules that a family is built from. A family with one of its own defines a function in model/families/ that
-// returns these with that one replaced, and has a row in the table in blocks.cpp.
+// The modules that a family is built from. One with a module of its own takes Llama's and replaces that one.
 struct Blocks {
   // Adds a child to `parent`, for the decoder layer with this index.
   using Add = Module& (*)(Module& parent, std::string name, const Architecture& architecture, int layer);
@@ -32,6 +31,5 @@ struct Blocks {
 };
 
 Blocks llama_blocks();
-Blocks blocks_of(const Architecture& architecture);
 
 }  // namespace memplan

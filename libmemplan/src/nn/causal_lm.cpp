@@ -10,7 +10,6 @@
 #include "nn/experts/sparse_block.h"
 #include "nn/loss.h"
 #include "nn/towers.h"
-#include "spec/behaviour/families.h"
 #include "spec/behaviour/models.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
@@ -26,8 +25,7 @@ std::pair<Module*, std::string> place_in(Module& root, std::string_view path) {
 }
 
 std::string_view head_path(const Process& process, const Architecture& architecture) {
-  return architecture.model_type == "gpt_neox" && neox_head_is_embed_out(process.stack()) ? "embed_out"
-                                                                                          : architecture.paths.head;
+  return architecture.family.has(Quirk::head_is_embed_out, process.stack()) ? "embed_out" : architecture.paths.head;
 }
 
 // Picking tokens by the mask copies their logits; padding is taken to leave out none.
@@ -50,7 +48,7 @@ CausalLm::CausalLm(Process& process, const ModelSpec& spec)
   const Architecture& architecture = spec.architecture;
   add_towers(*this, architecture, false);
   const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
-  decoder_ = &blocks_of(architecture).decoder(*decoder_parent, decoder_name, architecture);
+  decoder_ = &architecture.blocks().decoder(*decoder_parent, decoder_name, architecture);
   add_towers(*this, architecture, true);
   const bool scores = spec.has_score_head;
   const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
@@ -74,7 +72,7 @@ bool CausalLm::in_tower(const Module& module) const {
 
 void CausalLm::enable_checkpointing(Checkpointing kind) {
   checkpointed_ = kind != Checkpointing::none;
-  const bool from_outside = !layers_checkpoint_themselves(process().stack(), architecture_.model_type);
+  const bool from_outside = !layers_checkpoint_themselves(process().stack(), architecture_);
   for (Module* layer : layers()) layer->checkpoint = {.kind = kind, .encloses_wrappers = from_outside};
 }
 
@@ -93,10 +91,10 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   const Scoped label(process().label, {head_->scope(), Category::logits});
   if (architecture_.scales_logits) outputs.logits = scale(outputs.logits, "logits");
   if (architecture_.softcaps_logits) softcap(outputs.logits, "logits");
-  if (returns_fp32_logits(process().stack(), architecture_.model_type, static_cast<bool>(batch.labels))) {
+  if (returns_fp32_logits(process().stack(), architecture_, static_cast<bool>(batch.labels))) {
     outputs.logits = widen_logits(outputs.logits);
   }
-  if (batch.labels && architecture_.model_type == "gemma3" && gemma3_wrapper_has_own_loss(process().stack())) {
+  if (batch.labels && architecture_.family.has(Quirk::loss_picks_attended_tokens, process().stack())) {
     outputs.logits = widen_logits(outputs.logits);
     outputs.loss = loss_of_attended_tokens(outputs.logits, batch);
   } else if (batch.labels) {

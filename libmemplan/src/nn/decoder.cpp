@@ -35,7 +35,7 @@ void Decoder::add_embedding(std::int64_t width) {
 }
 
 void Decoder::add_layers() {
-  const Blocks::Add add_layer = blocks_of(architecture_).layer;
+  const Blocks::Add add_layer = architecture_.blocks().layer;
   auto& list = add_child<Module>(std::string(architecture_.paths.layers), "ModuleList");
   for (int i = 0; i < architecture_.layers; ++i)
     layers_.push_back(&add_layer(list, std::to_string(i), architecture_, i));
@@ -51,7 +51,7 @@ void Decoder::add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tens
     inputs.full.mask = causal_mask(spec(), batch, embeddings, 0);
   }
   if (!has_layer(architecture_, true)) return;
-  const bool shared = inputs.full.mask && sliding_layers_copy_mask(process().stack(), architecture_.model_type);
+  const bool shared = inputs.full.mask && architecture_.family.has(Quirk::sliding_layers_copy_mask, process().stack());
   inputs.sliding.mask =
       shared ? inputs.full.mask : causal_mask(spec(), batch, embeddings, architecture_.sliding_window);
 }

@@ -9,8 +9,8 @@ namespace memplan {
 DecoderLayer::DecoderLayer(Module& parent, std::string name, const Architecture& a, int layer)
     : Module(parent, std::move(name), a.layer_class, ModuleKind::layer),
       architecture_(a),
-      attention_(blocks_of(a).attention(*this, "self_attn", a, layer)),
-      mlp_(blocks_of(a).mlp(*this, "mlp", a, layer)) {
+      attention_(a.blocks().attention(*this, "self_attn", a, layer)),
+      mlp_(a.blocks().mlp(*this, "mlp", a, layer)) {
   if (a.norm_placement != NormPlacement::after) attention_norms_.before = &add_child<Norm>("input_layernorm", a);
   Module* between = &add_child<Norm>("post_attention_layernorm", a);
   if (a.norm_placement == NormPlacement::before) {

@@ -50,7 +50,7 @@ Tensor flash_backend(const ModelSpec& spec, const Tensor& query, const Tensor& k
   const Process& process = query.process();
 
   const bool repeats = spec.attention == Attention::flash1 ||
-                       flash_is_given_repeated_heads(process.stack(), spec.architecture.model_type);
+                       spec.architecture.family.has(Quirk::flash_gets_repeated_heads, process.stack());
   Tensor queries = transpose(query, 1, 2);
   Tensor keys = transpose(repeats ? repeat_kv(key, query.size(1)) : key, 1, 2);
   Tensor values = transpose(repeats ? repeat_kv(value, query.size(1)) : value, 1, 2);

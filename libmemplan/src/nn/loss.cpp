@@ -25,7 +25,7 @@ Tensor widen_logits(const Tensor& logits) {
 
 Tensor causal_lm_loss(const Architecture& architecture, const Tensor& logits, const Tensor& labels) {
   const Stack& stack = logits.process().stack();
-  const Tensor wide = loss_stays_narrow(stack, architecture.model_type) ? logits : widen_logits(logits);
+  const Tensor wide = loss_stays_narrow(stack, architecture) ? logits : widen_logits(logits);
   if (loss_shifts_logits(stack)) return loss_of_shifted_logits(wide, labels);
   const Tensor padded = pad(labels, -1, labels.size(-1) + 1);
   const Tensor targets = contiguous(slice(padded, -1, labels.size(-1)));

@@ -48,7 +48,7 @@ Tensor merged_mask(const TokenBatch& batch, const Tensor& embeddings) {
 Tensor filled_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings) {
   const Stack& stack = embeddings.process().stack();
   const Shape whole = whole_shape(embeddings);
-  const bool spans_all = mask_spans_all_positions(stack, spec.architecture.model_type);
+  const bool spans_all = spec.architecture.family.has(Quirk::mask_spans_all_positions, stack);
   const std::int64_t width = std::max(embeddings.size(1), spans_all ? spec.architecture.max_positions : 0);
   Tensor mask = empty_beside(embeddings, {spans_all ? whole[0] : 1, 1, width, width}, embeddings.dtype(), "mask");
   mask = empty_like(mask, "mask");
@@ -79,7 +79,7 @@ Tensor causal_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor&
   if (spec.attention != Attention::sdpa) return batch.layout.padded ? compare(batch.attention_mask) : Tensor();
   const bool past_window = window > 0 && embeddings.size(1) >= window && sdpa_mask_honours_window(stack);
   const bool needed = batch.layout.padded || past_window || separates_sequences(spec, batch) ||
-                      sdpa_always_gets_mask(stack, spec.architecture.model_type);
+                      sdpa_always_gets_mask(stack, spec.architecture);
   return needed ? dense_mask(spec, batch, embeddings, window) : Tensor();
 }
 

@@ -47,11 +47,11 @@ void check_config(const Value& config, const std::string& source, double& expert
   }
 }
 
-Value read_model(Resolver& resolver, const Value& config, const std::string& source) {
+Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config, const std::string& source) {
   if (config.get<Value::Object>() == nullptr) throw InputError(source + ": expected a model's config, as an object");
   check_config(config, source, resolver.experts);
   try {
-    resolver.job.architecture = read_architecture(config);
+    resolver.job.architecture = read_architecture(config, catalog.families());
   } catch (const Unsupported& error) {
     throw Unsupported(fmt::format("{}: {}", place(source, 0), error.what()));
   } catch (const InputError& error) {
@@ -76,10 +76,10 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
   if (const auto* name = entry->value.get<std::string>()) {
     const ModelConfig model = catalog.model(*name);
     job.model_name = model.name;
-    return read_model(resolver, model.config, model.source);
+    return read_model(resolver, catalog, model.config, model.source);
   }
   if (entry->value.get<Value::Object>() == nullptr) resolver.reject("model", "expected a hub id, a path or a config");
-  Value quantization = read_model(resolver, entry->value, entry->source);
+  Value quantization = read_model(resolver, catalog, entry->value, entry->source);
   const Value* name = entry->value.find("_name_or_path");
   const bool named = name != nullptr && name->get<std::string>() != nullptr && !name->get<std::string>()->empty();
   job.model_name = named ? *name->get<std::string>() : job.architecture.model_type;

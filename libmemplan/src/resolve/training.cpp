@@ -7,7 +7,6 @@
 #include "resolve/resolver.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/defaults.h"
-#include "spec/behaviour/families.h"
 #include "spec/behaviour/trl.h"
 
 namespace memplan {
@@ -79,15 +78,15 @@ Attention attention(Resolver& resolver) {
   std::string_view name = resolver.settings.text("attn_implementation");
   if (name.empty() && resolver.settings.flag("use_flash_attention_2")) name = "flash_attention_2";
   if (name.empty()) {
-    const bool sdpa = model.supports_sdpa && sdpa_by_default(resolver.stack, model.model_type);
+    const bool sdpa = sdpa_by_default(resolver.stack, model);
     resolver.assume("attn_implementation", sdpa ? "sdpa" : "eager", "the default for this model and these versions");
     return sdpa ? Attention::sdpa : Attention::eager;
   }
   if (name == "eager") return Attention::eager;
   if (name == "sdpa") {
     // Before transformers took the argument, asking for SDPA can only mean that the script patches it in.
-    resolver.conflicts.sdpa_unsupported = takes_attn_implementation(resolver.stack) &&
-                                          !(model.supports_sdpa && family_has_sdpa(resolver.stack, model.model_type));
+    resolver.conflicts.sdpa_unsupported =
+        takes_attn_implementation(resolver.stack) && !family_has_sdpa(resolver.stack, model);
     return resolver.conflicts.sdpa_unsupported ? Attention::eager : Attention::sdpa;
   }
   if (name == "flash_attention_2")
@@ -119,7 +118,7 @@ bool builds_cache(Resolver& resolver) {
   const Job& job = resolver.job;
   const bool by_trl = compares_answers(job.training.trainer) || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
   if (by_trl || models_skip_cache_in_training(job.stack)) return false;
-  if (family_skips_cache_in_training(job.stack, job.architecture.text_type)) return false;
+  if (job.architecture.text_family.has(Quirk::skips_cache_in_training, job.stack)) return false;
   // Trainer and scripts turn it off in a wrapper's config, which its language model does not read.
   const bool wrapped = !job.architecture.towers.empty() && !job.weights.skips_towers;
   if (wrapped && !job.architecture.wrapper_passes_use_cache) return job.architecture.use_cache;

@@ -8,12 +8,15 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/value.h"
+#include "spec/family_traits.h"
 
 namespace memplan {
 
-// What only some families have. The first two and the last have a header each in this folder.
+struct Blocks;
+
+// What only some families have.
 struct Tower;
+
 struct MixtureOfExperts;
 struct LatentAttention;
 struct LinearAttention;
@@ -60,12 +63,15 @@ struct ModulePaths {
 // A model's numbers and traits, as its config and its Hugging Face class give them.
 struct Architecture {
   std::string model_type;
-  std::string text_type;    // of the language model, which in a multimodal wrapper is another
+
   std::string layer_class;  // "LlamaDecoderLayer": what FSDP is told to wrap
   std::optional<DType> checkpoint_dtype;
+  FamilyTraits family;
+  FamilyTraits text_family;  // of the language model, which in a multimodal wrapper is another
+  Blocks (*blocks)() = nullptr;
 
   // What the class declares.
-  bool supports_sdpa = true;
+  bool supports_sdpa = true;  // in any release
   bool supports_flash = true;
   bool has_tensor_parallel_plan = true;
   std::vector<std::string> other_layer_classes;                          // the rest of _no_split_modules
@@ -100,6 +106,7 @@ struct Architecture {
   bool output_bias = false;
   QkNorm qk_norm = QkNorm::none;
   bool softcaps_attention = false;
+  bool indexes_heads_by_list = false;
   double attention_dropout = 0;
   std::int64_t sliding_window = 0;      // 0: none
   std::vector<bool> sliding_layers;     // one entry a layer
@@ -127,8 +134,5 @@ struct Architecture {
     return dynamic_cast<const Details&>(*details);
   }
 };
-
-// Reads a parsed config.json. Throws InputError for a bad key, and Unsupported for a family that is not modelled.
-Architecture read_architecture(const Value& config);
 
 }  // namespace memplan

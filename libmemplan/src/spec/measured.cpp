@@ -24,6 +24,12 @@ Trait card_trait(const Card& card) {
           "this generation of card"};
 }
 
+Trait family_trait(const Architecture& model) {
+  if (model.family.from_user || model.text_family.from_user)
+    return {"family", "from a profile", "a family from your own profile"};
+  return {"family", model.model_type, "this model family"};
+}
+
 std::string sharding_of(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
   if (uses_fsdp(job)) return fmt::format("FSDP{}", parallelism.fsdp.version);
@@ -43,7 +49,7 @@ std::vector<Trait> traits_of(const Job& job) {
   std::vector<Trait> traits = {
       card_trait(job.hardware.card),
       stack_trait(job.stack),
-      {"family", job.architecture.model_type, "this model family"},
+      family_trait(job.architecture),
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
   const auto add_if = [&](bool present, std::string_view feature) {

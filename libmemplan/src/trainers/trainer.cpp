@@ -1,7 +1,6 @@
 #include "trainers/trainer.h"
 
 #include "base/errors.h"
-#include "kernels/liger/coverage.h"
 #include "kernels/liger/patch.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/liger.h"
@@ -56,7 +55,8 @@ TokenBatch Trainer::collate(std::int64_t rows) {
 }
 
 bool Trainer::skips_logits() const {
-  if (!job().training.liger || !liger_patch(job().architecture).has(LigerPatch::linear_cross_entropy)) return false;
+  if (!job().training.liger || !job().architecture.family.is_patched("liger", KernelPart::linear_cross_entropy))
+    return false;
   if (process().training) return true;
   if (job().training.tool != TrainingTool::none) return false;  // it patches the model without telling the trainer
   const bool asked = trainer_asks_liger_to_skip_logits(job().stack) ||

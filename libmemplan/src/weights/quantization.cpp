@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/errors.h"
-#include "spec/behaviour/families.h"
+#include "spec/behaviour/loading.h"
 #include "weights/bnb4.h"
 #include "weights/bnb8.h"
 #include "weights/stored_formats.h"

@@ -25,7 +25,7 @@ bool is_a100_or_h100(const Card& card) {
 }
 
 Fix without_flash(const Job& job) {
-  const bool sdpa = job.architecture.supports_sdpa && sdpa_by_default(job.stack, job.architecture.model_type);
+  const bool sdpa = sdpa_by_default(job.stack, job.architecture);
   return {{"attn_implementation", sdpa ? "sdpa" : "eager"}};
 }
 

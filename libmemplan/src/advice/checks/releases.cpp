@@ -15,7 +15,7 @@ std::string release_text(Version version) { return fmt::format("{}.{}.0", versio
 
 Outcome family_too_new(const Subject& subject) {
   const std::string& family = subject.job.architecture.model_type;
-  const Version first = first_transformers_with(family);
+  const Version first = subject.job.architecture.family.first_transformers;
   if (subject.job.stack.transformers >= first || !is_given(subject.estimate.resolved, "versions.transformers"))
     return {};
   return Hit{with_version("transformers", release_text(first).c_str()),

@@ -29,7 +29,7 @@ Outcome chunked_loss_too_new(const Subject& subject) {
 Outcome reward_head_missing(const Subject& subject) {
   const Job& job = subject.job;
   if (job.training.trainer != TrainerKind::reward || job.training.tool == TrainingTool::llamafactory ||
-      classifies_sequences(job.stack, job.architecture.model_type)) {
+      job.architecture.family.classifier.contains(job.stack.transformers)) {
     return {};
   }
   return Hit{};

@@ -178,6 +178,7 @@ CatalogOptions CatalogOptions::from_environment() {
 
 struct Catalog::Content {
   std::optional<fs::path> hub_cache;
+  Families families;
   std::vector<ModelProfile> own_models;
   // Empty unless the user has some of their own, and then followed by the built-in ones.
   std::vector<CardProfile> cards;
@@ -185,6 +186,7 @@ struct Catalog::Content {
   std::mutex probing;
   std::map<std::vector<std::string>, ThisMachine> probed;
 
+  void add(Family family) { families.add(std::move(family)); }
   void add(ModelProfile profile) { own_models.push_back(std::move(profile)); }
   void add(CardProfile profile) { cards.push_back(std::move(profile)); }
   void add(NodeProfile profile) { nodes.push_back(std::move(profile)); }
@@ -238,6 +240,8 @@ const NodeProfile& Catalog::node(std::string_view name) const {
   if (same_ignoring_case(name, "auto") || name == ThisMachine::name) return this_machine().node;
   return find_hardware(nodes(), name, "node", "gpu and host_memory");
 }
+
+const Families& Catalog::families() const { return content_->families; }
 
 std::vector<ModelProfile> Catalog::models() const { return with_builtins(content_->own_models, builtin_models()); }
 const std::vector<CardProfile>& Catalog::cards() const {

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/value.h"
+#include "families/registry.h"
 #include "spec/hardware.h"
 
 namespace memplan {
@@ -52,8 +53,8 @@ struct CatalogOptions {
 
 struct ThisMachine;
 
-// The models, cards and nodes that can be named. It may be shared between threads. Built-in profiles are parsed when
-// first asked for; the user's are read, and checked, by the constructor.
+// The families, models, cards and nodes that can be named. It may be shared between threads. Built-in profiles are
+// parsed when first asked for; the user's are read, and checked, by the constructor.
 class Catalog {
  public:
   explicit Catalog(CatalogOptions options = {});
@@ -67,6 +68,7 @@ class Catalog {
   // What "auto" names, for a job on the cards with these ids, or else on those that memplan sees.
   const ThisMachine& this_machine(const std::vector<std::string>& ids = {}) const;
 
+  const Families& families() const;
   std::vector<ModelProfile> models() const;
   const std::vector<CardProfile>& cards() const;
   const std::vector<NodeProfile>& nodes() const;

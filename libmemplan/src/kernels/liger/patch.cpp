@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include "kernels/liger/coverage.h"
 #include "kernels/liger/kernels.h"
 #include "nn/attention.h"
 #include "nn/experts/fused_experts.h"
@@ -13,17 +12,19 @@
 namespace memplan {
 namespace {
 
+bool patches(const CausalLm& model, KernelPart part) { return model.architecture().family.is_patched("liger", part); }
+
 template <bool in_place>
 Tensor fused_norm(const Tensor& x, const Tensor& weight) {
   return liger_rms_norm(x, weight, in_place);
 }
 
-decltype(Norm::kernel) kernel_of(const Norm& norm, const CausalLm& model, const LigerPatch& patch) {
+decltype(Norm::kernel) kernel_of(const Norm& norm, const CausalLm& model) {
   const bool final = &norm == &model.final_norm();
   const bool of_heads = dynamic_cast<const AttentionModule*>(norm.parent()) != nullptr;
   const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
-  if (!(of_heads ? patch.has(LigerPatch::head_norms) : final || of_layer)) return nullptr;
-  const bool copies = patch.has(final ? LigerPatch::final_norm_copies : LigerPatch::layer_norms_copy);
+  if (!(of_heads ? patches(model, KernelPart::head_norms) : final || of_layer)) return nullptr;
+  const bool copies = patches(model, final ? KernelPart::final_norm_copies : KernelPart::layer_norms_copy);
   return copies ? fused_norm<false> : fused_norm<true>;
 }
 
@@ -51,21 +52,20 @@ Tensor with_head(Distribution& model, const Tensor& hidden,
 }  // namespace
 
 void apply_liger(CausalLm& model) {
-  const LigerPatch patch = liger_patch(model.architecture());
   for (Module* module : model.modules()) {
-    if (auto* norm = dynamic_cast<Norm*>(module); norm != nullptr && patch.has(LigerPatch::norms)) {
-      norm->kernel = kernel_of(*norm, model, patch);
+    if (auto* norm = dynamic_cast<Norm*>(module); norm != nullptr && patches(model, KernelPart::norms)) {
+      norm->kernel = kernel_of(*norm, model);
     }
-    if (auto* gated = dynamic_cast<Gated*>(module); gated != nullptr && patch.has(LigerPatch::gated_mlp))
+    if (auto* gated = dynamic_cast<Gated*>(module); gated != nullptr && patches(model, KernelPart::gated_mlp))
       gated->gate_kernel = liger_gate;
-    if (auto* experts = dynamic_cast<FusedExperts*>(module); experts != nullptr && patch.has(LigerPatch::experts))
+    if (auto* experts = dynamic_cast<FusedExperts*>(module); experts != nullptr && patches(model, KernelPart::experts))
       experts->kernel = liger_experts;
   }
   apply_liger_to_classes(model);
 }
 
 void apply_liger_to_classes(CausalLm& model) {
-  if (!liger_patch(model.architecture()).has(LigerPatch::rotary)) return;
+  if (!model.architecture().family.is_patched("liger", KernelPart::rotary)) return;
   for (Module* module : model.modules()) {
     if (auto* attention = dynamic_cast<AttentionModule*>(module)) attention->rotary_kernel = liger_rotary;
   }
@@ -80,7 +80,7 @@ Outputs predict_with_liger(Distribution& model, const TokenBatch& batch, bool us
     outputs.hidden = {};
     return outputs;
   }
-  if (!liger_patch(lm.architecture()).has(LigerPatch::cross_entropy)) return lm.predict(batch, use_cache);
+  if (!lm.architecture().family.is_patched("liger", KernelPart::cross_entropy)) return lm.predict(batch, use_cache);
   TokenBatch unlabelled = batch;
   unlabelled.labels = {};
   Outputs outputs = lm.predict(unlabelled, use_cache);

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "nn/blocks.h"
 #include "nn/module.h"
 
 namespace memplan {
@@ -36,5 +37,7 @@ class SparseBlock : public Module {
 
 // For Blocks::mlp: a sparse block, or the plain MLP in a layer that has no experts.
 Module& add_mlp_or_experts(Module& parent, std::string name, const Architecture& architecture, int layer);
+// Llama's, with that.
+Blocks mixture_blocks();
 
 }  // namespace memplan

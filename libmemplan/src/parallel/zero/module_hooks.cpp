@@ -54,9 +54,8 @@ Tensor product(const Job& job, Linear& layer, const Tensor& x) {
 
 // DeepSpeed's default leaf modules.
 bool is_gathered_whole(const Job& job, const Module& module) {
-  const std::string& family = job.architecture.model_type;
   return module.class_name() == "SparseMoeBlock" && zero3_gathers_expert_blocks_whole(job.stack) &&
-         (family == "mixtral" || family == "qwen2_moe" || family == "qwen3_moe");
+         job.architecture.family.has(Quirk::zero3_gathers_experts_whole, job.stack);
 }
 
 bool feeds_activation(const Module& module) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <string_view>
-
+#include "spec/architecture.h"
 #include "spec/hardware.h"
 #include "spec/stack.h"
 
@@ -32,29 +31,14 @@ inline bool sdpa_inputs_are_made_contiguous(const Stack& stack, bool masked) {
   if (stack.transformers < Version{4, 36, 1}) return false;
   return stack.transformers < Version{4, 56} && (masked || stack.transformers >= Version{4, 48});
 }
-inline bool flash_is_given_repeated_heads(const Stack& stack, std::string_view model_type) {
-  if (model_type == "qwen2_moe") return stack.transformers < Version{5, 0};
-  const bool after_mistral =
-      model_type == "mistral" || model_type == "mixtral" || model_type == "qwen2" || model_type == "phi3";
-  return after_mistral && stack.transformers < Version{4, 48};
-}
 inline bool flash_splits_rows_by_position_ids(const Stack& stack) { return stack.transformers >= Version{4, 44}; }
 
 // transformers: masks.
 inline bool masks_are_boolean(const Stack& stack) { return stack.transformers >= Version{4, 53}; }
 inline bool masks_are_filled_in_place(const Stack& stack) { return stack.transformers >= Version{4, 38}; }
-inline bool sliding_layers_copy_mask(const Stack& stack, std::string_view model_type) {
-  return (model_type == "gemma2" || model_type.starts_with("gemma3")) && !masks_are_boolean(stack);
-}
-inline bool sdpa_always_gets_mask(const Stack& stack, std::string_view model_type) {
-  if (sliding_layers_copy_mask(stack, model_type)) return true;
-  if (model_type == "falcon") return stack.transformers >= Version{5, 2};
-  return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
-         stack.transformers < Version{4, 40};
-}
-inline bool mask_spans_all_positions(const Stack& stack, std::string_view model_type) {
-  return (model_type == "llama" || model_type == "gemma") && stack.transformers >= Version{4, 38} &&
-         stack.transformers < Version{4, 39};
+inline bool sdpa_always_gets_mask(const Stack& stack, const Architecture& model) {
+  return model.family.has(Quirk::sdpa_always_gets_mask, stack) ||
+         model.family.has(Quirk::sliding_layers_copy_mask, stack);
 }
 inline bool sdpa_mask_honours_window(const Stack& stack) { return stack.transformers >= Version{4, 40}; }
 inline bool position_ids_make_mask(const Stack& stack) {

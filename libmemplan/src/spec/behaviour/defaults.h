@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "spec/architecture.h"
 #include "spec/stack.h"
 
 // What the libraries do with a setting that is not given, and which settings they read at all.
@@ -10,17 +11,12 @@ namespace memplan {
 // transformers: from_pretrained.
 inline bool loads_checkpoint_dtype_by_default(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool takes_attn_implementation(const Stack& stack) { return stack.transformers >= Version{4, 36}; }
-inline bool family_has_sdpa(const Stack& stack, std::string_view model_type) {
-  if (model_type == "mistral" || model_type == "mixtral") return stack.transformers >= Version{4, 37};
-  if (model_type == "phi3") return stack.transformers >= Version{4, 45};
-  if (model_type == "gpt2" || model_type == "gpt_neox") return stack.transformers >= Version{4, 42};
-  if (model_type == "opt") return stack.transformers >= Version{4, 46};
-  return takes_attn_implementation(stack);
+inline bool family_has_sdpa(const Stack& stack, const Architecture& model) {
+  return model.supports_sdpa && model.family.sdpa.contains(stack.transformers);
 }
-inline bool sdpa_by_default(const Stack& stack, std::string_view model_type) {
-  if (model_type == "gemma2" && stack.transformers >= Version{4, 45} && stack.transformers < Version{4, 48})
-    return false;
-  return family_has_sdpa(stack, model_type) && stack.torch >= Version{2, 1, 1};
+inline bool sdpa_by_default(const Stack& stack, const Architecture& model) {
+  return family_has_sdpa(stack, model) && !model.family.has(Quirk::eager_by_default, stack) &&
+         stack.torch >= Version{2, 1, 1};
 }
 inline bool flash_attn_is_first_generation(const Stack& stack) { return stack.flash_attn < Version{2, 0}; }
 

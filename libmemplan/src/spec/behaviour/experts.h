@@ -2,7 +2,7 @@
 
 #include "spec/stack.h"
 
-// Mixtures of experts, and the latent and linear attention of the families that have them.
+// Mixtures of experts, and the linear attention of the families that have them.
 namespace memplan {
 
 inline bool experts_are_fused(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
@@ -16,7 +16,6 @@ inline bool experts_default_to_grouped_mm(const Stack& stack) {
 inline bool grouped_mm_copies_rows_before_sorting(const Stack& stack) { return stack.transformers < Version{5, 5}; }
 inline bool grouped_mm_masks_its_products(const Stack& stack) { return stack.transformers >= Version{5, 17}; }
 inline bool router_loss_joins_all_layers(const Stack& stack) { return stack.transformers < Version{5, 16}; }
-inline bool llama4_router_returns_a_pair(const Stack& stack) { return stack.transformers >= Version{4, 54}; }
 
 inline bool peft_adapts_parameters(const Stack& stack) { return stack.peft >= Version{0, 17}; }
 // Targets that name the experts' former linear layers then mean the fused parameters.
@@ -28,8 +27,6 @@ inline bool peft_all_linear_covers_experts(const Stack& stack) {
 }
 inline bool peft_folds_expert_factors(const Stack& stack) { return stack.peft >= Version{0, 21}; }
 
-inline bool latent_attention_expands_after_cache(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
-inline bool interleaved_rotary_reorders_heads(const Stack& stack) { return stack.transformers < Version{5, 11}; }
 inline bool delta_rule_solves_by_kernel(const Stack& stack) { return stack.transformers >= Version{5, 17}; }
 
 }  // namespace memplan

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <string_view>
-
+#include "spec/architecture.h"
 #include "spec/stack.h"
 
 // In which releases a known failure happens, how they word it, and which release cures it.
@@ -28,11 +27,9 @@ inline bool fsdp2_leaves_integer_weights_whole(const Stack& stack) {
 }
 
 // transformers. Trainer hands the count of a step's tokens to a forward that takes keyword arguments for its loss.
-inline bool token_count_is_scalar_tensor(const Stack& stack, std::string_view model_type) {
+inline bool token_count_is_scalar_tensor(const Stack& stack, const Architecture& model) {
   if (stack.transformers >= Version{4, 50}) return stack.transformers < Version{4, 51};
-  const bool takes_it = model_type == "llama" || model_type == "mixtral" || model_type == "qwen2" ||
-                        model_type == "gemma" || model_type == "gemma2" || model_type == "phi3";
-  return takes_it && stack.transformers >= Version{4, 46, 2} && stack.transformers < Version{4, 47, 1};
+  return model.family.has(Quirk::loss_takes_token_count, stack);
 }
 
 // trl. Before, it knew sharded QLoRA only by weights on the CPU, and the other ranks' may be on meta.

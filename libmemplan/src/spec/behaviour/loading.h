@@ -30,4 +30,7 @@ inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
 inline bool waiting_ranks_load_and_discard(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool waiting_ranks_fill_with_zeros(const Stack& stack) { return stack.transformers >= Version{5, 6}; }
 
+// bitsandbytes replaces nn.Linear itself and no subclass of it, so Falcon's weights stay as they are.
+inline bool quantizer_skips_linear_subclasses(const Stack& stack) { return stack.transformers >= Version{5, 5}; }
+
 }  // namespace memplan

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "spec/job.h"
 #include "spec/stack.h"
 
@@ -62,16 +60,6 @@ inline bool trl_asks_for_router_loss(const Stack& stack, TrainerKind trainer) {
   return stack.trl >= Version{1, trainer == TrainerKind::sft ? 7 : 8};
 }
 
-// Whether transformers has the ...ForSequenceClassification that a reward model is.
-inline bool classifies_sequences(const Stack& stack, std::string_view model_type) {
-  if (model_type == "olmo2") return stack.transformers >= Version{5, 6};
-  if (model_type == "gemma3_text") return stack.transformers >= Version{4, 57};
-  for (const std::string_view family :
-       {"gemma4", "granite", "llama4", "llava", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5_moe"}) {
-    if (model_type.starts_with(family)) return false;
-  }
-  return true;
-}
 inline bool reward_trainer_joins_answers(const Stack& stack) { return stack.trl >= Version{0, 24}; }
 
 inline bool trl_forces_reentrant_for_zero3_adapters(const Stack& stack, TrainerKind trainer) {
