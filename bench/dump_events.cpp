@@ -70,7 +70,7 @@ void dump_events(bool host) {
   const std::string text(std::istreambuf_iterator<char>(std::cin), {});
   Request request;
   request.add_settings(parse_json(text, "standard input"), "standard input");
-  const Job job = resolve(request, Catalog(CatalogOptions::from_environment())).job;
+  const Job job = resolve(request, Catalog(CatalogOptions::from_environment(request.environment()))).job;
   const Walk walk = walk_run(job, job.rank.value_or(0));
   if (host) {
     print_host(walk.recording);

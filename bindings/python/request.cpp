@@ -71,7 +71,7 @@ void add_keywords(Request& request, const std::string& json, const std::string& 
     request.add_keywords(settings, source);
   } else {
     // A whole TrainingArguments. add_settings only warns of unknown keys, so they are rejected first.
-    read_layer(settings, {.source = source, .unknown_is_error = true});
+    read_layer(settings, {.source = source, .unknown_is_error = true}, request.environment());
     request.add_settings(settings, source);
   }
 }

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/text.h"
+#include "input/environment.h"
 #include "input/setting_table.h"
 
 using namespace memplan;
@@ -86,7 +87,7 @@ std::string limits_table() {
 }  // namespace
 
 TEST_CASE("docs/settings.md is current") {
-  const std::string page = read_text("docs/settings.md");
+  const std::string page = Environment().read_text("docs/settings.md");
   REQUIRE(page.find(marker) != std::string::npos);
   const std::string current = page.substr(0, page.find(marker) + marker.size()) + settings_tables() +
                               other_table(Effect::refused, "Refused when on", "not modelled") +
@@ -94,5 +95,5 @@ TEST_CASE("docs/settings.md is current") {
                               other_table(Effect::harmless, "Passed in silence", "topic") + limits_table();
   if (std::getenv("MEMPLAN_UPDATE_DOCS") != nullptr) std::ofstream("docs/settings.md") << current;
   INFO("run the tests once with MEMPLAN_UPDATE_DOCS=1");
-  CHECK((read_text("docs/settings.md") == current));
+  CHECK((Environment().read_text("docs/settings.md") == current));
 }

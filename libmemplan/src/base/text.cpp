@@ -4,14 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <charconv>
-#include <cstdio>
-#include <memory>
 #include <system_error>
 
 #include "base/errors.h"
-#include "base/limits.h"
 
 namespace memplan {
 namespace {
@@ -64,27 +60,6 @@ std::string printable(std::string_view text) {
 }
 
 }  // namespace
-
-std::string read_text(const std::filesystem::path& path) {
-  const std::string source = printable(path.string());
-  const auto unreadable = [&] {
-    const int cause = errno;
-    return InputError(fmt::format("{}: cannot be read: {}", source, std::generic_category().message(cause)));
-  };
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (!file) throw unreadable();
-  std::string bytes;
-  std::array<char, 16384> block{};
-  for (std::size_t count = block.size(); count == block.size();) {
-    count = std::fread(block.data(), 1, block.size(), file.get());
-    bytes.append(block.data(), count);
-    if (bytes.size() > limits::json_bytes) {
-      throw InputError(fmt::format("{}: larger than the limit of {} MiB", source, limits::json_bytes >> 20));
-    }
-  }
-  if (std::ferror(file.get()) != 0) throw unreadable();
-  return decode_text(std::move(bytes), source);
-}
 
 std::string decode_text(std::string bytes, const std::string& source) {
   if (bytes.size() >= 2) {

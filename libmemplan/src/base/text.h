@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,9 +7,7 @@
 
 namespace memplan {
 
-// A text file's content as UTF-8 with "\n" line ends. Throws InputError if it is missing, too large or not text.
-std::string read_text(const std::filesystem::path& path);
-// The same for bytes already read: UTF-8 or UTF-16, with or without a byte-order mark.
+// A file's bytes as UTF-8 with "\n" line ends, from UTF-8 or UTF-16. Throws InputError if they are not text.
 std::string decode_text(std::string bytes, const std::string& source);
 
 std::string lowercase(std::string_view text);

@@ -68,6 +68,12 @@ const char* text_argument(const char* text, const char* name) {
   return text;
 }
 
+Request request_in(const memplan_context& context, const memplan_request* base) {
+  Request request = base != nullptr ? base->request : Request(context.environment);
+  request.set_environment(context.environment);
+  return request;
+}
+
 char* owned_string(std::string_view text) {
   char* copy = new char[text.size() + 1];
   copy[text.copy(copy, text.size())] = '\0';

@@ -15,6 +15,7 @@ struct memplan_error {
 };
 
 struct memplan_context {
+  memplan::Environment environment;
   memplan::CatalogOptions options;
   memplan::Catalog catalog;
 };
@@ -62,6 +63,9 @@ const char* text_argument(const char* text, const char* name);
 inline const char* optional_text_argument(const char* text, const char* name) {
   return text != nullptr ? text_argument(text, name) : nullptr;
 }
+
+// A copy of `base`, or else an empty request, that looks up what is added to it in the context's environment.
+Request request_in(const memplan_context& context, const memplan_request* base);
 
 // A copy for the caller, who frees it with memplan_string_free.
 char* owned_string(std::string_view text);

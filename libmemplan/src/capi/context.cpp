@@ -8,9 +8,10 @@ using namespace memplan::capi;
 
 namespace {
 
-CatalogOptions catalog_options(const Options& options) {
+CatalogOptions catalog_options(const Options& options, const Environment& environment) {
   options.allow({"profiles", "hub_cache", "environment"});
-  CatalogOptions result = options.get("environment", true) ? CatalogOptions::from_environment() : CatalogOptions{};
+  CatalogOptions result =
+      options.get("environment", true) ? CatalogOptions::from_environment(environment) : CatalogOptions{};
   auto position = result.profile_folders.begin();
   for (const Value& folder : options.get("profiles", Value::Array{})) {
     if (folder.get<std::string>() == nullptr) throw InvalidArgument("option 'profiles' must be a list of folders");
@@ -28,8 +29,10 @@ CatalogOptions catalog_options(const Options& options) {
 memplan_status memplan_context_new(const char* options_json, memplan_context** context, memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(context, "context");
-    const CatalogOptions options = catalog_options(Options(optional_text_argument(options_json, "options_json")));
-    created = new memplan_context{options, Catalog(options)};
+    const Environment environment;
+    const CatalogOptions options =
+        catalog_options(Options(optional_text_argument(options_json, "options_json")), environment);
+    created = new memplan_context{environment, options, Catalog(options, environment)};
   });
 }
 
@@ -37,7 +40,7 @@ memplan_status memplan_context_add_profiles(memplan_context* context, const char
   return guard(error, [&] {
     CatalogOptions options = argument(context, "context").options;
     options.profile_folders.emplace(options.profile_folders.begin(), &argument(folder, "folder"));
-    context->catalog = Catalog(options);
+    context->catalog = Catalog(options, context->environment);
     context->options = std::move(options);
   });
 }

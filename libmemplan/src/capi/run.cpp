@@ -11,7 +11,9 @@ using namespace memplan::capi;
 
 namespace {
 
-std::unique_ptr<Answer> estimate_settings(const memplan_context& context, Request request, const Value& settings) {
+std::unique_ptr<Answer> estimate_settings(const memplan_context& context, const memplan_request* defaults,
+                                          const Value& settings) {
+  Request request = request_in(context, defaults);
   request.add_settings(settings, "request");
   return estimate_command({context.catalog, request, Options()});
 }
@@ -24,7 +26,7 @@ Value error_answer(const memplan_error& error) {
   return answer;
 }
 
-std::string answer_line(const memplan_context& context, const Request& defaults, std::string_view line) {
+std::string answer_line(const memplan_context& context, const memplan_request* defaults, std::string_view line) {
   std::string id = json_member_text(line, "id");
   Value answer;
   try {
@@ -49,8 +51,9 @@ memplan_status memplan_estimate(const memplan_context* context, const memplan_re
                                 memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(result, "result");
-    created = new memplan_result{
-        estimate_command({argument(context, "context").catalog, argument(request, "request").request, Options()})};
+    const memplan_context& known = argument(context, "context");
+    const Request job = request_in(known, &argument(request, "request"));
+    created = new memplan_result{estimate_command({known.catalog, job, Options()})};
   });
 }
 
@@ -60,7 +63,7 @@ memplan_status memplan_estimate_json(const memplan_context* context, const char*
     auto& created = output(result, "result");
     const memplan_context& known = argument(context, "context");
     const Value settings = parse_settings(text_argument(request_json, "request_json"), "request");
-    created = new memplan_result{estimate_settings(known, {}, settings)};
+    created = new memplan_result{estimate_settings(known, nullptr, settings)};
   });
 }
 
@@ -69,8 +72,9 @@ memplan_status memplan_peak_allocated(const memplan_context* context, const memp
   return guard(error, [&] {
     auto& peak = argument(bytes, "bytes");
     peak = -1;
-    peak =
-        folded_peak_allocated(resolve(argument(request, "request").request, argument(context, "context").catalog).job);
+    const memplan_context& known = argument(context, "context");
+    const Request job = request_in(known, &argument(request, "request"));
+    peak = folded_peak_allocated(resolve(job, known.catalog).job);
   });
 }
 
@@ -78,9 +82,9 @@ memplan_status memplan_run(const memplan_context* context, const char* command, 
                            const char* options_json, memplan_result** result, memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(result, "result");
-    const Request empty;
     const Options options(optional_text_argument(options_json, "options_json"));
-    const Call call{argument(context, "context").catalog, request != nullptr ? request->request : empty, options};
+    const Request job = request_in(argument(context, "context"), request);
+    const Call call{context->catalog, job, options};
     created = new memplan_result{run_command(text_argument(command, "command"), call)};
   });
 }
@@ -89,8 +93,7 @@ memplan_status memplan_answer(const memplan_context* context, const memplan_requ
                               size_t size, char** answer, memplan_error** error) {
   return guard(error, [&] {
     auto& line = output(answer, "answer");
-    const Request empty;
-    line = owned_string(answer_line(argument(context, "context"), defaults != nullptr ? defaults->request : empty,
-                                    {&argument(request_json, "request_json"), size}));
+    line = owned_string(
+        answer_line(argument(context, "context"), defaults, {&argument(request_json, "request_json"), size}));
   });
 }

@@ -1,7 +1,6 @@
 #include "input/document.h"
 
 #include <algorithm>
-#include <system_error>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -43,10 +42,10 @@ Value parse_tree(std::string_view written, const std::string& source, std::vecto
   return flow_style ? parse_yaml(text, source, warnings) : parse_json(text, source, warnings);
 }
 
-std::filesystem::path locate(const std::string& name, const std::filesystem::path& folder) {
-  std::error_code error;
-  const bool beside = !folder.empty() && !name.empty() && !std::filesystem::exists(name, error) &&
-                      std::filesystem::exists(folder / name, error);
+std::filesystem::path locate(const std::string& name, const std::filesystem::path& folder,
+                             const Environment& environment) {
+  const bool beside =
+      !folder.empty() && !name.empty() && !environment.exists(name) && environment.exists(folder / name);
   return beside ? folder / name : std::filesystem::path(name);
 }
 

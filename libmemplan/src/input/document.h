@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/value.h"
+#include "input/environment.h"
 
 namespace memplan {
 
@@ -17,6 +18,7 @@ Value parse_yaml(std::string_view text, const std::string& source, std::vector<s
 Value parse_tree(std::string_view written, const std::string& source, std::vector<std::string>* warnings = nullptr);
 
 // A path that a file in `folder` names: as it is, unless only that folder has it.
-std::filesystem::path locate(const std::string& name, const std::filesystem::path& folder);
+std::filesystem::path locate(const std::string& name, const std::filesystem::path& folder,
+                             const Environment& environment);
 
 }  // namespace memplan

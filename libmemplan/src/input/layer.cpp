@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include "base/errors.h"
@@ -40,7 +39,8 @@ Value object_in(const std::string& text, const std::string& where) {
 
 class Flattener {
  public:
-  Flattener(const Value& settings, const LayerOptions& options) : options_(options), source_(options.source) {
+  Flattener(const Value& settings, const LayerOptions& options, const Environment& environment)
+      : options_(options), environment_(environment), source_(options.source) {
     const Value* fsdp = settings.find("fsdp");
     sets_fsdp_ = fsdp != nullptr && !is_off(*fsdp);
     launches_fsdp_ = names(settings, "distributed_type", "FSDP");
@@ -108,7 +108,7 @@ class Flattener {
       throw InputError(entry.where() + ": " + error.what());
     }
     if (auto* name = entry.value.get<std::string>(); name != nullptr && is(entry.setting, "model")) {
-      *name = locate(std::string(trim(*name)), options_.folder).string();
+      *name = locate(std::string(trim(*name)), options_.folder, environment_).string();
     }
     keep(std::move(entry));
   }
@@ -137,16 +137,15 @@ class Flattener {
 
   // A file that is missing is kept by its name: a later layer may yet stand in for it.
   void add_named_file(Entry entry, const std::string& name) {
-    const std::filesystem::path path = locate(name, options_.folder);
-    std::error_code error;
-    if (!std::filesystem::exists(path, error)) {
+    const std::filesystem::path path = locate(name, options_.folder, environment_);
+    if (!environment_.exists(path)) {
       entry.value = name;
       keep(std::move(entry));
       return;
     }
     if (source_ != options_.source) throw InputError(entry.where() + ": a file that is named cannot name another");
     std::vector<std::string> repeats;
-    const Value tree = parse_tree(read_text(path), path.string(), &repeats);
+    const Value tree = parse_tree(environment_.read_text(path), path.string(), &repeats);
     if (tree.get<Value::Object>() == nullptr) throw InputError(path.string() + ": expected an object of keys");
     for (std::string& repeat : repeats) layer_.notices.push_back({"duplicate-key", std::move(repeat)});
     source_ = path.string();
@@ -223,6 +222,7 @@ class Flattener {
   }
 
   const LayerOptions& options_;
+  const Environment& environment_;
   std::string source_;  // of the keys being read: the layer's own, or a file that it names
   Reader inherited_ = Reader::any;
   bool sets_fsdp_ = false;
@@ -243,11 +243,11 @@ Notice conflict_between(const Entry& kept, const Entry& dropped) {
           fmt::format("{0} conflicts with {1}; the value of {1} is used", dropped.where(), quote(kept.spelling))};
 }
 
-Layer read_layer(const Value& settings, const LayerOptions& options) {
+Layer read_layer(const Value& settings, const LayerOptions& options, const Environment& environment) {
   if (settings.get<Value::Object>() == nullptr) {
     throw InputError(place(options.source, settings.line()) + ": expected an object of settings");
   }
-  return Flattener(settings, options).take();
+  return Flattener(settings, options, environment).take();
 }
 
 }  // namespace memplan

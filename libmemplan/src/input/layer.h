@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/value.h"
+#include "input/environment.h"
 #include "input/setting.h"
 
 namespace memplan {
@@ -68,7 +69,7 @@ struct Layer {
   bool of_trl = false;
 };
 
-// Throws InputError for a bad value.
-Layer read_layer(const Value& settings, const LayerOptions& options);
+// Reads the files that the settings name too. Throws InputError for a bad value.
+Layer read_layer(const Value& settings, const LayerOptions& options, const Environment& environment);
 
 }  // namespace memplan

@@ -1,7 +1,6 @@
 #include "input/request.h"
 
 #include <algorithm>
-#include <system_error>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -90,7 +89,7 @@ void Request::add_file(const std::filesystem::path& path) {
     script_reader_(path, {}, {}, *this);
     return;
   }
-  const std::string text = read_text(path);
+  const std::string text = environment_.read_text(path);
   if (!read_text_file(text, path, *this)) {
     std::vector<std::string> repeats;
     add_document(parse_tree(text, path.string(), &repeats), path.string(), path.parent_path());
@@ -142,8 +141,8 @@ bool Request::settle_flag(Entry flag) {
     flags_.push_back(std::move(flag));
     return true;
   }
-  const auto typed = [](const Entry& entry) {
-    const Layer layer = read_layer(Value::Object{{entry.spelling, entry.value}}, {entry.source});
+  const auto typed = [&](const Entry& entry) {
+    const Layer layer = read_layer(Value::Object{{entry.spelling, entry.value}}, {entry.source}, environment_);
     return layer.entries.empty() ? Value{} : layer.entries[0].value;
   };
   const bool conflicts = earlier->spelling != flag.spelling && !earlier->value.is_null() && !flag.value.is_null() &&
@@ -155,11 +154,10 @@ bool Request::settle_flag(Entry flag) {
 }
 
 void Request::add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
-                         const ScriptEnvironment& environment) {
-  std::error_code ignored;
-  const bool found = std::filesystem::is_regular_file(path, ignored);
+                         const ScriptEnvironment& variables) {
+  const bool found = environment_.is_file(path);
   if (found && script_reader_ != nullptr) {
-    script_reader_(path, arguments, environment, *this);
+    script_reader_(path, arguments, variables, *this);
     return;
   }
   add_notice({"script-not-read", place(path.string(), 0) + ": what the script sets in code is not counted: " +
@@ -167,7 +165,7 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
 }
 
 void Request::add_layer(const Value& settings, const LayerOptions& options) {
-  layers_.push_back(std::make_shared<const Layer>(read_layer(settings, options)));
+  layers_.push_back(std::make_shared<const Layer>(read_layer(settings, options, environment_)));
 }
 
 void Request::add_notice(Notice notice) {
@@ -222,7 +220,7 @@ Value Request::respelled(const Value& changes) const {
   Value others = changes;
   if (recipe() != nullptr && others.get<Value::Object>() != nullptr) result = take_in_tool_words(*recipe(), others);
   const bool had_fsdp = !fsdp.empty();
-  const Layer layer = read_layer(others, {"changes"});
+  const Layer layer = read_layer(others, {"changes"}, environment_);
   for (const Entry& change : layer.entries) {
     if (!had_fsdp && change.setting == &Key("fsdp").setting()) fsdp = words_in(change.value);
   }

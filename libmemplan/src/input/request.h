@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/value.h"
+#include "input/environment.h"
 #include "input/layer.h"
 
 namespace memplan {
@@ -20,12 +21,19 @@ using ScriptEnvironment = std::map<std::string, std::string>;  // the variables 
 
 // Adds a Python script's or notebook's settings to a request. `arguments` are the words that follow it in its command.
 using ScriptReader = void (*)(const std::filesystem::path& path, const std::vector<std::string>& arguments,
-                              const ScriptEnvironment& environment, Request& request);
+                              const ScriptEnvironment& variables, Request& request);
 
 // What the user gave, in layers that remember where each value came from. Later layers override earlier ones, in any
 // spelling. Copies share their layers. Every method throws InputError on bad input.
 class Request {
  public:
+  Request() = default;
+  explicit Request(const Environment& environment) : environment_(environment) {}
+
+  // Where the files and variables that it names are looked up, as each layer is added.
+  const Environment& environment() const { return environment_; }
+  void set_environment(const Environment& environment) { environment_ = environment; }
+
   // A file of any known kind, recognised by its content.
   void add_file(const std::filesystem::path& path);
   // The same for a file's parsed content, or for the dictionary of a config object.
@@ -46,7 +54,7 @@ class Request {
   // The script that a command runs. It is added after the command's own flags and files, since it reads them and what
   // it writes out overrides them. With no reader or no such file, a notice says so.
   void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
-                  const ScriptEnvironment& environment = {});
+                  const ScriptEnvironment& variables = {});
 
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);
@@ -80,6 +88,7 @@ class Request {
   // Returns whether the flag holds against an earlier one that spells its setting another way.
   bool settle_flag(Entry flag);
 
+  Environment environment_;
   std::vector<std::shared_ptr<const Layer>> layers_;
   std::vector<Entry> flags_;  // the one in force for each setting
   ScriptReader script_reader_ = nullptr;

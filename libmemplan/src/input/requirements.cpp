@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <system_error>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -127,12 +126,12 @@ class Packages {
   void include(std::string_view name, const std::filesystem::path& from, int number) {
     const std::filesystem::path path = from.parent_path() / name;
     const std::string where = place(from.string(), number);
-    std::error_code ignored;
-    if (!std::filesystem::is_regular_file(path, ignored)) throw InputError(where + ": there is no file " + quote(name));
-    if (!included_.insert(std::filesystem::canonical(path, ignored)).second) return;
+    const Environment& environment = request_.environment();
+    if (!environment.is_file(path)) throw InputError(where + ": there is no file " + quote(name));
+    if (!included_.insert(environment.canonical(path)).second) return;
     if (included_.size() > limits::nesting)
       throw InputError(fmt::format("{}: more than the limit of {} files", where, limits::nesting));
-    add_text(read_text(path), path);
+    add_text(environment.read_text(path), path);
   }
 
   Request& request_;

@@ -33,7 +33,7 @@ void drop_installed_versions_if_any_is_given(std::vector<const Entry*>& entries)
 
 }  // namespace
 
-Settings::Settings(const Request& request) {
+Settings::Settings(const Request& request) : environment_(request.environment()) {
   entries_.reserve(64);
   for (const auto& layer : request.layers()) {
     for (const Entry& entry : layer->entries) {

@@ -40,6 +40,7 @@ class Settings {
   }
 
   bool uses_deepspeed() const { return uses_deepspeed_; }
+  const Environment& environment() const { return environment_; }  // the request's
 
  private:
   template <class T>
@@ -49,6 +50,7 @@ class Settings {
     return fallback != nullptr ? std::optional(*fallback) : std::nullopt;
   }
 
+  Environment environment_;
   std::vector<const Entry*> entries_;
   std::array<const Entry*, declared_settings.size()> in_force_{};
   bool uses_deepspeed_ = false;

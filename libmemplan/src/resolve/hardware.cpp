@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -63,9 +62,8 @@ const CardProfile* named_card(Resolver& resolver, const Catalog& catalog) {
 }
 
 bool numbers_cards_by_bus(const Settings& settings) {
-  const char* inherited = std::getenv("CUDA_DEVICE_ORDER");  // NOLINT(concurrency-mt-unsafe): memplan sets none
   if (settings.has("env.CUDA_DEVICE_ORDER")) return settings.text("env.CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
-  return inherited != nullptr && std::string_view(inherited) == "PCI_BUS_ID";
+  return settings.environment().variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
 }
 
 const ThisMachine& probed_machine(Resolver& resolver, const Catalog& catalog, Key key) {

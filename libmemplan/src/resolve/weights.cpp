@@ -97,7 +97,7 @@ void read_stored_quantization(Resolver& resolver, const Value& stored) {
   const std::string method =
       named != nullptr && named->get<std::string>() != nullptr ? lowercase(*named->get<std::string>()) : "bitsandbytes";
   if (method == "bitsandbytes") {
-    Request request;
+    Request request(resolver.settings.environment());
     request.add_layer(stored, {"the model's quantization_config"});
     const Settings settings(request);
     if (!settings.flag("load_in_4bit") && !settings.flag("load_in_8bit")) {

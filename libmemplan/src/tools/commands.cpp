@@ -182,7 +182,7 @@ bool read_llamafactory_script(const Command& command, Request& request) {
   // Other scripts have a --cutoff_len too, beside a --base_model.
   bool recognised = keys.find("model_name_or_path") != nullptr && is_llamafactory(keys);
   if (operands.size() > 1) {
-    Request unused;
+    Request unused(request.environment());
     const std::string& file = operands[1].text;
     const bool is_document = file.ends_with(".yaml") || file.ends_with(".yml") || file.ends_with(".json");
     recognised = is_document && is_llamafactory(read_named_file(command, operands[1], unused));

@@ -49,7 +49,7 @@ std::array<Bytes, fitted_terms> built_in_terms() {
 Estimate estimate_without_site(const RunRecord& record, const Catalog& catalog) {
   Value settings = record.request;
   std::erase_if(*settings.get<Value::Object>(), [](const Value::Member& member) { return member.first == "site"; });
-  Request request;
+  Request request(catalog.environment());
   request.add_settings(settings, record.source);
   ResolvedJob resolved = resolve(request, catalog);
   resolved.job.site = {};
@@ -141,7 +141,7 @@ class Observer {
 Observations observe(const std::vector<std::filesystem::path>& files, const Catalog& catalog) {
   Observer observer(catalog);
   for (const std::filesystem::path& file : files) {
-    for_each_record(file, [&](const RunRecord& record) { observer.add(record); });
+    for_each_record(file, catalog.environment(), [&](const RunRecord& record) { observer.add(record); });
   }
   return std::move(observer).finish();
 }

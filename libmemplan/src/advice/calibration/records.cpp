@@ -4,7 +4,7 @@
 
 #include <cerrno>
 #include <cmath>
-#include <fstream>
+#include <istream>
 #include <system_error>
 
 #include "base/errors.h"
@@ -104,20 +104,17 @@ RunRecord parse_record(const std::string& text, const std::string& source, int l
 
 }  // namespace
 
-void for_each_record(const std::filesystem::path& path, const std::function<void(const RunRecord&)>& visit) {
+void for_each_record(const std::filesystem::path& path, const Environment& environment,
+                     const std::function<void(const RunRecord&)>& visit) {
   const std::string source = path.string();
-  const auto unreadable = [&] {
-    const int cause = errno;
-    return InputError(fmt::format("{}: cannot be read: {}", place(source, 0), std::generic_category().message(cause)));
-  };
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw unreadable();
+  const std::unique_ptr<std::istream> file = environment.open(path);
   std::string text;
-  for (int line = 1; read_line(file, text); ++line) {
+  for (int line = 1; read_line(*file, text); ++line) {
     if (text.size() > longest_record) throw InputError(place(source, line) + ": not a record: longer than 1 MiB");
     if (!trim(text).empty()) visit(parse_record(text, source, line));
   }
-  if (file.bad()) throw unreadable();
+  const int cause = errno;
+  if (file->bad()) throw InputError(place(source, 0) + ": cannot be read: " + std::generic_category().message(cause));
 }
 
 }  // namespace memplan

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/value.h"
+#include "input/environment.h"
 
 namespace memplan {
 
@@ -23,6 +24,7 @@ struct RunRecord {
 };
 
 // Throws InputError, naming the file and line, for a line that is no record or is of a newer format.
-void for_each_record(const std::filesystem::path& path, const std::function<void(const RunRecord&)>& visit);
+void for_each_record(const std::filesystem::path& path, const Environment& environment,
+                     const std::function<void(const RunRecord&)>& visit);
 
 }  // namespace memplan

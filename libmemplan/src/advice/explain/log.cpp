@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
+#include <istream>
 #include <map>
 
 #include "base/errors.h"
@@ -81,11 +81,14 @@ Log::Log(std::string_view bytes) : cut_(bytes.size() > log_head_bytes + log_tail
   }
 }
 
-Log Log::read(const std::filesystem::path& path) {
-  std::error_code ignored;
-  std::ifstream file(path, std::ios::binary);
-  if (!file || std::filesystem::is_directory(path, ignored))
+Log Log::read(const std::filesystem::path& path, const Environment& environment) {
+  std::unique_ptr<std::istream> opened;
+  try {
+    opened = environment.open(path);
+  } catch (const InputError&) {
     throw InputError(place(path.string(), 0) + ": cannot read this log");
+  }
+  std::istream& file = *opened;
   const auto take = [&file](std::size_t count) {
     std::string bytes(count, '\0');
     file.read(bytes.data(), static_cast<std::streamsize>(count));
@@ -95,8 +98,7 @@ Log Log::read(const std::filesystem::path& path) {
   const std::string head = take(log_head_bytes);
   // One byte more than the tail, so that the constructor sees that there was more.
   constexpr std::size_t kept = log_tail_bytes + 1;
-  if (std::filesystem::is_regular_file(path, ignored) &&
-      std::filesystem::file_size(path, ignored) > head.size() + kept) {
+  if (environment.file_size(path) > head.size() + kept) {
     file.seekg(-static_cast<std::streamoff>(kept), std::ios::end);
   }
   std::string tail;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "input/environment.h"
 
 namespace memplan {
 
@@ -38,7 +39,7 @@ class Log {
  public:
   explicit Log(std::string_view bytes);
   // Throws InputError if the file cannot be read. It may be a pipe.
-  static Log read(const std::filesystem::path& path);
+  static Log read(const std::filesystem::path& path, const Environment& environment);
 
   // Where the text first has this piece, for ordering.
   std::optional<std::size_t> find(std::string_view piece) const;

@@ -1,7 +1,3 @@
-#include <cerrno>
-#include <fstream>
-#include <system_error>
-
 #include "advice/calibration/calibration.h"
 #include "base/errors.h"
 #include "base/json.h"
@@ -19,30 +15,18 @@ std::filesystem::path checked_path(const std::string* name) {
   return *name;
 }
 
-bool is_site_profile(const std::filesystem::path& path) {
+bool is_site_profile(const std::filesystem::path& path, const Environment& environment) {
   try {
-    return parse_tree(read_text(path), path.string(), nullptr).find("memplan_site") != nullptr;
+    return parse_tree(environment.read_text(path), path.string(), nullptr).find("memplan_site") != nullptr;
   } catch (const InputError&) {
     return false;
   }
 }
 
-void spare_other_files(const std::filesystem::path& output) {
-  std::error_code ignored;
-  const bool holds_something =
-      std::filesystem::is_regular_file(output, ignored) && !std::filesystem::is_empty(output, ignored);
-  if (holds_something && !is_site_profile(output)) {
+void spare_other_files(const std::filesystem::path& output, const Environment& environment) {
+  if (environment.file_size(output) > 0 && !is_site_profile(output, environment)) {
     throw InputError(place(output.string(), 0) + ": exists and is not a site profile, so it is never overwritten");
   }
-}
-
-void write_site(const std::filesystem::path& output, const Calibration& calibration) {
-  const std::string text = to_json(report::site_value(calibration), 2) + '\n';
-  std::ofstream file(output, std::ios::binary);
-  if (file << text) file.close();
-  const int cause = errno;
-  if (!file)
-    throw InputError(place(output.string(), 0) + ": cannot be written: " + std::generic_category().message(cause));
 }
 
 }  // namespace
@@ -56,12 +40,13 @@ std::unique_ptr<Answer> calibrate_command(const Call& call) {
   if (files.empty()) throw InvalidArgument("calibrate needs at least one file of records");
   const std::string name = call.options.get("output", std::string());
   const std::filesystem::path output = checked_path(&name);
-  spare_other_files(output);
+  const Environment& environment = call.catalog.environment();
+  spare_other_files(output, environment);
 
   const Calibration calibration = calibrate(files, call.catalog);
   std::string text = report::calibration_text(calibration);
   if (!output.empty()) {
-    write_site(output, calibration);
+    environment.write_text(output, to_json(report::site_value(calibration), 2) + '\n');
     text += "\nWrote " + report::printable(name) + "; give it to an estimate with --site.\n";
   }
   return document(report::calibration_value(calibration), std::move(text));

@@ -13,18 +13,19 @@
 namespace memplan::capi {
 namespace {
 
-Log log_in(const Options& options) {
+Log log_in(const Options& options, const Environment& environment) {
   options.allow({"log", "log_file"});
   const bool pasted = options.find("log") != nullptr;
   if (pasted == (options.find("log_file") != nullptr))
     throw InvalidArgument("explain takes either 'log' or 'log_file'");
-  return pasted ? Log(options.get("log", std::string())) : Log::read(options.get("log_file", std::string()));
+  return pasted ? Log(options.get("log", std::string()))
+                : Log::read(options.get("log_file", std::string()), environment);
 }
 
 }  // namespace
 
 std::unique_ptr<Answer> explain_command(const Call& call) {
-  const Explanation explanation = explain(log_in(call.options), call.request, call.catalog);
+  const Explanation explanation = explain(log_in(call.options, call.catalog.environment()), call.request, call.catalog);
   Value::Array causes;
   std::string text = report::paragraph("", explanation.summary);
   for (const auto& [finding, tensor] : explanation.causes) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <system_error>
@@ -144,35 +143,34 @@ std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase
   return profiles;
 }
 
-ModelConfig read_model_config(const std::string& name, const fs::path& file) {
-  Value config = parse_json(read_text(file), file.string());
+ModelConfig read_model_config(const std::string& name, const fs::path& file, const Environment& environment) {
+  Value config = parse_json(environment.read_text(file), file.string());
   if (config.get<Value::Object>() == nullptr) throw InputError(file.string() + ": a model's config is a JSON object");
   return {name, file.string(), std::move(config)};
 }
 
-std::vector<fs::path> profile_files(const fs::path& folder) {
+std::vector<fs::path> profile_files(const fs::path& folder, const Environment& environment) {
   std::vector<fs::path> files;
   try {
-    for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-      const bool hidden = entry.path().filename().string().starts_with('.');
-      if (!hidden && entry.path().extension() == ".json" && !entry.is_directory()) files.push_back(entry.path());
-    }
-  } catch (const fs::filesystem_error& error) {
+    files = environment.files_below(folder);
+  } catch (const std::system_error& error) {
     throw InputError(
         fmt::format("{}: cannot read this folder of profiles: {}", folder.string(), error.code().message()));
   }
-  std::sort(files.begin(), files.end());
+  std::erase_if(files, [](const fs::path& file) {
+    return file.filename().string().starts_with('.') || file.extension() != ".json";
+  });
   return files;
 }
 
 }  // namespace
 
-CatalogOptions CatalogOptions::from_environment() {
+CatalogOptions CatalogOptions::from_environment(const Environment& environment) {
   CatalogOptions options;
-  if (const char* path = std::getenv("MEMPLAN_PATH")) {
-    for (const std::string& folder : split(path, ":")) options.profile_folders.push_back(expand_home(folder));
+  for (const std::string& folder : split(environment.variable("MEMPLAN_PATH").value_or(""), ":")) {
+    options.profile_folders.push_back(environment.expand_home(folder));
   }
-  options.hub_cache = hub_cache_from_environment();
+  options.hub_cache = hub_cache_from_environment(environment);
   return options;
 }
 
@@ -192,12 +190,13 @@ struct Catalog::Content {
   void add(NodeProfile profile) { nodes.push_back(std::move(profile)); }
 };
 
-Catalog::Catalog(CatalogOptions options) : content_(std::make_shared<Content>()) {
+Catalog::Catalog(CatalogOptions options, const Environment& environment)
+    : environment_(environment), content_(std::make_shared<Content>()) {
   content_->hub_cache = std::move(options.hub_cache);
   for (const fs::path& folder : options.profile_folders) {
-    for (const fs::path& file : profile_files(folder)) {
+    for (const fs::path& file : profile_files(folder, environment)) {
       std::visit([&](auto profile) { content_->add(std::move(profile)); },
-                 parse_profile(read_text(file), file.string()));
+                 parse_profile(environment.read_text(file), file.string()));
     }
   }
   if (!content_->cards.empty()) content_->cards = with_builtins(content_->cards, builtin_gpus());
@@ -205,16 +204,16 @@ Catalog::Catalog(CatalogOptions options) : content_(std::make_shared<Content>())
 }
 
 ModelConfig Catalog::model(const std::string& name) const {
-  const fs::path path = expand_home(name);
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return read_model_config(name, path / "config.json");
-  if (fs::exists(path, ignored)) return read_model_config(name, path);
+  const fs::path path = environment_.expand_home(name);
+  if (environment_.is_folder(path)) return read_model_config(name, path / "config.json", environment_);
+  if (environment_.exists(path)) return read_model_config(name, path, environment_);
 
   const std::string id = lowercase(name);
   if (const ModelProfile* own = find_model(content_->own_models, id)) return {name, own->source, own->config};
   if (!is_hub_id(name)) throw InputError(fmt::format("model {} is no file, folder or hub id", quote(name)));
   if (content_->hub_cache) {
-    if (const auto file = cached_config(*content_->hub_cache, name)) return read_model_config(name, *file);
+    const auto file = cached_config(*content_->hub_cache, name, environment_);
+    if (file) return read_model_config(name, *file, environment_);
   }
   const std::vector<ModelProfile> candidates = builtin_models_mentioning(id);
   if (const ModelProfile* builtin = find_model(candidates, id)) {

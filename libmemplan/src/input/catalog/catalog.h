@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/value.h"
 #include "families/registry.h"
+#include "input/environment.h"
 #include "spec/hardware.h"
 
 namespace memplan {
@@ -48,7 +49,7 @@ struct CatalogOptions {
   std::optional<std::filesystem::path> hub_cache;      // the folder that holds models--owner--name
 
   // From MEMPLAN_PATH, and the variables by which huggingface_hub finds its cache.
-  static CatalogOptions from_environment();
+  static CatalogOptions from_environment(const Environment& environment);
 };
 
 struct ThisMachine;
@@ -57,7 +58,9 @@ struct ThisMachine;
 // parsed when first asked for; the user's are read, and checked, by the constructor.
 class Catalog {
  public:
-  explicit Catalog(CatalogOptions options = {});
+  explicit Catalog(CatalogOptions options = {}, const Environment& environment = {});
+
+  const Environment& environment() const { return environment_; }
 
   // By the path of a config.json or its folder; else by hub id, from the user's profiles, the Hugging Face cache or
   // the built-in profiles. Throws UnknownModel for a hub id that none of them has, and InputError otherwise.
@@ -75,6 +78,7 @@ class Catalog {
 
  private:
   struct Content;
+  Environment environment_;
   std::shared_ptr<Content> content_;
 };
 

@@ -1,32 +1,20 @@
 #include "input/catalog/this_machine.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <chrono>
 #include <cmath>
-#include <csignal>
-#include <cstdlib>
+#include <istream>
 #include <system_error>
-#include <thread>
 
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
 
-extern char** environ;  // NOLINT(readability-redundant-declaration): not every libc declares it
-
 namespace memplan {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds smi_time_limit(10);  // without persistence mode, it first starts each card
 constexpr std::size_t smi_output_limit = std::size_t{64} << 10;
 
@@ -34,79 +22,21 @@ constexpr std::size_t smi_output_limit = std::size_t{64} << 10;
   throw InputError(why + "; name the card instead (see `memplan list gpus`)");
 }
 
-// A child process whose output is read. It is killed if it still runs when this ends.
-class Child {
- public:
-  explicit Child(std::vector<std::string> words) {
-    std::vector<char*> arguments(words.size() + 1);
-    std::transform(words.begin(), words.end(), arguments.begin(), [](std::string& word) { return word.data(); });
-    std::array<int, 2> ends{};
-    if (pipe(ends.data()) != 0) cannot_probe("no pipe can be opened to " + words[0]);
-    for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    const int error = posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    output_ = ends[0];
-    if (error == 0) return;
-    close(output_);
-    cannot_probe(fmt::format("{} cannot be run: {}", words[0], std::generic_category().message(error)));
-  }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() {
-    close(output_);
-    if (ended_) return;
-    kill(id_, SIGKILL);
-    wait_until(Clock::now() + std::chrono::seconds(1));  // one that hangs in the driver cannot be killed
-  }
-
-  std::string read_until(Clock::time_point deadline) const {
-    std::string text;
-    std::array<char, 4096> block{};
-    while (text.size() < smi_output_limit) {
-      const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
-      if (left <= 0) break;
-      pollfd watched{output_, POLLIN, 0};
-      if (poll(&watched, 1, static_cast<int>(left)) <= 0) continue;
-      const ssize_t count = read(output_, block.data(), block.size());
-      if (count <= 0) break;
-      text.append(block.data(), static_cast<std::size_t>(count));
-    }
-    return text;
-  }
-
-  // Whether it succeeded; nothing if it still runs.
-  std::optional<bool> wait_until(Clock::time_point deadline) {
-    int status = 0;
-    while (waitpid(id_, &status, WNOHANG) == 0) {
-      if (Clock::now() >= deadline) return std::nullopt;
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    ended_ = true;
-    return status == 0;
-  }
-
- private:
-  pid_t id_ = 0;
-  int output_ = -1;
-  bool ended_ = false;
-};
-
 // One line for each card.
-std::vector<std::string> ask_smi(const std::string& fields) {
-  const Clock::time_point deadline = Clock::now() + smi_time_limit;
-  Child smi({"nvidia-smi", "--query-gpu=" + fields, "--format=csv,noheader,nounits"});
-  const std::string output = smi.read_until(deadline);
-  if (output.size() >= smi_output_limit) cannot_probe("nvidia-smi prints too much");
-  const std::optional<bool> succeeded = smi.wait_until(deadline);
-  if (!succeeded) cannot_probe(fmt::format("nvidia-smi did not answer within {} s", smi_time_limit.count()));
-  if (!*succeeded) cannot_probe("nvidia-smi failed, and said " + quote(trim(output)));
-  return split(output, "\n");
+std::vector<std::string> ask_smi(const Environment& environment, const std::string& fields) {
+  using End = ProgramRun::End;
+  ProgramRun smi;
+  try {
+    smi = environment.run({"nvidia-smi", "--query-gpu=" + fields, "--format=csv,noheader,nounits"}, smi_time_limit,
+                          smi_output_limit);
+  } catch (const std::system_error& error) {
+    cannot_probe("nvidia-smi cannot be run: " + error.code().message());
+  }
+  if (smi.end == End::printed_too_much) cannot_probe("nvidia-smi prints too much");
+  if (smi.end == End::timed_out)
+    cannot_probe(fmt::format("nvidia-smi did not answer within {} s", smi_time_limit.count()));
+  if (smi.end == End::failed) cannot_probe("nvidia-smi failed, and said " + quote(trim(smi.output)));
+  return split(smi.output, "\n");
 }
 
 std::optional<double> smi_number(const std::string& line, std::size_t field) {
@@ -125,9 +55,9 @@ Bytes smi_total(const std::string& line) {
 }
 
 // Older drivers lack some fields, and fail when asked for one.
-std::optional<double> smi_detail(const std::string& field, std::size_t index) {
+std::optional<double> smi_detail(const Environment& environment, const std::string& field, std::size_t index) {
   try {
-    const std::vector<std::string> lines = ask_smi(field);
+    const std::vector<std::string> lines = ask_smi(environment, field);
     return index < lines.size() ? smi_number(lines[index], 0) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;
@@ -139,10 +69,10 @@ struct VisibleCards {
   std::size_t count = 0;
 };
 
-VisibleCards visible_cards(std::size_t present, std::vector<std::string> ids) {
-  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");  // NOLINT(concurrency-mt-unsafe): memplan sets none
-  const bool all = ids.empty() && variable == nullptr;
-  if (ids.empty() && !all) ids = split(variable, ",");
+VisibleCards visible_cards(const Environment& environment, std::size_t present, std::vector<std::string> ids) {
+  const std::optional<std::string> variable = environment.variable("CUDA_VISIBLE_DEVICES");
+  const bool all = ids.empty() && !variable;
+  if (ids.empty() && !all) ids = split(*variable, ",");
   if (!ids.empty() && ids[0].starts_with("MIG-"))
     cannot_probe("the size of a MIG instance is not read: give gpu_memory");
   VisibleCards visible;
@@ -170,8 +100,8 @@ ThisMachine with_card(const Catalog& catalog, const std::string& line, std::size
     if (known.memory <= total) return {known};
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it is then asked about
   }
-  const std::optional<double> generation = smi_detail("compute_cap", index);
-  const std::optional<double> reserved = smi_detail("memory.reserved", index);
+  const std::optional<double> generation = smi_detail(catalog.environment(), "compute_cap", index);
+  const std::optional<double> reserved = smi_detail(catalog.environment(), "memory.reserved", index);
   CardProfile card;
   card.card.name = name;
   if (generation) card.card.compute_capability = static_cast<int>(std::lround(std::min(*generation, 99.0) * 10));
@@ -180,18 +110,21 @@ ThisMachine with_card(const Catalog& catalog, const std::string& line, std::size
   return {.card = card, .lacks_details = !generation || !reserved};
 }
 
-std::string text_if_readable(const std::filesystem::path& path) {
+// Not decoded, since the name of a cgroup may be any bytes.
+std::string kernel_file(const Environment& environment, const std::filesystem::path& path) {
   try {
-    return read_text(path);
+    std::string bytes;
+    std::getline(*environment.open(path), bytes, '\0');
+    return bytes;
   } catch (const InputError&) {
     return "";
   }
 }
 
 // The tightest limit of this process's cgroup and those above it, in either version's layout.
-Bytes host_memory_limit() {
-  auto least = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  for (const std::string& line : split(text_if_readable("/proc/self/cgroup"), "\n")) {
+Bytes host_memory_limit(const Environment& environment) {
+  auto least = static_cast<double>(environment.physical_memory());
+  for (const std::string& line : split(kernel_file(environment, "/proc/self/cgroup"), "\n")) {
     const bool unified = line.starts_with("0::");
     if (!unified && line.find(":memory:") == std::string::npos) continue;
     const std::filesystem::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
@@ -199,7 +132,8 @@ Bytes host_memory_limit() {
         std::filesystem::path(line.substr(std::min(line.find('/'), line.size()))).relative_path();
     for (bool at_root = false; !at_root; group = group.parent_path()) {
       at_root = group.empty();
-      const std::string limit = text_if_readable(root / group / (unified ? "memory.max" : "memory.limit_in_bytes"));
+      const std::string limit =
+          kernel_file(environment, root / group / (unified ? "memory.max" : "memory.limit_in_bytes"));
       least = std::min(least, parse_number(trim(limit)).value_or(least));
     }
   }
@@ -209,9 +143,10 @@ Bytes host_memory_limit() {
 }  // namespace
 
 ThisMachine probe_this_machine(const Catalog& catalog, const std::vector<std::string>& ids) {
-  const std::vector<std::string> lines = ask_smi("name,memory.total");
+  const Environment& environment = catalog.environment();
+  const std::vector<std::string> lines = ask_smi(environment, "name,memory.total");
   if (lines.empty()) cannot_probe("nvidia-smi lists no card");
-  const VisibleCards visible = visible_cards(lines.size(), ids);
+  const VisibleCards visible = visible_cards(environment, lines.size(), ids);
   if (visible.count == 0) cannot_probe("CUDA_VISIBLE_DEVICES leaves no card");
   const std::size_t smallest =
       *std::min_element(visible.candidates.begin(), visible.candidates.end(),
@@ -225,7 +160,7 @@ ThisMachine probe_this_machine(const Catalog& catalog, const std::vector<std::st
   machine.node.name = ThisMachine::name;
   machine.node.gpu = "auto";
   machine.node.gpus = static_cast<int>(std::min<std::size_t>(visible.count, limits::cards_per_process));
-  machine.node.host_memory = host_memory_limit();
+  machine.node.host_memory = host_memory_limit(environment);
   return machine;
 }
 

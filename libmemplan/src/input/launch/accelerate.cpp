@@ -3,8 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <system_error>
 #include <utility>
 
 #include "base/json.h"
@@ -70,12 +68,11 @@ bool is_accelerate_option(std::string_view name) {
          is_modelled_group(name) || name.starts_with("megatron_lm_") || name.starts_with("fp8_");
 }
 
-std::filesystem::path default_accelerate_config(const Command& command) {
+std::filesystem::path default_accelerate_config(const Command& command, const Environment& environment) {
   const auto variable = [&](const char* name) -> std::filesystem::path {
     const auto found = command.environment.find(name);
     if (found != command.environment.end()) return found->second.shown();
-    const char* inherited = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): memplan sets no variables
-    return inherited != nullptr ? inherited : "";
+    return environment.variable(name).value_or("");
   };
   std::filesystem::path home = variable("HF_HOME");
   if (home.empty()) {
@@ -89,8 +86,7 @@ std::filesystem::path default_accelerate_config(const Command& command) {
 bool add_trl_preset(const Command& command, const Word& name, Request& request) {
   const auto* preset =
       std::find_if(trl_presets.begin(), trl_presets.end(), [&](const auto& each) { return each.first == name.text; });
-  std::error_code ignored;
-  if (preset == trl_presets.end() || std::filesystem::is_regular_file(command.path(name), ignored)) return false;
+  if (preset == trl_presets.end() || command.files.is_file(command.path(name))) return false;
   const std::string source = fmt::format("TRL's accelerate config {}", preset->first);
   Value config = parse_json(preset->second, source);
   config["mixed_precision"] = "bf16";
@@ -109,9 +105,8 @@ bool add_accelerate_config(const Command& command, const Options& options, Reque
     if (option->name == "accelerate_config" && add_trl_preset(command, name, request)) return true;
   } else {
     if (Settings(request).has("distributed_type")) return true;  // a config that the user gave stands in
-    name.text = default_accelerate_config(command).string();
-    std::error_code ignored;
-    if (!std::filesystem::is_regular_file(name.text, ignored)) return false;
+    name.text = default_accelerate_config(command, request.environment()).string();
+    if (!command.files.is_file(name.text)) return false;
     request.add_notice({"default-config", place(name.text, 0) + ": accelerate reads this, as no config is named"});
   }
   const Value config = read_named_file(command, name, request);
@@ -213,7 +208,8 @@ void read_trl(const Command& command, Request& request) {
         recipe.emplace_back(name, std::move(value));
       } else if (!value.is_null() && !(is_listed(name, accelerate_switches) && is_off(value))) {
         std::string word = plain_text(value);
-        if (is_listed(name, "config_file accelerate_config")) word = locate(word, origin.folder).string();
+        if (is_listed(name, "config_file accelerate_config"))
+          word = locate(word, origin.folder, command.files).string();
         for_launcher.push_back({name, {{word, config->line}}, config->line});
       }
     }

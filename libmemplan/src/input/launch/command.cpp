@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
-#include <system_error>
 #include <utility>
 
 #include "base/errors.h"
@@ -75,9 +74,8 @@ std::filesystem::path Command::path(const Word& name) const {
     fail(name, "the file " + needs_running(name) +
                    (name.unset() ? "; set that variable in memplan's environment" : "; write its name out"));
   }
-  std::error_code ignored;
-  if (changed_folder && std::filesystem::exists(folder / name.text, ignored)) return folder / name.text;
-  return locate(name.text, folder);
+  if (changed_folder && files.exists(folder / name.text)) return folder / name.text;
+  return locate(name.text, folder, files);
 }
 
 void Command::fail(const Word& at, const std::string& what) const {
@@ -172,10 +170,9 @@ void report_unknown_options(const Command& command, const Word& word, Request& r
 
 Value read_named_file(const Command& command, const Word& name, Request& request) {
   const std::filesystem::path path = command.path(name);
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) command.fail(name, "there is no file " + quote(name.text));
+  if (!command.files.is_file(path)) command.fail(name, "there is no file " + quote(name.text));
   std::vector<std::string> repeats;
-  Value document = parse_tree(read_text(path), path.string(), &repeats);
+  Value document = parse_tree(command.files.read_text(path), path.string(), &repeats);
   if (document.get<Value::Object>() == nullptr) {
     throw InputError(place(path.string(), document.line()) + ": expected an object of settings");
   }

@@ -41,8 +41,9 @@ struct Command {
   std::string source;
   std::filesystem::path folder;  // of the script that holds it
   bool changed_folder = false;   // `folder` is where the script went, so it comes before the working directory
-  NamedWords environment;
-  NamedWords allocation;  // Slurm's options, by their long names
+  Environment files;             // where the paths that it names are looked up
+  NamedWords environment;        // the variables that the script sets for it
+  NamedWords allocation;         // Slurm's options, by their long names
   bool under_srun = false;
   bool of_trl = false;  // it is one of TRL's own scripts
   int launchers = 0;    // how many stand before it

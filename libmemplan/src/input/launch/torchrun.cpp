@@ -1,6 +1,5 @@
 // The launchers that only start processes: torchrun, and DeepSpeed's.
 #include <algorithm>
-#include <system_error>
 
 #include "base/text.h"
 #include "input/launch/launchers.h"
@@ -67,13 +66,12 @@ HostPool included_hosts(const Word& filter) {
 HostPool hosts_in_file(const Command& command, const Word& name, Request& request) {
   const std::filesystem::path path = command.path(name);
   HostPool pool;
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) {
+  if (!command.files.is_file(path)) {
     request.add_notice({"hostfile-missing", place(command.source, name.line) + ": there is no file " +
                                                 quote(name.text) + ", so DeepSpeed would use this node alone"});
     return pool;
   }
-  for (const std::string& line : split(read_text(path), "\n")) {
+  for (const std::string& line : split(command.files.read_text(path), "\n")) {
     const std::size_t slots = line.find("slots=");
     if (line.starts_with('#') || slots == std::string::npos) continue;
     ++pool.nodes;

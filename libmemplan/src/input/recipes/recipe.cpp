@@ -77,10 +77,9 @@ void read_deepspeed(Translation& translation) {
   if (key == nullptr) return;
   const Tool& tool = *translation.recipe.tool;
   if (const auto* name = key->value.get<std::string>()) {
-    const std::filesystem::path path = locate(*name, translation.recipe.folder);
+    const std::filesystem::path path = locate(*name, translation.recipe.folder, translation.environment);
     const Spelling* shipped = find_spelling(tool.deepspeed_files, &Spelling::theirs, path.filename().string());
-    std::error_code ignored;
-    if (shipped != nullptr && !std::filesystem::exists(path, ignored)) {
+    if (shipped != nullptr && !translation.environment.exists(path)) {
       translation.notice(
           "shipped-file", key->name,
           fmt::format("there is no file {}, so it is taken to be the one that {} ships", quote(*name), tool.title));
@@ -147,9 +146,9 @@ std::vector<std::string> Recipe::merge(const Value& settings, const std::string&
   return names;
 }
 
-Layer translate(Recipe recipe) {
+Layer translate(Recipe recipe, const Environment& environment) {
   const Tool& tool = *recipe.tool;
-  Translation translation(recipe);
+  Translation translation(recipe, environment);
   translation.imply("tool", tool.name, "'s keys are in " + place(recipe.source, 0));
   tool.translate(translation);
   std::size_t unknown = 0;

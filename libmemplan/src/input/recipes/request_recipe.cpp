@@ -13,7 +13,7 @@ void Request::add_recipe(const Tool& tool, const Value& keys, const LayerOptions
   Recipe recipe{&tool, origin.source, origin.folder};
   recipe.merge(keys, origin.source);
   if (!overrides.is_null()) recipe.merge(overrides, command_source);
-  layers_.push_back(std::make_shared<const Layer>(translate(std::move(recipe))));
+  layers_.push_back(std::make_shared<const Layer>(translate(std::move(recipe), environment_)));
 }
 
 const Recipe* Request::recipe() const {
@@ -42,7 +42,7 @@ Value Request::change_recipe(Value settings, const std::string& source) {
   if (is_off(theirs)) return settings;
   Recipe changed = *old;
   const std::vector<std::string> names = changed.merge(theirs, source);
-  const auto layer = std::make_shared<const Layer>(translate(std::move(changed)));
+  const auto layer = std::make_shared<const Layer>(translate(std::move(changed), environment_));
   *std::ranges::find(layers_, old, [](const auto& each) { return each->recipe.get(); }) = layer;
   // The change also overrides what was given after the recipe.
   for (auto later = std::ranges::find(layers_, layer) + 1; later != layers_.end(); ++later) {

@@ -60,7 +60,7 @@ struct Recipe {
 };
 
 // The recipe as memplan's settings, and the tool's defaults. Throws Unsupported for a key that is not modelled.
-Layer translate(Recipe recipe);
+Layer translate(Recipe recipe, const Environment& environment);
 
 // Takes out of `settings`, given in either's words, all that the tool has keys for, and returns those keys.
 Value take_in_tool_words(const Recipe& recipe, Value& settings);

@@ -56,7 +56,8 @@ void Translation::give(std::string_view key, Value value, const RecipeKey& from,
   if (setting != nullptr && setting->type != Type::file) coerce_at(*setting, value, from);
   value.set_line(from.value.line());
   Layer read = read_layer(Value::Object{{std::string(key), std::move(value)}},
-                          {.source = from.source, .folder = recipe.folder, .reader = reader, .null_removes = false});
+                          {.source = from.source, .folder = recipe.folder, .reader = reader, .null_removes = false},
+                          environment);
   for (Entry& entry : read.entries) {
     if (entry.spelling == key) entry.spelling = from.name;
     layer_.entries.push_back(std::move(entry));

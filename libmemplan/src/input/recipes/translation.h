@@ -15,9 +15,10 @@ bool lists_key(std::string_view name, std::string_view list);
 // What a tool's `translate` works with: the user's keys, and the layer that they become.
 class Translation {
  public:
-  explicit Translation(const Recipe& recipe) : recipe(recipe) {}
+  Translation(const Recipe& recipe, const Environment& environment) : recipe(recipe), environment(environment) {}
 
   const Recipe& recipe;
+  const Environment& environment;
 
   bool has(std::string_view name) const { return recipe.find(name) != nullptr; }
   bool is_on(std::string_view name) const;

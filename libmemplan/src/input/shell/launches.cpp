@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <set>
-#include <system_error>
 #include <utility>
 
 #include "base/errors.h"
@@ -129,14 +128,13 @@ void Launches::add_files_written_by(const Command& command) {
 }
 
 bool Launches::report_written(const std::filesystem::path& file, std::size_t among, Request& request) const {
-  std::error_code ignored;
-  if (among == 0 || !std::filesystem::is_regular_file(file, ignored)) return false;
+  if (among == 0 || !request.environment().is_file(file)) return false;
   for (std::size_t at = 0; at < among; ++at) {
     const auto& [path, where] = written_[at];
     const std::string name = path.filename().string();
     const bool is_glob = name.find('*') != std::string::npos;
     const bool same = is_glob ? matches_glob(file.filename().string(), name).value_or(true)
-                              : path.empty() || std::filesystem::equivalent(path, file, ignored);
+                              : path.empty() || request.environment().is_same_file(path, file);
     if (!same) continue;
     request.add_notice({.id = "file-rewritten",
                         .message = fmt::format("{}: the script writes {} before using it, and the answer is for that "

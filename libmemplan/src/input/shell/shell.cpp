@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 #include <span>
-#include <system_error>
 #include <utility>
 
 #include "base/errors.h"
@@ -31,7 +30,7 @@ bool has_shell_extension(const std::filesystem::path& path) {
 
 class Shell {
  public:
-  explicit Shell(Request& request) : request_(request) {}
+  explicit Shell(Request& request) : request_(request), variables_(request.environment()) {}
 
   // `context` holds the script's name and folder, and what the commands around it have set.
   void run_script(const std::string& text, Command context, Words arguments) {
@@ -78,7 +77,7 @@ class Shell {
  private:
   // sbatch reads its lines up to the first command, and its own options override them.
   static void read_directives(const std::string& text, Command& context) {
-    Command directive{.source = context.source};
+    Command directive{.source = context.source, .files = context.files};
     int line = 0;
     bool in_head = true;
     for_each_word(text, '\n', [&](std::string_view each) {
@@ -117,8 +116,7 @@ class Shell {
 
   void run_file(const Command& command, std::size_t at) {
     const Word& name = command.words[at];
-    std::error_code ignored;
-    if (!name.known() || !std::filesystem::is_regular_file(command.path(name), ignored)) {
+    if (!name.known() || !command.files.is_file(command.path(name))) {
       if (depth_ == 0) command.fail(name, "there is no file " + quote(name.shown()));
       not_followed(command, name);
       return;
@@ -128,7 +126,7 @@ class Shell {
     inner.source = path.string();
     launches_.check_unwritten(path, request_);
     if (!inner.changed_folder) inner.folder = path.parent_path();
-    run_script(read_text(path), inner, inner.words);
+    run_script(command.files.read_text(path), inner, inner.words);
   }
 
   void not_followed(const Command& command, const Word& name) {
@@ -145,15 +143,14 @@ class Shell {
     for (const std::string_view set_up : {"activate", "conda", "bashrc", "profile", "/etc/", "module"}) {
       if (text.find(set_up) != std::string::npos) return;
     }
-    std::error_code ignored;
-    if (!name.known() || !std::filesystem::is_regular_file(context.path(name), ignored)) {
+    if (!name.known() || !context.files.is_file(context.path(name))) {
       not_followed(context, name);
       return;
     }
     Command inner = context;
     inner.source = context.path(name).string();
     launches_.check_unwritten(inner.source, request_);
-    run_text(read_text(inner.source), inner, 0);
+    run_text(context.files.read_text(inner.source), inner, 0);
     if (left_ == Left::function) left_ = Left::nothing;
   }
 
@@ -264,8 +261,7 @@ class Shell {
     } else if (is_listed(name, "source .") && !operands.empty()) {
       source_file(context, operands[0]);
     } else if (is_listed(name, "cd pushd") && !operands.empty()) {
-      std::error_code ignored;
-      if (operands[0].known() && std::filesystem::is_directory(context.path(operands[0]), ignored)) {
+      if (operands[0].known() && context.files.is_folder(context.path(operands[0]))) {
         context.folder = context.path(operands[0]);
         context.changed_folder = true;
       }
@@ -322,7 +318,7 @@ bool is_shell_script(const std::string& text, const std::filesystem::path& path)
 
 void read_shell_script(const std::string& text, const std::filesystem::path& path, Request& request) {
   Shell shell(request);
-  shell.run_script(text, {.source = path.string(), .folder = path.parent_path()}, {});
+  shell.run_script(text, {.source = path.string(), .folder = path.parent_path(), .files = request.environment()}, {});
   if (!shell.add_job()) {
     throw InputError(
         fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), known_launchers));
@@ -330,7 +326,7 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
 }
 
 void Request::add_command(const std::vector<std::string>& words) {
-  Command command{.source = "launch command"};
+  Command command{.source = "launch command", .files = environment_};
   std::size_t bytes = 0;
   for (const std::string& word : words) {
     bytes += word.size();

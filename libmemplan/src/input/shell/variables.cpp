@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "base/errors.h"
@@ -20,9 +19,8 @@ std::size_t name_length(std::string_view text) {
 
 std::optional<Variables::Variable> Variables::find(std::string_view name) const {
   if (const auto found = variables_.find(name); found != variables_.end()) return found->second;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): memplan sets no variables
-  const char* inherited = std::getenv(std::string(name).c_str());
-  return inherited != nullptr ? std::optional(Variable{{{inherited}}, true}) : std::nullopt;
+  const std::optional<std::string> value = inherited_.variable(name);
+  return value ? std::optional(Variable{{{*value}}, true}) : std::nullopt;
 }
 
 Variables::Variable& Variables::change(const std::string& name) {

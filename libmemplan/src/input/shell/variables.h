@@ -20,6 +20,8 @@ class Variables {
     bool exported = false;
   };
 
+  explicit Variables(const Environment& inherited) : inherited_(inherited) {}
+
   std::string script;  // $0, which names it in messages too
   Words arguments;     // $1 and on
 
@@ -58,6 +60,7 @@ class Variables {
 
   Variable& change(const std::string& name);
 
+  Environment inherited_;
   std::map<std::string, Variable, std::less<>> variables_;
   std::vector<Block> blocks_;
   std::size_t spent_ = 0;

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace memplan {
+
+struct ProgramRun {
+  enum class End : std::uint8_t { succeeded, failed, timed_out, printed_too_much };
+  End end = End::failed;
+  std::string output;
+};
+
+// The library's only way to files, variables and other programs, so that one class decides what a request may reach.
+// A context owns one, and its catalog and requests hold copies. tests/cli/test_environment.py finds ways around it.
+class Environment {
+ public:
+  using Path = std::filesystem::path;
+
+  std::optional<std::string> variable(std::string_view name) const;
+  // The path with a leading "~" replaced by HOME.
+  Path expand_home(std::string_view path) const;
+
+  // A path that cannot be examined counts as missing.
+  bool exists(const Path& path) const;
+  bool is_file(const Path& path) const;  // a regular one, so not a pipe
+  bool is_folder(const Path& path) const;
+  bool is_same_file(const Path& one, const Path& other) const;
+  std::uintmax_t file_size(const Path& path) const;  // 0 unless it is a regular file
+  std::filesystem::file_time_type last_written(const Path& path) const;
+  Path canonical(const Path& path) const;
+  std::vector<Path> entries_of(const Path& folder) const;
+  // At any depth, and sorted. Throws std::system_error if a folder cannot be read.
+  std::vector<Path> files_below(const Path& folder) const;
+
+  // A text file's content, as decode_text gives it. Throws InputError if it is missing, too large or not text.
+  std::string read_text(const Path& path) const;
+  // For a file or pipe that may be too large to hold. Throws InputError if it cannot be opened.
+  std::unique_ptr<std::istream> open(const Path& path) const;
+  // Throws InputError unless all of it is written.
+  void write_text(const Path& path, std::string_view text) const;
+
+  // Runs a program on the PATH, and kills it at either limit. Throws std::system_error if it cannot be started.
+  ProgramRun run(std::vector<std::string> words, std::chrono::seconds time_limit, std::size_t output_limit) const;
+  Bytes physical_memory() const;
+};
+
+}  // namespace memplan
