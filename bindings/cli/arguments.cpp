@@ -100,9 +100,8 @@ Owned<memplan_context> Arguments::take_context() {
   return context;
 }
 
-Owned<memplan_request> Arguments::take_request() {
-  auto request = base_ != nullptr ? create<memplan_request>(memplan_request_copy, base_)
-                                  : create<memplan_request>(memplan_request_new);
+Owned<memplan_request> Arguments::take_request(const memplan_context& context) {
+  auto request = create<memplan_request>(memplan_request_new_in, &context, base_);
   const std::vector<std::string> words = std::exchange(words_, {});
   std::vector<Flag> flags;
   for (std::size_t next = 0; next < words.size();) {

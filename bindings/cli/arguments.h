@@ -27,7 +27,7 @@ class Arguments {
   // From --profiles and the environment.
   Owned<memplan_context> take_context();
   // From all that is left: files, then the launch command after `--`, then flags.
-  Owned<memplan_request> take_request();
+  Owned<memplan_request> take_request(const memplan_context& context);
   void expect_no_more() const;
 
  private:

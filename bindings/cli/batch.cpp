@@ -118,7 +118,7 @@ unsigned worker_count(const std::optional<std::string>& option) {
 int run_batch(Arguments& arguments) {
   const unsigned workers = worker_count(arguments.take_option("--jobs"));
   const auto context = arguments.take_context();
-  const auto defaults = arguments.take_request();
+  const auto defaults = arguments.take_request(*context);
   keep_freed_memory();
   Batch batch(*context, *defaults, std::size_t{32} * workers);
   std::vector<std::thread> threads;

@@ -18,7 +18,7 @@ memplan_verdict estimate_and_report(Arguments& arguments, Capacity capacity) {
   const auto snapshot = arguments.take_option("--snapshot");
   const char* options = arguments.take_switch("--timeline") ? R"({"timeline": true})" : nullptr;
   const auto context = arguments.take_context();
-  const auto request = arguments.take_request();
+  const auto request = arguments.take_request(*context);
 
   const auto result = create<memplan_result>(memplan_run, context.get(), "estimate", request.get(), options);
   const memplan_verdict verdict = memplan_result_verdict(result.get());

@@ -29,7 +29,7 @@ int run_explain(Arguments& arguments) {
   const std::string format = arguments.take_format();
   const auto context = arguments.take_context();
   const std::string log = arguments.take_operand("a log: a file, - for standard input, or the error's text");
-  const auto request = arguments.take_request();
+  const auto request = arguments.take_request(*context);
   const std::string options =
       (is_pasted(log) ? R"({"log": )" : R"({"log_file": )") + json_string(log == "-" ? "/dev/stdin" : log) + '}';
   print(render(*create<memplan_result>(memplan_run, context.get(), "explain", request.get(), options.c_str()), format));

@@ -25,7 +25,7 @@ int run_plan(Arguments& arguments) {
   options += R"(, "keep": )" + json_list(arguments.take_options("--keep"));
   options += R"(, "nodes": )" + json_list(arguments.take_options("--nodes")) + '}';
   const auto context = arguments.take_context();
-  const auto request = arguments.take_request();
+  const auto request = arguments.take_request(*context);
   print(render(*create<memplan_result>(memplan_run, context.get(), "plan", request.get(), options.c_str()), format));
   return exit_ok;
 }

@@ -43,6 +43,8 @@ TEST_CASE_METHOD(Handles, "wrong calls give a status", "[capi]") {
       memplan_context_add_profiles(nullptr, ".", nullptr),
       memplan_context_add_profiles(context, nullptr, nullptr),
       memplan_request_new(nullptr, nullptr),
+      memplan_request_new_in(nullptr, request, &copy, nullptr),
+      memplan_request_new_in(context, request, nullptr, nullptr),
       memplan_request_copy(nullptr, &copy, nullptr),
       memplan_request_add_file(nullptr, "a", nullptr),
       memplan_request_add_file(request, nullptr, nullptr),
@@ -106,4 +108,11 @@ TEST_CASE_METHOD(Handles, "the getters agree with the JSON", "[capi]") {
   CHECK(memplan_result_parameters_total(result) == number("parameters", "total"));
   CHECK(memplan_result_parameters_trainable(result) == number("parameters", "trainable"));
   CHECK(memplan_result_host_capacity(result) == -1);
+}
+
+TEST_CASE_METHOD(Handles, "a request made in a context starts with the settings of its base", "[capi]") {
+  memplan_request* made = nullptr;
+  REQUIRE(memplan_request_new_in(context, request, &made, nullptr) == MEMPLAN_OK);
+  CHECK(memplan_estimate(context, made, &result, nullptr) == MEMPLAN_OK);
+  memplan_request_free(made);
 }

@@ -67,7 +67,12 @@ MEMPLAN_API void memplan_context_free(memplan_context* context);
 
 typedef struct memplan_request memplan_request;
 
+/* What is added to it is read with the process's own environment variables, whichever context is later asked. */
 MEMPLAN_API memplan_status memplan_request_new(memplan_request** request, memplan_error** error);
+/* What is added to it is read as the context's options say. It starts with the settings of `base`, if that is not null,
+ * and may outlive the context. */
+MEMPLAN_API memplan_status memplan_request_new_in(const memplan_context* context, const memplan_request* base,
+                                                  memplan_request** request, memplan_error** error);
 MEMPLAN_API memplan_status memplan_request_copy(const memplan_request* request, memplan_request** copy,
                                                 memplan_error** error);
 /* A file of any known kind, recognised by its content. */

@@ -29,6 +29,14 @@ memplan_status memplan_request_new(memplan_request** request, memplan_error** er
   });
 }
 
+memplan_status memplan_request_new_in(const memplan_context* context, const memplan_request* base,
+                                      memplan_request** request, memplan_error** error) {
+  return guard(error, [&] {
+    auto& created = output(request, "request");
+    created = new memplan_request{request_in(argument(context, "context"), base)};
+  });
+}
+
 memplan_status memplan_request_copy(const memplan_request* request, memplan_request** copy, memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(copy, "copy");
