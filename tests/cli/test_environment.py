@@ -33,13 +33,14 @@ def test_only_the_environment_reaches_outside(root):
 
 
 def test_the_library_makes_no_environment_of_its_own(root):
+    # Members, which are given their values where their owners are made.
     members = {
         "capi/boundary.h: Environment environment;",
         "capi/boundary.h: Catalog catalog;",
         "capi/boundary.h: Request request;",
         "input/launch/command.h: Environment files;",
     }
-    assert {found for found in matches(root, DEFAULT_ENVIRONMENT) if "capi/context.cpp" not in found} <= members
+    assert matches(root, DEFAULT_ENVIRONMENT) <= members
 
 
 @pytest.mark.parametrize(

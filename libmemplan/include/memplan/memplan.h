@@ -55,7 +55,9 @@ typedef struct memplan_context memplan_context;
 /* Null options mean the defaults. Otherwise they are a JSON object:
  *   "profiles":    folders of the caller's own profiles, searched first
  *   "hub_cache":   the Hugging Face hub cache, or null for none
- *   "environment": false to ignore MEMPLAN_PATH, HF_HOME and the like, which are read by this call alone */
+ *   "environment": false to ignore the process's variables: MEMPLAN_PATH, HF_HOME, HOME, CUDA_VISIBLE_DEVICES and those
+ *                  that a launch script would inherit. For "gpu": "auto", nvidia-smi is still found on the PATH.
+ * This call reads the profiles and finds the hub cache. Other variables are read when a request needs them. */
 MEMPLAN_API memplan_status memplan_context_new(const char* options_json, memplan_context** context,
                                                memplan_error** error);
 /* Searches this folder before those already given. No other thread may be using the context. */

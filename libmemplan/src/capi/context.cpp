@@ -9,9 +9,7 @@ using namespace memplan::capi;
 namespace {
 
 CatalogOptions catalog_options(const Options& options, const Environment& environment) {
-  options.allow({"profiles", "hub_cache", "environment"});
-  CatalogOptions result =
-      options.get("environment", true) ? CatalogOptions::from_environment(environment) : CatalogOptions{};
+  CatalogOptions result = CatalogOptions::from_environment(environment);
   auto position = result.profile_folders.begin();
   for (const Value& folder : options.get("profiles", Value::Array{})) {
     if (folder.get<std::string>() == nullptr) throw InvalidArgument("option 'profiles' must be a list of folders");
@@ -29,9 +27,10 @@ CatalogOptions catalog_options(const Options& options, const Environment& enviro
 memplan_status memplan_context_new(const char* options_json, memplan_context** context, memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(context, "context");
-    const Environment environment;
-    const CatalogOptions options =
-        catalog_options(Options(optional_text_argument(options_json, "options_json")), environment);
+    const Options given(optional_text_argument(options_json, "options_json"));
+    given.allow({"profiles", "hub_cache", "environment"});
+    const Environment environment({.inherits_variables = given.get("environment", true)});
+    const CatalogOptions options = catalog_options(given, environment);
     created = new memplan_context{environment, options, Catalog(options, environment)};
   });
 }

@@ -102,6 +102,7 @@ class Child {
 }  // namespace
 
 std::optional<std::string> Environment::variable(std::string_view name) const {
+  if (!options_.inherits_variables) return std::nullopt;
   const char* value = std::getenv(std::string(name).c_str());  // NOLINT(concurrency-mt-unsafe): memplan sets none
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }

@@ -27,6 +27,13 @@ class Environment {
  public:
   using Path = std::filesystem::path;
 
+  struct Options {
+    bool inherits_variables = true;  // false: none is set, though a program that is run gets the process's
+  };
+
+  Environment() = default;
+  explicit Environment(Options options) : options_(options) {}
+
   std::optional<std::string> variable(std::string_view name) const;
   // The path with a leading "~" replaced by HOME.
   Path expand_home(std::string_view path) const;
@@ -53,6 +60,9 @@ class Environment {
   // Runs a program on the PATH, and kills it at either limit. Throws std::system_error if it cannot be started.
   ProgramRun run(std::vector<std::string> words, std::chrono::seconds time_limit, std::size_t output_limit) const;
   Bytes physical_memory() const;
+
+ private:
+  Options options_;
 };
 
 }  // namespace memplan

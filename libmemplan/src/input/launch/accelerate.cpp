@@ -68,6 +68,7 @@ bool is_accelerate_option(std::string_view name) {
          is_modelled_group(name) || name.starts_with("megatron_lm_") || name.starts_with("fp8_");
 }
 
+// Empty if no variable says where it is.
 std::filesystem::path default_accelerate_config(const Command& command, const Environment& environment) {
   const auto variable = [&](const char* name) -> std::filesystem::path {
     const auto found = command.environment.find(name);
@@ -79,7 +80,10 @@ std::filesystem::path default_accelerate_config(const Command& command, const En
     const std::filesystem::path cache = variable("XDG_CACHE_HOME");
     home = (cache.empty() ? "~/.cache" : cache) / "huggingface";
   }
-  if (home.string().starts_with("~/")) home = variable("HOME") / home.string().substr(2);
+  if (home.string().starts_with("~/")) {
+    if (variable("HOME").empty()) return {};
+    home = variable("HOME") / home.string().substr(2);
+  }
   return home / "accelerate/default_config.yaml";
 }
 
