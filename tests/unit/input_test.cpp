@@ -1,4 +1,5 @@
 #include <catch2/catch.hpp>
+#include <limits>
 #include <set>
 
 #include "base/errors.h"
@@ -51,7 +52,14 @@ TEST_CASE("JSON that is written reads back, whatever bytes its text held") {
   const Value value = Value::Object{{"k\"\\\n", Value::Array{"é\x01", 1.0, -3, Value::Object{}}}};
   CHECK(parse_json(to_json(value), "f") == value);
   CHECK(parse_json(to_json(value, 2), "f") == value);
-  CHECK(to_json("a\xFF\xC0\x80\xED\xA0\x80\xE2\x82") == "\"a" + repeated("\xEF\xBF\xBD", 8) + "\"");
+  CHECK(to_json("a\xFF\xC0\x80\xED\xA0\x80\xE2\x82") == "\"a" + repeated("\xEF\xBF\xBD", 7) + "\"");
+}
+
+TEST_CASE("JSON is written with its keys in order, its numbers' types, and a fixed layout") {
+  const Value value = Value::Object{{"z", Value::Array{2, 2.0, 1e-5, std::numeric_limits<double>::infinity()}},
+                                    {"a", Value::Object{{"none", Value::Array{}}}}};
+  CHECK(to_json(value) == R"({"z":[2,2.0,1e-05,null],"a":{"none":[]}})");
+  CHECK(to_json(*value.find("a"), 2) == "{\n  \"none\": []\n}");
 }
 
 TEST_CASE("YAML's anchors, merges and scalars") {

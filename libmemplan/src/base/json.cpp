@@ -15,7 +15,7 @@
 namespace memplan {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 std::size_t end_of_string(std::string_view text, std::size_t at) {
   for (++at; at < text.size(); ++at) {
@@ -157,6 +157,50 @@ struct Events {
   }
 };
 
+// A Value as nlohmann's tree. Destroying a full container of theirs allocates, which ends the process if memory has run
+// out, so this tree is built in place and emptied from its leaves.
+class JsonTree {
+ public:
+  JsonTree() = default;
+  JsonTree(const JsonTree&) = delete;
+  JsonTree& operator=(const JsonTree&) = delete;
+  ~JsonTree() { empty(root_); }
+
+  const Json& fill(const Value& value) {
+    fill(root_, value);
+    return root_;
+  }
+
+ private:
+  static void fill(Json& node, const Value& value) {
+    if (const auto* flag = value.get<bool>()) {
+      node = *flag;
+    } else if (const auto* integer = value.get<std::int64_t>()) {
+      node = *integer;
+    } else if (const auto* real = value.get<double>()) {
+      node = *real;
+    } else if (const auto* text = value.get<std::string>()) {
+      node = *text;
+    } else if (const auto* array = value.get<Value::Array>()) {
+      auto& items = (node = Json::value_t::array).get_ref<Json::array_t&>();
+      items.reserve(array->size());
+      for (const Value& item : *array) fill(items.emplace_back(), item);
+    } else if (const auto* object = value.get<Value::Object>()) {
+      auto& members = (node = Json::value_t::object).get_ref<Json::object_t&>();
+      members.reserve(object->size());
+      for (const auto& [key, member] : *object) fill(members.emplace_back(key, nullptr).second, member);
+    }
+  }
+
+  static void empty(Json& node) {
+    if (!node.is_structured()) return;
+    for (Json& child : node) empty(child);
+    node.clear();
+  }
+
+  Json root_;
+};
+
 }  // namespace
 
 Value parse_json(std::string_view text, const std::string& source, std::vector<std::string>* warnings) {
@@ -169,6 +213,10 @@ Value parse_json(std::string_view text, const std::string& source, std::vector<s
   Json::sax_parse(LineCounter{strict.data(), &events.line}, LineCounter{strict.data() + strict.size(), &events.line},
                   &events);
   return events.tree.take();
+}
+
+std::string to_json(const Value& value, int indent) {
+  return JsonTree().fill(value).dump(indent > 0 ? indent : -1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string json_member_text(std::string_view text, const std::string& key) {
