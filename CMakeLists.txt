@@ -38,6 +38,7 @@ else()
   find_package(nlohmann_json REQUIRED)
   find_package(yaml-cpp REQUIRED)
 endif()
+find_package(Iconv REQUIRED)  # part of the C library, except on macOS
 find_package(Threads REQUIRED)
 
 add_subdirectory(libmemplan)

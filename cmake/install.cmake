@@ -15,5 +15,8 @@ install(FILES cmake/memplan-config.cmake ${PROJECT_BINARY_DIR}/memplan-config-ve
 
 # Paths are relative to the .pc file, so that it stays true under `cmake --install --prefix`.
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(NOT Iconv_IS_BUILT_IN)
+  set(pc_iconv " -liconv")
+endif()
 configure_file(cmake/memplan.pc.in memplan.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/memplan.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

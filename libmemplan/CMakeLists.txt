@@ -26,7 +26,7 @@ set_target_properties(memplan_core PROPERTIES OUTPUT_NAME memplan EXPORT_NAME st
 target_include_directories(memplan_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/src>)
 target_link_libraries(memplan_core PUBLIC fmt::fmt
-                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${yaml} Threads::Threads)
+                      PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${yaml} Iconv::Iconv Threads::Threads)
 set_source_files_properties(src/capi/boundary.cpp PROPERTIES COMPILE_DEFINITIONS MEMPLAN_VERSION="${PROJECT_VERSION}")
 # Eigen is slow to compile, so one file alone can see it.
 set_source_files_properties(src/advice/calibration/least_squares.cpp PROPERTIES
@@ -41,7 +41,7 @@ set_target_properties(memplan_shared PROPERTIES OUTPUT_NAME memplan EXPORT_NAME 
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                       LINKER_LANGUAGE CXX LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(memplan_shared INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(memplan_shared PRIVATE fmt::fmt ${yaml} Threads::Threads)
+target_link_libraries(memplan_shared PRIVATE fmt::fmt ${yaml} Iconv::Iconv Threads::Threads)
 # Hidden visibility alone would still export the standard library's templates.
 if(APPLE)
   target_link_options(memplan_shared PRIVATE LINKER:-exported_symbol,_memplan_*)

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #ifdef __linux__
 #include <sched.h>
@@ -40,15 +41,34 @@ void keep_freed_memory() {
 #endif
 }
 
-bool read_line(std::string& line) {
-  line.clear();
-  int c = 0;
-  while ((c = getc_unlocked(stdin)) != EOF && c != '\n') {
-    if (line.size() < longest_line) line += static_cast<char>(c);
+// The library decodes each line alone, so when the input begins with UTF-16's byte-order mark, every line is given it.
+class InputLines {
+ public:
+  bool read(std::string& line) {
+    line = mark_;
+    const std::size_t start = line.size();
+    const bool is_first = std::exchange(at_start_, false);
+    std::string unit;
+    for (int byte = 0; (byte = getc_unlocked(stdin)) != EOF;) {
+      unit += static_cast<char>(byte);
+      if (unit.size() < line_feed_.size()) continue;
+      if (unit == line_feed_) return true;
+      if (line.size() < longest_line) line += unit;
+      unit.clear();
+      if (is_first && (line == "\xFF\xFE" || line == "\xFE\xFF")) {
+        mark_ = line;
+        line_feed_ = {line == "\xFF\xFE" ? "\n\0" : "\0\n", 2};
+      }
+    }
+    if (std::ferror(stdin) != 0) throw Failure("cannot read standard input");
+    return line.size() > start;
   }
-  if (c == EOF && std::ferror(stdin) != 0) throw Failure("cannot read standard input");
-  return c != EOF || !line.empty();
-}
+
+ private:
+  bool at_start_ = true;
+  std::string mark_;
+  std::string_view line_feed_ = "\n";
+};
 
 // Workers take turns to read a line, answer it on their own, and print whatever is next in order. None runs more than
 // `window` lines ahead of the output, so memory stays flat behind a slow request or a slow reader.
@@ -78,7 +98,7 @@ class Batch {
       std::unique_lock output_lock(output_mutex_);
       printed_more_.wait(output_lock, [&] { return read_ < printed_ + window_; });
     }
-    if (std::feof(stdin) != 0 || !read_line(line)) return std::nullopt;
+    if (std::feof(stdin) != 0 || !input_.read(line)) return std::nullopt;
     return read_++;
   }
 
@@ -97,6 +117,7 @@ class Batch {
   std::size_t window_;
 
   std::mutex input_mutex_;
+  InputLines input_;
   std::size_t read_ = 0;
 
   std::mutex output_mutex_;

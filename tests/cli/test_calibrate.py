@@ -147,6 +147,21 @@ def test_records_that_say_nothing_are_skipped_with_a_note(record, fit):
     assert report["runs"] == 5
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_one_byte_order_mark_serves_every_record(memplan, record, write, encoding):
+    lines = [json.dumps(record(job) | {"note": "\u0a0a\u0100\u0a0a"}, ensure_ascii=False) for job in SINGLE]
+    command = write([*lines, ""])
+    plain = memplan.output(*command)
+    command[1].write_bytes(("\ufeff" + command[1].read_text()).encode(encoding))
+    assert memplan.output(*command) == plain
+
+
+def test_a_record_that_is_not_utf8_is_named(memplan, record, write):
+    command = write([record(TINY)])
+    command[1].write_bytes(command[1].read_bytes() + b'{"note": "\xe9"}\n')
+    assert "runs.jsonl:2: not a record: is not UTF-8" in memplan.refusal(*command)
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"

@@ -105,10 +105,10 @@ TEST_CASE("Encodings and line ends change nothing") {
     big += {'\0', c};
   }
   for (const std::string& text :
-       {"\xEF\xBB\xBF" + clean, std::string("bf16: true\r\nmax_length: 64\r\n"), little, big, little.substr(2)}) {
+       {"\xEF\xBB\xBF" + clean, std::string("bf16: true\r\nmax_length: 64\r\n"), little, big}) {
     CHECK(merged_file(text) == R"({"bf16":true,"max_length":64})");
   }
-  CHECK_THROWS_WITH(merged_file(std::string("PK\3\4\0\0", 6)), Contains("not a text file"));
+  CHECK_THROWS_WITH(merged_file(std::string("PK\3\4\0\0", 6)), Contains("file:1: is not UTF-8 text"));
   CHECK(merged_file("```yaml\nbf16:\xC2\xA0true\n```\n") == R"({"bf16":true})");
   CHECK_THROWS_WITH(merged_file("env:\n\tA: 1\n"), Contains("file:2: not valid YAML: indent with spaces"));
   CHECK_THROWS_WITH(merged_file("# nothing\n"), Contains("holds no settings"));

@@ -7,9 +7,6 @@
 
 namespace memplan {
 
-// A file's bytes as UTF-8 with "\n" line ends, from UTF-8 or UTF-16. Throws InputError if they are not text.
-std::string decode_text(std::string bytes, const std::string& source);
-
 std::string lowercase(std::string_view text);
 std::string_view trim(std::string_view text);
 // The trimmed, non-empty pieces between any of the separators.

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "report/terminal.h"
@@ -60,11 +61,9 @@ memplan_status report_failure(memplan_error** error) noexcept {
 }
 
 const char* text_argument(const char* text, const char* name) {
-  for (std::string_view rest = &argument(text, name); !rest.empty();) {
-    const std::size_t length = report::utf8_length(rest);
-    if (length == 0) throw InvalidArgument(std::string("argument '") + name + "' is not UTF-8");
-    rest.remove_prefix(length);
-  }
+  valid_utf8(&argument(text, name), [&](std::size_t) -> std::string {
+    throw InvalidArgument(std::string("argument '") + name + "' is not UTF-8");
+  });
   return text;
 }
 

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -30,7 +31,7 @@ std::string answer_line(const memplan_context& context, const memplan_request* d
   std::string id = json_member_text(line, "id");
   Value answer;
   try {
-    const std::string text = decode_text(std::string(line), "request");
+    const std::string text = decode_text(line, "request");
     if (text != line) id = json_member_text(text, "id");
     if (trim(text).empty()) throw InputError("request: the line is empty");
     Value settings = parse_settings(text, "request");

@@ -18,6 +18,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -174,7 +175,7 @@ std::string Environment::read_text(const Path& path) const {
       throw InputError(fmt::format("{}: larger than the limit of {} MiB", source, limits::json_bytes >> 20));
     }
   }
-  return decode_text(std::move(bytes), source);
+  return decode_text(bytes, source);
 }
 
 std::unique_ptr<std::istream> Environment::open(const Path& path) const {

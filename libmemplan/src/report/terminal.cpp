@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "base/text.h"
 
 namespace memplan::report {
@@ -25,35 +26,22 @@ std::size_t columns_of(std::string_view text) {
 
 }  // namespace
 
-std::size_t utf8_length(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = 2U + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  const std::string_view character = text.substr(0, length);
-  if (!std::all_of(character.begin() + 1, character.end(), is_continuation_byte)) return 0;
-  constexpr char32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  const char32_t code = code_point(character);
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
-}
-
 std::string printable(std::string_view text) {
+  const std::string valid =
+      valid_utf8(text, [&](std::size_t at) { return fmt::format("\\x{:02x}", static_cast<unsigned char>(text[at])); });
   std::string safe;
-  while (!text.empty()) {
-    const std::size_t length = utf8_length(text);
-    const std::string_view character = text.substr(0, std::max<std::size_t>(length, 1));
+  for (std::string_view rest = valid; !rest.empty();) {
+    const std::string_view character(rest.begin(),
+                                     std::find_if_not(rest.begin() + 1, rest.end(), is_continuation_byte));
     const auto code = static_cast<unsigned>(code_point(character));
-    if (length == 0 || code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+    if (code < 0x20 || (code >= 0x7f && code < 0xa0)) {
       safe += fmt::format("\\x{:02x}", code);
     } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069)) {
       safe += fmt::format("\\u{:04x}", code);
     } else {
       safe += character;
     }
-    text.remove_prefix(character.size());
+    rest.remove_prefix(character.size());
   }
   return safe;
 }

@@ -10,9 +10,6 @@ namespace memplan::report {
 
 inline constexpr std::size_t screen_width = 100;
 
-// The length of the well-formed UTF-8 character that begins `text`, or 0 if none does.
-std::size_t utf8_length(std::string_view text);
-
 // Control characters, marks that reorder text, and bytes that are not UTF-8 become visible escapes such as \x1b.
 std::string printable(std::string_view text);
 

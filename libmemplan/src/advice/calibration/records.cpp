@@ -7,6 +7,7 @@
 #include <istream>
 #include <system_error>
 
+#include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/limits.h"
@@ -18,14 +19,20 @@ namespace {
 constexpr std::int64_t record_version = 1;
 constexpr std::size_t longest_record = std::size_t{1} << 20;
 
-// False at the end of the file. Reads one byte more than a record may have, at most.
+// Adds the next line to `line`, which holds the file's byte-order mark once that is known. False at the end of the
+// file. Reads one byte more than a record may have, at most.
 bool read_line(std::istream& file, std::string& line) {
-  line.clear();
-  for (char letter = 0; line.size() <= longest_record && file.get(letter);) {
-    if (letter == '\n') return true;
-    line += letter;
+  const std::size_t start = line.size();
+  for (char byte = 0; line.size() <= longest_record && file.get(byte);) {
+    line += byte;
+    if (byte != '\n' && byte != '\0') continue;
+    const std::string_view line_feed = encoding_of(line).line_feed;
+    if (line.size() % line_feed.size() == 0 && line.ends_with(line_feed)) {
+      line.resize(line.size() - line_feed.size());
+      return true;
+    }
   }
-  return !line.empty();
+  return line.size() > start;
 }
 
 void move_to_line(Value& value, int line) {
@@ -49,9 +56,11 @@ std::optional<Bytes> measured_size(const Value& measured, std::string_view key, 
   return size > 0 ? std::optional(static_cast<Bytes>(size)) : std::nullopt;
 }
 
-Value parse_line(const std::string& text, const std::string& where) {
+// Calls `read` on one line, and puts the line's place in the file before its error.
+template <class Read>
+auto read_at(const std::string& where, Read read) {
   try {
-    return parse_json(decode_text(text, "record"), "record");
+    return read();
   } catch (const InputError& error) {
     const std::string_view message = error.what();
     throw InputError(fmt::format("{}: not a record: {}", where, message.substr(message.find(' ') + 1)));
@@ -74,7 +83,7 @@ void check_version(const Value& document, const std::string& where) {
 
 RunRecord parse_record(const std::string& text, const std::string& source, int line) {
   const std::string where = place(source, line);
-  const Value document = parse_line(text, where);
+  const Value document = read_at(where, [&] { return parse_json(text, "record"); });
   check_version(document, where);
   const auto object = [&](std::string_view key) -> const Value& {
     const Value* value = document.find(key);
@@ -108,9 +117,11 @@ void for_each_record(const std::filesystem::path& path, const Environment& envir
                      const std::function<void(const RunRecord&)>& visit) {
   const std::string source = path.string();
   const std::unique_ptr<std::istream> file = environment.open(path);
-  std::string text;
-  for (int line = 1; read_line(*file, text); ++line) {
-    if (text.size() > longest_record) throw InputError(place(source, line) + ": not a record: longer than 1 MiB");
+  std::string bytes;
+  for (int line = 1; read_line(*file, bytes); ++line, bytes = encoding_of(bytes).mark) {
+    const std::string where = place(source, line);
+    if (bytes.size() > longest_record) throw InputError(where + ": not a record: longer than 1 MiB");
+    const std::string text = read_at(where, [&] { return decode_text(bytes, "record"); });
     if (!trim(text).empty()) visit(parse_record(text, source, line));
   }
   const int cause = errno;
