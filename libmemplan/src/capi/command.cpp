@@ -17,11 +17,8 @@ struct Command {
 };
 
 constexpr Command commands[] = {
-    {"estimate", estimate_command}, {"plan", plan_command},         {"calibrate", calibrate_command},
-    {"list", list_command},         {"schema", schema_command},     {"estimate", estimate_command},
-    {"plan", plan_command},         {"explain", explain_command},   {"list", list_command},
-    {"schema", schema_command},     {"estimate", estimate_command}, {"plan", plan_command},
-    {"explain", explain_command},   {"list", list_command},         {"schema", schema_command},
+    {"estimate", estimate_command}, {"plan", plan_command},     {"calibrate", calibrate_command},
+    {"list", list_command},         {"schema", schema_command}, {"explain", explain_command},
 };
 
 class Document final : public Answer {

@@ -14,7 +14,7 @@
 // What memplan_run runs. A command is one function in capi/commands/, declared here, with a row in capi/command.cpp.
 namespace memplan::capi {
 
-// The call is wrong, as opposed to the user's request.
+// The program that calls the C API made a mistake. A mistake in the user's request is an InputError.
 class InvalidArgument : public std::invalid_argument {
  public:
   using std::invalid_argument::invalid_argument;
@@ -57,7 +57,7 @@ class Answer {
   virtual std::string text() const = 0;
   // An answer with more formats than "json" and "text" overrides this, and falls back on it.
   virtual std::string render(std::string_view format) const;
-  // What the typed getters read.
+  // For the memplan_result_* getters; null unless this is an estimate.
   virtual const Estimate* estimate() const { return nullptr; }
 };
 

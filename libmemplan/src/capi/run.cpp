@@ -40,7 +40,7 @@ std::string answer_line(const memplan_context& context, const memplan_request* d
   } catch (...) {
     answer = error_answer(current_error());
   }
-  // As text, since a Value would round a long number.
+  // The id is spliced in as text, since a Value would round a long number.
   std::string json = to_json(answer);
   if (!id.empty()) json.insert(1, "\"id\":" + id + ',');
   return json;

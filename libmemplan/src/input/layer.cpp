@@ -167,7 +167,7 @@ class Flattener {
       imply(entry, "bnb_4bit_compute_dtype", "float32", "BitsAndBytesConfig's default");
       imply(entry, "bnb_4bit_quant_storage", "uint8", "BitsAndBytesConfig's default");
     }
-    // A file's keys stand under the setting's own name, whichever key named the file.
+    // A file's keys are prefixed with the setting's own name, whichever of its spellings named the file.
     const Reader outer = std::exchange(inherited_, is(entry.setting, "deepspeed") ? entry.reader : inherited_);
     add_members((entry.setting != nullptr ? std::string(entry.setting->name) : entry.spelling) + '.', object);
     inherited_ = outer;
@@ -190,7 +190,7 @@ class Flattener {
     if (inherited_ != Reader::any) return inherited_;
     if (!path.starts_with("fsdp_")) return Reader::any;
     if (options_.reader != Reader::any && !launches_fsdp_) return options_.reader;
-    // Beside both, the keys in accelerate's spelling are accelerate's.
+    // If a file sets up FSDP for both accelerate and TrainingArguments, the keys with accelerate's prefix are its own.
     if (launches_fsdp_ && (!sets_fsdp_ || path.starts_with("fsdp_config.fsdp_"))) return Reader::launcher;
     return sets_fsdp_ ? Reader::arguments : Reader::any;
   }

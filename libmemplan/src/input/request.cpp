@@ -200,7 +200,7 @@ Value Request::merged() const {
   const Settings settings(*this);
   Value result = Value::Object{};
   for (const Entry* entry : settings.entries()) {
-    // That a file or object was given shows in its keys.
+    // `true` only marks that a file or object was given, which its own keys already show.
     const bool is_marker =
         entry->setting != nullptr && entry->setting->type == Type::file && entry->value == Value(true);
     if (is_overruled(*entry, settings)) continue;

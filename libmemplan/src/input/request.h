@@ -72,7 +72,7 @@ class Request {
   Value respelled(const Value& changes) const;
   // The tool's file that is in force, or null.
   const Recipe* recipe() const;
-  // Whether the request's tool has this key, or one that says it.
+  // Whether the request's tool has this key, or another key for the same setting.
   bool is_tools_own(const std::string& key) const;
   // memplan's name for a key that the tool only spells differently; or else `key`.
   std::string name_for(const std::string& key) const;

@@ -62,7 +62,7 @@ Requirement parse_line(std::string_view line) {
   return {key_of_package(line.substr(0, end)), rest.starts_with('@') ? parse_link(rest).constraint : rest};
 }
 
-// The one version that a constraint allows, or that `pip list` prints; or else its range. Empty if it has no top.
+// The one version that a constraint allows, or that `pip list` prints; or else its range. Empty with no upper bound.
 std::string_view allowed_versions(std::string_view constraint) {
   constraint = trim(constraint.substr(0, std::min(constraint.find(" --"), constraint.find('\\'))));
   if (parse_version_range(constraint) && !constraint.starts_with('=')) return constraint;
@@ -137,7 +137,7 @@ class Packages {
   Request& request_;
   std::set<std::filesystem::path> included_;
   std::set<std::string> pinned_;
-  std::set<std::string> bounded_;  // pinned, or in a range with a top
+  std::set<std::string> bounded_;  // pinned, or in a range with an upper bound
   std::map<std::string, std::string> unpinned_;
   std::size_t lines_ = 0;
 };

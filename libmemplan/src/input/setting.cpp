@@ -11,7 +11,7 @@
 namespace memplan {
 namespace {
 
-// A name that users try, and that is not near the one that they mean.
+// A wrong name that users often try, and that is spelt too differently for a suggestion to find the right one.
 struct Guess {
   std::string_view written;
   Key key;
@@ -67,7 +67,7 @@ const KeyPrefix* prefix_of(std::string_view path) {
 }  // namespace
 
 KeyMeaning meaning_of(std::string_view path) {
-  constexpr int most_prefixes = 2;  // model_init_kwargs.quantization_config.
+  constexpr int most_prefixes = 2;  // as in "model_init_kwargs.quantization_config."
   const auto& meanings = index().meanings;
   std::string meant;
   for (int replaced = 0; replaced <= most_prefixes; ++replaced) {

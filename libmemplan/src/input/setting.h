@@ -68,7 +68,7 @@ struct KeyMeaning {
   bool holds_keys = false;  // it is an object of further keys
 };
 KeyMeaning meaning_of(std::string_view path);
-// These are harmless beside a `max_length`, and tell of the row's length without one.
+// Whether a key limits part of a row, such as the prompt. It matters only if no `max_length` is given.
 bool bounds_part_of_row(std::string_view path);
 // "; did you mean 'x'?", or nothing.
 std::string suggest_key(std::string_view path);

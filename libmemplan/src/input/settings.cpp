@@ -16,7 +16,7 @@ bool removes(const Entry& null, const Entry& entry) {
   return is_within(entry.setting->name, null.setting != nullptr ? null.setting->name : null.spelling);
 }
 
-// A node names its card, and so replaces that of a weaker source. Flags are one source, though each is a layer.
+// `node` implies a card, so it overrides an earlier `gpu` or `gpu_memory`, unless both are command-line flags.
 bool replaces_card(const Entry& node, const Entry& earlier) {
   const bool is_card = earlier.setting == &Key("gpu").setting() || earlier.setting == &Key("gpu_memory").setting();
   return is_card && earlier.implied_by.empty() && (node.source != flag_source || earlier.source != flag_source);
@@ -24,7 +24,7 @@ bool replaces_card(const Entry& node, const Entry& earlier) {
 
 bool is_version(const Entry* entry) { return entry->setting != nullptr && entry->setting->type == Type::version; }
 
-// The installed versions stand or fall together: beside one that is given, the rest come from its period.
+// If the user gives any version, all the installed ones are ignored, and the rest are assumed from its date.
 void drop_installed_versions_if_any_is_given(std::vector<const Entry*>& entries) {
   const auto given = [](const Entry* entry) { return is_version(entry) && entry->implied_by.empty(); };
   if (std::none_of(entries.begin(), entries.end(), given)) return;

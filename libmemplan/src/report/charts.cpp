@@ -253,7 +253,7 @@ class TimelinePlot {
 
 std::string capacity_chart(const Estimate& estimate) {
   const std::optional<Bytes> host = estimate.resolved.job.hardware.host_memory;
-  // A bar of one colour, with nothing to set it against, would only look full.
+  // Without a capacity, a bar of one colour would always look full.
   const std::string host_row =
       host ? stacked_bar(80, "Host", {{"all processes of a node", host_colour, estimate.node_peak}}, host)
            : svg_text(plot_left - 10, 73, "end", "strong", "Host") +

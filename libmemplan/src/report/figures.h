@@ -19,7 +19,7 @@ inline std::string_view word_for(Verdict verdict) { return verdict_words[static_
 inline std::string_view word_for(Severity severity) { return severity_words[static_cast<std::size_t>(severity)]; }
 
 inline Bytes gpu_required(const Estimate& estimate) { return estimate.gpu.least_limit + estimate.outside_allocator; }
-// Under an allocator_limit, the card on which that limit would leave just room for what lies outside the allocator.
+// Under an allocator_limit, the capacity is that limit plus the memory outside the allocator.
 std::optional<Bytes> gpu_capacity(const Estimate& estimate);
 int gpus_per_node(const Estimate& estimate);
 

@@ -42,7 +42,7 @@ std::string edit_text(const Edit& edit) {
   return edit.value.is_null() ? "remove " + edit.key : edit.key + '=' + value_text(edit.value);
 }
 
-// The keys that describe the machine are said as one, in words.
+// Changes to the hardware are described in one phrase, and not listed key by key.
 std::string edits_table(const Plan& plan) {
   std::vector<Row> rows;
   for (const Edit& edit : plan.edits) {
@@ -124,7 +124,7 @@ std::string best_plan_line(const Plans& plans) {
   const Plan& best = plans.plans.front();
   const std::string_view title = kind_titles.at(static_cast<std::size_t>(best.kind));
   const bool in_code = std::ranges::count(best.edits, EditKind::code, &Edit::kind) > 0;
-  // With no capacity given, nothing has kept the plan from moving the need to the host.
+  // Without a host capacity the plan may offload freely, so say what the host then needs.
   constexpr Bytes ordinary_host = 32 * GiB;
   const Estimate& result = best.result;
   const bool host_unchecked = !result.resolved.job.hardware.host_memory && result.node_peak > ordinary_host;

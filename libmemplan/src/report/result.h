@@ -7,7 +7,7 @@ namespace memplan::report {
 
 inline constexpr int result_schema_version = 1;
 
-// The result that report/schema.cpp describes. It has a timeline if the estimate was asked for one.
+// The result that report/result_schema.cpp describes. It has a timeline if the estimate was asked for one.
 Value result_value(const Estimate& estimate);
 Value timeline_value(const Estimate& estimate);
 Value finding_value(const Finding& finding);

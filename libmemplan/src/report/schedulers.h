@@ -4,7 +4,7 @@
 
 #include "advice/estimate.h"
 
-// The resources to ask a scheduler for. Comments carry the verdict and the least size of card.
+// The resources to ask a scheduler for. Comments carry the verdict and the smallest card that would do.
 namespace memplan::report {
 
 // #SBATCH lines, for a script that starts one launcher on each node.

@@ -44,7 +44,7 @@ class EstimateAnswer final : public Answer {
     std::string names = "text, json";
     for (const EstimateFormat& known : estimate_formats) {
       if (known.name == format) {
-        // Most estimates are never drawn, so the run is walked again for those that are.
+        // Few estimates are drawn, so the timeline is not recorded until a format needs it.
         const bool walk_again = known.needs_timeline && estimate_.gpu.timeline.empty();
         return walk_again ? known.write(memplan::estimate(estimate_.resolved, {.timeline = true}))
                           : known.write(estimate_);

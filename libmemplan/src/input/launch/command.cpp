@@ -54,7 +54,7 @@ std::string Word::shown() const {
       continue;
     }
     inside = !inside;
-    if (inside) ++at;  // its Doubt
+    if (inside) ++at;  // skips the Doubt that follows the opening NUL
   }
   return result;
 }

@@ -22,7 +22,7 @@ struct Word {
   int line = 0;
 
   bool known() const { return text.find('\0') == std::string::npos; }
-  // It is one variable that nothing sets, and no more.
+  // Whether the whole word is one variable that nothing sets.
   bool unset() const;
   // With its unknown parts as they were written.
   std::string shown() const;
@@ -46,7 +46,7 @@ struct Command {
   NamedWords allocation;         // Slurm's options, by their long names
   bool under_srun = false;
   bool of_trl = false;  // it is one of TRL's own scripts
-  int launchers = 0;    // how many stand before it
+  int launchers = 0;    // how many launchers led to this command
 
   // The same command from word `first` on.
   Command from(std::size_t first) const;

@@ -165,7 +165,7 @@ void unwrap(Command& command) {
 void read_launch(Command command, Request& request) {
   const LauncherKind& kind = *launcher_named(program_name(command.words.at(0)));
   const auto visible = command.environment.find("CUDA_VISIBLE_DEVICES");
-  // Empty, it hides every card, while an empty setting would be no setting.
+  // An empty variable hides every card, but an empty setting would count as not given.
   if (visible != command.environment.end() && trim(visible->second.text).empty()) visible->second.text = "-1";
   add_allocation(command, request);
   add_environment(command, kind.overwrites, request);

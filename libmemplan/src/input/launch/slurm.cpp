@@ -35,7 +35,7 @@ class Allocation {
     const auto found = options_.find(name);
     return found != options_.end() ? &found->second : nullptr;
   }
-  // Of "4" or "a100:4"; 0 if it is not given or unknown.
+  // The count in "4" or "a100:4"; 0 if it is not given or unknown.
   std::int64_t count(std::string_view name) const {
     const Word* word = find(name);
     const std::int64_t number =

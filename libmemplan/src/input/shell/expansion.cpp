@@ -61,7 +61,7 @@ class Expansion {
     for (const Word& item : *items) {
       if (&item != items->data() && joins) append(" ");
       if (&item != items->data() && !joins) open_ = false;
-      // An array's item is best found where it was written.
+      // Messages point to the line where an array's item was written, not where it is used.
       add_value(item.text, quoted, items->size() > 1 ? item.line : 0);
     }
   }
@@ -188,7 +188,7 @@ class Expansion {
   bool splits_;
   std::size_t depth_;
   Words fields_;
-  bool open_ = false;  // the last field goes on
+  bool open_ = false;  // more text may be appended to the last field
 };
 
 }  // namespace

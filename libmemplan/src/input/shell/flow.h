@@ -13,7 +13,7 @@ namespace memplan {
 // How a statement ends. An ordinary command is `presumed` to succeed before `&&`, and is unknown as a condition.
 enum class Status : std::uint8_t { success, failure, presumed, unknown };
 
-// Which of a script's statements run. One that only may run is followed too, in a block of the variables.
+// Decides which of a script's statements run. One that might run is followed too, but what it sets is later unknown.
 class Flow {
  public:
   explicit Flow(Variables& variables) : variables_(variables) {}

@@ -29,7 +29,7 @@ bool looks_like_training(const Words& words) {
   });
 }
 
-// A step before or after training, whose words may well mention it.
+// A step before or after training, such as merging an adapter. Its words may mention training too.
 bool looks_like_chore(const Words& words) {
   return std::ranges::any_of(words, [](const Word& word) {
     return word.text.ends_with(".py") &&
