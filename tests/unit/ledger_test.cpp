@@ -311,7 +311,9 @@ TEST_CASE("every fault has its own finding") {
 }
 
 TEST_CASE("evidence names what was not measured") {
-  Job job{.architecture = {.model_type = "llama"}};
+  Job job{.architecture = {.model_type = "llama"},
+          .stack = default_stack(),
+          .training = {.trainer = {.name = "transformers"}}};
   CHECK(evidence_for(job).measured);
   job.stack.torch = {2, 3, 1};
   job.training.attention = Attention::flash2;

@@ -60,7 +60,7 @@ std::vector<std::array<std::int64_t, 4>> effects_of(const Recording& recording) 
 TEST_CASE("Every tensor is made once and freed at most once, and steps two and three end level") {
   Job job = random_job();
   job.saving.reset();
-  const Recording recording = walk_run(job, 0, {.third_step = ThirdStep::walked}).recording;
+  const Recording recording = walk_run(job, 0, {.repeated_steps = RepeatedSteps::walked}).recording;
   enum State : std::uint8_t { unmade, alive, held_back, freed };
   std::vector<State> states(recording.allocations.size(), unmade);
   int misuses = 0;
@@ -93,7 +93,7 @@ TEST_CASE("Copied steps are the steps that would have been walked") {
   const Walk first = walk_run(job, 0);
   const int last = job.parallelism.processes - 1;
   const bool same = effects_of(walk_run(job, last, {.other_rank = &first}).recording) ==
-                    effects_of(walk_run(job, last, {.third_step = ThirdStep::walked}).recording);
+                    effects_of(walk_run(job, last, {.repeated_steps = RepeatedSteps::walked}).recording);
   CHECK(same);
 }
 

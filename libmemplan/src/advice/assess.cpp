@@ -133,9 +133,8 @@ class Assessment {
   // DPO and KTO make tensors as large as a batch's completions, so which segments can be given back depends on the
   // data.
   bool hangs_on_data(const CardUsage& card) const {
-    const TrainerKind trainer = job_.training.trainer;
-    return (trainer == TrainerKind::dpo || trainer == TrainerKind::kto) && !job_.allocator.expandable_segments &&
-           !card.failed_allocation && card.peak_reserved > limit_.bytes - gpu_margin(job_, card.least_limit);
+    return job_.training.trainer.has_reference && !job_.allocator.expandable_segments && !card.failed_allocation &&
+           card.peak_reserved > limit_.bytes - gpu_margin(job_, card.least_limit);
   }
 
   // The walk holds blocks back for as long as streams can. A card that keeps up with its host frees them at once, which

@@ -33,12 +33,12 @@ Fix mixing_frozen_with_trained(const Job& job) {
 
 bool trl_upcasts_model(const Job& job) {
   return job.lora && !job.lora->applied_by_script && job.weights.quantization != Quantization::none &&
-         trl_prepares_for_kbit(job.stack, job.training.trainer);
+         trainer_does(job, &TrainerTraits::prepares_for_kbit);
 }
 
 // Whether TRL would leave the model as it is, were its 4-bit weights to wait on the host.
 bool ram_efficient_loading_spares(const Job& job) {
-  return trl_spares_sharded_qlora(job.stack, job.training.trainer) && quantized_weights_leave_card(job.stack) &&
+  return trainer_does(job, &TrainerTraits::spares_sharded_qlora) && quantized_weights_leave_card(job.stack) &&
          (trl_sees_sharded_qlora_on_meta(job.stack) || !only_first_rank_keeps_quantized_model(job.stack));
 }
 
@@ -85,8 +85,8 @@ Wording mixed_dtypes(const Job& job, const Conflicts& conflicts) {
   };
   if (weights.quantization != Quantization::none && !is_floating(weights.storage_dtype))
     return integer_weights(job, symptom);
-  if (trl_upcasts_model(job) && !trl_spares_sharded_qlora(job.stack, job.training.trainer)) {
-    return because(job.training.trainer == TrainerKind::sft ? "fsdp1-mixed-dtypes" : "dpo-kbit-fsdp1",
+  if (trl_upcasts_model(job) && !trainer_does(job, &TrainerTraits::spares_sharded_qlora)) {
+    return because(job.training.trainer.has_sft_config ? "fsdp1-mixed-dtypes" : "dpo-kbit-fsdp1",
                    " Given a `peft_config`, this trainer always calls prepare_model_for_kbit_training, which makes the "
                    "norms fp32.");
   }

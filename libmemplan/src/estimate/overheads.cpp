@@ -40,21 +40,19 @@ Bytes first_backward_growth(const Job& job) {
 
 // RMSNorm and TRL's metrics take powers and means, unless Liger replaces them. So does FSDP's clipping.
 bool takes_powers(const Job& job) {
-  const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer != TrainerKind::transformers;
+  const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer.of_trl;
   return (in_forward && !job.training.liger) || job.parallelism.strategy == Strategy::fsdp;
 }
 
 Bytes first_forward_growth(const Job& job) {
-  const TrainerKind trainer = job.training.trainer;
-  const bool trl = trainer != TrainerKind::transformers;
-  const bool preference = trl && trainer != TrainerKind::sft;
+  const TrainerTraits& trainer = job.training.trainer;
   const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
-  const bool compiles = trainer == TrainerKind::dpo && fuses_preference_loss(job);
+  const bool compiles = trainer.has_reference && fuses_preference_loss(job);
   return fitted().forward_kernels + family_forward_kernels(job.architecture) +
          when(job.lora.has_value(), fitted().adapters) + when(takes_powers(job), fitted().power_kernels) +
          when(job.batch.padded || job.architecture.indexes_heads_by_list, fitted().index_kernels) +
-         when(fsdp2, fitted().dtensor) + when(trl, fitted().trl_metric_kernels) +
-         when(preference, fitted().preference_loss_kernels) +
+         when(fsdp2, fitted().dtensor) + when(trainer.of_trl, fitted().trl_metric_kernels) +
+         when(trainer.compares_answers, fitted().preference_loss_kernels) +
          when(job.training.label_smoothing, fitted().label_smoothing_kernels) +
          when(job.training.chunked_loss, fitted().chunked_loss_forward_kernels) + when(compiles, fitted().inductor) -
          when(job.training.liger, fitted().kernels_that_liger_replaces);
@@ -89,7 +87,7 @@ HostOverhead host_overhead(const Job& job) {
   const Bytes first_step =
       when(!zero.offload_optimizer, fitted().optimizer_kernels) + when(deepspeed, fitted().deepspeed_step_kernels);
   return {.at_start = job.site.interpreter.value_or(fitted().interpreter) +
-                      when(job.training.trainer != TrainerKind::transformers, fitted().trl_imports) +
+                      when(job.training.trainer.of_trl, fitted().trl_imports) +
                       when(deepspeed, fitted().deepspeed_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step}};
 }

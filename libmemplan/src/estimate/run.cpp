@@ -1,12 +1,10 @@
 #include "estimate/run.h"
 #include "nn/towers.h"
 
-#include <algorithm>
 #include <optional>
 
 #include "parallel/distribution.h"
 #include "parallel/from_pretrained.h"
-#include "spec/behaviour/distribution.h"
 #include "trainers/evaluation.h"
 #include "trainers/trainer.h"
 #include "weights/preparation.h"
@@ -14,55 +12,12 @@
 namespace memplan {
 namespace {
 
-// The first step makes the optimizer's state, the second is the first to start with it, and the third shows what the
-// second's leftovers do to the allocator. So too for an accumulation: a first batch, a middle one, and the last.
-constexpr std::int64_t most_batches = 3;
-
 std::int64_t count_values(CausalLm& model, bool only_trained) {
   std::int64_t count = 0;
   for (const Parameter* parameter : model.parameters()) {
     if (!only_trained || parameter->trained) count += parameter->shape.numel();
   }
   return count;
-}
-
-// Trainer fetches all the batches of a step onto the card before it runs the first.
-struct StepBatches {
-  std::vector<TokenBatch> walked;
-  Tensor others;
-};
-
-StepBatches fetch_batches(Process& process, Trainer& trainer, const Distribution& model) {
-  const Batch& settings = model.job().batch;
-  StepBatches batches;
-  for (std::int64_t i = 0; i < std::min(settings.accumulation, most_batches); ++i) {
-    batches.walked.push_back(trainer.collate(settings.rows * model.batch_multiple()));
-  }
-  const std::int64_t fields = 3 * (settings.accumulation - std::ssize(batches.walked));
-  batches.others = empty(process, {fields, batches.walked[0].ids.numel()}, DType::int64, Place::card0, "batches");
-  return batches;
-}
-
-void take_step(Process& process, Trainer& trainer, Distribution& model, int step) {
-  const bool syncs_each_batch = model.job().batch.sync_each_batch && honours_sync_each_batch(process.stack());
-  process.begin(Phase::forward);
-  const StepBatches batches = fetch_batches(process, trainer, model);
-  for (const TokenBatch& batch : batches.walked) {
-    if (process.phase() != Phase::forward) process.begin(Phase::forward);
-    process.begin_batch(step);
-    model.syncs_gradients = &batch == &batches.walked.back() || syncs_each_batch;
-    Tensor loss = trainer.training_loss(batch);
-    if (empties_cache_before_backward(process.stack())) process.empty_cache();
-    process.begin(Phase::backward);
-    model.backward(loss);
-    loss = {};
-    process.reach(Milestone::first_backward);
-    process.synchronize();  // Trainer checks the loss for NaN
-  }
-  process.begin(Phase::optimizer);
-  process.reach(Milestone::first_optimizer_step);
-  model.step();
-  process.synchronize();  // the next batch's copy to the card waits for it
 }
 
 // A step that leaves nothing behind and frees nothing older is followed by one just like it.
@@ -74,14 +29,18 @@ bool repeat_step(Recording& recording, const Stretch& step) {
   return true;
 }
 
-void train(Process& process, Trainer& trainer, Distribution& model, const WalkOptions& options) {
-  take_step(process, trainer, model, 0);
-  const Position second = end_of(process.recording());
-  take_step(process, trainer, model, 1);
-  if (options.third_step == ThirdStep::left_out) return;
-  const Stretch step{second, end_of(process.recording())};
-  if (options.third_step == ThirdStep::copied_if_alike && repeat_step(process.recording(), step)) return;
-  take_step(process, trainer, model, 2);
+void train(Process& process, Trainer& trainer, RepeatedSteps repeated) {
+  const Schedule steps = trainer.schedule();
+  Stretch previous;
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const bool repeats = index >= 2 && steps[index] == steps[index - 1];  // the first is like no other
+    if (repeats && repeated == RepeatedSteps::left_out) continue;
+    const Position begin = end_of(process.recording());
+    const bool copied =
+        repeats && repeated == RepeatedSteps::copied_if_alike && repeat_step(process.recording(), previous);
+    if (!copied) trainer.take_step(steps[index], static_cast<int>(index));
+    previous = {begin, end_of(process.recording())};
+  }
 }
 
 }  // namespace
@@ -104,7 +63,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   walk.training.begin = end_of(process.recording());
   const Walk* other = distributed->ranks_step_alike() ? options.other_rank : nullptr;
   if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
-    train(process, *trainer, *distributed, options);
+    train(process, *trainer, options.repeated_steps);
     if (std::optional<Evaluation> evaluation = job.evaluation) {
       evaluation->rows *= distributed->batch_multiple();
       evaluate(job, process, *trainer, *evaluation);

@@ -25,11 +25,12 @@ struct Walk {
   Stretch training;  // the steps, the evaluation, and the end of what they left
 };
 
-enum class ThirdStep : std::uint8_t { copied_if_alike, walked, left_out };
+// What becomes of a step whose batches are those of the one before.
+enum class RepeatedSteps : std::uint8_t { copied_if_alike, walked, left_out };
 
 struct WalkOptions {
   const Walk* other_rank = nullptr;  // of the same job: its steps are copied where they would be the same
-  ThirdStep third_step = ThirdStep::copied_if_alike;
+  RepeatedSteps repeated_steps = RepeatedSteps::copied_if_alike;
 };
 
 // Walks one process from loading to saving. It goes on past a fault, so that sizes are known whatever the verdict.

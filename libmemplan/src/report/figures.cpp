@@ -152,7 +152,7 @@ std::vector<LibraryVersion> library_versions(const Job& job) {
           {"transformers", text(stack.transformers)},
           {"accelerate", text(stack.accelerate)},
           {"peft", text(stack.peft), job.lora.has_value()},
-          {"trl", text(stack.trl), job.training.trainer != TrainerKind::transformers},
+          {"trl", text(stack.trl), job.training.trainer.of_trl},
           {"bitsandbytes", text(stack.bitsandbytes), bitsandbytes},
           {"liger_kernel", text(stack.liger_kernel), job.training.liger},
           {"flash_attn", text(stack.flash_attn), job.training.attention == Attention::flash2},
@@ -209,9 +209,9 @@ std::string model_summary(const Estimate& estimate) {
 
 std::string job_summary(const Estimate& estimate) {
   const Job& job = estimate.resolved.job;
-  constexpr std::array<std::string_view, 7> trainers = {"", "", "DPO, ", "CPO, ", "ORPO, ", "KTO, ", "reward model, "};
-  return fmt::format("{}{}, batches of {} x {} tokens, {}", trainers.at(static_cast<std::size_t>(job.training.trainer)),
-                     method_text(job), job.batch.rows, job.batch.length, placement_text(estimate));
+  const std::string_view title = job.training.trainer.title;
+  return fmt::format("{}{}{}, batches of {} x {} tokens, {}", title, title.empty() ? "" : ", ", method_text(job),
+                     job.batch.rows, job.batch.length, placement_text(estimate));
 }
 
 std::vector<Row> assumption_rows(const Estimate& estimate) {

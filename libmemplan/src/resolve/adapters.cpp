@@ -42,8 +42,7 @@ void resolve_lora(Resolver& resolver) {
     resolver.job.weights.trained_patterns.clear();
   }
   const std::string task = lowercase(settings.text("lora_task_type"));
-  if (!task.ends_with("causal_lm") &&
-      !(task.ends_with("seq_cls") && resolver.job.training.trainer == TrainerKind::reward)) {
+  if (!task.ends_with("causal_lm") && !(task.ends_with("seq_cls") && resolver.job.training.trainer.trains_reward)) {
     resolver.refuse("lora_task_type", "the task " + quote(settings.text("lora_task_type")));
   }
   if (clones_chat_template(resolver)) {
@@ -59,7 +58,7 @@ void resolve_lora(Resolver& resolver) {
   }
   read_targets(resolver, lora);
   lora.modules_to_save = settings.words("lora_modules_to_save");
-  if (resolver.job.training.trainer == TrainerKind::reward) lora.modules_to_save.emplace_back("score");  // PEFT adds it
+  if (resolver.job.training.trainer.has_score_head) lora.modules_to_save.emplace_back("score");  // PEFT adds it
   lora.dora = settings.flag("use_dora");
   lora.autocast_adapter_dtype = settings.flag("autocast_adapter_dtype");
   lora.applied_by_script = settings.flag("peft_in_script") || !resolver.uses_trl();

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "resolve/resolver.h"
 #include "spec/behaviour/defaults.h"
-#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {
@@ -34,8 +33,7 @@ std::optional<std::int64_t> other_length_given(const Settings& settings) {
 
 // The older DPO cuts the prompt and the completion, each to its own limit.
 std::optional<std::int64_t> sum_of_parts(const Resolver& resolver) {
-  if (resolver.job.training.trainer != TrainerKind::dpo || !dpo_cuts_prompt_and_completion(resolver.stack))
-    return std::nullopt;
+  if (!trainer_does(resolver.job, &TrainerTraits::cuts_prompt_and_completion)) return std::nullopt;
   const auto prompt = part_of_row(resolver.settings, "max_prompt_length");
   const auto completion = part_of_row(resolver.settings, "max_completion_length");
   return prompt && completion ? std::optional(*prompt + *completion) : std::nullopt;
@@ -46,28 +44,27 @@ std::optional<std::int64_t> sum_of_parts(const Resolver& resolver) {
 std::int64_t row_length(Resolver& resolver) {
   const Settings& settings = resolver.settings;
   const Job& job = resolver.job;
-  const TrainerKind trainer = job.training.trainer;
+
   const auto given = settings.given<std::int64_t>("max_length");
   const auto parts = sum_of_parts(resolver);
   if (parts && settings.has("max_length") && (!given || *parts < *given)) {
     return resolver.assume("max_length", *parts,
                            "`max_prompt_length` and `max_completion_length` together, taken as reached");
   }
-  if ((trainer == TrainerKind::cpo || trainer == TrainerKind::orpo) && !cpo_cuts_prompts(job.stack) &&
-      job.training.tool != TrainingTool::llamafactory) {
+  if (trainer_does(job, &TrainerTraits::leaves_prompts_uncut) && job.training.tool != TrainingTool::llamafactory) {
     resolver.notice("not-counted", resolver.where("max_length") +
                                        ": this trainer cuts no prompt, so a longer example can make a longer row");
   }
   if (given) return *given;
-  const bool unlimited = settings.has("max_length") && no_length_means_no_limit(job.stack, trainer);
+  const bool unlimited = settings.has("max_length") && trainer_does(job, &TrainerTraits::no_length_means_no_limit);
   if (unlimited) {
     resolver.doubt("length-unknown", "max_length",
                    resolver.where("max_length") + ": rows are not cut, so give the longest with --max_length");
   }
   if (const auto other = other_length_given(settings))
     return resolver.assume("max_length", *other, "the last length that was given as a number");
-  const bool pairs = trainer != TrainerKind::transformers && trainer != TrainerKind::sft;
-  std::int64_t length = pairs ? default_preference_length(job.stack) : 1024;
+
+  std::int64_t length = job.training.trainer.compares_answers ? default_preference_length(job.stack) : 1024;
   if (job.architecture.max_positions > 0) length = std::min(length, job.architecture.max_positions);
   return resolver.assume("max_length", length,
                          resolver.uses_trl() && !unlimited ? "TRL's default limit, taken as reached"

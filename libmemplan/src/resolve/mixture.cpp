@@ -45,9 +45,9 @@ void resolve_experts(Resolver& resolver, const MixtureOfExperts& mixture) {
 // A TRL trainer that has the setting overrides the config.
 bool has_router_loss(const Resolver& resolver, const MixtureOfExperts& mixture) {
   const Training& training = resolver.job.training;
-  if (!mixture.has_router_loss || training.trainer == TrainerKind::reward) return false;
+  if (!mixture.has_router_loss || training.trainer.trains_reward) return false;
   const bool overridden =
-      training.trainer == TrainerKind::sft && trl_asks_for_router_loss(resolver.stack, training.trainer);
+      training.trainer.has_sft_config && trainer_does(resolver.job, &TrainerTraits::asks_for_router_loss);
   const bool asked = resolver.settings.given<bool>("output_router_logits").value_or(mixture.asks_for_router_loss);
   return training.router_loss || (asked && !overridden);
 }

@@ -98,8 +98,7 @@ void check_job_size(const Resolver& resolver) {
     resolver.reject(key, fmt::format("{} rows of {} tokens are past the limit of {} tokens in a batch", rows, length,
                                      limits::tokens));
   }
-  if (job.training.trainer != TrainerKind::transformers && job.training.trainer != TrainerKind::sft &&
-      rows > real(limits::scored_rows)) {
+  if (job.training.trainer.compares_answers && rows > real(limits::scored_rows)) {
     resolver.reject(
         rows > real(job.batch.rows) ? Key("per_device_eval_batch_size") : Key("per_device_train_batch_size"),
         fmt::format("{} rows are past this trainer's limit of {}", rows, limits::scored_rows));

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "resolve/resolver.h"
+#include "trainers/registry.h"
 
 namespace memplan {
 namespace {
@@ -87,7 +88,8 @@ bool doubt_object(Resolver& resolver, const Entry& entry, const Value& object, s
 void review_other_keys(Resolver& resolver) {
   std::size_t unknown = 0;
   std::size_t doubts = 0;
-  const bool cuts_pairs = !is_listed(resolver.settings.text("trainer"), "transformers sft");
+  const TrainerTraits* trainer = trainer_named(resolver.settings.text("trainer"));
+  const bool cuts_pairs = trainer == nullptr || trainer->compares_answers;
   for (const Entry* entry : resolver.settings.entries()) {
     if (entry->setting != nullptr) continue;
     if (entry->other == nullptr) {

@@ -23,7 +23,7 @@ class Resolver {
   Conflicts& conflicts;
   double experts = 1;  // the most that the model's config names, for the limits
 
-  bool uses_trl() const { return job.training.trainer != TrainerKind::transformers; }
+  bool uses_trl() const { return job.training.trainer.of_trl; }
 
   // Returns `value`, and lists it as assumed.
   template <class T>

@@ -8,6 +8,7 @@
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/trl.h"
+#include "trainers/registry.h"
 
 namespace memplan {
 namespace {
@@ -16,20 +17,12 @@ bool holds(const std::vector<std::string>& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-bool compares_answers(TrainerKind trainer) {
-  return trainer != TrainerKind::transformers && trainer != TrainerKind::sft;
-}
-
 bool flattens(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
-  switch (resolver.job.training.trainer) {
-    case TrainerKind::transformers: return settings.flag("padding_free");
-    case TrainerKind::sft:
-      return settings.flag("padding_free") || (settings.flag("packing") && sft_packs_bins(resolver.stack) &&
-                                               settings.text("packing_strategy") != "wrapped");
-    case TrainerKind::dpo: return settings.flag("padding_free") && dpo_honours_padding_free(resolver.stack);
-    default: return false;
-  }
+  const Job& job = resolver.job;
+  const bool packs_bins = job.training.trainer.has_sft_config && settings.flag("packing") &&
+                          sft_packs_bins(job.stack) && settings.text("packing_strategy") != "wrapped";
+  return packs_bins || (settings.flag("padding_free") && trainer_does(job, &TrainerTraits::honours_padding_free));
 }
 
 // A later layer may give the longest row as `max_length`, and leave the trainer's own limit off.
@@ -48,7 +41,7 @@ bool is_padded(Resolver& resolver) {
     }
     return resolver.given_or("padded", false, "the batch is flattened to one row");
   }
-  if (compares_answers(resolver.job.training.trainer))
+  if (resolver.job.training.trainer.compares_answers)
     return resolver.given_or("padded", true, "the answers in a batch differ in length");
   if (resolver.settings.flag("packing")) return resolver.given_or("padded", false, "packed rows are all full");
   if (batch.rows > 1) return resolver.given_or("padded", true, "the rows of a batch differ in length");
@@ -116,7 +109,7 @@ Checkpointing checkpointing(Resolver& resolver) {
 
 bool builds_cache(Resolver& resolver) {
   const Job& job = resolver.job;
-  const bool by_trl = compares_answers(job.training.trainer) || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
+  const bool by_trl = job.training.trainer.compares_answers || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
   if (by_trl || models_skip_cache_in_training(job.stack)) return false;
   if (job.architecture.text_family.has(Quirk::skips_cache_in_training, job.stack)) return false;
   // Trainer and scripts turn it off in a wrapper's config, which its language model does not read.
@@ -133,12 +126,13 @@ bool chunks_loss(Resolver& resolver) {
   const Job& job = resolver.job;
   std::vector<std::string> losses = resolver.settings.words("loss_type");
   for (std::string& loss : losses) loss = lowercase(loss);
-  if (job.training.trainer == TrainerKind::dpo && holds(losses, "sft"))
-    resolver.refuse("loss_type", "DPO with an SFT loss");
-  if (job.training.trainer == TrainerKind::transformers && holds(losses, "chunked_nll")) {
+  const TrainerTraits& trainer = job.training.trainer;
+  if (!trainer.refused_loss.empty() && holds(losses, trainer.refused_loss))
+    resolver.refuse("loss_type", trainer.refused_loss_in_words);
+  if (!job.training.trainer.of_trl && holds(losses, "chunked_nll")) {
     resolver.reaches_nothing(resolver.settings.find("loss_type"), "only the `sft` trainer has that loss");
   }
-  if (job.training.trainer != TrainerKind::sft) return false;
+  if (!job.training.trainer.has_sft_config) return false;
   if (losses.empty()) {
     if (job.training.liger || !sft_chunks_loss_by_default(job.stack)) return false;
     resolver.assume("loss_type", "chunked_nll", "TRL's default");
@@ -161,21 +155,15 @@ bool chunks_loss(Resolver& resolver) {
 
 void resolve_trainer(Resolver& resolver) {
   const std::string_view name = resolver.settings.text("trainer");
-  const auto kind = look_up<TrainerKind>(name, {{"transformers", TrainerKind::transformers},
-                                                {"sft", TrainerKind::sft},
-                                                {"dpo", TrainerKind::dpo},
-                                                {"cpo", TrainerKind::cpo},
-                                                {"orpo", TrainerKind::orpo},
-                                                {"kto", TrainerKind::kto},
-                                                {"reward", TrainerKind::reward}});
-  if (!kind) resolver.refuse("trainer", fmt::format("{}, which trains on generated text,", name));
+  const TrainerTraits* trainer = trainer_named(name);
+  if (trainer == nullptr) resolver.refuse("trainer", fmt::format("{}, which trains on generated text,", name));
   resolver.assume_default("trainer", "no trainer was named");
   Training& training = resolver.job.training;
-  training.trainer = *kind;
+  training.trainer = *trainer;
   training.tool = look_up<TrainingTool>(resolver.settings.text("tool"), {{"axolotl", TrainingTool::axolotl},
                                                                          {"llamafactory", TrainingTool::llamafactory}})
                       .value_or(TrainingTool::none);
-  training.dropout_disabled = compares_answers(*kind) && resolver.settings.flag("disable_dropout");
+  training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout");
 }
 
 void resolve_batch(Resolver& resolver) {
@@ -192,10 +180,10 @@ void resolve_batch(Resolver& resolver) {
   batch.length = round_up(row_length(resolver), settings.integer("pad_to_multiple_of"));
   batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
   batch.flattened = flattens(resolver);
-  batch.packed = settings.flag("packing") || compares_answers(resolver.job.training.trainer);
+  batch.packed = settings.flag("packing") || resolver.job.training.trainer.compares_answers;
   batch.padded = is_padded(resolver);
   const Training& training = resolver.job.training;
-  const bool asks_sft = training.trainer == TrainerKind::sft && training.tool == TrainingTool::none;
+  const bool asks_sft = training.trainer.has_sft_config && training.tool == TrainingTool::none;
   resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&
                                                !lifts_length_limit(settings) &&
                                                sft_rejects_limit_on_flat_rows(resolver.stack);
@@ -215,21 +203,21 @@ void resolve_training(Resolver& resolver) {
   training.use_cache = builds_cache(resolver);
   training.liger = settings.flag("use_liger_kernel");
   training.chunked_loss = chunks_loss(resolver);
-  training.label_smoothing = !compares_answers(training.trainer) && settings.number("label_smoothing_factor") > 0;
+  training.label_smoothing = !training.trainer.compares_answers && settings.number("label_smoothing_factor") > 0;
   training.activation_offloading = resolver.uses_trl() && settings.flag("activation_offloading");
   if (!resolver.uses_trl() && settings.flag("activation_offloading")) {
     resolver.reaches_nothing(settings.find("activation_offloading"), "only TRL's trainers have it");
   }
-  const bool has_reference = training.trainer == TrainerKind::dpo || training.trainer == TrainerKind::kto;
-  training.precompute_reference = has_reference && settings.flag("precompute_ref_log_probs");
-  if (has_reference && settings.flag("sync_ref_model") && (training.precompute_reference || resolver.job.lora)) {
+
+  training.precompute_reference = training.trainer.precomputes_reference && settings.flag("precompute_ref_log_probs");
+  if (training.trainer.has_reference && settings.flag("sync_ref_model") &&
+      (training.precompute_reference || resolver.job.lora)) {
     resolver.refuse("sync_ref_model", "updating a reference that adapters or precomputing have replaced");
   }
   training.estimates_kl = !holds(settings.words("loss_type"), "apo_zero_unpaired");
-  training.adds_chosen_loss = training.trainer != TrainerKind::cpo || settings.number("cpo_alpha") != 0;
-  training.router_loss = (has_reference || training.trainer == TrainerKind::sft) &&
-                         trl_asks_for_router_loss(resolver.stack, training.trainer) &&
-                         settings.number("router_aux_loss_coef") > 0;
+  training.adds_chosen_loss = !training.trainer.reads_cpo_alpha || settings.number("cpo_alpha") != 0;
+  training.router_loss =
+      trainer_does(resolver.job, &TrainerTraits::asks_for_router_loss) && settings.number("router_aux_loss_coef") > 0;
 }
 
 }  // namespace memplan

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "resolve/resolver.h"
 #include "resolve/trl_fields.h"
+#include "trainers/registry.h"
 
 namespace memplan {
 namespace {
@@ -33,6 +34,7 @@ std::string message_for_missing(const Entry& entry, Version trl, const std::vect
 
 std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver) {
   const std::vector<const Entry*> entries = entries_for_trl(request);
+  const TrainerTraits* trainer = trainer_named(resolver.settings.text("trainer"));
   std::optional<Request> changed;
   const auto drop = [&](const Entry& entry, Notice why) {
     if (!changed) changed = request;
@@ -45,7 +47,7 @@ std::optional<Request> with_names_of_trl(const Request& request, Resolver& resol
                     entry->where() + ": reaches nothing, since only a script of your own can do it"});
       continue;
     }
-    const auto names = trl_names(entry->setting, resolver.stack, resolver.settings.text("trainer") == "sft");
+    const auto names = trl_names(entry->setting, resolver.stack, trainer != nullptr && trainer->has_sft_config);
     if (!names) continue;
     const auto own = std::ranges::find(*names, entry->spelling);
     const auto winner = std::ranges::find_if(entries, [&](const Entry* other) {
@@ -68,12 +70,11 @@ Value in_users_words(const Value& changes, const Request& request, const Resolve
   Value result = request.respelled(changes);
   const Training& training = resolved.job.training;
   const bool has_arguments = std::ranges::any_of(request.layers(), &Layer::of_arguments);
-  if (!has_arguments || training.trainer == TrainerKind::transformers || training.tool != TrainingTool::none)
-    return result;
+  if (!has_arguments || !training.trainer.of_trl || training.tool != TrainingTool::none) return result;
   const bool in_code = std::ranges::any_of(resolved.given, is_script, &Provenance::source);
   for (auto& [name, value] : *result.get<Value::Object>()) {
     if (in_code && name.starts_with("bnb_")) continue;  // these are BitsAndBytesConfig's names
-    const auto names = trl_names(meaning_of(name).setting, resolved.job.stack, training.trainer == TrainerKind::sft);
+    const auto names = trl_names(meaning_of(name).setting, resolved.job.stack, training.trainer.has_sft_config);
     const bool is_read = std::ranges::count(resolved.given, name, &Provenance::spelling) > 0;
     if (!is_read && names && !names->empty() && std::ranges::count(*names, name) == 0) name = names->front();
   }

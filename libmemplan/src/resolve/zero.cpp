@@ -116,13 +116,12 @@ void resolve_zero(Resolver& resolver) {
 
   match_trainer(resolver);
   job.batch.sync_each_batch = false;  // the engine alone decides when gradients are reduced
-  if (zero.stage == 3 && job.lora && !job.lora->applied_by_script &&
-      job.training.trainer != TrainerKind::transformers && job.weights.quantization == Quantization::none &&
-      trl_keeps_zero3_adapters_narrow(job.stack)) {
+  if (zero.stage == 3 && job.lora && !job.lora->applied_by_script && job.training.trainer.of_trl &&
+      job.weights.quantization == Quantization::none && trl_keeps_zero3_adapters_narrow(job.stack)) {
     job.lora->autocast_adapter_dtype = false;
   }
   if (zero.stage == 3 && job.lora && job.training.checkpointing != Checkpointing::none &&
-      trl_forces_reentrant_for_zero3_adapters(job.stack, job.training.trainer)) {
+      trainer_does(job, &TrainerTraits::forces_reentrant_for_zero3_adapters)) {
     job.training.checkpointing = Checkpointing::reentrant;
     resolver.revise("gradient_checkpointing_kwargs.use_reentrant", true, "TRL forces it for adapters under ZeRO-3");
   }

@@ -16,6 +16,7 @@
 #include "spec/runtime.h"
 #include "spec/site.h"
 #include "spec/stack.h"
+#include "spec/trainer_traits.h"
 
 namespace memplan {
 
@@ -79,7 +80,6 @@ struct Optimizer {
   bool decays_weights = false;
 };
 
-enum class TrainerKind : std::uint8_t { transformers, sft, dpo, cpo, orpo, kto, reward };
 enum class TrainingTool : std::uint8_t { none, axolotl, llamafactory };
 
 struct Batch {
@@ -93,7 +93,7 @@ struct Batch {
 };
 
 struct Training {
-  TrainerKind trainer = TrainerKind::transformers;
+  TrainerTraits trainer;
   std::optional<DType> autocast;  // bf16 or fp16 mixed precision
   bool tf32 = false;
   Checkpointing checkpointing = Checkpointing::none;
@@ -145,6 +145,11 @@ struct Job {
   std::optional<Saving> saving;
   std::optional<int> rank;  // report this one, and not the worst
 };
+
+// Whether the job's trainer does this, in the job's release of TRL.
+inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour) {
+  return (job.training.trainer.*behaviour).contains(job.stack.trl);
+}
 
 inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
 inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }

@@ -50,6 +50,7 @@ std::vector<Trait> traits_of(const Job& job) {
       card_trait(job.hardware.card),
       stack_trait(job.stack),
       family_trait(job.architecture),
+      {"trainer", std::string(training.trainer.name), "this trainer"},
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
   const auto add_if = [&](bool present, std::string_view feature) {

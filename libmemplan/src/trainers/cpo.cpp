@@ -4,7 +4,7 @@
 #include "torch/autocast.h"
 #include "torch/ops.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {
@@ -17,8 +17,6 @@ Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels) {
 class CpoTrainer : public Trainer {
  public:
   using Trainer::Trainer;
-
-  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
@@ -45,6 +43,29 @@ class CpoTrainer : public Trainer {
 
 }  // namespace
 
-std::unique_ptr<Trainer> make_cpo_trainer(Distribution& model) { return std::make_unique<CpoTrainer>(model); }
+TrainerTraits cpo_trainer() {
+  return {
+      .name = "cpo",
+      .title = "CPO",
+      .make = construct<CpoTrainer>,
+      .of_trl = true,
+      .compares_answers = true,
+      .has_pairs = true,
+      .reads_cpo_alpha = true,
+      .leaves_prompts_uncut = since({0, 28}),
+      .prepares_for_kbit = always,
+      .narrows_embeddings = since({0, 7, 8}),
+      .makes_inputs_need_gradient = always,
+  };
+}
+
+// Its loss differs only in what it does with a few numbers a row.
+TrainerTraits orpo_trainer() {
+  TrainerTraits traits = cpo_trainer();
+  traits.name = "orpo";
+  traits.title = "ORPO";
+  traits.reads_cpo_alpha = false;
+  return traits;
+}
 
 }  // namespace memplan

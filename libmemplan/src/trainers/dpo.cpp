@@ -10,10 +10,16 @@
 #include "torch/ops.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {
+
+// It was written anew for 0.29: the logits of both models live until the loss is returned.
+bool dpo_holds_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
+bool dpo_averages_completion_logits(const Stack& stack) { return stack.trl >= Version{0, 12}; }
+bool dpo_slices_logits(const Stack& stack) { return stack.trl < Version{0, 14} || dpo_holds_logits(stack); }
+bool dpo_asks_for_hidden_states(const Stack& stack) { return stack.trl >= Version{0, 19} && !dpo_holds_logits(stack); }
 
 // One model's view of a batch.
 struct Scores {
@@ -36,18 +42,16 @@ class DpoTrainer : public Trainer {
     if (fuses_preference_loss(job()) && job().training.precompute_reference) {
       throw Unsupported("use_liger_kernel: TRL does not take it together with precompute_ref_log_probs");
     }
-    reference_.set_up([this](Distribution& reference) { score(reference, collate(job().batch.rows)); });
+    reference_.set_up([this](Distribution& reference) { score(reference, collate(longest_batch(job().batch.rows))); });
     if (!fuses_preference_loss(job())) return;
     if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
       throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
     }
-    if (job().training.router_loss && trl_asks_for_router_loss(job().stack, TrainerKind::dpo)) {
+    if (job().training.router_loss && trainer_does(job(), &TrainerTraits::asks_for_router_loss)) {
       throw Unsupported(
           "use_liger_kernel: TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
     }
   }
-
-  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
@@ -128,6 +132,31 @@ class DpoTrainer : public Trainer {
 
 }  // namespace
 
-std::unique_ptr<Trainer> make_dpo_trainer(Distribution& model) { return std::make_unique<DpoTrainer>(model); }
+TrainerTraits dpo_trainer() {
+  return {
+      .name = "dpo",
+      .title = "DPO",
+      .make = construct<DpoTrainer>,
+      .of_trl = true,
+      .compares_answers = true,
+      .has_pairs = true,
+      .has_reference = true,
+      .precomputes_reference = true,
+      .refused_loss = "sft",
+      .refused_loss_in_words = "DPO with an SFT loss",
+      .no_length_means_no_limit = since({0, 12}),
+      .cuts_prompt_and_completion = {{0, 12}, {0, 29}},
+      .honours_padding_free = {{0, 14}, {0, 29}},
+      .prepares_for_kbit = before({0, 29}),
+      .narrows_embeddings = since({0, 7, 8}),
+      .makes_inputs_need_gradient = always,
+      .forces_reentrant_for_zero3_adapters = since({1, 9}),
+      .offloads_activations = since({0, 29}),
+      .loads_reference = since({0, 29}),
+      .precomputing_hashes_weights = since({0, 29}),
+      .fsdp_shards_reference = since({0, 16}),
+      .asks_for_router_loss = since({1, 8}),
+  };
+}
 
 }  // namespace memplan

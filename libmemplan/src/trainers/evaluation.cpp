@@ -75,8 +75,9 @@ class EvaluationLoop {
   void step(std::int64_t index) {
     // Several ranks fill their last batches up; one alone does not.
     const std::int64_t left = dataset_rows_ - index * settings_.rows;
-    TokenBatch batch = trainer_.collate(ranks_ > 1 ? settings_.rows : std::min(settings_.rows, left));
-    batch.layout.padded = settings_.padded;
+    BatchShape shape = trainer_.longest_batch(ranks_ > 1 ? settings_.rows : std::min(settings_.rows, left));
+    shape.padded = settings_.padded;
+    const TokenBatch batch = trainer_.collate(shape);
     Tensor logits = trainer_.compute_loss(batch).logits;
     if (!settings_.keeps_logits || !logits) return;
     const auto category = categorized(process_, Category::logits);

@@ -9,10 +9,13 @@
 #include "torch/ops.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {
+
+// It took DPO's new form later, a piece at a time.
+bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
 
 Tensor log_probability(const Tensor& logits) {
   if (!logits) return {};
@@ -37,7 +40,7 @@ class KtoTrainer : public Trainer {
     }
     reference_.set_up([this](Distribution& reference) {
       const auto label = as_logits();
-      const TokenBatch batch = collate(job().batch.rows);
+      const TokenBatch batch = collate(longest_batch(job().batch.rows));
       const Tensor logits = logits_by_config(reference, batch);
       const Tensor swapped = swapped_logits(reference, batch);
       log_probability(logits);
@@ -106,6 +109,27 @@ class KtoTrainer : public Trainer {
 
 }  // namespace
 
-std::unique_ptr<Trainer> make_kto_trainer(Distribution& model) { return std::make_unique<KtoTrainer>(model); }
+TrainerTraits kto_trainer() {
+  return {
+      .name = "kto",
+      .title = "KTO",
+      .make = construct<KtoTrainer>,
+      .of_trl = true,
+      .compares_answers = true,
+      .has_reference = true,
+      .precomputes_reference = true,
+      .no_length_means_no_limit = always,
+      .rejects_lone_rows = since({0, 12}),
+      .prepares_for_kbit = before({1, 4}),
+      .narrows_embeddings = since({0, 7, 8}),
+      .makes_inputs_need_gradient = always,
+      .forces_reentrant_for_zero3_adapters = since({1, 9}),
+      .offloads_activations = since({1, 6}),
+      .loads_reference = since({1, 2}),
+      .precomputing_hashes_weights = since({1, 4}),
+      .fsdp_shards_reference = since({1, 3}),
+      .asks_for_router_loss = since({1, 8}),
+  };
+}
 
 }  // namespace memplan

@@ -5,9 +5,9 @@
 #include "nn/loss.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
+#include "trainers/llamafactory.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
 
 namespace memplan {
 namespace {
@@ -34,8 +34,6 @@ class PreferenceTrainer : public Trainer {
     reference_.set_up({});
   }
 
-  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(is_kto() ? rows : 2 * rows); }
-
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
     const TaggedScores policy = score_answers(model(), batch);
@@ -47,8 +45,8 @@ class PreferenceTrainer : public Trainer {
   }
 
  private:
-  bool is_kto() const { return job().training.trainer == TrainerKind::kto; }
-  bool has_reference() const { return is_kto() || job().training.trainer == TrainerKind::dpo; }
+  bool is_kto() const { return !job().training.trainer.has_pairs; }
+  bool has_reference() const { return job().training.trainer.has_reference; }
 
   TaggedScores score_answers(Distribution& scorer, const TokenBatch& batch) const {
     TaggedScores scores = score(scorer, batch);
@@ -67,8 +65,6 @@ class PreferenceTrainer : public Trainer {
 class ValueHeadTrainer : public Trainer {
  public:
   using Trainer::Trainer;
-
-  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(2 * rows); }
 
   Outputs compute_loss(const TokenBatch& batch) override {
     return model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) {
@@ -93,12 +89,9 @@ class ValueHeadTrainer : public Trainer {
 }  // namespace
 
 std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model) {
-  switch (model.job().training.trainer) {
-    case TrainerKind::transformers:
-    case TrainerKind::sft: return std::make_unique<Trainer>(model);
-    case TrainerKind::reward: return std::make_unique<ValueHeadTrainer>(model);
-    default: return std::make_unique<PreferenceTrainer>(model);
-  }
+  const TrainerTraits& trainer = model.job().training.trainer;
+  if (trainer.trains_reward) return construct<ValueHeadTrainer>(model);
+  return trainer.compares_answers ? construct<PreferenceTrainer>(model) : construct<Trainer>(model);
 }
 
 }  // namespace memplan

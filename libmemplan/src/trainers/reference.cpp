@@ -38,7 +38,7 @@ void Reference::set_up(const Pass& precompute) {
   const bool second_model = !job_.lora && !job_.training.precompute_reference;
   const bool by_tool = job_.training.tool != TrainingTool::none;
   const bool new_form =
-      job_.training.tool != TrainingTool::llamafactory && loads_reference(job_.stack, job_.training.trainer);
+      job_.training.tool != TrainingTool::llamafactory && trainer_does(job_, &TrainerTraits::loads_reference);
   // Weights that are packed or partitioned are not copied: the script loads its own reference.
   const bool loaded =
       new_form || by_tool || job_.weights.quantization != Quantization::none || job_.parallelism.zero.init_partitioned;
@@ -67,7 +67,7 @@ void Reference::copy_policy() {
 void Reference::load() {
   Process& process = policy_.model().process();
   const Strategy strategy = job_.parallelism.strategy;
-  const bool mapped = loads_reference(job_.stack, job_.training.trainer) &&
+  const bool mapped = trainer_does(job_, &TrainerTraits::loads_reference) &&
                       (strategy == Strategy::single || strategy == Strategy::fsdp);
   model_ = from_pretrained(job_, process, mapped);
 }
@@ -76,7 +76,7 @@ void Reference::distribute_model() {
   for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
   const Strategy strategy = job_.parallelism.strategy;
   const bool whole = strategy == Strategy::ddp ||
-                     (strategy == Strategy::fsdp && !fsdp_shards_reference(job_.stack, job_.training.trainer));
+                     (strategy == Strategy::fsdp && !trainer_does(job_, &TrainerTraits::fsdp_shards_reference));
   distributed_ = whole ? std::make_unique<Distribution>(job_, *model_) : distribute(job_, *model_);
   distributed_->prepare_reference();
   if (job_.training.liger) apply_liger_to_classes(*model_);
@@ -103,7 +103,7 @@ void Reference::run_before_training(const Pass& pass) {
         "precompute_ref_log_probs runs the model before FSDP has put it on the card, which fails unless it was loaded "
         "there; give a device_map, or turn it off");
   }
-  if (precomputing_hashes_weights(job_.stack, job_.training.trainer)) hash_weights(model);
+  if (trainer_does(job_, &TrainerTraits::precomputing_hashes_weights)) hash_weights(model);
   const auto grad_mode = no_grad(process);
   Unprepared unprepared(job_, model);
   enable_adapters(model, !frozen_adapters_.empty());

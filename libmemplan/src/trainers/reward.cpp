@@ -2,12 +2,13 @@
 #include <memory>
 
 #include "base/errors.h"
-#include "spec/behaviour/trl.h"
 #include "torch/ops.h"
-#include "trainers/trl.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {
+
+bool reward_trainer_joins_answers(const Stack& stack) { return stack.trl >= Version{0, 24}; }
 
 class RewardTrainer : public Trainer {
  public:
@@ -15,7 +16,7 @@ class RewardTrainer : public Trainer {
     if (job().training.liger) throw Unsupported("use_liger_kernel: Liger on a reward model is not modelled");
   }
 
-  TokenBatch collate(std::int64_t rows) override { return Trainer::collate(joins_answers() ? 2 * rows : rows); }
+  std::int64_t answers_in_a_pass() const override { return joins_answers() ? 2 : 1; }
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
@@ -33,6 +34,24 @@ class RewardTrainer : public Trainer {
 
 }  // namespace
 
-std::unique_ptr<Trainer> make_reward_trainer(Distribution& model) { return std::make_unique<RewardTrainer>(model); }
+TrainerTraits reward_trainer() {
+  return {
+      .name = "reward",
+      .title = "reward model",
+      .make = construct<RewardTrainer>,
+      .of_trl = true,
+      .compares_answers = true,
+      .has_pairs = true,
+      .trains_reward = true,
+      .has_score_head = true,
+      .no_length_means_no_limit = always,
+      .prepares_for_kbit = before({0, 26}),
+      .spares_sharded_qlora = since({0, 22}),
+      .narrows_embeddings = since({0, 22}),
+      .makes_inputs_need_gradient = always,
+      .forces_reentrant_for_zero3_adapters = since({1, 9}),
+      .offloads_activations = since({0, 24}),
+  };
+}
 
 }  // namespace memplan

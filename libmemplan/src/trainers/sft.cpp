@@ -8,10 +8,14 @@
 #include "torch/checkpoint.h"
 #include "torch/ops.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {
+
+bool sft_logs_accuracy(const Stack& stack) { return stack.trl >= Version{0, 15}; }
+bool sft_logs_entropy(const Stack& stack) { return stack.trl >= Version{0, 22}; }
+bool sft_shifts_before_entropy(const Stack& stack) { return stack.trl >= Version{1, 3}; }
 
 constexpr std::int64_t chunk_tokens = 256;
 // A chunk leaves nothing behind, unless it is offloaded, so those in the middle of a long batch need no walk.
@@ -70,7 +74,7 @@ class SftTrainer : public Trainer {
   explicit SftTrainer(Distribution& model) : Trainer(model) {
     const Training& training = job().training;
     if (!training.label_smoothing) return;
-    if (training.chunked_loss || (skips_logits() && sft_asks_liger_to_skip_logits(job().stack))) {
+    if (training.chunked_loss || (skips_logits() && trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits))) {
       throw Unsupported(
           "label_smoothing_factor keeps the labels from the model, and SFT's chunked and Liger losses fail without "
           "them; use `loss_type: nll` without Liger");
@@ -111,6 +115,23 @@ class SftTrainer : public Trainer {
 
 }  // namespace
 
-std::unique_ptr<Trainer> make_sft_trainer(Distribution& model) { return std::make_unique<SftTrainer>(model); }
+TrainerTraits sft_trainer() {
+  return {
+      .name = "sft",
+      .make = construct<SftTrainer>,
+      .of_trl = true,
+      .has_sft_config = true,
+      .no_length_means_no_limit = since({0, 15}),
+      .honours_padding_free = always,
+      .prepares_for_kbit = before({0, 26}),
+      .spares_sharded_qlora = since({0, 8}),
+      .narrows_embeddings = since({0, 7, 5}),
+      .makes_inputs_need_gradient = since({0, 26}),
+      .forces_reentrant_for_zero3_adapters = since({0, 28}),
+      .offloads_activations = since({0, 18}),
+      .asks_for_router_loss = since({1, 7}),
+      .asks_liger_to_skip_logits = since({0, 29}),
+  };
+}
 
 }  // namespace memplan

@@ -8,8 +8,8 @@
 #include "torch/node.h"
 #include "torch/ops.h"
 #include "trainers/activation_offloading.h"
+#include "trainers/llamafactory.h"
 #include "trainers/token_scores.h"
-#include "trainers/trl.h"
 
 namespace memplan {
 namespace {
@@ -22,28 +22,15 @@ Tensor smoothed_loss(const Tensor& logits) {
   return sum_all(add(of_targets, sum(negated, -1, DType::float32)));
 }
 
-std::unique_ptr<Trainer> construct(Distribution& model, TrainerKind kind) {
-  if (model.job().training.tool == TrainingTool::llamafactory) return make_llamafactory_trainer(model);
-  switch (kind) {
-    case TrainerKind::sft: return make_sft_trainer(model);
-    case TrainerKind::dpo: return make_dpo_trainer(model);
-    case TrainerKind::cpo:
-    case TrainerKind::orpo: return make_cpo_trainer(model);
-    case TrainerKind::kto: return make_kto_trainer(model);
-    case TrainerKind::reward: return make_reward_trainer(model);
-    case TrainerKind::transformers: break;
-  }
-  return std::make_unique<Trainer>(model);
-}
-
 }  // namespace
 
-TokenBatch Trainer::collate(std::int64_t rows) {
+TokenBatch Trainer::collate(const BatchShape& shape) const {
   const Batch& settings = job().batch;
-  const Shape shape = settings.flattened ? Shape{1, rows * settings.length} : Shape{rows, settings.length};
-  const auto field = [&](const char* name) { return empty(process(), shape, DType::int64, Place::card0, name); };
+  const std::int64_t rows = shape.rows * answers_in_a_pass();
+  const Shape tokens = settings.flattened ? Shape{1, rows * shape.length} : Shape{rows, shape.length};
+  const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
-  batch.layout = {settings.rows, settings.length, settings.flattened, settings.packed, settings.padded};
+  batch.layout = {settings.rows, shape.length, settings.flattened, settings.packed, shape.padded};
   batch.ids = field("input_ids");
   batch.labels = field("labels");
   if (settings.flattened) {
@@ -59,8 +46,8 @@ bool Trainer::skips_logits() const {
     return false;
   if (process().training) return true;
   if (job().training.tool != TrainingTool::none) return false;  // it patches the model without telling the trainer
-  const bool asked = trainer_asks_liger_to_skip_logits(job().stack) ||
-                     (job().training.trainer == TrainerKind::sft && sft_asks_liger_to_skip_logits(job().stack));
+  const bool asked =
+      trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);
   return asked && job().evaluation && !job().evaluation->keeps_logits;
 }
 
@@ -100,13 +87,23 @@ Outputs predict_logits(Distribution& model, const TokenBatch& batch, bool use_ca
 std::unique_ptr<Trainer> make_trainer(Distribution& model) {
   const Job& job = model.job();
   const Training& training = job.training;
-  if (training.activation_offloading && !offloads_activations(job.stack, training.trainer)) {
+  if (training.activation_offloading && !trainer_does(job, &TrainerTraits::offloads_activations)) {
     throw Unsupported("activation_offloading: this trainer does not have it in this version of trl");
   }
   if (training.liger) apply_liger(model.model());
-  std::unique_ptr<Trainer> trainer = construct(model, training.trainer);
+  std::unique_ptr<Trainer> trainer =
+      (training.tool == TrainingTool::llamafactory ? make_llamafactory_trainer : training.trainer.make)(model);
   trainer->set_up();
   return trainer;
+}
+
+TrainerTraits transformers_trainer() {
+  return {
+      .name = "transformers",
+      .make = construct<Trainer>,
+      .no_length_means_no_limit = always,
+      .honours_padding_free = always,
+  };
 }
 
 }  // namespace memplan

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "parallel/distribution.h"
+#include "trainers/schedule.h"
 
 namespace memplan {
 
@@ -17,13 +18,15 @@ class Trainer {
 
   // What its constructor does with the model.
   virtual void set_up() { model_.place(); }
-  // On the card. `rows` is the batch size as the user counts it.
-  virtual TokenBatch collate(std::int64_t rows);
+  // The steps to walk, which stand for the whole run.
+  virtual Schedule schedule() const;
+  // Its phases: forward and backward for each batch, then the optimizer's.
+  virtual void take_step(const Step& step, int index);
+  BatchShape longest_batch(std::int64_t rows) const { return {rows, job().batch.length, job().batch.padded}; }
+  // On the card.
+  TokenBatch collate(const BatchShape& shape) const;
   // The loss, with whatever else the trainer still holds when it has it.
   virtual Outputs compute_loss(const TokenBatch& batch);
-
-  // The first half of `training_step`.
-  Tensor training_loss(const TokenBatch& batch);
 
  protected:
   Distribution& model() const { return model_; }
@@ -34,9 +37,13 @@ class Trainer {
 
   // Whether Liger's fused loss stands in for the head, in this pass.
   bool skips_logits() const;
+  // How many of an example's answers go through the model together.
+  virtual std::int64_t answers_in_a_pass() const { return job().training.trainer.has_pairs ? 2 : 1; }
 
  private:
   bool builds_cache() const;
+  // The first half of `training_step`.
+  Tensor training_loss(const TokenBatch& batch);
 
   Distribution& model_;
   Tensor offloaded_graph_;  // the offloader holds a node of the last batch, and so its leaves, until the next backward
@@ -44,6 +51,12 @@ class Trainer {
 
 // `model(input_ids, attention_mask)`, with no labels.
 Outputs predict_logits(Distribution& model, const TokenBatch& batch, bool use_cache = false);
+
+// For TrainerTraits::make.
+template <class Class>
+std::unique_ptr<Trainer> construct(Distribution& model) {
+  return std::make_unique<Class>(model);
+}
 
 // The trainer's constructor, once the model is loaded and prepared.
 std::unique_ptr<Trainer> make_trainer(Distribution& model);

@@ -54,20 +54,21 @@ bool waits_on_host(const Job& job, CausalLm& model) {
 
 void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   const Stack& stack = job.stack;
-  const TrainerKind trainer = job.training.trainer;
+
   const bool trl_prepares =
-      uses_bitsandbytes(job.weights) && !lora.applied_by_script && trl_prepares_for_kbit(stack, trainer);
-  const bool spared = trl_prepares && trl_spares_sharded_qlora(stack, trainer) && waits_on_host(job, model);
-  if (trl_prepares && !spared) prepare_for_kbit_training(job, model, trl_upcasts_only_norms(stack, trainer));
+      uses_bitsandbytes(job.weights) && !lora.applied_by_script && trainer_does(job, &TrainerTraits::prepares_for_kbit);
+  const bool spared =
+      trl_prepares && trainer_does(job, &TrainerTraits::spares_sharded_qlora) && waits_on_host(job, model);
+  if (trl_prepares && !spared) prepare_for_kbit_training(job, model, trl_upcasts_only_norms(job));
 
   if (spared && trl_keeps_sharded_adapters_narrow(stack)) lora.autocast_adapter_dtype = false;
   if (!takes_autocast_adapter_dtype(stack)) lora.autocast_adapter_dtype = adapters_are_always_fp32(stack);
   apply_lora(job, model, lora);
 
   const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
-  if (trl_prepares && !spared && bf16_qlora && trl_narrows_embeddings(stack, trainer)) narrow_all_but_norms(model);
-  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(stack, trainer))
-    cast_if(model, DType::bfloat16, is_trained);
+  if (trl_prepares && !spared && bf16_qlora && trainer_does(job, &TrainerTraits::narrows_embeddings))
+    narrow_all_but_norms(model);
+  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) cast_if(model, DType::bfloat16, is_trained);
 }
 
 // Axolotl's `_configure_embedding_dtypes`. What it widens stays so, unless adapters, FSDP or FlashAttention need it
@@ -108,7 +109,7 @@ void checkpoint_as_llamafactory(const Job& job, CausalLm& model) {
 bool enables_input_gradients(const Job& job) {
   return job.training.checkpointing == Checkpointing::reentrant ||
          checkpointing_makes_inputs_need_gradient(job.stack) ||
-         trl_always_makes_inputs_need_gradient(job.stack, job.training.trainer);
+         trainer_does(job, &TrainerTraits::makes_inputs_need_gradient);
 }
 
 }  // namespace

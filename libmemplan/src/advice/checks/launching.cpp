@@ -51,8 +51,7 @@ Outcome accidental_data_parallel(const Subject& subject) {
 
 Outcome scatters_scalar(const Subject& subject) {
   const Job& job = subject.job;
-  const bool passes_count =
-      job.training.trainer == TrainerKind::transformers || job.training.trainer == TrainerKind::sft;
+  const bool passes_count = !job.training.trainer.compares_answers;
   if (!falls_into_data_parallel(job) || !passes_count || !token_count_is_scalar_tensor(job.stack, job.architecture))
     return {};
   return Hit{launched_instead(job)};

@@ -29,7 +29,7 @@ Outcome gathers_full_state(const Subject& subject) {
 Outcome evaluation_keeps_logits(const Subject& subject) {
   const Job& job = subject.job;
   if (!job.evaluation || !job.evaluation->keeps_logits || job.evaluation->accumulation_steps > 0) return {};
-  if (job.training.trainer != TrainerKind::transformers && job.training.trainer != TrainerKind::sft) return {};
+  if (job.training.trainer.compares_answers) return {};
   const DType dtype = job.training.autocast ? DType::float32 : job.weights.dtype;
   const double kept = static_cast<double>(job.evaluation->dataset_rows) *
                       static_cast<double>(job.batch.length * job.architecture.vocab_size * size_of(dtype));

@@ -89,7 +89,7 @@ class Locator {
     const auto is_model_key = [](const Entry& entry) { return is_listed(entry.setting->name, model_keys); };
     const Entry* model = settings_.find("model");
     if (is_script(source_of(is_model_key)) || (model != nullptr && is_script(model->source))) return true;
-    return after_.training.trainer == TrainerKind::transformers;
+    return !after_.training.trainer.of_trl;
   }
 
   std::string home_of(const std::string& key, std::string_view name) const {

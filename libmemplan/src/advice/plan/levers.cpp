@@ -59,8 +59,7 @@ Offer qlora(const Pull& pull) {
   Value::Object settings{{"load_in_4bit", true}};
   if (is_quantized(job)) settings.emplace_back("load_in_8bit", false);
   // TRL's own default is the model's dtype.
-  if (job.training.trainer == TrainerKind::transformers)
-    settings.emplace_back("bnb_4bit_compute_dtype", name_of(half_dtype(job)));
+  if (!job.training.trainer.of_trl) settings.emplace_back("bnb_4bit_compute_dtype", name_of(half_dtype(job)));
   if (uses_fsdp(job) || job.parallelism.zero.stage == 3)
     settings.emplace_back("bnb_4bit_quant_storage", name_of(job.weights.dtype));
   return offer_if(job.lora && !job.weights.prequantized && job.weights.quantization != Quantization::bnb4,
@@ -121,13 +120,13 @@ Offer checkpointing(const Pull& pull) {
 
 Offer chunked_loss(const Pull& pull) {
   const Training& training = pull.job.training;
-  return offer_if(training.trainer == TrainerKind::sft && !training.chunked_loss && !training.liger,
+  return offer_if(training.trainer.has_sft_config && !training.chunked_loss && !training.liger,
                   {{"loss_type", "chunked_nll"}}, "The logits are made in chunks, and twice.");
 }
 
 Offer liger(const Pull& pull) {
   const Training& training = pull.job.training;
-  const bool plain_loss = training.trainer == TrainerKind::transformers || training.trainer == TrainerKind::sft;
+  const bool plain_loss = !training.trainer.compares_answers;
   return offer_if(plain_loss && !training.liger && has_liger_option(pull.job.stack) &&
                       pull.job.hardware.card.compute_capability >= 75,
                   {{"use_liger_kernel", true}}, "It needs the liger-kernel package.");
@@ -146,15 +145,15 @@ Offer attention_kernel(const Pull& pull) {
 
 Offer offload_activations(const Pull& pull) {
   const Training& training = pull.job.training;
-  return offer_if(training.trainer == TrainerKind::sft && !training.activation_offloading &&
-                      has_activation_offloading(pull.job.stack),
-                  {{"activation_offloading", true}}, "Saved activations cross PCIe and back.");
+  return offer_if(
+      training.trainer.has_sft_config && !training.activation_offloading && has_activation_offloading(pull.job.stack),
+      {{"activation_offloading", true}}, "Saved activations cross PCIe and back.");
 }
 
 Offer precomputed_reference(const Pull& pull) {
   const Job& job = pull.job;
-  return offer_if(job.training.trainer == TrainerKind::dpo && !job.training.precompute_reference && !uses_fsdp(job) &&
-                      !uses_zero(job),
+  return offer_if(job.training.trainer.precomputes_reference && job.training.trainer.has_pairs &&
+                      !job.training.precompute_reference && !uses_fsdp(job) && !uses_zero(job),
                   {{"precompute_ref_log_probs", true}},
                   "The reference model reads the whole data set before training.");
 }

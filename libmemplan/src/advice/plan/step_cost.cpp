@@ -23,9 +23,9 @@ double active_share(const Architecture& model, double total) {
 // if the weight is trained.
 double flops_of(const Job& job, const ParameterCounts& counts) {
   const Architecture& model = job.architecture;
-  const TrainerKind trainer = job.training.trainer;
-  const bool pairs = trainer != TrainerKind::transformers && trainer != TrainerKind::sft && trainer != TrainerKind::kto;
-  const double tokens = real(job.batch.rows * job.batch.length) * real(job.batch.accumulation) * (pairs ? 2 : 1);
+  const TrainerTraits& trainer = job.training.trainer;
+  const double tokens =
+      real(job.batch.rows * job.batch.length) * real(job.batch.accumulation) * (trainer.has_pairs ? 2 : 1);
   const double share = active_share(model, real(counts.total));
   const double weights = 2 * share * real(counts.total);
   const double trained = job.lora ? 2 * real(counts.trainable) : 2 * share * real(counts.trainable);
@@ -37,8 +37,8 @@ double flops_of(const Job& job, const ParameterCounts& counts) {
     per_token += weights - head + attention;
   }
   if (job.training.chunked_loss) per_token += head;
-  const bool has_reference = trainer == TrainerKind::dpo || trainer == TrainerKind::kto;
-  if (has_reference && !job.training.precompute_reference) per_token += weights + attention;
+
+  if (trainer.has_reference && !job.training.precompute_reference) per_token += weights + attention;
   return tokens * per_token;
 }
 

@@ -22,42 +22,20 @@ inline bool input_overrides_compute_dtype(const Stack& stack) {
 // transformers.
 inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
-// trl, given a quantized model. Each trainer called prepare_model_for_kbit_training until it was written anew, and
-// has made the adapters bf16 since.
-inline bool trl_prepares_for_kbit(const Stack& stack, TrainerKind trainer) {
-  switch (trainer) {
-    case TrainerKind::transformers: return false;
-    case TrainerKind::sft:
-    case TrainerKind::reward: return stack.trl < Version{0, 26};
-    case TrainerKind::dpo: return stack.trl < Version{0, 29};
-    case TrainerKind::kto: return stack.trl < Version{1, 4};
-    default: return true;
-  }
-}
-// It left that function's `use_gradient_checkpointing` on, whatever the arguments said.
+// trl, given a quantized model.
+// It left prepare_model_for_kbit_training's `use_gradient_checkpointing` on, whatever the arguments said.
 inline bool trl_always_checkpoints_kbit(const Stack& stack) {
   return stack.trl >= Version{0, 4, 2} && stack.trl < Version{0, 7, 2};
 }
-inline bool trl_narrows_adapters(const Stack& stack, TrainerKind trainer) {
-  return trainer != TrainerKind::transformers && !trl_prepares_for_kbit(stack, trainer);
-}
-// It does not prepare a 4-bit model that waits on the host to be sharded.
-inline bool trl_spares_sharded_qlora(const Stack& stack, TrainerKind trainer) {
-  return (trainer == TrainerKind::sft && stack.trl >= Version{0, 8}) ||
-         (trainer == TrainerKind::reward && stack.trl >= Version{0, 22});
-}
-inline bool trl_upcasts_only_norms(const Stack& stack, TrainerKind trainer) {
-  return trl_spares_sharded_qlora(stack, trainer) && stack.trl >= Version{0, 25};
-}
 inline bool trl_keeps_sharded_adapters_narrow(const Stack& stack) { return stack.trl >= Version{0, 9, 2}; }
-// peft_module_casting_to_bf16
-inline bool trl_narrows_embeddings(const Stack& stack, TrainerKind trainer) {
-  if (trainer == TrainerKind::reward) return stack.trl >= Version{0, 22};
-  return stack.trl >= Version{0, 7, trainer == TrainerKind::sft ? 5 : 8};
-}
 inline bool trl_narrows_adapters_with_embeddings(const Stack& stack) { return stack.trl < Version{0, 9, 2}; }
-inline bool trl_always_makes_inputs_need_gradient(const Stack& stack, TrainerKind trainer) {
-  return trainer != TrainerKind::transformers && (trainer != TrainerKind::sft || stack.trl >= Version{0, 26});
+
+// Each trainer called prepare_model_for_kbit_training until it was written anew, and has made the adapters bf16 since.
+inline bool trl_narrows_adapters(const Job& job) {
+  return job.training.trainer.of_trl && !trainer_does(job, &TrainerTraits::prepares_for_kbit);
+}
+inline bool trl_upcasts_only_norms(const Job& job) {
+  return trainer_does(job, &TrainerTraits::spares_sharded_qlora) && job.stack.trl >= Version{0, 25};
 }
 
 }  // namespace memplan

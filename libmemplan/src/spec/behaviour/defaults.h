@@ -84,9 +84,6 @@ inline bool sft_packs_bins(const Stack& stack) { return stack.trl >= Version{0, 
 inline bool sft_turns_cache_off(const Stack& stack) { return stack.trl >= Version{0, 22}; }
 inline bool sft_has_chunked_loss(const Stack& stack) { return stack.trl >= Version{1, 4}; }
 inline bool sft_chunks_loss_by_default(const Stack& stack) { return stack.trl >= Version{1, 7}; }
-inline bool dpo_honours_padding_free(const Stack& stack) {
-  return stack.trl >= Version{0, 14} && stack.trl < Version{0, 29};
-}
 inline int default_preference_length(const Stack& stack) { return stack.trl >= Version{0, 14} ? 1024 : 512; }
 
 }  // namespace memplan

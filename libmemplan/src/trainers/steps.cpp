@@ -1,0 +1,53 @@
+// The steps of `transformers.Trainer`, which TRL's trainers inherit.
+#include <algorithm>
+
+#include "spec/behaviour/distribution.h"
+#include "trainers/trainer.h"
+
+namespace memplan {
+namespace {
+
+// The first step makes the optimizer's state, the second is the first to start with it, and the third shows what the
+// second's leftovers do to the allocator. So too for an accumulation: a first batch, a middle one, and the last.
+constexpr std::int64_t walked_steps = 3;
+constexpr std::int64_t most_batches = 3;
+
+}  // namespace
+
+Schedule Trainer::schedule() const {
+  const Batch& batch = job().batch;
+  const std::int64_t walked = std::min(batch.accumulation, most_batches);
+  const BatchShape shape = longest_batch(batch.rows * model_.batch_multiple());
+  const Step step{std::vector(static_cast<std::size_t>(walked), shape), batch.accumulation - walked};
+  return {walked_steps, step};
+}
+
+void Trainer::take_step(const Step& step, int index) {
+  Process& process = this->process();
+  const bool syncs_each_batch = job().batch.sync_each_batch && honours_sync_each_batch(job().stack);
+  process.begin(Phase::forward);
+  // Trainer fetches all the batches of a step onto the card before it runs the first.
+  std::vector<TokenBatch> batches;
+  batches.reserve(step.batches.size());
+  for (const BatchShape& shape : step.batches) batches.push_back(collate(shape));
+  const Tensor others =
+      empty(process, {3 * step.more_batches, batches[0].ids.numel()}, DType::int64, Place::card0, "batches");
+  for (const TokenBatch& batch : batches) {
+    if (process.phase() != Phase::forward) process.begin(Phase::forward);
+    process.begin_batch(index);
+    model_.syncs_gradients = &batch == &batches.back() || syncs_each_batch;
+    Tensor loss = training_loss(batch);
+    if (empties_cache_before_backward(job().stack)) process.empty_cache();
+    process.begin(Phase::backward);
+    model_.backward(loss);
+    loss = {};
+    process.reach(Milestone::first_backward);
+    process.synchronize();  // Trainer checks the loss for NaN
+  }
+  process.begin(Phase::optimizer);
+  process.reach(Milestone::first_optimizer_step);
+  model_.step();
+  process.synchronize();  // the next batch's copy to the card waits for it
+}
+
+}  // namespace memplan
