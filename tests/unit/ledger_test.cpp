@@ -291,7 +291,7 @@ TEST_CASE("managed memory moves to the host when the card is full") {
 TEST_CASE("NCCL counts only in a distributed job, and a site can override it") {
   Job job{.site = {.cuda_context = 500, .nccl = 30}};
   CHECK(outside_allocator(job) == 500);
-  job.parallelism.strategy = Strategy::ddp;
+  job.parallelism.ddp.enabled = true;
   CHECK(outside_allocator(job) == 530);
 }
 

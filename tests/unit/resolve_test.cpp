@@ -84,14 +84,13 @@ TEST_CASE("Adapters and quantization") {
 
 TEST_CASE("Launchers, processes and cards") {
   const Parallelism alone = job_of("node: g5.12xlarge").parallelism;
-  CHECK((alone.launcher == Launcher::none && alone.visible_gpus == 4 && alone.processes == 1));
+  CHECK((alone.launcher == Launcher::none && alone.visible_gpus == 4 && alone.processes() == 1));
   CHECK(job_of("node: g5.12xlarge, env: {CUDA_VISIBLE_DEVICES: '0,1'}").parallelism.visible_gpus == 2);
-  CHECK(job_of("node: g5.12xlarge, distributed_type: FSDP").parallelism.processes == 4);
+  CHECK(job_of("node: g5.12xlarge, distributed_type: FSDP").parallelism.processes() == 4);
   const Parallelism ddp =
       job_of("node: g5.12xlarge, num_processes: 8, use_peft: true, gradient_checkpointing: true").parallelism;
-  CHECK((ddp.launcher == Launcher::torchrun && ddp.strategy == Strategy::ddp && ddp.machines == 2 &&
-         ddp.ddp.find_unused_parameters));
-  CHECK(job_of("distributed_type: NO, num_processes: 8").parallelism.processes == 1);
+  CHECK((ddp.launcher == Launcher::torchrun && ddp.ddp.enabled && ddp.machines == 2 && ddp.ddp.find_unused_parameters));
+  CHECK(job_of("distributed_type: NO, num_processes: 8").parallelism.processes() == 1);
   CHECK(job_of("device_map: {'': 0}").parallelism.device_map == DeviceMap::first_card);
   CHECK(job_of("env: {CUBLAS_WORKSPACE_CONFIG: ':16:8'}").cublas_workspace == 128 * KiB);
   CHECK(job_of("env: {PYTORCH_CUDA_ALLOC_CONF: 'expandable_segments:True'}").allocator.expandable_segments);
@@ -100,12 +99,28 @@ TEST_CASE("Launchers, processes and cards") {
   CHECK_THROWS_WITH(job_of("gpu: A41"), Contains("test:1: gpu:"));
 }
 
+TEST_CASE("The mesh has the shards and the replicas") {
+  const auto shape = [](const std::string& settings) {
+    const Mesh mesh = job_of(settings).parallelism.mesh;
+    return std::pair(mesh.size(Axis::replicate), mesh.size(Axis::shard));
+  };
+  CHECK(shape("num_processes: 4") == std::pair(4, 1));
+  CHECK(shape("num_processes: 4, deepspeed.zero_optimization.stage: 0") == std::pair(4, 1));
+  CHECK(shape("num_processes: 4, deepspeed.zero_optimization.stage: 2") == std::pair(1, 4));
+  CHECK(shape(by_accelerate) == std::pair(1, 4));
+  CHECK(shape(by_accelerate + "fsdp_config: {fsdp_sharding_strategy: NO_SHARD}") == std::pair(4, 1));
+  CHECK(shape(by_accelerate + "num_machines: 2, fsdp_config: {fsdp_sharding_strategy: HYBRID_SHARD}") ==
+        std::pair(2, 2));
+  CHECK(shape(by_accelerate +
+              "fsdp_config: {fsdp_version: 2}, parallelism_config: {parallelism_config_dp_replicate_size: 2}") ==
+        std::pair(2, 2));
+}
+
 TEST_CASE("FSDP from accelerate") {
   const Fsdp plain = fsdp_of(by_accelerate);
-  CHECK((plain.version == 1 && plain.shard_size == 4 && plain.wrap == WrapPolicy::none));
+  CHECK((plain.version == 1 && plain.wrap == WrapPolicy::none));
   CHECK((plain.ram_efficient_loading && plain.use_orig_params && plain.sync_module_states));
-  CHECK(fsdp_of(by_accelerate + "num_machines: 2, fsdp_config: {fsdp_sharding_strategy: HYBRID_SHARD}").shard_size ==
-        2);
+
   CHECK(fsdp_of(by_accelerate + "fsdp_config: {fsdp_auto_wrap_policy: SIZE_BASED_WRAP}").min_num_params == 100'000'000);
 
   const ResolvedJob dead = resolved(by_accelerate + "fsdp_config: {fsdp_reshard_after_forward: SHARD_GRAD_OP}");
@@ -115,7 +130,7 @@ TEST_CASE("FSDP from accelerate") {
   const Fsdp replicated = fsdp_of(by_accelerate +
                                   "fsdp_config: {fsdp_version: 2, fsdp_reshard_after_forward: false}, "
                                   "parallelism_config: {parallelism_config_dp_replicate_size: 2}");
-  CHECK((replicated.sharding == FsdpSharding::hybrid_shard_zero2 && replicated.shard_size == 2));
+  CHECK(replicated.sharding == FsdpSharding::hybrid_shard_zero2);
   CHECK(replicated.state_dict_type == StateDictType::sharded);
 }
 
@@ -163,16 +178,15 @@ TEST_CASE("DeepSpeed") {
       "zero_optimization: {stage: 3, reduce_bucket_size: auto, stage3_param_persistence_threshold: auto, "
       "offload_param: {device: cpu, pin_memory: true}}}");
   const Zero& zero = job.parallelism.zero;
-  CHECK((job.parallelism.strategy == Strategy::deepspeed && job.batch.accumulation == 4 &&
-         job.training.autocast == DType::bfloat16));
+  CHECK((uses_zero(job) && job.batch.accumulation == 4 && job.training.autocast == DType::bfloat16));
   CHECK((zero.reduce_bucket_size == 4096LL * 4096 && zero.param_persistence_threshold == 40960));
   CHECK((zero.offload_parameters && zero.pin_parameters && zero.overlap_comm && zero.init_partitioned));
   CHECK(job_of("distributed_type: DEEPSPEED").parallelism.zero.stage == 2);
-  CHECK(job_of("deepspeed.zero_optimization.stage: 3").parallelism.strategy == Strategy::deepspeed);
+  CHECK(job_of("deepspeed.zero_optimization.stage: 3").parallelism.zero.enabled);
   CHECK_THAT(notices_of(resolved("zero_stage: 3")), Contains("turns DeepSpeed on"));
   CHECK_FALSE(job_of("distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 3, zero3_init_flag: false}")
                   .parallelism.zero.init_partitioned);
-  CHECK(job_of("distributed_type: MULTI_GPU, deepspeed_config: {zero_stage: 3}").parallelism.strategy == Strategy::ddp);
+  CHECK(job_of("distributed_type: MULTI_GPU, deepspeed_config: {zero_stage: 3}").parallelism.ddp.enabled);
   CHECK(conflicts_of("bf16: true, deepspeed: {fp16: {enabled: true}}").deepspeed_mismatches.at(0).trainer_key ==
         "fp16");
   CHECK_THROWS_WITH(job_of(by_arguments + "deepspeed: {zero_optimization: {stage: 2}}"),

@@ -91,7 +91,7 @@ TEST_CASE("Copied steps are the steps that would have been walked") {
   Job job = random_job();
   if (GENERATE(false, true)) job.saving.reset();
   const Walk first = walk_run(job, 0);
-  const int last = job.parallelism.processes - 1;
+  const int last = job.parallelism.processes() - 1;
   const bool same = effects_of(walk_run(job, last, {.other_rank = &first}).recording) ==
                     effects_of(walk_run(job, last, {.repeated_steps = RepeatedSteps::walked}).recording);
   CHECK(same);

@@ -30,7 +30,7 @@ Finding gpu_out_of_memory(const Job& job, int rank, const CardUsage& card, const
                         torch_size_text(card.least_limit + outside_allocator(job)),
                         torch_size_text(hardware.gpu_memory.value_or(0)));
   const std::string whose =
-      job.parallelism.processes > 1 ? fmt::format("Rank {}'s card", rank) : fmt::format("Card {}", card.device);
+      job.parallelism.processes() > 1 ? fmt::format("Rank {}'s card", rank) : fmt::format("Card {}", card.device);
   return {"gpu-oom", Severity::error,
           fmt::format("{} runs out of memory in the {} phase, at {} ({}). {}", whose, name_of(failed.phase),
                       failed.tensor.name, torch_size_text(failed.tensor.bytes), shortfall),

@@ -15,7 +15,8 @@ Evidence evidence_for(const Job& job) {
   std::string note =
       fmt::format("Runs of this kind were measured on {} with these library versions.",
                   job.hardware.card.compute_capability == 90 ? "Hopper cards" : "cards of this generation");
-  if (job.parallelism.processes > 1) note += " One rank ran, with the others simulated, so NCCL's share is estimated.";
+  if (job.parallelism.processes() > 1)
+    note += " One rank ran, with the others simulated, so NCCL's share is estimated.";
   return {true, note};
 }
 

@@ -24,8 +24,8 @@ enum LayerSlot : std::uint8_t { first_layer, second_layer, penultimate_layer, la
 // Buckets, partitions and maps across cards fill up by size, and not by layer.
 bool grows_by_layer(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
-  const bool sharded_by_layer = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.wrap == WrapPolicy::by_layer;
-  const bool on_one_card = parallelism.strategy == Strategy::single && parallelism.visible_gpus == 1;
+  const bool sharded_by_layer = parallelism.fsdp.enabled && parallelism.fsdp.wrap == WrapPolicy::by_layer;
+  const bool on_one_card = !parallelism.is_distributed() && parallelism.visible_gpus == 1;
   return job.architecture.layers > fewer_layers + 1 && !job.architecture.linear_attention &&
          job.weights.trained_patterns.empty() && (sharded_by_layer || on_one_card);
 }
@@ -188,8 +188,8 @@ RoughNeeds rough_needs(const Job& job) {
   if (grows_by_layer(job)) return highest(fold(job, Host::counted));
   // DDP's gradient buckets grow by layer too. Only its first broadcast does not, and that phase is left out.
   Job alone = job;
-  alone.parallelism.strategy = Strategy::single;
-  if (job.parallelism.strategy != Strategy::ddp || !grows_by_layer(alone)) return highest(sample(job, Host::counted));
+  alone.parallelism.ddp.enabled = false;
+  if (!job.parallelism.ddp.enabled || !grows_by_layer(alone)) return highest(sample(job, Host::counted));
   RoughNeeds needs = highest(fold(job, Host::counted));
   needs.allocated[static_cast<std::size_t>(Phase::prepare)] = 0;
   return needs;

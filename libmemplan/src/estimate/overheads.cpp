@@ -10,14 +10,12 @@ namespace {
 
 constexpr Bytes when(bool cause, Bytes bytes) { return cause ? bytes : 0; }
 
-bool shards(const Parallelism& parallelism) {
-  return parallelism.strategy == Strategy::fsdp || parallelism.strategy == Strategy::deepspeed;
-}
+bool shards(const Parallelism& parallelism) { return parallelism.fsdp.enabled || parallelism.zero.enabled; }
 
 bool uses_nccl(const Parallelism& parallelism) {
   const bool data_parallel = parallelism.visible_gpus > 1 && parallelism.device_map == DeviceMap::none &&
                              parallelism.launcher == Launcher::none;
-  return parallelism.strategy != Strategy::single || data_parallel;
+  return parallelism.is_distributed() || data_parallel;
 }
 
 // Llama 4 gives every token to every expert.
@@ -41,12 +39,12 @@ Bytes first_backward_growth(const Job& job) {
 // RMSNorm and TRL's metrics take powers and means, unless Liger replaces them. So does FSDP's clipping.
 bool takes_powers(const Job& job) {
   const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer.of_trl;
-  return (in_forward && !job.training.liger) || job.parallelism.strategy == Strategy::fsdp;
+  return (in_forward && !job.training.liger) || uses_fsdp(job);
 }
 
 Bytes first_forward_growth(const Job& job) {
   const TrainerTraits& trainer = job.training.trainer;
-  const bool fsdp2 = job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == 2;
+  const bool fsdp2 = uses_fsdp(job) && job.parallelism.fsdp.version == 2;
   const bool compiles = trainer.has_reference && fuses_preference_loss(job);
   return fitted().forward_kernels + family_forward_kernels(job.architecture) +
          when(job.lora.has_value(), fitted().adapters) + when(takes_powers(job), fitted().power_kernels) +
@@ -79,7 +77,7 @@ ResolvedJob with_limit_within_card(ResolvedJob resolved) {
 }
 
 HostOverhead host_overhead(const Job& job) {
-  const bool deepspeed = job.parallelism.strategy == Strategy::deepspeed;
+  const bool deepspeed = uses_zero(job);
   const Zero& zero = job.parallelism.zero;
   const Bytes loaded_early = job.weights.quantization != Quantization::none
                                  ? fitted().quantizing_kernels

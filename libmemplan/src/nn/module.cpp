@@ -9,18 +9,15 @@ namespace memplan {
 namespace {
 
 template <class Body>
-Tensor call_wrapped(Wrapper* wrapper, const Process& process, const Inputs& inputs, const Body& body) {
-  if (wrapper == nullptr || process.abandoned) return body(inputs);
+Tensor call_wrapped(std::span<const Module::PlacedWrapper> wrappers, const Process& process, const Inputs& inputs,
+                    const Body& body) {
+  if (wrappers.empty() || process.abandoned) return body(inputs);
+  Wrapper& outermost = *wrappers.front().wrapper;
   Inputs entered = inputs;
-  wrapper->enter(entered);
-  Tensor output = body(entered);
-  if (!process.abandoned) wrapper->leave({&output, 1});
+  outermost.enter(entered);
+  Tensor output = call_wrapped(wrappers.subspan(1), process, entered, body);
+  if (!process.abandoned) outermost.leave({&output, 1});
   return output;
-}
-
-bool is_checkpointed_from_outside(const Module& module) {
-  return module.checkpoint.kind != Checkpointing::none && module.checkpoint.encloses_wrappers &&
-         module.process().training;
 }
 
 }  // namespace
@@ -60,15 +57,22 @@ Tensor Module::operator()(const Tensor& x) { return (*this)(Inputs{x}); }
 
 Tensor Module::operator()(const Inputs& inputs) {
   const Scoped label(process_.label, {scope_, category});
-  Tensor output = call_wrapped(is_checkpointed_from_outside(*this) ? nullptr : outer, process_, inputs,
-                               [this](const Inputs& entered) { return call_checkpointed(entered); });
+  const std::span<const PlacedWrapper> all = wrappers_;
+  Tensor output;
+  if (checkpoint.kind == Checkpointing::none || !process_.training) {
+    output = call_forward(inputs, all);
+  } else {
+    const auto outside = static_cast<std::size_t>(
+        checkpoint.encloses_wrappers ? 0
+                                     : std::ranges::count(all, WrapperOrder::enclosing_module, &PlacedWrapper::order));
+    output = call_wrapped(all.first(outside), process_, inputs,
+                          [&](const Inputs& entered) { return call_checkpointed(entered, all.subspan(outside)); });
+  }
   if (kind_ == ModuleKind::layer) process_.reach(Milestone::first_forward);  // the kernels' libraries are loaded now
   return output;
 }
 
-Tensor Module::call_checkpointed(const Inputs& inputs) {
-  if (checkpoint.kind == Checkpointing::none || !process_.training) return call_hooked(inputs);
-  Wrapper* enclosed = is_checkpointed_from_outside(*this) ? outer : nullptr;
+Tensor Module::call_checkpointed(const Inputs& inputs, std::span<const PlacedWrapper> inside) {
   Inputs others = inputs.with({});
   others.cache = nullptr;
   others.attention_weights = nullptr;
@@ -76,15 +80,20 @@ Tensor Module::call_checkpointed(const Inputs& inputs) {
   if (checkpoint.input_needs_gradient && process_.grad_enabled) input.set_requires_grad(true);
   return memplan::checkpoint(
       checkpoint.kind,
-      [this, others, enclosed](const Tensor& hidden) {
-        return call_wrapped(enclosed, process_, others.with(hidden),
-                            [this](const Inputs& entered) { return call_hooked(entered); });
-      },
-      input);
+      [this, others, inside](const Tensor& hidden) { return call_forward(others.with(hidden), inside); }, input);
 }
 
-Tensor Module::call_hooked(const Inputs& inputs) {
-  return call_wrapped(inner, process_, inputs, [this](const Inputs& entered) { return forward(entered); });
+Tensor Module::call_forward(const Inputs& inputs, std::span<const PlacedWrapper> inside) {
+  return call_wrapped(inside, process_, inputs, [this](const Inputs& entered) { return forward(entered); });
+}
+
+void Module::add_wrapper(WrapperOrder order, Wrapper& wrapper) {
+  wrappers_.insert(std::ranges::upper_bound(wrappers_, order, {}, &PlacedWrapper::order), {order, &wrapper});
+}
+
+Wrapper* Module::wrapper_at(WrapperOrder order) const {
+  const auto found = std::ranges::find(wrappers_, order, &PlacedWrapper::order);
+  return found != wrappers_.end() ? found->wrapper : nullptr;
 }
 
 Tensor Module::forward(const Inputs& /*inputs*/) { throw std::logic_error(path() + " is a container"); }

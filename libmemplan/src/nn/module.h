@@ -69,6 +69,14 @@ class Wrapper {
   virtual void leave(std::span<Tensor> outputs) = 0;
 };
 
+// Where a wrapper stands among a module's others, from the outside in.
+enum class WrapperOrder : std::uint8_t {
+  enclosing_module,  // FSDP1, or the unit that accelerate makes of a checkpoint
+  // The module's own checkpoint comes here, and so recomputes those below.
+  device_alignment,
+  weight_gathering,  // the forward hooks of FSDP2 and ZeRO-3
+};
+
 // How a module's call is checkpointed.
 struct Checkpoint {
   Checkpointing kind = Checkpointing::none;
@@ -116,21 +124,28 @@ class Module {
   // Whether `suffix` is the end of its path, in whole names: how PEFT matches a target.
   bool path_ends_with(std::string_view suffix) const;
 
+  struct PlacedWrapper {
+    WrapperOrder order;
+    Wrapper* wrapper;
+  };
+  // Of two in one place, the later is the inner. The wrapper must outlive the module's calls.
+  void add_wrapper(WrapperOrder order, Wrapper& wrapper);
+  std::span<const PlacedWrapper> wrappers() const { return wrappers_; }  // from the outside in
+  // The outermost in that place, or null.
+  Wrapper* wrapper_at(WrapperOrder order) const;
+
   std::vector<std::shared_ptr<Parameter>> own_parameters;  // a tied one is shared
   Category category = Category::activations;               // of what its forward pass makes
 
-  // From the outside in: `outer` (FSDP1), the checkpoint, `inner` (forward hooks, as FSDP2's), then `forward`.
-  Wrapper* outer = nullptr;
   Checkpoint checkpoint;
-  Wrapper* inner = nullptr;
 
  protected:
   virtual Tensor forward(const Inputs& inputs);
   const Tensor& parameter(std::size_t index) const { return own_parameters[index]->value; }
 
  private:
-  Tensor call_checkpointed(const Inputs& inputs);
-  Tensor call_hooked(const Inputs& inputs);
+  Tensor call_checkpointed(const Inputs& inputs, std::span<const PlacedWrapper> inside);
+  Tensor call_forward(const Inputs& inputs, std::span<const PlacedWrapper> inside);
   void collect(std::vector<Module*>& found);
 
   Process& process_;
@@ -141,6 +156,7 @@ class Module {
   std::string class_name_;
   ModuleKind kind_ = ModuleKind::other;
   ScopeId scope_ = 0;
+  std::vector<PlacedWrapper> wrappers_;
   std::vector<std::unique_ptr<Module>> children_;
 };
 

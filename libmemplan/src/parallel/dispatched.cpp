@@ -30,7 +30,7 @@ class Dispatched : public Distribution {
  public:
   Dispatched(const Job& job, CausalLm& model) : Distribution(job, model) {
     for (Module* module : unsplit_modules(model)) {
-      module->inner = &hooks_.emplace_back(module->parameters()[0]->value.place());
+      module->add_wrapper(WrapperOrder::device_alignment, hooks_.emplace_back(module->parameters()[0]->value.place()));
     }
   }
 

@@ -36,8 +36,7 @@ bool is_adapted_end(const CausalLm& model, const Parameter& parameter) {
 void Distribution::place() { move_to(model_, Place::card0); }
 
 void Distribution::construct_optimizer() {
-  const Strategy strategy = job().parallelism.strategy;
-  if (strategy == Strategy::single || strategy == Strategy::ddp) optimizer_.construct(model_);
+  if (!uses_fsdp(job()) && !uses_zero(job())) optimizer_.construct(model_);
   for (const Parameter* parameter : model_.parameters()) {
     if (parameter->trained && is_half(parameter->value.dtype())) constructed_on_half_ = true;
   }
@@ -46,7 +45,7 @@ void Distribution::construct_optimizer() {
 // Adagrad makes its state in its constructor. FSDP2 then swaps the parameters for others, and FSDP1's original
 // parameters follow their upcast shard only in the first forward pass. Only the `foreach` kernels mind the latter.
 void Distribution::check_adagrad_state(const std::vector<Trained>& tensors) const {
-  if (job().optimizer.kind != OptimizerKind::adagrad || job().parallelism.strategy != Strategy::fsdp) return;
+  if (job().optimizer.kind != OptimizerKind::adagrad || !uses_fsdp(job())) return;
   const Fsdp& fsdp = job().parallelism.fsdp;
   for (const Trained& tensor : tensors) {
     if (fsdp.version == 2) {
@@ -58,18 +57,18 @@ void Distribution::check_adagrad_state(const std::vector<Trained>& tensors) cons
 }
 
 Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
-  Wrapper* wrapper = model_.outer != nullptr ? model_.outer : model_.inner;
+  const std::span<const Module::PlacedWrapper> wrappers = model_.wrappers();
   Inputs inputs{batch.ids};
-  if (wrapper != nullptr) wrapper->enter(inputs);
+  for (const auto& placed : wrappers) placed.wrapper->enter(inputs);
   Outputs outputs;
   {
     const Autocast mode(process(), keeps_outer_autocast() ? process().autocast : autocast());
     outputs = body(model_, batch);
   }
   if (autocast() && accelerate_widens_outputs(job().stack)) widen(outputs, model_);
-  if (wrapper != nullptr) {
+  if (!wrappers.empty()) {
     std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
-    wrapper->leave(results);
+    for (std::size_t i = wrappers.size(); i-- > 0;) wrappers[i].wrapper->leave(results);
     outputs = {results[0], results[1], results[2], std::move(outputs.cache)};
   }
   return outputs;

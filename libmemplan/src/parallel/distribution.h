@@ -10,7 +10,7 @@
 namespace memplan {
 
 // How one model is laid over the cards and driven: what `accelerator.prepare` returns. This class is one card's way,
-// and each strategy overrides what it does differently.
+// and each way of splitting the work overrides what it does differently.
 class Distribution {
  public:
   Distribution(const Job& job, CausalLm& model)
@@ -26,11 +26,11 @@ class Distribution {
   virtual void place();
   // At the start of training.
   virtual void prepare() {}
-  // Just before that, unless the model must be sharded first.
+  // Called just before `prepare`. Under sharding the optimizer is made later, and this only notes what it would see.
   void construct_optimizer();
   // Trainer multiplies the batch by the cards that it means to use.
   virtual std::int64_t batch_multiple() const { return 1; }
-  // In place of both, for a model that is only evaluated: DPO's reference.
+  // For a model that is only evaluated, such as DPO's reference: called in place of `place` and `prepare`.
   virtual void prepare_reference() { place(); }
 
   // `model(**batch)`: runs `body` as the model's forward pass, within all that wraps it.
@@ -47,9 +47,9 @@ class Distribution {
   virtual void backward(const Tensor& loss);
   // Clips, updates and drops the gradients.
   virtual void step();
-  // Those that `step` left for the next use of the model to free.
+  // Frees the gradients that FSDP1's `step` leaves until the model's next use.
   virtual void drop_stale_gradients() {}
-  // A checkpoint.
+  // Writes a checkpoint.
   virtual void save(const Saving& saving);
 
  protected:

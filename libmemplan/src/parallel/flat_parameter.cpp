@@ -16,7 +16,7 @@ FlatParameter::FlatParameter(const Job& job, Module& module, std::vector<Paramet
       process_(module.process()),
       fsdp_(job.parallelism.fsdp),
       parameters_(std::move(parameters)),
-      ranks_(fsdp_.sharding == FsdpSharding::no_shard ? 1 : fsdp_.shard_size),
+      ranks_(job.parallelism.shards()),
       mixed_(mixed) {
   check_uniform();
   // Past a fault we go on as the cure would, with every byte in the dtype of the largest floating tensor.

@@ -29,7 +29,7 @@ class Fsdp1 : public Distribution {
       for (Module* module : wrapped) module->checkpoint.kind = Checkpointing::non_reentrant;
     }
     for (Module* module : model().modules()) {
-      auto* unit = static_cast<Unit*>(module->outer);
+      auto* unit = static_cast<Unit*>(module->wrapper_at(WrapperOrder::enclosing_module));
       if (unit != nullptr && unit->flat) flat_units_.push_back(unit);
     }
     if (!job().training.autocast || !fsdp1_upcasts_trained_shards(job().stack)) return;
@@ -73,7 +73,7 @@ class Fsdp1 : public Distribution {
 
   void save(const Saving& saving) override {
     const auto flat_of = [](const Module& module) -> const FlatParameter* {
-      const auto* unit = static_cast<const Unit*>(module.outer);
+      const auto* unit = static_cast<const Unit*>(module.wrapper_at(WrapperOrder::enclosing_module));
       return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
     };
     save_fsdp1(job(), model(), flat_of, optimizer(), saving);
@@ -237,7 +237,7 @@ class Fsdp1 : public Distribution {
 
   void wrap(Module& module) {
     Unit& unit = units_.emplace_back(*this, &module == &model());
-    module.outer = &unit;
+    module.add_wrapper(WrapperOrder::enclosing_module, unit);
     std::vector<Parameter*> parameters = unclaimed_parameters(module);
     if (parameters.empty()) return;
     std::vector<Tensor> values;

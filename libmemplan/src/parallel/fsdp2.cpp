@@ -189,7 +189,8 @@ class Fsdp2 : public Distribution {
   }
 
   void shard(std::vector<Module*> modules, bool reshards) {
-    std::erase_if(modules, [](const Module* module) { return module->inner != nullptr; });
+    std::erase_if(modules,
+                  [](const Module* module) { return module->wrapper_at(WrapperOrder::weight_gathering) != nullptr; });
     if (modules.empty()) return;
     std::vector<Parameter*> parameters;
     for (Module* module : modules) {
@@ -200,7 +201,7 @@ class Fsdp2 : public Distribution {
       }
     }
     Unit& unit = units_.emplace_back(*this, *modules.back(), parameters, static_cast<int>(modules.size()), reshards);
-    for (Module* module : modules) module->inner = &unit;
+    for (Module* module : modules) module->add_wrapper(WrapperOrder::weight_gathering, unit);
   }
 
   void cast(Inputs& inputs) {
@@ -222,7 +223,7 @@ class Fsdp2 : public Distribution {
     for (Module* module : modules_to_wrap(job(), model())) {
       if (settings_.activation_checkpointing) {
         module->checkpoint.kind = Checkpointing::non_reentrant;
-        module->outer = &around_checkpoints_;
+        module->add_wrapper(WrapperOrder::enclosing_module, around_checkpoints_);
       }
       shard({module}, reshards);
     }
@@ -280,7 +281,7 @@ class Fsdp2 : public Distribution {
         const Scoped label(process().label, parameter->label());
         if (process().rank() == 0) whole = {};
         whole = empty(process(), member.shape, member.shard.dtype(), destination, parameter->name);
-        const bool uneven = member.shape[0] % settings_.shard_size != 0;
+        const bool uneven = member.shape[0] % job().parallelism.shards() != 0;
         const Tensor padded_chunk = uneven ? empty_like(member.shard, whole.dtype(), Place::card0, "padded") : Tensor();
         member.shard = empty_like(member.shard, whole.dtype(), Place::card0, "shard");
         if (settings_.offload) member.shard = to(member.shard, Place::host);

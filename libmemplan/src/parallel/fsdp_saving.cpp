@@ -19,7 +19,7 @@ void write_shards(const StateDict& shards) {
 class Fsdp1Saver {
  public:
   Fsdp1Saver(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
-      : root_(root), process_(root.process()), fsdp_(job.parallelism.fsdp), flat_of_(flat_of), full_(full) {}
+      : root_(root), process_(root.process()), shards_(job.parallelism.shards()), flat_of_(flat_of), full_(full) {}
 
   void save_model(bool adapters_only) {
     StateDict entries;
@@ -86,7 +86,7 @@ class Fsdp1Saver {
       if (process_.rank() == 0) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
       return;
     }
-    const Shape chunk = shape.with(0, ceil_div(shape[0], fsdp_.shard_size));
+    const Shape chunk = shape.with(0, ceil_div(shape[0], shards_));
     const Tensor entry = empty(process_, chunk, dtype, Place::card0, "state_dict");
     (adapters_only && !parameter.trained ? unwritten_ : entries).push_back(entry);
   }
@@ -100,7 +100,7 @@ class Fsdp1Saver {
 
   Module& root_;
   Process& process_;
-  const Fsdp& fsdp_;
+  int shards_;
   const std::function<const FlatParameter*(const Module&)>& flat_of_;
   bool full_;
   // The modules go on viewing the host's copy of each unit until their next forward pass.

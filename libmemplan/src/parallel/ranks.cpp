@@ -7,9 +7,9 @@ namespace memplan {
 std::vector<RankKind> rank_kinds(const Job& job) {
   if (std::vector<RankKind> kinds = flat_partition_ranks(job); !kinds.empty()) return kinds;
   const Parallelism& parallelism = job.parallelism;
-  const int all = parallelism.processes;
+  const int all = parallelism.processes();
   const int per_node = parallelism.processes_per_node();
-  const bool loads_for_node = parallelism.strategy == Strategy::fsdp && parallelism.fsdp.ram_efficient_loading;
+  const bool loads_for_node = parallelism.fsdp.enabled && parallelism.fsdp.ram_efficient_loading;
   if (all == 1 || (!loads_for_node && !job.saving)) return {{0, all, per_node}};
   std::vector<RankKind> kinds = {{0, 1, 1}};
   const int other_leaders = loads_for_node || per_node == 1 ? parallelism.machines - 1 : 0;

@@ -17,13 +17,13 @@ ShardGroup::ShardGroup(const Job& job, Module& module, const std::vector<Paramet
     : module_(module),
       process_(module.process()),
       fsdp_(job.parallelism.fsdp),
-      ranks_(job.parallelism.processes),
+      shards_(job.parallelism.shards()),
+      has_replicas_(job.parallelism.mesh.size(Axis::replicate) > 1),
       mixed_(job.training.autocast) {
   for (Parameter* parameter : parameters) {
     const Scoped label(process_.label, parameter->label());
     const Tensor& whole = parameter->value;
-    Tensor shard =
-        empty_beside(whole, whole.shape().with(0, ceil_div(whole.size(0), fsdp_.shard_size)), whole.dtype(), "shard");
+    Tensor shard = empty_beside(whole, whole.shape().with(0, ceil_div(whole.size(0), shards_)), whole.dtype(), "shard");
     if (fsdp_.offload && is_card(shard.place())) {
       shard = to(shard, Place::host);
       shard = empty_like(shard, shard.dtype(), Place::pinned, "shard");
@@ -45,9 +45,7 @@ void ShardGroup::check_dtypes() const {
   }
 }
 
-bool ShardGroup::copies_directly() const {
-  return fsdp_.shard_size == 1 && fsdp2_skips_gather_on_one_rank(process_.stack());
-}
+bool ShardGroup::copies_directly() const { return shards_ == 1 && fsdp2_skips_gather_on_one_rank(process_.stack()); }
 
 void ShardGroup::start_gather() {
   if (buffer_ || unsharded_ || members_.empty() || copies_directly()) return;
@@ -67,8 +65,7 @@ void ShardGroup::start_gather() {
   }
   const DType dtype = compute_dtype(members_.front());
   const Tensor cast = empty(process_, {ceil_div(to_cast, size_of(dtype))}, dtype, Place::card0, "cast_shards");
-  buffer_ =
-      empty(process_, {ceil_div(total, size_of(dtype)) * fsdp_.shard_size}, dtype, Place::card0, "all_gather_buffer");
+  buffer_ = empty(process_, {ceil_div(total, size_of(dtype)) * shards_}, dtype, Place::card0, "all_gather_buffer");
 }
 
 Tensor ShardGroup::finish_gather() {
@@ -82,7 +79,7 @@ Tensor ShardGroup::finish_gather() {
       member.gathered.restore_storage("gathered");
       continue;
     }
-    const Shape padded = member.shape.with(0, member.shard.size(0) * fsdp_.shard_size);
+    const Shape padded = member.shape.with(0, member.shard.size(0) * shards_);
     member.gathered = empty(process_, padded, compute_dtype(member), Place::card0, "gathered");
     parameter.assign(alias(member.gathered, member.shape));
   }
@@ -110,15 +107,14 @@ Tensor ShardGroup::reduce_gradients() {
     numel += member.shard.numel();
   }
   const ShardedParameter& first = *reduced.front();
-  Tensor input =
-      empty(process_, {numel * fsdp_.shard_size}, compute_dtype(first), Place::card0, "reduce_scatter_input");
+  Tensor input = empty(process_, {numel * shards_}, compute_dtype(first), Place::card0, "reduce_scatter_input");
   const Tensor last = reduced.back()->parameter->value.grad();  // a loop variable holds it to the end
   for (const ShardedParameter* member : reduced) member->parameter->value.grad() = {};
 
   const Scoped stream(process_.stream, reduce_scatter_stream);
   const auto category = categorized(process_, Category::gradients);
   Tensor output = empty_beside(input, {numel}, input.dtype(), "grad");
-  if (ranks_ > fsdp_.shard_size) {
+  if (has_replicas_) {
     all_reduce_input_ = output;
     process_.stream = all_reduce_stream;
   }

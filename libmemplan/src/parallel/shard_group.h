@@ -47,7 +47,8 @@ class ShardGroup {
   Module& module_;
   Process& process_;
   const Fsdp& fsdp_;
-  int ranks_;
+  int shards_;
+  bool has_replicas_;
   std::optional<DType> mixed_;
   std::vector<ShardedParameter> members_;
   Tensor buffer_;

@@ -94,13 +94,9 @@ std::string placement_text(const Estimate& estimate) {
   std::string text = fmt::format("{} x {}", gpus_per_node(estimate) * parallelism.machines,
                                  job.hardware.card.name.empty() ? "GPU" : job.hardware.card.name);
   if (parallelism.machines > 1) text += fmt::format(" in {} nodes", parallelism.machines);
-  switch (parallelism.strategy) {
-    case Strategy::single: return text;
-    case Strategy::ddp: return "DDP on " + text;
-    case Strategy::fsdp: return fmt::format("FSDP{} on {}", parallelism.fsdp.version, text);
-    case Strategy::deepspeed: return fmt::format("ZeRO-{} on {}", parallelism.zero.stage, text);
-  }
-  return text;
+  if (parallelism.fsdp.enabled) return fmt::format("FSDP{} on {}", parallelism.fsdp.version, text);
+  if (parallelism.zero.enabled) return fmt::format("ZeRO-{} on {}", parallelism.zero.stage, text);
+  return parallelism.ddp.enabled ? "DDP on " + text : text;
 }
 
 std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
@@ -156,7 +152,7 @@ std::vector<LibraryVersion> library_versions(const Job& job) {
           {"bitsandbytes", text(stack.bitsandbytes), bitsandbytes},
           {"liger_kernel", text(stack.liger_kernel), job.training.liger},
           {"flash_attn", text(stack.flash_attn), job.training.attention == Attention::flash2},
-          {"deepspeed", text(stack.deepspeed), job.parallelism.strategy == Strategy::deepspeed}};
+          {"deepspeed", text(stack.deepspeed), uses_zero(job)}};
 }
 
 std::string gib(Bytes bytes) { return fmt::format("{:.1f}", static_cast<double>(bytes) / GiB); }

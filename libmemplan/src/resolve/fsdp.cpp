@@ -158,27 +158,27 @@ class FsdpResolver {
   }
 
   void resolve_groups() {
-    const Parallelism& parallelism = resolver_.job.parallelism;
-    const int processes = parallelism.processes;
+    Parallelism& parallelism = resolver_.job.parallelism;
+    const int processes = parallelism.processes();
     const std::int64_t replicas = settings_.integer("parallelism_config.dp_replicate_size");
     const std::int64_t shards =
         settings_.given<std::int64_t>("parallelism_config.dp_shard_size").value_or(processes / replicas);
-    fsdp_.shard_size = is_hybrid(fsdp_.sharding) ? parallelism.processes_per_node() : processes;
+    int group = is_hybrid(fsdp_.sharding) ? parallelism.processes_per_node() : processes;
     if (fsdp_.version == 2 && (replicas > 1 || (settings_.has("parallelism_config.dp_shard_size") && shards > 1))) {
       if (replicas * shards != processes) {
         resolver_.reject(
             replicas > 1 ? Key("parallelism_config.dp_replicate_size") : Key("parallelism_config.dp_shard_size"),
             fmt::format("{} copies of {} shards do not make `num_processes` {}", replicas, shards, processes));
       }
-      fsdp_.shard_size = static_cast<int>(shards);
+      group = static_cast<int>(shards);
       if (replicas > 1)
         fsdp_.sharding = reshards(fsdp_.sharding) ? FsdpSharding::hybrid_shard : FsdpSharding::hybrid_shard_zero2;
     } else if (replicas > 1) {
       resolver_.reject("parallelism_config.dp_replicate_size", "it needs FSDP2; FSDP1 has HYBRID_SHARD");
     }
     // PyTorch's FSDP1 does the same in a group of one.
-    if (fsdp_.version == 1 && fsdp_.shard_size == 1) fsdp_.sharding = FsdpSharding::no_shard;
-    if (fsdp_.sharding == FsdpSharding::no_shard) fsdp_.shard_size = 1;
+    if (fsdp_.version == 1 && group == 1) fsdp_.sharding = FsdpSharding::no_shard;
+    if (fsdp_.sharding != FsdpSharding::no_shard) parallelism.mesh.split(Axis::shard, group);
     if (fsdp_.sharding == FsdpSharding::no_shard && fsdp_.version == 2) fsdp_.sharding = FsdpSharding::hybrid_shard;
   }
 

@@ -11,8 +11,10 @@
 namespace memplan {
 namespace {
 
+enum class DistributedType : std::uint8_t { none, ddp, fsdp, deepspeed };
+
 // What the settings ask for, whether or not there is a launcher to do it.
-Strategy strategy_asked(const Resolver& resolver) {
+DistributedType type_asked(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
   const std::string_view type = settings.text("distributed_type");
   if (!type.empty() && type != "NO" && type != "MULTI_GPU" && type != "FSDP" && type != "DEEPSPEED")
@@ -26,9 +28,9 @@ Strategy strategy_asked(const Resolver& resolver) {
                                                                           : type == "FSDP" ? "distributed_type"
                                                                                            : "ACCELERATE_USE_FSDP"));
   }
-  if (settings.uses_deepspeed()) return Strategy::deepspeed;
-  if (fsdp) return Strategy::fsdp;
-  return type == "MULTI_GPU" ? Strategy::ddp : Strategy::single;
+  if (settings.uses_deepspeed()) return DistributedType::deepspeed;
+  if (fsdp) return DistributedType::fsdp;
+  return type == "MULTI_GPU" ? DistributedType::ddp : DistributedType::none;
 }
 
 // The cards of one node that the job may use, if anything tells.
@@ -40,14 +42,14 @@ std::optional<int> usable_cards(const Resolver& resolver, std::optional<int> car
   return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));
 }
 
-Launcher launcher_of(const Settings& settings, Strategy asked, std::optional<int> cards) {
+Launcher launcher_of(const Settings& settings, DistributedType asked, std::optional<int> cards) {
   const auto named = look_up<Launcher>(settings.text("launcher"), {{"none", Launcher::none},
                                                                    {"accelerate", Launcher::accelerate},
                                                                    {"torchrun", Launcher::torchrun},
                                                                    {"deepspeed", Launcher::deepspeed}});
   if (named) return *named;
   if (settings.has("distributed_type")) return Launcher::accelerate;
-  const bool takes_every_card = asked != Strategy::single || settings.text("tool") == "llamafactory";
+  const bool takes_every_card = asked != DistributedType::none || settings.text("tool") == "llamafactory";
   const bool several = settings.has("num_processes")
                            ? settings.integer("num_processes") > 1
                            : settings.integer("num_machines") > 1 || (takes_every_card && cards.value_or(1) > 1);
@@ -75,13 +77,13 @@ void count_processes(Resolver& resolver, std::optional<int> cards) {
                     fmt::format("{} cannot be shared evenly among `num_machines` {}; it counts the ranks of all nodes",
                                 processes, machines));
   }
-  parallelism.processes = static_cast<int>(processes);
+  parallelism.mesh = Mesh(static_cast<int>(processes));
   parallelism.machines = static_cast<int>(machines);
   resolver.conflicts.too_few_cards = cards && parallelism.processes_per_node() > *cards;
   resolver.conflicts.usable_cards = cards.value_or(0);
 }
 
-void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> cards) {
+void start_one_process(Resolver& resolver, DistributedType asked, std::optional<int> cards) {
   const Settings& settings = resolver.settings;
   Parallelism& parallelism = resolver.job.parallelism;
   if (settings.integer("num_processes") > 1) {
@@ -89,15 +91,16 @@ void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> ca
                                                                  ? "there is no launcher"
                                                                  : "`distributed_type: NO` starts one process");
   }
-  if (asked == Strategy::deepspeed) {
-    parallelism.strategy = asked;
+  if (asked == DistributedType::deepspeed) {
+    parallelism.zero.enabled = true;
   } else if (!settings.words("fsdp").empty()) {
     resolver.conflicts.fsdp_without_launcher = true;
     parallelism.launcher = Launcher::torchrun;
-    parallelism.strategy = Strategy::fsdp;
-    parallelism.processes = cards.value_or(1);
+    parallelism.fsdp.enabled = true;
+    parallelism.mesh = Mesh(cards.value_or(1));
   } else {
-    if (asked != Strategy::single) resolver.reaches_nothing(settings.find("distributed_type"), "there is no launcher");
+    if (asked != DistributedType::none)
+      resolver.reaches_nothing(settings.find("distributed_type"), "there is no launcher");
     parallelism.visible_gpus = std::min<int>(cards.value_or(1), limits::cards_per_process);
     if (!settings.has("visible_gpus") && parallelism.visible_gpus > 1) {
       resolver.assume("visible_gpus", parallelism.visible_gpus, "one process sees every card");
@@ -108,16 +111,16 @@ void start_one_process(Resolver& resolver, Strategy asked, std::optional<int> ca
 // One notice for the keys of a sharding that nothing turns on.
 void notice_idle_keys(Resolver& resolver) {
   const Settings& settings = resolver.settings;
-  const Strategy strategy = resolver.job.parallelism.strategy;
+  const Job& job = resolver.job;
   for (const Entry* entry : settings.entries()) {
     if (entry->setting == nullptr || entry->setting->type == Type::file) continue;
     const std::string_view name = entry->setting->name;
     std::string_view why;
-    if (name.starts_with("fsdp_config.") && strategy != Strategy::fsdp && !settings.has("distributed_type")) {
+    if (name.starts_with("fsdp_config.") && !uses_fsdp(job) && !settings.has("distributed_type")) {
       why = "neither `fsdp` nor `distributed_type: FSDP` turns FSDP on";
-    } else if (name.starts_with("deepspeed") && strategy != Strategy::deepspeed && !settings.has("distributed_type")) {
+    } else if (name.starts_with("deepspeed") && !uses_zero(job) && !settings.has("distributed_type")) {
       why = "neither `deepspeed` nor `distributed_type: DEEPSPEED` turns DeepSpeed on";
-    } else if (strategy == Strategy::fsdp && entry->reader == Reader::arguments && settings.words("fsdp").empty() &&
+    } else if (uses_fsdp(job) && entry->reader == Reader::arguments && settings.words("fsdp").empty() &&
                (arguments_build_fsdp_plugin(resolver.stack) || !name.ends_with("checkpointing"))) {
       why = "TrainingArguments reads its `fsdp_config` only beside `fsdp`";
     }
@@ -178,7 +181,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
     resolver.refuse("env.ACCELERATE_USE_DEEPSPEED", "DeepSpeed that is set up in the environment alone");
   }
   Parallelism& parallelism = resolver.job.parallelism;
-  const Strategy asked = strategy_asked(resolver);
+  const DistributedType asked = type_asked(resolver);
   const std::optional<int> cards = usable_cards(resolver, cards_in_node);
   parallelism.launcher = launcher_of(settings, asked, cards);
   const bool by_accelerate = parallelism.launcher == Launcher::accelerate;
@@ -186,15 +189,17 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
     start_one_process(resolver, asked, cards);
   } else {
     count_processes(resolver, cards);
-    const bool alone = by_accelerate && parallelism.processes == 1;
-    parallelism.strategy = asked == Strategy::single && !alone ? Strategy::ddp : asked;
+    const bool alone = by_accelerate && parallelism.processes() == 1;
+    parallelism.ddp.enabled = asked == DistributedType::ddp || (asked == DistributedType::none && !alone);
+    parallelism.fsdp.enabled = asked == DistributedType::fsdp;
+    parallelism.zero.enabled = asked == DistributedType::deepspeed;
   }
   notice_idle_keys(resolver);
-  if (parallelism.strategy == Strategy::ddp) resolve_ddp(resolver);
+  if (parallelism.ddp.enabled) resolve_ddp(resolver);
   if (const auto rank = settings.given<std::int64_t>("rank")) {
-    if (*rank >= parallelism.processes)
+    if (*rank >= parallelism.processes())
       resolver.reject("rank", fmt::format("the job's ranks are 0 to {}; the adapters' rank is `lora_r`",
-                                          parallelism.processes - 1));
+                                          parallelism.processes() - 1));
     resolver.job.rank = static_cast<int>(*rank);
   }
 }

@@ -30,8 +30,8 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
   resolve_evaluation(resolver);
   const Settings& settings = resolver.settings;
   const Parallelism& parallelism = resolver.job.parallelism;
-  const bool fsdp = parallelism.strategy == Strategy::fsdp;
-  const bool sharded = fsdp || parallelism.strategy == Strategy::deepspeed;
+  const bool fsdp = parallelism.fsdp.enabled;
+  const bool sharded = fsdp || parallelism.zero.enabled;
   const bool model_only = settings.flag("save_only_model");
   const bool checkpoints = settings.text("save_strategy") != "no";
   const bool ends_whole = settings.text("fsdp_config.final_state_dict_type") == "FULL_STATE_DICT";

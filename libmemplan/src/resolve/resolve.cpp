@@ -93,8 +93,8 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_family(resolver);
   resolve_optimizer(resolver);
   resolve_launch(resolver, cards_in_node);
-  if (result.job.parallelism.strategy == Strategy::fsdp) resolve_fsdp(resolver);
-  if (result.job.parallelism.strategy == Strategy::deepspeed) resolve_zero(resolver);
+  if (uses_fsdp(result.job)) resolve_fsdp(resolver);
+  if (uses_zero(result.job)) resolve_zero(resolver);
   resolve_device_map(resolver);
   resolve_tool(resolver);
   resolve_evaluation_and_saving(resolver);

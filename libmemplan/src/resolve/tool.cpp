@@ -12,9 +12,7 @@
 namespace memplan {
 namespace {
 
-bool is_stage_3(const Job& job) {
-  return job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.stage == 3;
-}
+bool is_stage_3(const Job& job) { return uses_zero(job) && job.parallelism.zero.stage == 3; }
 
 void default_reentrant(Resolver& resolver, bool reentrant, const char* why) {
   constexpr Key key = "gradient_checkpointing_kwargs.use_reentrant";
@@ -109,7 +107,7 @@ void resolve_llamafactory(Resolver& resolver) {
   if (starts_ranks && job.parallelism.launcher == Launcher::torchrun && has_expandable_segments(job.stack)) {
     default_allocator(resolver, "expandable_segments:True", "LLaMA-Factory sets it for the ranks that it starts");
   }
-  if (job.parallelism.launcher == Launcher::none && job.parallelism.strategy == Strategy::deepspeed) {
+  if (job.parallelism.launcher == Launcher::none && uses_zero(job)) {
     resolver.notice(
         "needs-launcher",
         resolver.where("deepspeed") + ": on one card LLaMA-Factory starts DeepSpeed only with FORCE_TORCHRUN=1",

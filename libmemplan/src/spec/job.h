@@ -151,8 +151,8 @@ inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour)
   return (job.training.trainer.*behaviour).contains(job.stack.trl);
 }
 
-inline bool uses_fsdp(const Job& job) { return job.parallelism.strategy == Strategy::fsdp; }
-inline bool uses_zero(const Job& job) { return job.parallelism.strategy == Strategy::deepspeed; }
+inline bool uses_fsdp(const Job& job) { return job.parallelism.fsdp.enabled; }
+inline bool uses_zero(const Job& job) { return job.parallelism.zero.enabled; }
 
 // Whether `from_pretrained` builds the model under `zero.Init`.
 inline bool partitions_at_load(const Job& job) {

@@ -34,7 +34,7 @@ std::string sharding_of(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
   if (uses_fsdp(job)) return fmt::format("FSDP{}", parallelism.fsdp.version);
   if (uses_zero(job)) return fmt::format("ZeRO-{}", parallelism.zero.stage);
-  return parallelism.strategy == Strategy::ddp ? "DDP" : "one process";
+  return parallelism.ddp.enabled ? "DDP" : "one process";
 }
 
 bool has_further_options(const AllocatorOptions& options) {
@@ -60,11 +60,11 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
   add_if(job.weights.from_config, "a model with new weights");
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
-  add_if(uses_fsdp(job) && parallelism.fsdp.version == 2 && parallelism.fsdp.shard_size == 1, "FSDP2 on one rank");
+  add_if(uses_fsdp(job) && parallelism.fsdp.version == 2 && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
   add_if(job.optimizer.paged, "paged optimizers");
   add_if(training.tool != TrainingTool::none, "what this tool does to the model");
-  add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes > 1 && job.rank != 0,
+  add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,
          "the partitions of ZeRO's ranks after the first");
   add_if(parallelism.visible_gpus > 1, "several cards in one process");
   add_if(has_further_options(job.allocator), "these allocator options");

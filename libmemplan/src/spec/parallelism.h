@@ -4,12 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "spec/mesh.h"
+
 namespace memplan {
 
 enum class Launcher : std::uint8_t { none, accelerate, torchrun, deepspeed };
-
-// `single` is one process: on one card, or on several under a device map or DataParallel.
-enum class Strategy : std::uint8_t { single, ddp, fsdp, deepspeed };
 
 enum class FsdpSharding : std::uint8_t { full_shard, shard_grad_op, hybrid_shard, hybrid_shard_zero2, no_shard };
 enum class WrapPolicy : std::uint8_t { none, by_layer, by_size };
@@ -17,11 +16,12 @@ enum class BackwardPrefetch : std::uint8_t { none, pre, post };
 enum class StateDictType : std::uint8_t { full, sharded, local };
 
 struct Fsdp {
+  bool enabled = false;
   int version = 1;
   // FSDP2 uses full_shard and shard_grad_op for reshard_after_forward true and false, and the hybrid ones with
   // replicas.
   FsdpSharding sharding = FsdpSharding::full_shard;
-  int shard_size = 1;  // ranks that share one copy of the model
+
   WrapPolicy wrap = WrapPolicy::none;
   std::vector<std::string> wrap_classes;  // empty: the model's own layer class
   std::int64_t min_num_params = 0;
@@ -41,12 +41,14 @@ inline bool reshards(FsdpSharding sharding) {  // after the forward pass
 }
 
 struct Ddp {
+  bool enabled = false;
   std::int64_t bucket_cap_mb = 25;
   bool find_unused_parameters = false;  // after Trainer's own default
 };
 
 // Sizes count elements. Every "auto" is already resolved.
 struct Zero {
+  bool enabled = false;
   int stage = 0;
   bool offload_optimizer = false;
   bool pin_optimizer = false;
@@ -81,16 +83,20 @@ enum class DeviceMap : std::uint8_t {
 
 struct Parallelism {
   Launcher launcher = Launcher::none;
-  Strategy strategy = Strategy::single;
-  int processes = 1;  // on all nodes
+  Mesh mesh;
   int machines = 1;
   int visible_gpus = 1;  // to a process started without a launcher
   DeviceMap device_map = DeviceMap::none;
+  // What drives the mesh's data axes.
   Ddp ddp;
   Fsdp fsdp;
   Zero zero;
 
-  int processes_per_node() const { return processes / machines; }
+  int processes() const { return mesh.ranks(); }  // on all nodes
+  int processes_per_node() const { return processes() / machines; }
+  int shards() const { return mesh.size(Axis::shard); }
+  // Otherwise it is one process: on one card, or on several under a device map or DataParallel.
+  bool is_distributed() const { return ddp.enabled || fsdp.enabled || zero.enabled; }
 };
 
 }  // namespace memplan

@@ -44,7 +44,7 @@ class DpoTrainer : public Trainer {
     }
     reference_.set_up([this](Distribution& reference) { score(reference, collate(longest_batch(job().batch.rows))); });
     if (!fuses_preference_loss(job())) return;
-    if (reference_.is_second_model() && job().parallelism.strategy == Strategy::fsdp) {
+    if (reference_.is_second_model() && uses_fsdp(job())) {
       throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
     }
     if (job().training.router_loss && trainer_does(job(), &TrainerTraits::asks_for_router_loss)) {

@@ -48,7 +48,7 @@ class EvaluationLoop {
       : process_(process),
         trainer_(trainer),
         settings_(settings),
-        ranks_(job.parallelism.processes),
+        ranks_(job.parallelism.mesh.data_ranks()),
         dataset_rows_(settings.dataset_rows > 0 ? settings.dataset_rows : walked_at_each_end * settings.rows * ranks_) {
   }
 

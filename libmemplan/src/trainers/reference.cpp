@@ -66,17 +66,17 @@ void Reference::copy_policy() {
 // TRL passes `device_map="auto"`, except under DDP and DeepSpeed.
 void Reference::load() {
   Process& process = policy_.model().process();
-  const Strategy strategy = job_.parallelism.strategy;
-  const bool mapped = trainer_does(job_, &TrainerTraits::loads_reference) &&
-                      (strategy == Strategy::single || strategy == Strategy::fsdp);
+
+  const bool mapped =
+      trainer_does(job_, &TrainerTraits::loads_reference) && !job_.parallelism.ddp.enabled && !uses_zero(job_);
   model_ = from_pretrained(job_, process, mapped);
 }
 
 void Reference::distribute_model() {
   for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
-  const Strategy strategy = job_.parallelism.strategy;
-  const bool whole = strategy == Strategy::ddp ||
-                     (strategy == Strategy::fsdp && !trainer_does(job_, &TrainerTraits::fsdp_shards_reference));
+
+  const bool whole =
+      job_.parallelism.ddp.enabled || (uses_fsdp(job_) && !trainer_does(job_, &TrainerTraits::fsdp_shards_reference));
   distributed_ = whole ? std::make_unique<Distribution>(job_, *model_) : distribute(job_, *model_);
   distributed_->prepare_reference();
   if (job_.training.liger) apply_liger_to_classes(*model_);
@@ -95,7 +95,7 @@ void Reference::copy_adapters() {
 void Reference::run_before_training(const Pass& pass) {
   CausalLm& model = policy_.model();
   Process& process = model.process();
-  if (job_.parallelism.strategy == Strategy::deepspeed) {
+  if (uses_zero(job_)) {
     throw Unsupported("precompute_ref_log_probs under DeepSpeed is not modelled");
   }
   if (!is_card(model.embedding().weight().value.place())) {

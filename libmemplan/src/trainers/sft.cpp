@@ -101,7 +101,7 @@ class SftTrainer : public Trainer {
     const Linear& head = lm.head();
     const Tensor weight = model().borrow(head.weight());
     const Tensor bias = head.bias() ? model().borrow(*head.own_parameters[1]) : Tensor();
-    if (job().parallelism.strategy == Strategy::fsdp && (weight.place() == Place::meta || !weight.is_resident())) {
+    if (uses_fsdp(job()) && (weight.place() == Place::meta || !weight.is_resident())) {
       throw Unsupported(
           "loss_type: chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
           "it sharded; use `loss_type: nll`");

@@ -45,7 +45,7 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
     const bool split = is_in_tensor_parallel_plan(model, *parameter);
     const Bytes bytes =
         guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(job, model, *parameter);
-    total += bytes / (split ? job.parallelism.processes : 1);
+    total += bytes / (split ? job.parallelism.processes() : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
   if (job.hardware.gpu_memory) total = std::clamp<Bytes>(*job.hardware.gpu_memory - left_free, 0, total);
@@ -53,9 +53,7 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
   empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup");
 }
 
-bool loads_for_node(const Job& job) {
-  return job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.ram_efficient_loading;
-}
+bool loads_for_node(const Job& job) { return uses_fsdp(job) && job.parallelism.fsdp.ram_efficient_loading; }
 
 // The one shard of a pickled checkpoint that is in memory at a time; save_pretrained cut them at 10 GB.
 Tensor read_shard(const Job& job, Process& process, const std::vector<Parameter*>& parameters) {
@@ -70,7 +68,7 @@ Tensor read_shard(const Job& job, Process& process, const std::vector<Parameter*
 // Where a quantized model's weight waits to be sharded. Its scales stay on the card.
 void park(const Job& job, Parameter& parameter) {
   const Process& process = parameter.owner->process();
-  const bool zero3 = job.parallelism.strategy == Strategy::deepspeed && job.parallelism.zero.init_partitioned;
+  const bool zero3 = uses_zero(job) && job.parallelism.zero.init_partitioned;
   if (!quantized_weights_leave_card(job.stack) || !(loads_for_node(job) || zero3)) return;
   const bool kept_once = loads_for_node(job) && only_first_rank_keeps_quantized_model(job.stack);
   if (!parameter.quantized && !kept_once) return;

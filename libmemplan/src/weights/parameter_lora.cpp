@@ -28,7 +28,7 @@ class Factor : public Linear {
   }
 
   Tensor read(const Tensor& beside) {
-    if (outer != nullptr && !process().has_faults()) {
+    if (wrapper_at(WrapperOrder::enclosing_module) != nullptr && !process().has_faults()) {
       throw Unsupported(
           "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
           "never calls them; use FSDP2, or target the attention layers alone");

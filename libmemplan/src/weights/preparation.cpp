@@ -75,7 +75,7 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
 // narrow.
 void cast_as_axolotl(const Job& job, CausalLm& model) {
   if (job.parallelism.zero.init_partitioned) return;
-  const bool fsdp = job.parallelism.strategy == Strategy::fsdp;
+  const bool fsdp = uses_fsdp(job);
   const bool sharded_qlora = fsdp && job.weights.quantization == Quantization::bnb4;
   const bool flash = job.training.attention != Attention::eager && job.training.attention != Attention::sdpa;
   const bool narrows = (job.lora || fsdp || flash) && !sharded_qlora;

@@ -35,7 +35,7 @@ Coefficients coefficients_in(Memory memory, Job job) {
 
 std::array<Bytes, fitted_terms> built_in_terms() {
   Job job;
-  job.parallelism.strategy = Strategy::ddp;  // in which each term counts once
+  job.parallelism.ddp.enabled = true;  // in which each term counts once
   const auto total = [&] { return overhead_in(Memory::gpu, job) + overhead_in(Memory::host, job); };
   std::array<Bytes, fitted_terms> sizes{};
   for (int term = 0; term < fitted_terms; ++term) {
@@ -100,8 +100,8 @@ class Observer {
   void add_estimated(const RunRecord& record, const Estimate& estimate) {
     const Job& job = estimate.resolved.job;
     // Records carry no run's id, but the ranks of one write theirs together.
-    if (ranks_.contains(record.rank) || job.parallelism.processes != processes_) end_run();
-    processes_ = job.parallelism.processes;
+    if (ranks_.contains(record.rank) || job.parallelism.processes() != processes_) end_run();
+    processes_ = job.parallelism.processes();
     ranks_.insert(record.rank);
     if (!record.card.empty()) cards_.insert(record.card);
     ++result_.records;

@@ -5,9 +5,7 @@
 
 namespace memplan {
 
-bool runs_fsdp(const Job& job, int version) {
-  return job.parallelism.strategy == Strategy::fsdp && job.parallelism.fsdp.version == version;
-}
+bool runs_fsdp(const Job& job, int version) { return uses_fsdp(job) && job.parallelism.fsdp.version == version; }
 
 bool is_assumed(const Subject& subject, std::string_view key) {
   return std::ranges::any_of(subject.estimate.resolved.assumed,
@@ -20,7 +18,7 @@ Fix with_version(const char* library, const char* version) { return {{"versions"
 
 Fix fp16_instead_of_bf16(const Job& job) {
   const Weights& weights = job.weights;
-  const bool any_half_will_do = runs_fsdp(job, 1) || job.parallelism.strategy == Strategy::deepspeed;
+  const bool any_half_will_do = runs_fsdp(job, 1) || uses_zero(job);
   Fix fix{{"bf16", false}, {"fp16", true}};
   if (job.training.tool == TrainingTool::llamafactory) {  // it loads the checkpoint's dtype, and widens what it trains
     if (!weights.upcast_trained && !any_half_will_do) fix.emplace_back("pure_bf16", false);

@@ -22,7 +22,7 @@ Outcome quantized_on_first_card(const Subject& subject) {
 bool falls_into_data_parallel(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
   const Quantization quantization = job.weights.quantization;
-  return parallelism.strategy == Strategy::single && parallelism.visible_gpus > 1 &&
+  return !parallelism.is_distributed() && parallelism.visible_gpus > 1 &&
          parallelism.device_map <= DeviceMap::first_card && quantization != Quantization::bnb8 &&
          (quantization != Quantization::bnb4 || !data_parallel_spares_4bit(job.stack));
 }
@@ -59,7 +59,7 @@ Outcome scatters_scalar(const Subject& subject) {
 
 Outcome reentrant_with_unused_search(const Subject& subject) {
   const Job& job = subject.job;
-  if (job.parallelism.strategy != Strategy::ddp || !job.parallelism.ddp.find_unused_parameters ||
+  if (!job.parallelism.ddp.enabled || !job.parallelism.ddp.find_unused_parameters ||
       job.training.checkpointing != Checkpointing::reentrant) {
     return {};
   }

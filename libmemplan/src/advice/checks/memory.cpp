@@ -10,9 +10,7 @@ namespace {
 
 Outcome gathers_full_state(const Subject& subject) {
   const Job& job = subject.job;
-  if (job.parallelism.strategy != Strategy::fsdp || !job.saving ||
-      job.parallelism.fsdp.state_dict_type != StateDictType::full)
-    return {};
+  if (!uses_fsdp(job) || !job.saving || job.parallelism.fsdp.state_dict_type != StateDictType::full) return {};
   const auto& peaks = subject.estimate.ranks.front().host.phase_peaks;
   const Bytes gathered =
       peaks[static_cast<std::size_t>(Phase::save)] - peaks[static_cast<std::size_t>(Phase::optimizer)];

@@ -17,7 +17,7 @@ Outcome ram_efficient_overwritten(const Subject& subject) {
 
 Outcome integer_weights_unsharded(const Subject& subject) {
   const Job& job = subject.job;
-  if (!runs_fsdp(job, 2) || job.parallelism.fsdp.shard_size == 1 || job.weights.quantization != Quantization::bnb4 ||
+  if (!runs_fsdp(job, 2) || job.parallelism.shards() == 1 || job.weights.quantization != Quantization::bnb4 ||
       is_floating(job.weights.storage_dtype) || !fsdp2_leaves_integer_weights_whole(job.stack)) {
     return {};
   }
@@ -36,7 +36,7 @@ Outcome saves_4bit_under_fsdp2(const Subject& subject) {
 Outcome dora_reads_flat_shard(const Subject& subject) {
   const Job& job = subject.job;
   const Fsdp& fsdp = job.parallelism.fsdp;
-  if (!runs_fsdp(job, 1) || !job.lora || !job.lora->dora || !fsdp.use_orig_params || fsdp.shard_size == 1 ||
+  if (!runs_fsdp(job, 1) || !job.lora || !job.lora->dora || !fsdp.use_orig_params || job.parallelism.shards() == 1 ||
       !trainer_adapts_fsdp1_to_peft(job.stack) || !dora_multiplies_identity(job.stack)) {
     return {};
   }
@@ -47,7 +47,7 @@ Outcome packed_weight_replaced(const Subject& subject) {
   const Job& job = subject.job;
   const Fsdp& fsdp = job.parallelism.fsdp;
   if (!runs_fsdp(job, 1) || job.weights.quantization != Quantization::bnb4 || !fsdp.use_orig_params ||
-      fsdp.shard_size == 1 || fsdp.sharding == FsdpSharding::no_shard || reshards(fsdp.sharding)) {
+      job.parallelism.shards() == 1 || fsdp.sharding == FsdpSharding::no_shard || reshards(fsdp.sharding)) {
     return {};
   }
   return Hit{in_fsdp_config("use_orig_params", false)};
@@ -56,9 +56,9 @@ Outcome packed_weight_replaced(const Subject& subject) {
 Outcome recomputed_weights_stay(const Subject& subject) {
   const Job& job = subject.job;
   const Bytes frozen = subject.estimate.parameters.total * size_of(job.weights.dtype);
-  if (job.parallelism.strategy != Strategy::deepspeed || job.parallelism.zero.stage != 3 || !job.lora ||
-      job.parallelism.processes == 1 || job.training.checkpointing != Checkpointing::reentrant ||
-      !zero3_holds_recomputed_weights(job.stack) || frozen < 8 * noticeable) {
+  if (!uses_zero(job) || job.parallelism.zero.stage != 3 || !job.lora || job.parallelism.processes() == 1 ||
+      job.training.checkpointing != Checkpointing::reentrant || !zero3_holds_recomputed_weights(job.stack) ||
+      frozen < 8 * noticeable) {
     return {};
   }
   return Hit{with_version("deepspeed", "0.19.0")};

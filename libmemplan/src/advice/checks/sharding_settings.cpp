@@ -31,8 +31,7 @@ Outcome fsdp_without_wrapping(const Subject& subject) {
   const Job& job = subject.job;
   const Fsdp& fsdp = job.parallelism.fsdp;
   const bool wrapped_for_peft = fsdp.version == 1 && job.lora && trainer_adapts_fsdp1_to_peft(job.stack);
-  if (job.parallelism.strategy != Strategy::fsdp || fsdp.wrap != WrapPolicy::none || fsdp.shard_size == 1 ||
-      wrapped_for_peft) {
+  if (!uses_fsdp(job) || fsdp.wrap != WrapPolicy::none || job.parallelism.shards() == 1 || wrapped_for_peft) {
     return {};
   }
   return Hit{{{"fsdp_config", Fix{{"auto_wrap_policy", "TRANSFORMER_BASED_WRAP"},
@@ -80,7 +79,7 @@ Outcome accumulates_unsharded(const Subject& subject) {
   const bool skips_sync = runs_fsdp(job, 1) || (runs_fsdp(job, 2) && no_sync_reaches_fsdp2(job.stack));
   const bool can_sync = honours_sync_each_batch(job.stack);
   const std::int64_t trained = subject.estimate.parameters.trainable;
-  if (!skips_sync || job.parallelism.fsdp.shard_size == 1 || job.batch.accumulation == 1 ||
+  if (!skips_sync || job.parallelism.shards() == 1 || job.batch.accumulation == 1 ||
       (job.batch.sync_each_batch && can_sync) || trained * size_of(DType::bfloat16) < noticeable) {
     return {};
   }
@@ -88,7 +87,7 @@ Outcome accumulates_unsharded(const Subject& subject) {
   return Hit{can_sync ? synced : Fix{{"gradient_accumulation_steps", 1}},
              fmt::format("FSDP reduces nothing until the last of {} accumulated batches, so each card keeps whole "
                          "gradients, and not a share of 1/{}.",
-                         job.batch.accumulation, job.parallelism.fsdp.shard_size)};
+                         job.batch.accumulation, job.parallelism.shards())};
 }
 
 Outcome deepspeed_disagrees(const Subject& subject) {

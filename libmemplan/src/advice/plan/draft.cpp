@@ -53,8 +53,8 @@ PlanKind kind_of_cure(const Job& before, const Job& after) {
 
 auto launch_of(const Job& job) {
   const Parallelism& how = job.parallelism;
-  return std::tuple(how.launcher, how.strategy, how.processes, how.machines, how.visible_gpus, how.device_map,
-                    job.weights.low_cpu_mem_usage, job.batch.accumulation);
+  return std::tuple(how.launcher, how.ddp.enabled, how.fsdp.enabled, how.zero.enabled, how.processes(), how.machines,
+                    how.visible_gpus, how.device_map, job.weights.low_cpu_mem_usage, job.batch.accumulation);
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ Value::Object Draft::needed_changes(const Job& before, std::string_view goal) co
   Value::Object needed = *changes_.get<Value::Object>();
   for (const std::string_view key :
        {"gradient_accumulation_steps", "device_map", "visible_gpus", "num_machines", "num_processes"}) {
-    if (key == goal || (key == "num_processes" && before.parallelism.processes != job().parallelism.processes))
+    if (key == goal || (key == "num_processes" && before.parallelism.processes() != job().parallelism.processes()))
       continue;
     Value::Object fewer = needed;
     if (std::erase_if(fewer, [&](const Value::Member& member) { return member.first == key; }) == 0) continue;

@@ -78,7 +78,7 @@ class Locator {
     const Parallelism& now = after_.parallelism;
     if (is_listed(name, machine_keys)) return true;
     return before_.job.hardware.node != after_.hardware.node &&
-           ((name == "num_processes" && was.processes == now.processes) ||
+           ((name == "num_processes" && was.processes() == now.processes()) ||
             (name == "num_machines" && was.machines == now.machines) ||
             (name == "visible_gpus" && was.visible_gpus > 1 && was.visible_gpus == now.visible_gpus));
   }

@@ -7,7 +7,7 @@
 
 namespace memplan {
 
-inline int cards_of(const Job& job) { return job.parallelism.processes * job.parallelism.visible_gpus; }
+inline int cards_of(const Job& job) { return job.parallelism.processes() * job.parallelism.visible_gpus; }
 
 // "4 x A40, with the same 192 GiB host"; empty if both jobs run on the same.
 std::string hardware_words(const Job& before, const Job& after);

@@ -29,7 +29,7 @@ int most_per_node(const Job& job, const Catalog& catalog) {
 Offer with_processes(const ResolvedJob& resolved, int processes, int per_node) {
   const Job& job = resolved.job;
   const Parallelism& parallelism = job.parallelism;
-  const std::int64_t effective = job.batch.rows * job.batch.accumulation * parallelism.processes;
+  const std::int64_t effective = job.batch.rows * job.batch.accumulation * parallelism.processes();
   if (effective % processes != 0 || (processes > per_node && processes % per_node != 0)) return std::nullopt;
   const std::int64_t rows = std::gcd(job.batch.rows, effective / processes);
   const std::int64_t accumulation = effective / processes / rows;
@@ -49,7 +49,7 @@ Offer with_processes(const ResolvedJob& resolved, int processes, int per_node) {
     if (given.key == "visible_gpus" && count != nullptr && *count < cards)
       change.settings.emplace_back("visible_gpus", cards);
   }
-  if (parallelism.strategy == Strategy::single && processes > 1) {
+  if (!parallelism.is_distributed() && processes > 1) {
     if (is_given(resolved, "launcher") && parallelism.launcher == Launcher::none)
       change.settings.emplace_back("launcher", "torchrun");
     if (is_given(resolved, "distributed_type")) change.settings.emplace_back("distributed_type", "MULTI_GPU");
@@ -61,7 +61,7 @@ Offer with_processes(const ResolvedJob& resolved, int processes, int per_node) {
 Offer more_cards(const Pull& pull) {
   const Job& job = pull.job;
   if (job.parallelism.visible_gpus > 1) return std::nullopt;
-  return with_processes(pull.resolved, job.parallelism.processes << pull.level, most_per_node(job, pull.catalog));
+  return with_processes(pull.resolved, job.parallelism.processes() << pull.level, most_per_node(job, pull.catalog));
 }
 
 // For each larger size, the oldest card that can do all that this one can.
@@ -90,7 +90,7 @@ Offer larger_card(const Pull& pull) {
     settings.emplace_back("node", Value());
     if (!is_given(pull.resolved, "host_memory") && hardware.host_memory)
       settings.emplace_back("host_memory", size_value(*hardware.host_memory));
-    if (!is_given(pull.resolved, "num_processes")) settings.emplace_back("num_processes", parallelism.processes);
+    if (!is_given(pull.resolved, "num_processes")) settings.emplace_back("num_processes", parallelism.processes());
     if (!is_given(pull.resolved, "num_machines") && parallelism.machines > 1)
       settings.emplace_back("num_machines", parallelism.machines);
     if (!is_given(pull.resolved, "visible_gpus") && parallelism.visible_gpus > 1)

@@ -70,7 +70,7 @@ Plans maximize(const Draft& start, const std::string& key) {
   const auto cost_of = [&](std::int64_t value) {
     if (means("max_length")) return fmt::format("Examples are cut at {} tokens, and not at {}.", value, now);
     if (means("lora_r")) return fmt::format("The adapters have rank {}, and not {}.", value, now);
-    const std::int64_t batches = job.batch.accumulation * job.parallelism.processes;
+    const std::int64_t batches = job.batch.accumulation * job.parallelism.processes();
     return fmt::format("The effective batch goes from {} to {} rows, since the accumulation is kept.", now * batches,
                        value * batches);
   };
@@ -103,7 +103,7 @@ Plans maximize(const Draft& start, const std::string& key) {
 // The job as it is sharded now, and then ever more so.
 std::vector<Draft> shardings_of(const Draft& draft) {
   std::vector<Draft> drafts = {draft};
-  for (int level = 1; draft.job().parallelism.processes > 1; ++level) {
+  for (int level = 1; draft.job().parallelism.processes() > 1; ++level) {
     const Offer change = shard_model({draft.resolved(), draft.job(), draft.catalog(), level});
     const std::optional<Draft> sharded = change ? draft.with(*change) : std::nullopt;
     if (!sharded) break;

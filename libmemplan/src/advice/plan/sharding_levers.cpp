@@ -42,7 +42,7 @@ Offer shard_model(const Pull& pull) {
     settings = {{"fsdp", "full_shard auto_wrap"}};
   store_for_sharding(pull.job.weights, settings);
   if (parallelism.device_map != DeviceMap::none) settings.emplace_back("device_map", Value());
-  return offer_if(parallelism.strategy == Strategy::ddp, std::move(settings), cost);
+  return offer_if(parallelism.ddp.enabled, std::move(settings), cost);
 }
 
 Offer wrap_by_layer(const Pull& pull) {

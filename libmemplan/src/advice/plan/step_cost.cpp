@@ -54,20 +54,21 @@ struct Traffic {
 Traffic traffic_of(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
   const double batches = real(job.batch.accumulation);
-  if (parallelism.strategy == Strategy::fsdp) {
+  if (parallelism.fsdp.enabled) {
     const Fsdp& fsdp = parallelism.fsdp;
     const double reductions = job.batch.sync_each_batch ? batches : 1;
-    if (fsdp.sharding == FsdpSharding::no_shard) return {0, 2 * reductions, parallelism.processes};
-    return {reshards(fsdp.sharding) ? 2 * batches : batches, reductions, fsdp.shard_size, fsdp.offload, fsdp.offload};
+    if (fsdp.sharding == FsdpSharding::no_shard) return {0, 2 * reductions, parallelism.processes()};
+    return {reshards(fsdp.sharding) ? 2 * batches : batches, reductions, parallelism.shards(), fsdp.offload,
+            fsdp.offload};
   }
-  if (parallelism.strategy == Strategy::deepspeed) {
+  if (parallelism.zero.enabled) {
     const Zero& zero = parallelism.zero;
     const double reductions = zero.stage >= 2 ? batches : 1;
     // Below stage 3 the updated weights go round once, which costs what a reduction does.
-    return {zero.stage == 3 ? 2 * batches : 0, reductions + (zero.stage == 3 ? 0 : 1), parallelism.processes,
+    return {zero.stage == 3 ? 2 * batches : 0, reductions + (zero.stage == 3 ? 0 : 1), parallelism.processes(),
             zero.offload_parameters, zero.offload_optimizer};
   }
-  return {0, 2, parallelism.processes};  // an all-reduce is a reduce-scatter and a gather
+  return {0, 2, parallelism.processes()};  // an all-reduce is a reduce-scatter and a gather
 }
 
 }  // namespace

@@ -37,11 +37,11 @@ Tensor with_head(Distribution& model, const Tensor& hidden,
   const Scoped label(process.label, {head.scope(), Category::logits});
   const Tensor& weight = head.weight().value;
   const bool at_hand = weight.is_resident() && is_card(weight.place());
-  Wrapper* unit = head.outer != nullptr ? head.outer : head.inner;
-  if (at_hand || unit == nullptr || model.job().parallelism.strategy != Strategy::fsdp) {
+  Wrapper* unit = head.wrappers().empty() ? nullptr : head.wrappers().front().wrapper;
+  if (at_hand || unit == nullptr || !uses_fsdp(model.job())) {
     return loss(hidden, model.borrow(head.weight()));
   }
-  if (head.outer == nullptr) process.raise(FaultKind::head_sharded, head.path());
+  if (head.wrapper_at(WrapperOrder::enclosing_module) == nullptr) process.raise(FaultKind::head_sharded, head.path());
   Inputs inputs{hidden};
   unit->enter(inputs);
   Tensor result = loss(inputs.hidden, head.weight().value);

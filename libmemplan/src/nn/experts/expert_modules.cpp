@@ -39,8 +39,7 @@ class MixtralExpert : public Module, public Gated {
 
 // Then its weights are there only while it is called, and no other expert can take its turn.
 bool is_wrapped(Module& expert) {
-  return std::ranges::any_of(expert.modules(),
-                             [](const Module* part) { return part->outer != nullptr || part->inner != nullptr; });
+  return std::ranges::any_of(expert.modules(), [](const Module* part) { return !part->wrappers().empty(); });
 }
 
 }  // namespace

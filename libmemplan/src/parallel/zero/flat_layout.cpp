@@ -5,14 +5,14 @@
 namespace memplan {
 
 FlatLayout::FlatLayout(const std::vector<Parameter*>& parameters, const Parallelism& parallelism) {
-  const std::size_t hands = parallelism.zero.round_robin_gradients ? parallelism.processes : 1;
+  const std::size_t hands = parallelism.zero.round_robin_gradients ? parallelism.processes() : 1;
   for (std::size_t hand = 0; hand < hands; ++hand) {
     for (std::size_t i = hand; i < parameters.size(); i += hands) {
       entries.push_back({parameters[i], size, parameters[i]->shape.numel()});
       size += entries.back().size;
     }
   }
-  partition = 2 * ceil_div(size, 2 * std::int64_t{parallelism.processes});
+  partition = 2 * ceil_div(size, 2 * std::int64_t{parallelism.processes()});
 }
 
 std::int64_t FlatLayout::touched(std::int64_t rank) const {
@@ -25,9 +25,9 @@ std::int64_t FlatLayout::touched(std::int64_t rank) const {
 // between, the one that keeps the most stands for all. Adapters' partitions are too small to differ by much.
 std::vector<RankKind> flat_partition_ranks(const Job& job) {
   const Parallelism& parallelism = job.parallelism;
-  const int last = parallelism.processes - 1;
+  const int last = parallelism.processes() - 1;
   const bool is_flat = parallelism.zero.stage == 1 || parallelism.zero.stage == 2;
-  if (parallelism.strategy != Strategy::deepspeed || !is_flat || job.lora || last == 0) return {};
+  if (!parallelism.zero.enabled || !is_flat || job.lora || last == 0) return {};
   Process process(runtime_of(job), 0, 0);
   CausalLm model(process, model_spec(job));
   const FlatLayout layout(model.parameters(), parallelism);

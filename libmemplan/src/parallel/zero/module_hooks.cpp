@@ -104,7 +104,8 @@ void ModuleHooks::install(Module& module) {
     Hooks* outermost = &install_product(layer);
     if (layer.adapter) {
       outermost->next = &add_hooks();  // the dropout
-      module.inner = outermost = &add_hooks();
+      outermost = &add_hooks();
+      module.add_wrapper(WrapperOrder::weight_gathering, *outermost);
       // PEFT reads the first factor's dtype, which makes that weight the adapted layer's too.
       for (const auto& child : module.children()) {
         if (child->name() == "lora_A") outermost->unit.weights.push_back(&weight_of(*child->own_parameters[0]));
@@ -115,7 +116,7 @@ void ModuleHooks::install(Module& module) {
     return;
   }
   Hooks& hooks = add_hooks();
-  module.inner = &hooks;
+  module.add_wrapper(WrapperOrder::weight_gathering, hooks);
   hooks.sees_input = module.name() != "self_attn";
   if (&module == &model_.final_norm()) hooks.closes = &decoder_;
   if (&module == &model_.embedding()) {

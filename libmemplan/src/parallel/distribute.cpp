@@ -11,12 +11,9 @@ namespace memplan {
 
 std::unique_ptr<Distribution> distribute(const Job& job, CausalLm& model) {
   const Parallelism& parallelism = job.parallelism;
-  switch (parallelism.strategy) {
-    case Strategy::ddp: return make_ddp(job, model);
-    case Strategy::fsdp: return parallelism.fsdp.version == 1 ? make_fsdp1(job, model) : make_fsdp2(job, model);
-    case Strategy::deepspeed: return make_zero(job, model);
-    case Strategy::single: break;
-  }
+  if (parallelism.ddp.enabled) return make_ddp(job, model);
+  if (parallelism.fsdp.enabled) return parallelism.fsdp.version == 1 ? make_fsdp1(job, model) : make_fsdp2(job, model);
+  if (parallelism.zero.enabled) return make_zero(job, model);
   if (parallelism.visible_gpus == 1) return std::make_unique<Distribution>(job, model);
   const bool spread = std::ranges::any_of(
       model.parameters(), [](const Parameter* parameter) { return parameter->value.place() > Place::card0; });
