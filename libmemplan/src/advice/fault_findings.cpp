@@ -129,7 +129,7 @@ Fix mixed_precision(const Job& job) {
 }
 
 Fix plain_loss(const Job& job) {
-  if (job.training.liger) return {{"use_liger_kernel", false}};
+  if (uses_liger(job.training)) return {{"use_liger_kernel", false}};
   return {{"loss_type", "nll"}};
 }
 

@@ -39,7 +39,7 @@ Bytes first_backward_growth(const Job& job) {
 // RMSNorm and TRL's metrics take powers and means, unless Liger replaces them. So does FSDP's clipping.
 bool takes_powers(const Job& job) {
   const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer.of_trl;
-  return (in_forward && !job.training.liger) || uses_fsdp(job);
+  return (in_forward && !uses_liger(job.training)) || uses_fsdp(job);
 }
 
 Bytes first_forward_growth(const Job& job) {
@@ -53,7 +53,7 @@ Bytes first_forward_growth(const Job& job) {
          when(trainer.compares_answers, fitted().preference_loss_kernels) +
          when(job.training.label_smoothing, fitted().label_smoothing_kernels) +
          when(job.training.chunked_loss, fitted().chunked_loss_forward_kernels) + when(compiles, fitted().inductor) -
-         when(job.training.liger, fitted().kernels_that_liger_replaces);
+         when(uses_liger(job.training), fitted().kernels_that_liger_replaces);
 }
 
 }  // namespace

@@ -74,6 +74,23 @@ Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   return outputs;
 }
 
+// A head that is a unit of its own is still sharded. Liger has FSDP1 gather it, and under FSDP2 fails; we go on as if
+// that had gathered it too.
+Tensor Distribution::with_head(const Tensor& hidden, const FusedLoss& loss) {
+  Linear& head = model_.head();
+  const Scoped label(process().label, {head.scope(), Category::logits});
+  const Tensor& weight = head.weight().value;
+  const bool at_hand = weight.is_resident() && is_card(weight.place());
+  if (at_hand || head.wrappers().empty() || !uses_fsdp(job())) return loss(hidden, borrow(head.weight()));
+  const auto [order, unit] = head.wrappers().front();
+  if (order == WrapperOrder::weight_gathering) process().raise(FaultKind::head_sharded, head.path());
+  Inputs inputs{hidden};
+  unit->enter(inputs);
+  Tensor result = loss(inputs.hidden, head.weight().value);
+  unit->leave(std::span(&result, 1));
+  return result;
+}
+
 void Distribution::backward(const Tensor& loss) { run_backward(loss); }
 
 std::vector<Trained> Distribution::trained() {

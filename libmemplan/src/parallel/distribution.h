@@ -39,6 +39,10 @@ class Distribution {
   // A weight as code outside its module gets it: a fused loss reading the head.
   virtual Tensor borrow(Parameter& parameter) { return parameter.value; }
 
+  // Runs a loss that reads the head's weight and never calls the head.
+  using FusedLoss = std::function<Tensor(const Tensor& hidden, const Tensor& weight)>;
+  Tensor with_head(const Tensor& hidden, const FusedLoss& loss);
+
   // Whether every rank's steps allocate the same, and saving needs nothing that they leave behind.
   virtual bool ranks_step_alike() const { return false; }
 

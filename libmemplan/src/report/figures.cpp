@@ -150,7 +150,7 @@ std::vector<LibraryVersion> library_versions(const Job& job) {
           {"peft", text(stack.peft), job.lora.has_value()},
           {"trl", text(stack.trl), job.training.trainer.of_trl},
           {"bitsandbytes", text(stack.bitsandbytes), bitsandbytes},
-          {"liger_kernel", text(stack.liger_kernel), job.training.liger},
+          {"liger_kernel", text(stack.liger_kernel), uses_liger(job.training)},
           {"flash_attn", text(stack.flash_attn), job.training.attention == Attention::flash2},
           {"deepspeed", text(stack.deepspeed), uses_zero(job)}};
 }

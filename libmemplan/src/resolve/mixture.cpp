@@ -36,7 +36,7 @@ void resolve_experts(Resolver& resolver, const MixtureOfExperts& mixture) {
     resolver.assume("routing", "even", "each expert is taken to get as many tokens as any other");
   }
   if (fused && mixture.once_modules) resolver.job.weights.experts_stored_apart = experts_stored_apart(resolver);
-  if (training.liger && fused && resolver.job.architecture.family.is_patched("liger", KernelPart::experts) &&
+  if (uses_liger(training) && fused && resolver.job.architecture.family.is_patched("liger", KernelPart::experts) &&
       !liger_has_fused_experts(resolver.stack)) {
     resolver.refuse("use_liger_kernel", "Liger before 0.8 on fused experts");
   }

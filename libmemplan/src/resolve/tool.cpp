@@ -89,10 +89,10 @@ void resolve_llamafactory(Resolver& resolver) {
   const Architecture& model = job.architecture;
   const Fsdp& fsdp = job.parallelism.fsdp;
   reject_as_llamafactory(resolver);
-  if (job.training.liger && is_spelt(settings, "use_liger_kernel", "enable_liger_kernel") &&
+  if (uses_liger(job.training) && is_spelt(settings, "use_liger_kernel", "enable_liger_kernel") &&
       !llamafactory_applies_liger(model.model_type)) {
     resolver.reaches_nothing(settings.find("use_liger_kernel"), "LLaMA-Factory has no Liger patch for this family");
-    job.training.liger = false;
+    std::erase(job.training.kernels, "liger");
   }
   // Qwen's towers make only a few tokens of so small an image.
   if (!model.towers.empty() && !model.model_type.starts_with("qwen")) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "kernels/library.h"
 #include "resolve/resolver.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/defaults.h"
@@ -134,7 +135,7 @@ bool chunks_loss(Resolver& resolver) {
   }
   if (!job.training.trainer.has_sft_config) return false;
   if (losses.empty()) {
-    if (job.training.liger || !sft_chunks_loss_by_default(job.stack)) return false;
+    if (uses_liger(job.training) || !sft_chunks_loss_by_default(job.stack)) return false;
     resolver.assume("loss_type", "chunked_nll", "TRL's default");
   } else if (losses[0] == "nll") {
     return false;
@@ -146,8 +147,9 @@ bool chunks_loss(Resolver& resolver) {
   Conflicts& conflicts = resolver.conflicts;
   conflicts.chunked_loss_too_new = !sft_has_chunked_loss(job.stack);
   if (conflicts.chunked_loss_too_new) return false;
-  conflicts.chunked_loss_with_liger = job.training.liger;
-  conflicts.chunked_loss_with_head_adapter = !job.training.liger && job.lora && holds(job.lora->targets, "lm_head");
+  conflicts.chunked_loss_with_liger = uses_liger(job.training);
+  conflicts.chunked_loss_with_head_adapter =
+      !uses_liger(job.training) && job.lora && holds(job.lora->targets, "lm_head");
   return !conflicts.chunked_loss_with_liger && !conflicts.chunked_loss_with_head_adapter;
 }
 
@@ -201,7 +203,9 @@ void resolve_training(Resolver& resolver) {
                          .value_or(Experts::library_default);
   training.checkpointing = checkpointing(resolver);
   training.use_cache = builds_cache(resolver);
-  training.liger = settings.flag("use_liger_kernel");
+  for (const KernelLibrary& library : kernel_libraries()) {
+    if (settings.flag(Key(*meaning_of(library.setting).setting))) training.kernels.push_back(library.name);
+  }
   training.chunked_loss = chunks_loss(resolver);
   training.label_smoothing = !training.trainer.compares_answers && settings.number("label_smoothing_factor") > 0;
   training.activation_offloading = resolver.uses_trl() && settings.flag("activation_offloading");

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
@@ -99,9 +101,9 @@ struct Training {
   Checkpointing checkpointing = Checkpointing::none;
   Attention attention = Attention::sdpa;
   Experts experts = Experts::library_default;
-  bool use_cache = false;  // the model builds a KV cache in training, unless it is checkpointed
-  bool liger = false;
-  bool chunked_loss = false;  // SFT's chunked_nll
+  bool use_cache = false;                 // the model builds a KV cache in training, unless it is checkpointed
+  std::vector<std::string_view> kernels;  // the libraries that patch the model
+  bool chunked_loss = false;              // SFT's chunked_nll
   bool label_smoothing = false;
   bool activation_offloading = false;
   bool precompute_reference = false;       // DPO, KTO
@@ -145,6 +147,9 @@ struct Job {
   std::optional<Saving> saving;
   std::optional<int> rank;  // report this one, and not the worst
 };
+
+// Trainer and TRL know this one library by name, and change their losses for it.
+inline bool uses_liger(const Training& training) { return std::ranges::count(training.kernels, "liger") > 0; }
 
 // Whether the job's trainer does this, in the job's release of TRL.
 inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour) {

@@ -53,6 +53,8 @@ std::vector<Trait> traits_of(const Job& job) {
       {"trainer", std::string(training.trainer.name), "this trainer"},
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
+  for (const std::string_view library : training.kernels)
+    traits.push_back({"kernels", std::string(library), "this library of kernels"});
   const auto add_if = [&](bool present, std::string_view feature) {
     if (present) traits.push_back({"feature", std::string(feature), feature});
   };

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "kernels/liger/patch.h"
+#include "kernels/liger/kernels.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/trl.h"
 #include "torch/autocast.h"
@@ -122,7 +122,9 @@ class DpoTrainer : public Trainer {
       });
       const Tensor reference_hidden = contiguous(without_last_token(reference_states));
       Outputs outputs;
-      outputs.loss = liger_preference_loss(model(), hidden);
+      outputs.loss = model().with_head(hidden, [&](const Tensor& pairs, const Tensor& weight) {
+        return liger_linear_preference(pairs, weight, job().batch.accumulation > 1);
+      });
       return outputs;
     });
   }

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "base/errors.h"
-#include "kernels/liger/patch.h"
+#include "kernels/patching.h"
 #include "parallel/from_pretrained.h"
 #include "spec/behaviour/trl.h"
 #include "torch/ops.h"
@@ -79,7 +79,7 @@ void Reference::distribute_model() {
       job_.parallelism.ddp.enabled || (uses_fsdp(job_) && !trainer_does(job_, &TrainerTraits::fsdp_shards_reference));
   distributed_ = whole ? std::make_unique<Distribution>(job_, *model_) : distribute(job_, *model_);
   distributed_->prepare_reference();
-  if (job_.training.liger) apply_liger_to_classes(*model_);
+  patch_classes(job_.training.kernels, *model_);
 }
 
 // A model that came with adapters gets a frozen copy of them. They are small, and are counted as if never sharded.

@@ -89,7 +89,7 @@ class SftTrainer : public Trainer {
           model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) { return predict_chunked(lm, inputs); });
     } else {
       outputs = Trainer::compute_loss(batch);
-      if (!job().training.liger) log_token_metrics(outputs.logits);
+      if (!uses_liger(job().training)) log_token_metrics(outputs.logits);
     }
     if (sft_logs_accuracy(job().stack)) process().synchronize();
     return outputs;

@@ -1,7 +1,7 @@
 #include "trainers/trainer.h"
 
 #include "base/errors.h"
-#include "kernels/liger/patch.h"
+#include "kernels/patching.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/liger.h"
 #include "spec/behaviour/trl.h"
@@ -41,14 +41,17 @@ TokenBatch Trainer::collate(const BatchShape& shape) const {
   return batch;
 }
 
+const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
+  return library_for(job().training.kernels, job().architecture, part);
+}
+
 bool Trainer::skips_logits() const {
-  if (!job().training.liger || !job().architecture.family.is_patched("liger", KernelPart::linear_cross_entropy))
-    return false;
+  if (kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
   if (process().training) return true;
   if (job().training.tool != TrainingTool::none) return false;  // it patches the model without telling the trainer
   const bool asked =
       trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);
-  return asked && job().evaluation && !job().evaluation->keeps_logits;
+  return uses_liger(job().training) && asked && job().evaluation && !job().evaluation->keeps_logits;
 }
 
 bool Trainer::builds_cache() const {
@@ -64,10 +67,27 @@ Outputs Trainer::compute_loss(const TokenBatch& batch) {
     outputs.loss = smoothed_loss(outputs.logits);
     return outputs;
   }
-  return model_.call(batch, [&](CausalLm& model, const TokenBatch& inputs) {
-    if (job().training.liger) return predict_with_liger(model_, inputs, use_cache, skips_logits());
-    return model.predict(inputs, use_cache);
-  });
+  return model_.call(
+      batch, [&](CausalLm& model, const TokenBatch& inputs) { return predict_with_loss(model, inputs, use_cache); });
+}
+
+Outputs Trainer::predict_with_loss(CausalLm& model, const TokenBatch& batch, bool use_cache) {
+  if (skips_logits()) {
+    Outputs outputs = model.decode(batch, use_cache);
+    outputs.loss =
+        model_.with_head(outputs.hidden, kernels_for(KernelPart::linear_cross_entropy)->linear_cross_entropy);
+    model.add_router_loss(outputs, batch);
+    outputs.hidden = {};
+    return outputs;
+  }
+  const KernelLibrary* library = kernels_for(KernelPart::cross_entropy);
+  if (library == nullptr) return model.predict(batch, use_cache);
+  TokenBatch unlabelled = batch;
+  unlabelled.labels = {};
+  Outputs outputs = model.predict(unlabelled, use_cache);
+  const auto label = as_logits();
+  outputs.loss = library->cross_entropy(to(outputs.logits, DType::float32));
+  return outputs;
 }
 
 Tensor Trainer::training_loss(const TokenBatch& batch) {
@@ -90,7 +110,7 @@ std::unique_ptr<Trainer> make_trainer(Distribution& model) {
   if (training.activation_offloading && !trainer_does(job, &TrainerTraits::offloads_activations)) {
     throw Unsupported("activation_offloading: this trainer does not have it in this version of trl");
   }
-  if (training.liger) apply_liger(model.model());
+  patch_model(training.kernels, model.model());
   std::unique_ptr<Trainer> trainer =
       (training.tool == TrainingTool::llamafactory ? make_llamafactory_trainer : training.trainer.make)(model);
   trainer->set_up();

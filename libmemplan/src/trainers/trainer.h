@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "kernels/library.h"
 #include "parallel/distribution.h"
 #include "trainers/schedule.h"
 
@@ -35,12 +36,14 @@ class Trainer {
   // What a loss's tensors are reported as.
   Scoped<Label> as_logits() const { return {process().label, {model_.model().head().scope(), Category::logits}}; }
 
-  // Whether Liger's fused loss stands in for the head, in this pass.
+  // Whether a fused loss stands in for the head, in this pass.
   bool skips_logits() const;
   // How many of an example's answers go through the model together.
   virtual std::int64_t answers_in_a_pass() const { return job().training.trainer.has_pairs ? 2 : 1; }
 
  private:
+  const KernelLibrary* kernels_for(KernelPart part) const;
+  Outputs predict_with_loss(CausalLm& model, const TokenBatch& batch, bool use_cache);
   bool builds_cache() const;
   // The first half of `training_step`.
   Tensor training_loss(const TokenBatch& batch);

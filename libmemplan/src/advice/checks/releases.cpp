@@ -25,7 +25,7 @@ Outcome family_too_new(const Subject& subject) {
 Outcome option_too_new(const Subject& subject) {
   const Job& job = subject.job;
   if (!is_given(subject.estimate.resolved, "versions.transformers")) return {};
-  if (job.training.liger && !has_liger_option(job.stack)) {
+  if (uses_liger(job.training) && !has_liger_option(job.stack)) {
     return Hit{with_version("transformers", "4.45.2"), "transformers takes `use_liger_kernel` only from 4.45.",
                "unexpected keyword argument 'use_liger_kernel'"};
   }

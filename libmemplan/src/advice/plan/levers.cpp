@@ -120,14 +120,14 @@ Offer checkpointing(const Pull& pull) {
 
 Offer chunked_loss(const Pull& pull) {
   const Training& training = pull.job.training;
-  return offer_if(training.trainer.has_sft_config && !training.chunked_loss && !training.liger,
+  return offer_if(training.trainer.has_sft_config && !training.chunked_loss && !uses_liger(training),
                   {{"loss_type", "chunked_nll"}}, "The logits are made in chunks, and twice.");
 }
 
 Offer liger(const Pull& pull) {
   const Training& training = pull.job.training;
   const bool plain_loss = !training.trainer.compares_answers;
-  return offer_if(plain_loss && !training.liger && has_liger_option(pull.job.stack) &&
+  return offer_if(plain_loss && !uses_liger(training) && has_liger_option(pull.job.stack) &&
                       pull.job.hardware.card.compute_capability >= 75,
                   {{"use_liger_kernel", true}}, "It needs the liger-kernel package.");
 }

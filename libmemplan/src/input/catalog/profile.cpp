@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "families/family_file.h"
+#include "kernels/library.h"
 
 namespace memplan {
 namespace {
@@ -68,6 +69,16 @@ NodeProfile node_profile(const Fields& fields) {
           source_of(fields)};
 }
 
+Family family_profile(const Fields& fields) {
+  Family family = read_family_file(fields);
+  std::vector<std::string> known;
+  for (const KernelLibrary& library : kernel_libraries()) known.emplace_back(library.name);
+  for (const KernelCoverage& coverage : *family.kernels) {
+    if (kernel_library(coverage.library) == nullptr) fields.fail_to_choose("kernels", coverage.library, known);
+  }
+  return family;
+}
+
 }  // namespace
 
 Profile parse_profile(std::string_view json, const std::string& file) {
@@ -81,7 +92,7 @@ Profile parse_profile(std::string_view json, const std::string& file) {
   if (kind == "model") return model_profile(fields);
   if (kind == "gpu") return card_profile(fields);
   if (kind == "node") return node_profile(fields);
-  if (kind == "family") return read_family_file(fields);
+  if (kind == "family") return family_profile(fields);
   fields.fail("kind", "must be model, gpu, node or family");
 }
 

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "nn/gated.h"
+#include "spec/architecture.h"
+
+namespace memplan {
+
+// Kernels that take the place of PyTorch's ops in a model that is already built. A library is a folder here, and a row
+// in registry.cpp. It sets each kernel that `covers` can say yes to.
+struct KernelLibrary {
+  std::string_view name;     // its key under a family's `kernels`
+  std::string_view setting;  // the switch that turns it on
+  bool (*covers)(const Architecture& model, KernelPart part) = nullptr;
+
+  Tensor (*norm)(const Tensor& x, const Tensor& weight) = nullptr;
+  Tensor (*norm_that_copies)(const Tensor& x, const Tensor& weight) = nullptr;
+  GateKernel gate = nullptr;
+  Tensor (*experts)(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& weights) = nullptr;
+  void (*rotary)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
+  Tensor (*cross_entropy)(const Tensor& logits) = nullptr;
+  Tensor (*linear_cross_entropy)(const Tensor& hidden, const Tensor& weight) = nullptr;
+};
+
+std::span<const KernelLibrary> kernel_libraries();
+// Null if there is none of that name.
+const KernelLibrary* kernel_library(std::string_view name);
+
+}  // namespace memplan

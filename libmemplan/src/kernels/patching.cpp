@@ -1,0 +1,56 @@
+#include "kernels/patching.h"
+
+#include "nn/attention.h"
+#include "nn/experts/fused_experts.h"
+#include "nn/norm.h"
+
+namespace memplan {
+namespace {
+
+void patch_norm(KernelNames names, const CausalLm& model, Norm& norm) {
+  const bool final = &norm == &model.final_norm();
+  const bool of_heads = dynamic_cast<const AttentionModule*>(norm.parent()) != nullptr;
+  const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
+  if (!final && !of_heads && !of_layer) return;
+  const Architecture& architecture = model.architecture();
+  const KernelLibrary* library =
+      library_for(names, architecture, of_heads ? KernelPart::head_norms : KernelPart::norms);
+  if (library == nullptr) return;
+  const bool copies =
+      library->covers(architecture, final ? KernelPart::final_norm_copies : KernelPart::layer_norms_copy);
+  norm.kernel = copies ? library->norm_that_copies : library->norm;
+}
+
+}  // namespace
+
+const KernelLibrary* library_for(KernelNames names, const Architecture& model, KernelPart part) {
+  const KernelLibrary* last = nullptr;
+  for (const std::string_view name : names) {
+    if (const KernelLibrary* library = kernel_library(name); library->covers(model, part)) last = library;
+  }
+  return last;
+}
+
+void patch_model(KernelNames names, CausalLm& model) {
+  if (names.empty()) return;
+  const KernelLibrary* for_gates = library_for(names, model.architecture(), KernelPart::gated_mlp);
+  const KernelLibrary* for_experts = library_for(names, model.architecture(), KernelPart::experts);
+  for (Module* module : model.modules()) {
+    if (auto* norm = dynamic_cast<Norm*>(module)) patch_norm(names, model, *norm);
+    auto* gated = dynamic_cast<Gated*>(module);
+    if (gated != nullptr && for_gates != nullptr) gated->gate_kernel = for_gates->gate;
+    auto* experts = dynamic_cast<FusedExperts*>(module);
+    if (experts != nullptr && for_experts != nullptr) experts->kernel = for_experts->experts;
+  }
+  patch_classes(names, model);
+}
+
+void patch_classes(KernelNames names, CausalLm& model) {
+  const KernelLibrary* library = library_for(names, model.architecture(), KernelPart::rotary);
+  if (library == nullptr) return;
+  for (Module* module : model.modules()) {
+    if (auto* attention = dynamic_cast<AttentionModule*>(module)) attention->rotary_kernel = library->rotary;
+  }
+}
+
+}  // namespace memplan
