@@ -104,10 +104,10 @@ Wording mixed_dtypes(const Job& job, const Conflicts& conflicts) {
           : " The trainer makes the norms fp32 unless RAM-efficient loading has left the 4-bit weights on the host.");
 }
 
-// Axolotl has no key that widens the adapters alone.
+// A tool has no key that widens the adapters alone.
 Fix widened(const Job& job) {
-  if (job.training.tool == TrainingTool::llamafactory) return {{"pure_bf16", false}};
-  if (!job.lora || job.training.tool == TrainingTool::axolotl) return {{"dtype", "float32"}};
+  if (const std::string_view key = job.training.tool.pure_half_key; !key.empty()) return {{std::string(key), false}};
+  if (!job.lora || uses_tool(job.training)) return {{"dtype", "float32"}};
   return {{"upcast_trainable", true}};
 }
 

@@ -121,9 +121,14 @@ bool is_recipe(const Value& document) {
                   "model_name_or_path learning_rate num_train_epochs dataset_name dataset_text_field packing beta"));
 }
 
-template <const Tool& tool>
+const Tool* tool_of(const Value& document) {
+  const std::span<const Tool* const> tools = known_tools();
+  const auto found = std::ranges::find_if(tools, [&](const Tool* tool) { return tool->recognises(document); });
+  return found != tools.end() ? *found : nullptr;
+}
+bool is_tool_file(const Value& document) { return tool_of(document) != nullptr; }
 void read_tool_file(const Value& document, const LayerOptions& origin, Request& request) {
-  request.add_recipe(tool, document, origin);
+  request.add_recipe(*tool_of(document), document, origin);
 }
 
 struct DocumentKind {
@@ -136,8 +141,7 @@ constexpr std::array document_kinds = std::to_array<DocumentKind>({
     {is_site, read_site},
     {is_conda_environment, read_conda_environment},
     {is_adapter, read_adapter},
-    {is_axolotl, read_tool_file<axolotl>},
-    {is_llamafactory, read_tool_file<llamafactory>},
+    {is_tool_file, read_tool_file},
     {is_model, read_model},
     {is_quantization, read_quantization},
     {is_deepspeed, read_deepspeed},

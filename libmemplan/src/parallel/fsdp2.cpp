@@ -26,8 +26,8 @@ class Fsdp2 : public Distribution {
     const std::vector<Parameter*> parameters = model().parameters();
     const bool quantized = job().weights.quantization == Quantization::bnb4 &&
                            std::ranges::any_of(parameters, [](const Parameter* p) { return p->quantized != nullptr; });
-    // Axolotl puts a function of its own in the place of accelerate's, and it widens nothing.
-    const bool widens = job().training.autocast && job().training.tool != TrainingTool::axolotl;
+
+    const bool widens = job().training.autocast && job().training.tool.widens_for_fsdp2;
     const bool upcasts = widens && !quantized;
     for (Parameter* parameter : parameters) {
       if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {

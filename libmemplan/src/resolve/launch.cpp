@@ -42,14 +42,15 @@ std::optional<int> usable_cards(const Resolver& resolver, std::optional<int> car
   return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));
 }
 
-Launcher launcher_of(const Settings& settings, DistributedType asked, std::optional<int> cards) {
+Launcher launcher_of(const Resolver& resolver, DistributedType asked, std::optional<int> cards) {
+  const Settings& settings = resolver.settings;
   const auto named = look_up<Launcher>(settings.text("launcher"), {{"none", Launcher::none},
                                                                    {"accelerate", Launcher::accelerate},
                                                                    {"torchrun", Launcher::torchrun},
                                                                    {"deepspeed", Launcher::deepspeed}});
   if (named) return *named;
   if (settings.has("distributed_type")) return Launcher::accelerate;
-  const bool takes_every_card = asked != DistributedType::none || settings.text("tool") == "llamafactory";
+  const bool takes_every_card = asked != DistributedType::none || resolver.tool.starts_a_rank_for_each_card;
   const bool several = settings.has("num_processes")
                            ? settings.integer("num_processes") > 1
                            : settings.integer("num_machines") > 1 || (takes_every_card && cards.value_or(1) > 1);
@@ -183,7 +184,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
   Parallelism& parallelism = resolver.job.parallelism;
   const DistributedType asked = type_asked(resolver);
   const std::optional<int> cards = usable_cards(resolver, cards_in_node);
-  parallelism.launcher = launcher_of(settings, asked, cards);
+  parallelism.launcher = launcher_of(resolver, asked, cards);
   const bool by_accelerate = parallelism.launcher == Launcher::accelerate;
   if (parallelism.launcher == Launcher::none || (by_accelerate && settings.text("distributed_type") == "NO")) {
     start_one_process(resolver, asked, cards);
@@ -208,7 +209,7 @@ void resolve_device_map(Resolver& resolver) {
   Job& job = resolver.job;
   DeviceMap& map = job.parallelism.device_map;
   map = device_map_given(resolver);
-  if (!resolver.settings.has("device_map") && trl_spreads_model(resolver)) {
+  if (!resolver.settings.has("device_map") && !resolver.is_left_to_tool("device_map") && trl_spreads_model(resolver)) {
     resolver.assume("device_map", "auto", "TRL's default for a model that it loads");
     map = DeviceMap::balanced;
   }

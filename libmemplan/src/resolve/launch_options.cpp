@@ -26,8 +26,9 @@ const Entry* config_entry_behind(const Entry& option, const Settings& settings) 
 
 }  // namespace
 
-std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver) {
-  if (launch_options_override_config(resolver.stack)) return std::nullopt;
+void prefer_config_to_launch_options(Resolver& resolver) {
+  if (launch_options_override_config(resolver.stack)) return;
+  const Request& request = resolver.request();
   std::optional<Request> changed;
   for (const auto& layer : request.layers()) {
     if (!holds_launch_options(*layer)) continue;
@@ -47,7 +48,7 @@ std::optional<Request> with_config_over_launch_options(const Request& request, c
            fmt::format("{}: reaches nothing, since this accelerate prefers {}", option.where(), config->where())});
     }
   }
-  return changed;
+  if (changed) resolver.amend(std::move(*changed));
 }
 
 }  // namespace memplan

@@ -51,7 +51,7 @@ std::int64_t row_length(Resolver& resolver) {
     return resolver.assume("max_length", *parts,
                            "`max_prompt_length` and `max_completion_length` together, taken as reached");
   }
-  if (trainer_does(job, &TrainerTraits::leaves_prompts_uncut) && job.training.tool != TrainingTool::llamafactory) {
+  if (trainer_does(job, &TrainerTraits::leaves_prompts_uncut)) {
     resolver.notice("not-counted", resolver.where("max_length") +
                                        ": this trainer cuts no prompt, so a longer example can make a longer row");
   }

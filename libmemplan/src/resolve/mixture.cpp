@@ -54,7 +54,7 @@ bool has_router_loss(const Resolver& resolver, const MixtureOfExperts& mixture) 
 
 bool skips_towers(Resolver& resolver) {
   if (resolver.settings.has("model_class")) return resolver.settings.text("model_class") == "causal_lm";
-  if (resolver.uses_trl() || resolver.job.training.tool != TrainingTool::none) {
+  if (resolver.uses_trl() || uses_tool(resolver.job.training)) {
     resolver.assume("model_class", "multimodal",
                     "TRL, Axolotl and LLaMA-Factory build the class that the config names, with its vision tower");
     return false;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "base/errors.h"
 #include "base/text.h"
 #include "input/unknown_value.h"
@@ -9,6 +11,13 @@
 
 namespace memplan {
 namespace {
+
+void reject_unknown_values(const Resolver& resolver) {
+  for (const Notice& notice : resolver.request().notices()) {
+    const bool lacks_model = notice.supplied_by == "model" && !resolver.settings.has("model");
+    if (lacks_model || notice.id == unknown_value) throw InputError(notice.message);
+  }
+}
 
 void check_named_files(const Resolver& resolver) {
   for (const Key key : {Key("deepspeed"), Key("fsdp_config"), Key("accelerator_config"), Key("site")}) {
@@ -39,51 +48,22 @@ void list_given(const Settings& settings, ResolvedJob& result) {
 
 }  // namespace
 
-void Resolver::assume_default(Key key, std::string_view why) {
-  if (!settings.has(key)) assume(key.name(), default_of(key.setting()), std::string(why));
-}
-
-void Resolver::notice(std::string id, std::string message, std::string unknown) {
-  result_.notices.push_back({.id = std::move(id), .message = std::move(message), .unknown = std::move(unknown)});
-}
-
-void Resolver::doubt(std::string id, Key key, std::string message) {
-  result_.notices.push_back({std::move(id), std::move(message), std::string(key.name())});
-}
-
-void Resolver::reaches_nothing(const Entry* entry, std::string_view why) {
-  if (entry == nullptr || !entry->implied_by.empty()) return;
-  notice("setting-reaches-nothing", fmt::format("{}: reaches nothing, since {}", entry->where(), why));
-}
-
-std::string Resolver::where(Key key) const {
-  return settings.has(key) ? settings.find(key)->where() : std::string(key.name());
-}
-
-void Resolver::reject(Key key, std::string_view why) const { throw InputError(fmt::format("{}: {}", where(key), why)); }
-
-void Resolver::refuse(Key key, std::string_view what) const {
-  throw Unsupported(fmt::format("{}: {} is not modelled", where(key), what));
-}
-
 ResolvedJob resolve(const Request& request, const Catalog& catalog) {
-  const Settings settings(request);
   ResolvedJob result;
   result.assumed.reserve(16);
-  result.notices = request.notices();
-  for (const Notice& notice : result.notices) {
-    const bool lacks_model = notice.supplied_by == "model" && !settings.has("model");
-    if (lacks_model || notice.id == unknown_value) throw InputError(notice.message);
-  }
-  Resolver resolver(settings, result);
+  Resolver resolver(request, result);
+  reject_unknown_values(resolver);
+  resolve_stack(resolver);
+  prefer_config_to_launch_options(resolver);
+  keep_to_names_of_trl(resolver);
+  // What is said of the user's own files and keys comes first.
+  const std::vector<Notice> about_releases = std::exchange(result.notices, resolver.request().notices());
   review_other_keys(resolver);
   check_named_files(resolver);
-  resolve_stack(resolver);
-  if (const auto as_read = with_config_over_launch_options(request, resolver)) return resolve(*as_read, catalog);
-  if (const auto as_read = with_names_of_trl(request, resolver)) return resolve(*as_read, catalog);
+  result.notices.insert(result.notices.end(), about_releases.begin(), about_releases.end());
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
-  if (const auto as_read = with_precision_of_card(request, resolver)) return resolve(*as_read, catalog);
+  if (resolver.tool.adapt_to_card != nullptr) resolver.tool.adapt_to_card(resolver);
   resolve_trainer(resolver);
   resolve_towers(resolver);
   resolve_weights(resolver, stored_quantization);
@@ -96,10 +76,11 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   if (uses_fsdp(result.job)) resolve_fsdp(resolver);
   if (uses_zero(result.job)) resolve_zero(resolver);
   resolve_device_map(resolver);
-  resolve_tool(resolver);
+  resolve_trained_layers(resolver);
+  if (resolver.tool.decide != nullptr) resolver.tool.decide(resolver);
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
-  list_given(settings, result);
+  list_given(resolver.settings, result);
   return result;
 }
 

@@ -8,21 +8,31 @@
 
 #include "input/settings.h"
 #include "resolve/resolve.h"
+#include "resolve/tool_rules.h"
 
 namespace memplan {
 
 // What the steps of resolve() share: the settings, the job so far, and the ways to speak to the user.
 class Resolver {
- public:
-  Resolver(const Settings& settings, ResolvedJob& result)
-      : settings(settings), job(result.job), stack(result.job.stack), conflicts(result.conflicts), result_(result) {}
+  // These come first, since `settings` and `tool` are made from them.
+  Request request_;
+  Settings settings_;
 
-  const Settings& settings;
+ public:
+  Resolver(const Request& request, ResolvedJob& result);
+
+  const Settings& settings = settings_;
+  const ToolRules& tool;
   Job& job;
   const Stack& stack;
   Conflicts& conflicts;
   double experts = 1;  // the most that the model's config names, for the limits
 
+  const Request& request() const { return request_; }
+  // Goes on with the request as the real programs would read it. It must not change what earlier steps have read.
+  void amend(Request request);
+
+  bool is_left_to_tool(Key key) const { return tool.decides != nullptr && tool.decides(*this, key); }
   bool uses_trl() const { return job.training.trainer.of_trl; }
 
   // Returns `value`, and lists it as assumed.
@@ -31,12 +41,7 @@ class Resolver {
     result_.assumed.push_back({std::string(key), Value(value), std::move(why)});
     return value;
   }
-  // The same, in place of what an earlier step assumed.
-  template <class T>
-  T revise(Key key, T value, std::string why) {
-    std::erase_if(result_.assumed, [&](const auto& assumed) { return assumed.key == key.name(); });
-    return assume(key.name(), value, std::move(why));
-  }
+
   // The value given; or else the fallback, or the declared default, which is then listed as assumed.
   template <class T>
   T given_or(Key key, T fallback, std::string_view why) {
@@ -70,19 +75,18 @@ std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<
 }
 
 // The steps, in their order. Each reads what those before it have resolved.
-void review_other_keys(Resolver& resolver);
 void resolve_stack(Resolver& resolver);
-// The request as these versions read it, if that differs.
-std::optional<Request> with_config_over_launch_options(const Request& request, const Resolver& resolver);
-std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver);
+// These two amend the request, to what those releases read of it.
+void prefer_config_to_launch_options(Resolver& resolver);
+void keep_to_names_of_trl(Resolver& resolver);
+void review_other_keys(Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
 // The ids of CUDA_VISIBLE_DEVICES or `gpu_ids`; empty for all cards.
 std::vector<std::string> chosen_cards(const Resolver& resolver);
 // Returns how many cards a node has, if that is known.
 std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
-// The request as its tool reads it on this card, if that differs.
-std::optional<Request> with_precision_of_card(const Request& request, const Resolver& resolver);
+
 void resolve_trainer(Resolver& resolver);
 void resolve_towers(Resolver& resolver);
 // TRL copies any template but a Jinja file from a model's tokenizer, with its tokens.
@@ -91,6 +95,7 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
 std::int64_t row_length(Resolver& resolver);  // for resolve_batch
 void resolve_batch(Resolver& resolver);
+bool trl_forces_reentrant(const Resolver& resolver);  // for adapters under ZeRO-3
 void resolve_training(Resolver& resolver);
 void resolve_family(Resolver& resolver);
 void resolve_optimizer(Resolver& resolver);
@@ -98,7 +103,7 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
 void resolve_fsdp(Resolver& resolver);
 void resolve_zero(Resolver& resolver);
 void resolve_device_map(Resolver& resolver);
-void resolve_tool(Resolver& resolver);
+void resolve_trained_layers(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
 

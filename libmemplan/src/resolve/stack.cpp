@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "base/version_range.h"
 #include "resolve/resolver.h"
-#include "spec/behaviour/tools.h"
 #include "spec/measured.h"
 #include "spec/releases.h"
 
@@ -63,9 +62,9 @@ void resolve_stack(Resolver& resolver) {
     }
     stack.*package.library = known;
   }
-  if (why.empty() && resolver.settings.text("tool") == "llamafactory") {
-    stack = llamafactory_stack();
-    why = "the newest that LLaMA-Factory 0.9.5 allows";
+  if (why.empty() && resolver.tool.pinned_stack != nullptr) {
+    stack = resolver.tool.pinned_stack();
+    why = resolver.tool.why_pinned;
   }
   Value::Object versions;
   versions.reserve(packages.size());

@@ -14,6 +14,8 @@
 namespace memplan {
 namespace {
 
+constexpr Key reentrant_key = "gradient_checkpointing_kwargs.use_reentrant";
+
 bool holds(const std::vector<std::string>& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
@@ -72,6 +74,7 @@ Attention attention(Resolver& resolver) {
   std::string_view name = resolver.settings.text("attn_implementation");
   if (name.empty() && resolver.settings.flag("use_flash_attention_2")) name = "flash_attention_2";
   if (name.empty()) {
+    if (resolver.is_left_to_tool("attn_implementation")) return Attention::eager;
     const bool sdpa = sdpa_by_default(resolver.stack, model);
     resolver.assume("attn_implementation", sdpa ? "sdpa" : "eager", "the default for this model and these versions");
     return sdpa ? Attention::sdpa : Attention::eager;
@@ -100,11 +103,13 @@ Checkpointing checkpointing(Resolver& resolver) {
   const bool by_trl = resolver.uses_trl() && trl_checkpoints_by_default(resolver.stack);
   if (!resolver.given_or("gradient_checkpointing", by_trl, by_trl ? "TRL's default" : "Trainer's default"))
     return Checkpointing::none;
-  if (!takes_use_reentrant(resolver.stack)) return Checkpointing::reentrant;
+  if (!takes_use_reentrant(resolver.stack) || trl_forces_reentrant(resolver) ||
+      resolver.is_left_to_tool(reentrant_key)) {
+    return Checkpointing::reentrant;
+  }
   const bool by_default =
       reentrant_by_default(resolver.stack) && !(resolver.uses_trl() && trl_non_reentrant_by_default(resolver.stack));
-  const bool reentrant =
-      resolver.given_or("gradient_checkpointing_kwargs.use_reentrant", by_default, "the default of these versions");
+  const bool reentrant = resolver.given_or(reentrant_key, by_default, "the default of these versions");
   return reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
 }
 
@@ -162,9 +167,8 @@ void resolve_trainer(Resolver& resolver) {
   resolver.assume_default("trainer", "no trainer was named");
   Training& training = resolver.job.training;
   training.trainer = *trainer;
-  training.tool = look_up<TrainingTool>(resolver.settings.text("tool"), {{"axolotl", TrainingTool::axolotl},
-                                                                         {"llamafactory", TrainingTool::llamafactory}})
-                      .value_or(TrainingTool::none);
+  training.tool = resolver.tool.traits;
+  if (resolver.tool.adapt_trainer != nullptr) resolver.tool.adapt_trainer(training.trainer);
   training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout");
 }
 
@@ -185,10 +189,19 @@ void resolve_batch(Resolver& resolver) {
   batch.packed = settings.flag("packing") || resolver.job.training.trainer.compares_answers;
   batch.padded = is_padded(resolver);
   const Training& training = resolver.job.training;
-  const bool asks_sft = training.trainer.has_sft_config && training.tool == TrainingTool::none;
+  const bool asks_sft = training.trainer.has_sft_config && !uses_tool(training);
   resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&
                                                !lifts_length_limit(settings) &&
                                                sft_rejects_limit_on_flat_rows(resolver.stack);
+}
+
+bool trl_forces_reentrant(const Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const bool zero3 =
+      settings.uses_deepspeed() && settings.given<std::int64_t>("deepspeed.zero_optimization.stage") == 3;
+  return zero3 && resolver.job.lora &&
+         trainer_does(resolver.job, &TrainerTraits::forces_reentrant_for_zero3_adapters) &&
+         !resolver.is_left_to_tool(reentrant_key);
 }
 
 void resolve_training(Resolver& resolver) {
@@ -204,7 +217,8 @@ void resolve_training(Resolver& resolver) {
   training.checkpointing = checkpointing(resolver);
   training.use_cache = builds_cache(resolver);
   for (const KernelLibrary& library : kernel_libraries()) {
-    if (settings.flag(Key(*meaning_of(library.setting).setting))) training.kernels.push_back(library.name);
+    const Key key(*meaning_of(library.setting).setting);
+    if (settings.flag(key) && !resolver.is_left_to_tool(key)) training.kernels.push_back(library.name);
   }
   training.chunked_loss = chunks_loss(resolver);
   training.label_smoothing = !training.trainer.compares_answers && settings.number("label_smoothing_factor") > 0;

@@ -32,7 +32,8 @@ std::string message_for_missing(const Entry& entry, Version trl, const std::vect
 
 }  // namespace
 
-std::optional<Request> with_names_of_trl(const Request& request, Resolver& resolver) {
+void keep_to_names_of_trl(Resolver& resolver) {
+  const Request& request = resolver.request();
   const std::vector<const Entry*> entries = entries_for_trl(request);
   const TrainerTraits* trainer = trainer_named(resolver.settings.text("trainer"));
   std::optional<Request> changed;
@@ -63,14 +64,14 @@ std::optional<Request> with_names_of_trl(const Request& request, Resolver& resol
       drop(*entry, conflict_between(**winner, *entry));
     }
   }
-  return changed;
+  if (changed) resolver.amend(std::move(*changed));
 }
 
 Value in_users_words(const Value& changes, const Request& request, const ResolvedJob& resolved) {
   Value result = request.respelled(changes);
   const Training& training = resolved.job.training;
   const bool has_arguments = std::ranges::any_of(request.layers(), &Layer::of_arguments);
-  if (!has_arguments || !training.trainer.of_trl || training.tool != TrainingTool::none) return result;
+  if (!has_arguments || !training.trainer.of_trl || uses_tool(training)) return result;
   const bool in_code = std::ranges::any_of(resolved.given, is_script, &Provenance::source);
   for (auto& [name, value] : *result.get<Value::Object>()) {
     if (in_code && name.starts_with("bnb_")) continue;  // these are BitsAndBytesConfig's names

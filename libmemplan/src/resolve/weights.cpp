@@ -201,6 +201,9 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
   } else if (asked) {
     read_bitsandbytes(settings, weights);
   }
+  if (settings.flag("gptq") && weights.quantization != Quantization::gptq) {
+    resolver.reject("gptq", "the model is no GPTQ checkpoint, which this key requires");
+  }
   refuse_skipping_by_expression(resolver);
   weights.from_config = settings.flag("reinit_weights");
   if (weights.from_config && weights.quantization != Quantization::none)

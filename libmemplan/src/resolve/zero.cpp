@@ -121,10 +121,8 @@ void resolve_zero(Resolver& resolver) {
       job.weights.quantization == Quantization::none && trl_keeps_zero3_adapters_narrow(job.stack)) {
     job.lora->autocast_adapter_dtype = false;
   }
-  if (zero.stage == 3 && job.lora && job.training.checkpointing != Checkpointing::none &&
-      trainer_does(job, &TrainerTraits::forces_reentrant_for_zero3_adapters)) {
-    job.training.checkpointing = Checkpointing::reentrant;
-    resolver.revise("gradient_checkpointing_kwargs.use_reentrant", true, "TRL forces it for adapters under ZeRO-3");
+  if (job.training.checkpointing != Checkpointing::none && trl_forces_reentrant(resolver)) {
+    resolver.assume("gradient_checkpointing_kwargs.use_reentrant", true, "TRL forces it for adapters under ZeRO-3");
   }
 }
 

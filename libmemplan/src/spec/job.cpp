@@ -10,7 +10,7 @@ ModelSpec model_spec(const Job& job) {
           .buffer_dtype = casts_buffers ? training.autocast : std::nullopt,
           .attention = training.attention,
           .experts = training.experts,
-          .has_score_head = training.trainer.has_score_head && training.tool != TrainingTool::llamafactory,
+          .has_score_head = training.trainer.has_score_head,
           .skips_towers = job.weights.skips_towers,
           .experts_stored_apart = job.weights.experts_stored_apart,
           .router_loss = training.router_loss,

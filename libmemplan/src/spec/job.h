@@ -18,6 +18,7 @@
 #include "spec/runtime.h"
 #include "spec/site.h"
 #include "spec/stack.h"
+#include "spec/tool_traits.h"
 #include "spec/trainer_traits.h"
 
 namespace memplan {
@@ -82,8 +83,6 @@ struct Optimizer {
   bool decays_weights = false;
 };
 
-enum class TrainingTool : std::uint8_t { none, axolotl, llamafactory };
-
 struct Batch {
   std::int64_t rows = 1;  // per_device_train_batch_size
   std::int64_t length = 1024;
@@ -106,12 +105,12 @@ struct Training {
   bool chunked_loss = false;              // SFT's chunked_nll
   bool label_smoothing = false;
   bool activation_offloading = false;
-  bool precompute_reference = false;       // DPO, KTO
-  bool estimates_kl = true;                // KTO
-  bool adds_chosen_loss = true;            // CPO
-  bool dropout_disabled = false;           // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
-  TrainingTool tool = TrainingTool::none;  // it prepares the model, and may replace the loss
-  bool router_loss = false;                // a mixture of experts adds the loss that balances its routers
+  bool precompute_reference = false;  // DPO, KTO
+  bool estimates_kl = true;           // KTO
+  bool adds_chosen_loss = true;       // CPO
+  bool dropout_disabled = false;      // the trainer zeroes every nn.Dropout; Lora::dropout is then already 0
+  ToolTraits tool;
+  bool router_loss = false;  // a mixture of experts adds the loss that balances its routers
 };
 
 struct Evaluation {
@@ -148,6 +147,7 @@ struct Job {
   std::optional<int> rank;  // report this one, and not the worst
 };
 
+inline bool uses_tool(const Training& training) { return !training.tool.name.empty(); }
 // Trainer and TRL know this one library by name, and change their losses for it.
 inline bool uses_liger(const Training& training) { return std::ranges::count(training.kernels, "liger") > 0; }
 
@@ -158,6 +158,8 @@ inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour)
 
 inline bool uses_fsdp(const Job& job) { return job.parallelism.fsdp.enabled; }
 inline bool uses_zero(const Job& job) { return job.parallelism.zero.enabled; }
+
+inline bool uses_zero3(const Job& job) { return uses_zero(job) && job.parallelism.zero.stage == 3; }
 
 // Whether `from_pretrained` builds the model under `zero.Init`.
 inline bool partitions_at_load(const Job& job) {

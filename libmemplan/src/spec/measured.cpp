@@ -65,7 +65,7 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(uses_fsdp(job) && parallelism.fsdp.version == 2 && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
   add_if(job.optimizer.paged, "paged optimizers");
-  add_if(training.tool != TrainingTool::none, "what this tool does to the model");
+  add_if(uses_tool(training), "what this tool does to the model");
   add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,
          "the partitions of ZeRO's ranks after the first");
   add_if(parallelism.visible_gpus > 1, "several cards in one process");

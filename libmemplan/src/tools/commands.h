@@ -1,15 +1,23 @@
 #pragma once
 
-#include "input/launch/command.h"
+#include <string>
+#include <string_view>
 
-// The tools' rows in the table of launchers.
+#include "input/launch/launchers.h"
+#include "input/recipes/tool.h"
+#include "input/request.h"
+
 namespace memplan {
 
-void read_axolotl_command(const Command& command, Request& request);
-// `axolotl.cli.train`, as a launcher starts it.
-void read_axolotl_module(const Command& command, Request& request);
-void read_llamafactory_command(const Command& command, Request& request);
-// A script such as its src/train.py, known by its options or its file. False, with nothing added, for any other.
-bool read_llamafactory_script(const Command& command, Request& request);
+// What the readers of the tools' commands share.
+
+void require_train(const Command& command);
+void set_override(Value& overrides, const std::string& key, const Word& word);
+// `--key value`, `--key` and `--no-key`
+void set_overrides(Value& overrides, const Options& options, const Command& command, Request& request);
+void add_named_recipe(const Tool& tool, const Command& command, const Word& name, const Value& overrides,
+                      Request& request);
+void imply(const Command& command, const char* key, const char* value, const char* why, Request& request);
+const Word* variable(const Command& command, std::string_view name);
 
 }  // namespace memplan

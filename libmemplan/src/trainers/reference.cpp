@@ -36,9 +36,8 @@ void hash_weights(CausalLm& model) {
 
 void Reference::set_up(const Pass& precompute) {
   const bool second_model = !job_.lora && !job_.training.precompute_reference;
-  const bool by_tool = job_.training.tool != TrainingTool::none;
-  const bool new_form =
-      job_.training.tool != TrainingTool::llamafactory && trainer_does(job_, &TrainerTraits::loads_reference);
+  const bool by_tool = uses_tool(job_.training);
+  const bool new_form = !job_.training.tool.builds_own_reference && trainer_does(job_, &TrainerTraits::loads_reference);
   // Weights that are packed or partitioned are not copied: the script loads its own reference.
   const bool loaded =
       new_form || by_tool || job_.weights.quantization != Quantization::none || job_.parallelism.zero.init_partitioned;

@@ -8,7 +8,6 @@
 #include "torch/node.h"
 #include "torch/ops.h"
 #include "trainers/activation_offloading.h"
-#include "trainers/llamafactory.h"
 #include "trainers/token_scores.h"
 
 namespace memplan {
@@ -48,7 +47,7 @@ const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
 bool Trainer::skips_logits() const {
   if (kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
   if (process().training) return true;
-  if (job().training.tool != TrainingTool::none) return false;  // it patches the model without telling the trainer
+  if (uses_tool(job().training)) return false;  // it patches the model without telling the trainer
   const bool asked =
       trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);
   return uses_liger(job().training) && asked && job().evaluation && !job().evaluation->keeps_logits;
@@ -111,8 +110,7 @@ std::unique_ptr<Trainer> make_trainer(Distribution& model) {
     throw Unsupported("activation_offloading: this trainer does not have it in this version of trl");
   }
   patch_model(training.kernels, model.model());
-  std::unique_ptr<Trainer> trainer =
-      (training.tool == TrainingTool::llamafactory ? make_llamafactory_trainer : training.trainer.make)(model);
+  std::unique_ptr<Trainer> trainer = training.trainer.make(model);
   trainer->set_up();
   return trainer;
 }

@@ -4,6 +4,7 @@
 
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
+#include "weights/casting.h"
 #include "weights/freezing.h"
 #include "weights/lora.h"
 #include "weights/quantization.h"
@@ -11,15 +12,7 @@
 namespace memplan {
 namespace {
 
-template <class Predicate>
-void cast_if(CausalLm& model, DType dtype, const Predicate& wanted) {
-  for (Parameter* parameter : model.parameters()) {
-    if (!parameter->quantized && wanted(*parameter)) parameter->move(result_place(parameter->value.place()), dtype);
-  }
-}
-
 bool is_trained(const Parameter& parameter) { return parameter.trained; }
-bool is_norm(const Parameter& parameter) { return parameter.owner->kind() == ModuleKind::norm; }
 
 // prepare_model_for_kbit_training
 void prepare_for_kbit_training(const Job& job, CausalLm& model, bool only_norms) {
@@ -71,40 +64,6 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) cast_if(model, DType::bfloat16, is_trained);
 }
 
-// Axolotl's `_configure_embedding_dtypes`. What it widens stays so, unless adapters, FSDP or FlashAttention need it
-// narrow.
-void cast_as_axolotl(const Job& job, CausalLm& model) {
-  if (job.parallelism.zero.init_partitioned) return;
-  const bool fsdp = uses_fsdp(job);
-  const bool sharded_qlora = fsdp && job.weights.quantization == Quantization::bnb4;
-  const bool flash = job.training.attention != Attention::eager && job.training.attention != Attention::sdpa;
-  const bool narrows = (job.lora || fsdp || flash) && !sharded_qlora;
-  const auto at_an_end = [&](const Parameter& parameter) {
-    return parameter.owner == &model.embedding() || parameter.owner == &model.head();
-  };
-  // The releases that had FSDP1 widened nothing under it.
-  if (!fsdp || (!narrows && job.parallelism.fsdp.version == 2)) {
-    cast_if(model, DType::float32, [&](const Parameter& parameter) {
-      return is_norm(parameter) || parameter.owner->name() == "gate" || (!narrows && at_an_end(parameter));
-    });
-  }
-  if (job.lora && uses_bitsandbytes(job.weights) && !sharded_qlora &&
-      !(fsdp && job.parallelism.fsdp.ram_efficient_loading)) {
-    // Its patch of prepare_model_for_kbit_training spares the embeddings.
-    cast_if(model, DType::float32,
-            [&](const Parameter& parameter) { return is_half(parameter.value.dtype()) && !at_an_end(parameter); });
-  }
-  if (narrows) cast_if(model, job.weights.dtype, is_norm);
-}
-
-// LLaMA-Factory checkpoints only the layers that it trains, and leaves frozen embeddings without a gradient.
-void checkpoint_as_llamafactory(const Job& job, CausalLm& model) {
-  for (Module* layer : model.layers()) {
-    if (std::ranges::none_of(layer->parameters(), &Parameter::trained)) layer->checkpoint.kind = Checkpointing::none;
-  }
-  model.embedding().output_requires_grad = job.lora.has_value();
-}
-
 // With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
 bool enables_input_gradients(const Job& job) {
   return job.training.checkpointing == Checkpointing::reentrant ||
@@ -117,7 +76,8 @@ bool enables_input_gradients(const Job& job) {
 void prepare_for_training(const Job& job, CausalLm& model) {
   Process& process = model.process();
   if (!job.weights.trained_patterns.empty()) freeze_all_but(model, job.weights.trained_patterns);
-  if (job.training.tool == TrainingTool::axolotl) cast_as_axolotl(job, model);
+  const ToolTraits& tool = job.training.tool;
+  if (tool.before_adapters != nullptr) tool.before_adapters(job, model);
   if (job.weights.prepare_for_kbit) prepare_for_kbit_training(job, model, false);
   if (job.weights.upcast_norms) cast_if(model, DType::float32, is_norm);
   if (job.lora) {
@@ -129,12 +89,8 @@ void prepare_for_training(const Job& job, CausalLm& model) {
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing);
     model.embedding().output_requires_grad = enables_input_gradients(job);
-    if (job.training.tool == TrainingTool::llamafactory) checkpoint_as_llamafactory(job, model);
   }
-  if (job.training.tool == TrainingTool::llamafactory) {
-    for (Module* module : model.modules()) module->checkpoint.input_needs_gradient = true;
-  }
-  if (job.training.tool == TrainingTool::axolotl) process.empty_cache();
+  if (tool.before_training != nullptr) tool.before_training(job, model);
 }
 
 }  // namespace memplan

@@ -20,15 +20,14 @@ Fix fp16_instead_of_bf16(const Job& job) {
   const Weights& weights = job.weights;
   const bool any_half_will_do = runs_fsdp(job, 1) || uses_zero(job);
   Fix fix{{"bf16", false}, {"fp16", true}};
-  if (job.training.tool == TrainingTool::llamafactory) {  // it loads the checkpoint's dtype, and widens what it trains
-    if (!weights.upcast_trained && !any_half_will_do) fix.emplace_back("pure_bf16", false);
+  if (const std::string_view key = job.training.tool.pure_half_key; !key.empty()) {
+    if (!weights.upcast_trained && !any_half_will_do) fix.emplace_back(key, false);
     return fix;
   }
   if (is_half(weights.dtype)) fix.emplace_back("dtype", job.lora || any_half_will_do ? "float16" : "float32");
   if (weights.compute_dtype == DType::bfloat16) fix.emplace_back("bnb_4bit_compute_dtype", "float16");
   if (weights.storage_dtype == DType::bfloat16) fix.emplace_back("bnb_4bit_quant_storage", "float16");
-  if (job.lora && !any_half_will_do && job.training.tool == TrainingTool::none)
-    fix.emplace_back("upcast_trainable", true);
+  if (job.lora && !any_half_will_do && !uses_tool(job.training)) fix.emplace_back("upcast_trainable", true);
   return fix;
 }
 

@@ -28,8 +28,7 @@ Outcome chunked_loss_too_new(const Subject& subject) {
 
 Outcome reward_head_missing(const Subject& subject) {
   const Job& job = subject.job;
-  if (!job.training.trainer.has_score_head || job.training.tool == TrainingTool::llamafactory ||
-      job.architecture.family.classifier.contains(job.stack.transformers)) {
+  if (!job.training.trainer.has_score_head || job.architecture.family.classifier.contains(job.stack.transformers)) {
     return {};
   }
   return Hit{};
@@ -37,8 +36,7 @@ Outcome reward_head_missing(const Subject& subject) {
 
 Outcome kto_lone_row(const Subject& subject) {
   const Job& job = subject.job;
-  if (!trainer_does(job, &TrainerTraits::rejects_lone_rows) || job.training.tool == TrainingTool::llamafactory ||
-      !job.training.estimates_kl || job.batch.rows > 1) {
+  if (!trainer_does(job, &TrainerTraits::rejects_lone_rows) || !job.training.estimates_kl || job.batch.rows > 1) {
     return {};
   }
   return Hit{{{"per_device_train_batch_size", 2}}};

@@ -7,30 +7,20 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "input/launch/slurm.h"
+#include "input/recipes/tool.h"
 #include "input/request.h"
-#include "tools/commands.h"
 
 namespace memplan {
 namespace {
 
-struct LauncherKind {
-  std::string_view names;  // of the program, and of its modules for `python -m`
-  void (*read)(const Command& command, Request& request);
-  std::string_view overwrites;  // variables that it sets whatever they held
-};
-
-constexpr std::string_view set_by_accelerate = "ACCELERATE_MIXED_PRECISION ACCELERATE_DYNAMO_BACKEND";
-
 constexpr std::array launcher_kinds = std::to_array<LauncherKind>({
-    {"python", read_python},
+    {.names = "python", .read = read_python, .starts_ranks = false},
     {"torchrun torch.distributed.run torch.distributed.launch", read_torchrun},
     {"deepspeed ds deepspeed.launcher.runner", read_deepspeed_launcher},
     {"accelerate accelerate-launch accelerate.commands.launch accelerate.commands.accelerate_cli",
      read_accelerate_command, set_by_accelerate},
     {"trl trl.cli", read_trl, set_by_accelerate},
-    {"axolotl axolotl.cli.main", read_axolotl_command, set_by_accelerate},
-    {"axolotl.cli.train", read_axolotl_module},
-    {"llamafactory-cli lmf llamafactory.cli", read_llamafactory_command},
+
 });
 
 // A program that runs the command after its own options.
@@ -66,12 +56,6 @@ constexpr std::array wrappers = std::to_array<Wrapper>({
     {"singularity", "exec run", container_options, 1},
     {"apptainer", "exec run", container_options, 1},
 });
-
-const LauncherKind* launcher_named(std::string_view program) {
-  const auto* found = std::find_if(launcher_kinds.begin(), launcher_kinds.end(),
-                                   [&](const LauncherKind& kind) { return is_listed(program, kind.names); });
-  return found != launcher_kinds.end() ? found : nullptr;
-}
 
 bool take_variable(const Word& word, NamedWords& environment) {
   const std::size_t end =
@@ -127,6 +111,26 @@ void add_environment(const Command& command, std::string_view overwritten, Reque
 
 }  // namespace
 
+const LauncherKind* launcher_named(std::string_view program) {
+  const auto find_among = [program](std::span<const LauncherKind> kinds) {
+    const auto found =
+        std::ranges::find_if(kinds, [&](const LauncherKind& kind) { return is_listed(program, kind.names); });
+    return found != kinds.end() ? &*found : nullptr;
+  };
+  for (const Tool* tool : known_tools()) {
+    if (const LauncherKind* kind = find_among(tool->commands())) return kind;
+  }
+  return find_among(launcher_kinds);
+}
+
+std::string launchers_in_words() {
+  std::string words = "python, torchrun, accelerate launch, deepspeed, trl";
+  for (const Tool* tool : known_tools()) {
+    words += (tool == known_tools().back() ? " or " : ", ") + split(tool->commands().front().names, " ").front();
+  }
+  return words;
+}
+
 std::string program_name(const Word& word) {
   const std::string name = word.text.substr(word.text.rfind('/') + 1);
   const bool is_python = name.starts_with("python") && name.find_first_not_of("0123456789.", 6) == std::string::npos;
@@ -170,7 +174,7 @@ void read_launch(Command command, Request& request) {
   add_allocation(command, request);
   add_environment(command, kind.overwrites, request);
   kind.read(command, request);
-  if (kind.read != read_python && kind.read != read_axolotl_module) report_extra_launchers(command, request);
+  if (kind.starts_ranks) report_extra_launchers(command, request);
 }
 
 Options take_launcher_options(const Command& command, std::size_t& next, std::string_view switches, Request& request) {

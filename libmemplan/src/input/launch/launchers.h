@@ -9,6 +9,20 @@
 // Programs that start training. A new one is a row in the table of launchers.cpp, and a function that adds layers.
 namespace memplan {
 
+struct LauncherKind {
+  std::string_view names;  // of the program, and of its modules for `python -m`
+  void (*read)(const Command& command, Request& request);
+  std::string_view overwrites;  // variables that it sets whatever they held
+  std::string_view subcommand;  // if not empty, only this one trains
+  bool starts_ranks = true;
+};
+
+inline constexpr std::string_view set_by_accelerate = "ACCELERATE_MIXED_PRECISION ACCELERATE_DYNAMO_BACKEND";
+
+// Null for a program that starts no job.
+const LauncherKind* launcher_named(std::string_view program);
+// "python, torchrun, ... or llamafactory-cli"
+std::string launchers_in_words();
 // "torchrun" for "/opt/env/bin/torchrun", and "python" for "python3.11".
 std::string program_name(const Word& word);
 bool is_launcher(std::string_view program);
@@ -19,7 +33,7 @@ void unwrap(Command& command);
 // Adds an unwrapped command: Slurm's allocation, the environment, and what its launcher makes of the rest.
 void read_launch(Command command, Request& request);
 
-// For a launcher: what it starts, from word `first` on. That is a tool of the table, or else a training script.
+// For a launcher: what it starts, from word `first` on. That is another launcher, or else a training script.
 void read_started(const Command& command, std::size_t first, Request& request);
 // The same as take_options, for a launcher whose options may be broken up by unknown words.
 Options take_launcher_options(const Command& command, std::size_t& next, std::string_view switches, Request& request);

@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "input/file_kinds.h"
 #include "input/launch/launchers.h"
+#include "input/recipes/tool.h"
 #include "input/request.h"
 #include "input/settings.h"
-#include "tools/commands.h"
 
 namespace memplan {
 namespace {
@@ -127,7 +127,9 @@ void read_training_script(const Command& command, Request& request) {
   Words operands;
   Options options = split_options(command.words, operands);
   if (operands.empty()) command.fail(command.words[0], "expected a script, not " + quote(command.words[0].shown()));
-  if (read_llamafactory_script(command, request)) return;
+  for (const Tool* tool : known_tools()) {
+    if (tool->read_script != nullptr && tool->read_script(command, request)) return;
+  }
   // A recipe gives defaults, which the options override wherever they stand.
   for (auto operand = operands.begin() + 1; operand != operands.end(); ++operand) {
     if (names_document(*operand)) {

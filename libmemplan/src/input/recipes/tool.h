@@ -9,11 +9,14 @@
 #include "base/value.h"
 #include "input/layer.h"
 
-// Tools that build a Trainer from a file of their own keys. Each is one `Tool`: its tables, and the keys that depend
-// on each other. What depends on the model or the launch is in resolve/tool.cpp.
+// Tools that build a Trainer from a file of their own keys. Each is a folder of tools/ that fills in one `Tool`.
 namespace memplan {
 
+class Request;
 class Translation;
+struct Command;
+struct LauncherKind;
+struct ToolRules;
 
 struct Spelling {
   std::string_view theirs;
@@ -33,10 +36,16 @@ struct Tool {
   // Adds to `theirs` the keys that say `key: value`. False leaves that to the tables.
   bool (*respell)(std::string_view key, const Value& value, const Recipe& recipe, Value& theirs);
   std::span<const Spelling> deepspeed_files;  // those that it ships: the file's name, and its settings
+
+  bool (*recognises)(const Value& document);
+  std::span<const LauncherKind> (*commands)();
+  // Reads a script of its own, known by its options or its file. False, with nothing added, for any other. May be null.
+  bool (*read_script)(const Command& command, Request& request);
+  const ToolRules* rules;
 };
 
-extern const Tool axolotl;
-extern const Tool llamafactory;
+// tools/registry.cpp has the list.
+std::span<const Tool* const> known_tools();
 
 struct RecipeKey {
   std::string name;
@@ -64,8 +73,5 @@ Layer translate(Recipe recipe, const Environment& environment);
 
 // Takes out of `settings`, given in either's words, all that the tool has keys for, and returns those keys.
 Value take_in_tool_words(const Recipe& recipe, Value& settings);
-
-bool is_axolotl(const Value& document);
-bool is_llamafactory(const Value& document);
 
 }  // namespace memplan

@@ -294,9 +294,6 @@ class Shell {
   bool missed_file_ = false;
 };
 
-constexpr const char* known_launchers =
-    "python, torchrun, accelerate launch, deepspeed, trl, axolotl or llamafactory-cli";
-
 }  // namespace
 
 bool is_shell_script(const std::string& text, const std::filesystem::path& path) {
@@ -321,7 +318,7 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
   shell.run_script(text, {.source = path.string(), .folder = path.parent_path(), .files = request.environment()}, {});
   if (!shell.add_job()) {
     throw InputError(
-        fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), known_launchers));
+        fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), launchers_in_words()));
   }
 }
 
@@ -344,8 +341,8 @@ void Request::add_command(const std::vector<std::string>& words) {
     shell.run_command(command);
   }
   if (shell.add_job()) return;
-  command.fail({},
-               fmt::format("{} starts no job; expected {}, with a script", quote(join(words, " ")), known_launchers));
+  command.fail(
+      {}, fmt::format("{} starts no job; expected {}, with a script", quote(join(words, " ")), launchers_in_words()));
 }
 
 }  // namespace memplan

@@ -15,7 +15,7 @@ inline bool shifted_logits_are_copied(const Stack& stack) { return stack.trl < V
 
 // A tool's own switch patches the model, and tells the trainer nothing.
 inline bool fuses_preference_loss(const Job& job) {
-  return uses_liger(job.training) && job.training.tool == TrainingTool::none && job.stack.trl >= Version{0, 25};
+  return uses_liger(job.training) && !uses_tool(job.training) && job.stack.trl >= Version{0, 25};
 }
 
 }  // namespace memplan

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "input/recipes/translation.h"
+#include "tools/llamafactory/llamafactory.h"
 
 namespace memplan {
 namespace {
@@ -226,7 +227,11 @@ constinit const Tool llamafactory = {.name = "llamafactory",
                                      .others = others,
                                      .translate = translate_factory_keys,
                                      .respell = respell_for_factory,
-                                     .deepspeed_files = deepspeed_files};
+                                     .deepspeed_files = deepspeed_files,
+                                     .recognises = is_llamafactory,
+                                     .commands = llamafactory_commands,
+                                     .read_script = read_llamafactory_script,
+                                     .rules = &llamafactory_rules};
 
 bool is_llamafactory(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };

@@ -3,11 +3,12 @@
 #include <vector>
 
 #include "nn/loss.h"
+#include "tools/llamafactory/llamafactory.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
-#include "trainers/llamafactory.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
+#include "trainers/trainer.h"
 
 namespace memplan {
 namespace {

@@ -4,7 +4,8 @@
 
 #include "base/text.h"
 #include "input/recipes/translation.h"
-#include "tools/axolotl_keys.h"
+#include "tools/axolotl/axolotl.h"
+#include "tools/axolotl/keys.h"
 
 namespace memplan {
 namespace {
@@ -313,6 +314,12 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
   return true;
 }
 
+bool is_axolotl(const Value& document) {
+  const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
+  constexpr std::array own = {"datasets", "pretraining_dataset", "sequence_len", "sample_packing", "adapter"};
+  return has("base_model") && std::ranges::any_of(own, has);
+}
+
 }  // namespace
 
 constinit const Tool axolotl = {.name = "axolotl",
@@ -324,12 +331,9 @@ constinit const Tool axolotl = {.name = "axolotl",
                                 .nested = axolotl_keys::nested,
                                 .translate = translate_keys,
                                 .respell = respell,
-                                .deepspeed_files = axolotl_keys::deepspeed_files};
-
-bool is_axolotl(const Value& document) {
-  const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
-  constexpr std::array own = {"datasets", "pretraining_dataset", "sequence_len", "sample_packing", "adapter"};
-  return has("base_model") && std::ranges::any_of(own, has);
-}
+                                .deepspeed_files = axolotl_keys::deepspeed_files,
+                                .recognises = is_axolotl,
+                                .commands = axolotl_commands,
+                                .rules = &axolotl_rules};
 
 }  // namespace memplan

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+
+#include "input/setting_table.h"
+#include "spec/job.h"
+
+namespace memplan {
+
+class Resolver;
+
+// Where a tool has a say in resolving a job, in the order in which it is asked. Any function may be null.
+struct ToolRules {
+  ToolTraits traits;
+  Stack (*pinned_stack)() = nullptr;  // for a job that names no version
+  std::string_view why_pinned;
+  bool starts_a_rank_for_each_card = false;
+  // Amends the request, once the card is known.
+  void (*adapt_to_card)(Resolver& resolver) = nullptr;
+  void (*adapt_trainer)(TrainerTraits& trainer) = nullptr;
+  // The steps that would give this key a library's default leave it to `decide`.
+  bool (*decides)(const Resolver& resolver, Key key) = nullptr;
+  // Once the launch and the sharding are known.
+  void (*decide)(Resolver& resolver) = nullptr;
+};
+
+}  // namespace memplan

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string_view>
+
+namespace memplan {
+
+class CausalLm;
+struct Job;
+
+// What a tool such as Axolotl does to the model that it hands to its trainer. Each tool's folder in tools/ has its own.
+struct ToolTraits {
+  std::string_view name;                                               // empty: the job has no tool
+  void (*before_adapters)(const Job& job, CausalLm& model) = nullptr;  // may be null
+  void (*before_training)(const Job& job, CausalLm& model) = nullptr;  // may be null
+  bool widens_for_fsdp2 = true;                                        // as accelerate does
+  bool builds_own_reference = false;                                   // whatever the release of TRL would do
+  // Not empty: it loads the checkpoint's dtype and widens what it trains, unless this key of its own is set.
+  std::string_view pure_half_key;
+};
+
+}  // namespace memplan

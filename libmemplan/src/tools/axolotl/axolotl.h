@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "input/recipes/tool.h"
+#include "resolve/tool_rules.h"
+
+namespace memplan {
+
+// What the files of this folder share.
+
+extern const Tool axolotl;
+extern const ToolRules axolotl_rules;
+std::span<const LauncherKind> axolotl_commands();
+void cast_as_axolotl(const Job& job, CausalLm& model);
+void empty_cache_as_axolotl(const Job& job, CausalLm& model);
+
+}  // namespace memplan

@@ -1,0 +1,50 @@
+// What Axolotl decides from the card, the model and the launch.
+#include "spec/behaviour/faults.h"
+#include "tools/axolotl/axolotl.h"
+#include "tools/defaults.h"
+
+namespace memplan {
+namespace {
+
+// Empty if it sets none.
+const char* axolotl_allocator_options(const Stack& stack) {
+  if (stack.torch >= Version{2, 9}) return "expandable_segments:True";
+  return stack.torch >= Version{2, 2} ? "expandable_segments:True,roundup_power2_divisions:16" : "";
+}
+
+// `bf16: auto`
+void take_precision_of_card(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  const Card& card = resolver.job.hardware.card;
+  const bool is_auto = settings.flag("bf16") && !settings.find("bf16")->implied_by.empty();
+  if (!is_auto || card.rocm || card.compute_capability >= 80 || !rejects_bf16_before_ampere(resolver.stack)) return;
+  Value::Object half{{"bf16", false}, {"fp16", true}, {"dtype", "float16"}};
+  if (settings.has("bnb_4bit_compute_dtype")) half.emplace_back("bnb_4bit_compute_dtype", "float16");
+  Request changed = resolver.request();
+  changed.add_layer(
+      half, {.source = settings.find("bf16")->source, .implied_by = "Axolotl takes fp16 where torch finds no bf16"});
+  resolver.amend(std::move(changed));
+}
+
+void resolve_axolotl(Resolver& resolver) {
+  Job& job = resolver.job;
+  const bool plain = job.weights.trained_patterns.empty() && !resolver.uses_trl();
+  default_reentrant(resolver, plain && uses_zero3(job), "Axolotl's default, which is true only under ZeRO-3");
+  default_allocator(resolver, axolotl_allocator_options(job.stack), "the `axolotl` command sets it");
+  const bool qlora = job.weights.quantization == Quantization::bnb4;
+  if (!uses_fsdp(job) || (qlora && !job.parallelism.fsdp.ram_efficient_loading)) load_on_own_card(resolver);
+}
+
+}  // namespace
+
+constinit const ToolRules axolotl_rules = {
+    .traits = {.name = "axolotl",
+               .before_adapters = cast_as_axolotl,
+               .before_training = empty_cache_as_axolotl,
+               .widens_for_fsdp2 = false},
+    .adapt_to_card = take_precision_of_card,
+    .decides = is_shared_default,
+    .decide = resolve_axolotl,
+};
+
+}  // namespace memplan

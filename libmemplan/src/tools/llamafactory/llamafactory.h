@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "input/recipes/tool.h"
+#include "resolve/tool_rules.h"
+
+namespace memplan {
+
+// What the files of this folder share.
+
+extern const Tool llamafactory;
+extern const ToolRules llamafactory_rules;
+bool is_llamafactory(const Value& document);
+std::span<const LauncherKind> llamafactory_commands();
+bool read_llamafactory_script(const Command& command, Request& request);
+void checkpoint_as_llamafactory(const Job& job, CausalLm& model);
+std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model);
+
+}  // namespace memplan
