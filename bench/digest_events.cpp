@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "advice/assess.h"
 #include "base/errors.h"
 #include "base/json.h"
+#include "estimate/run.h"
 #include "resolve/resolve.h"
 
 namespace memplan {

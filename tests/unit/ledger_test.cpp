@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "advice/assess.h"
+#include "advice/estimate.h"
 #include "advice/fault_findings.h"
-#include "advice/memory_findings.h"
+#include "estimate/memory_findings.h"
 #include "estimate/overheads.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
@@ -219,7 +219,7 @@ TEST_CASE("the verdict compares the need with the capacity") {
   const std::vector walks = {rank_taking(8 * GiB, 10 * GiB)};
   const Bytes required = 10 * GiB + outside_allocator({});
   const Bytes host = 8 * GiB + host_overhead({}).at_start;
-  const auto verdict = [&](const Hardware& hardware) { return assess({{.hardware = hardware}}, walks).verdict; };
+  const auto verdict = [&](const Hardware& hardware) { return estimate_from({{.hardware = hardware}}, walks).verdict; };
   CHECK(verdict({}) == Verdict::unknown);
   CHECK(verdict({.gpu_memory = required + gpu_margin(Job{}, 10 * GiB)}) == Verdict::fits);
   CHECK(verdict({.gpu_memory = required}) == Verdict::tight);
@@ -238,16 +238,16 @@ TEST_CASE("of several failures, the verdict is the one met first") {
   std::vector walks = {rank_taking(8 * GiB, 10 * GiB)};
   ResolvedJob resolved{.job = {.hardware = {.gpu_memory = 8 * GiB}}, .notices = {{"unknown-key", "tf16"}}};
   walks[0].walk.faults = {{FaultKind::unscale_fp16_gradients, Phase::backward, 6}};
-  Estimate result = assess(resolved, walks);
+  Estimate result = estimate_from(resolved, walks);
   CHECK(result.verdict == Verdict::gpu_oom);
   REQUIRE(ids_of(result) == std::vector<std::string>{"unknown-key", "gpu-oom", "fp16-unscale"});
   CHECK(result.findings[1].symptom == "CUDA out of memory. Tried to allocate 10.00 GiB");
 
   walks[0].walk.faults[0].event = 4;  // just before the allocation
-  CHECK(assess(resolved, walks).verdict == Verdict::will_crash);
+  CHECK(estimate_from(resolved, walks).verdict == Verdict::will_crash);
 
   resolved.job.hardware.host_memory = 4 * GiB;
-  result = assess(resolved, walks);
+  result = estimate_from(resolved, walks);
   CHECK(result.verdict == Verdict::host_oom);
   CHECK(ids_of(result) == std::vector<std::string>{"unknown-key", "host-oom", "fp16-unscale", "gpu-oom"});
 }
@@ -255,7 +255,7 @@ TEST_CASE("of several failures, the verdict is the one met first") {
 TEST_CASE("the worst card and the worst host can be different ranks', and a node sums its own") {
   std::vector walks = {rank_taking(8 * GiB, 4 * GiB, {0, 1, 1}), rank_taking(GiB, 10 * GiB, {1, 7, 3})};
   ResolvedJob resolved{.job = {.hardware = {.gpu_memory = 8 * GiB}, .site = {.interpreter = GiB}}};
-  Estimate result = assess(resolved, walks, {.timeline = true});
+  Estimate result = estimate_from(resolved, walks, {.timeline = true});
   CHECK(result.gpu.peak_allocated == 10 * GiB);
   CHECK(sum(result.gpu.timeline.back().allocated) == 10 * GiB);
   CHECK(result.host.peak == 9 * GiB);
@@ -263,7 +263,7 @@ TEST_CASE("the worst card and the worst host can be different ranks', and a node
   CHECK(result.verdict == Verdict::gpu_oom);
 
   resolved.job.rank = 0;
-  result = assess(resolved, walks);
+  result = estimate_from(resolved, walks);
   CHECK(result.gpu.peak_allocated == 4 * GiB);
   CHECK(result.verdict == Verdict::fits);
   REQUIRE(ids_of(result) == std::vector<std::string>{"gpu-oom"});
@@ -271,7 +271,7 @@ TEST_CASE("the worst card and the worst host can be different ranks', and a node
 
   resolved.job.rank = 5;
   walks.push_back(rank_taking(GiB, 10 * GiB, {5, 0, 0}));
-  result = assess(resolved, walks);
+  result = estimate_from(resolved, walks);
   CHECK(result.ranks.size() == 2);
   CHECK(result.host.peak == 2 * GiB);
   CHECK(result.node_peak == 15 * GiB);
@@ -282,7 +282,7 @@ TEST_CASE("managed memory moves to the host when the card is full") {
   script.allocate(6 * GiB);
   script.allocate(4 * GiB, Place::managed);
   const Job job{.hardware = {.gpu_memory = 8 * GiB}, .site = {.cuda_context = GiB, .interpreter = GiB}};
-  const Estimate result = assess({job}, {{{}, {script.recording}}});
+  const Estimate result = estimate_from({job}, {{{}, {script.recording}}});
   CHECK(result.verdict == Verdict::fits);
   CHECK(result.host.peak == 4 * GiB);
   CHECK(ids_of(result) == std::vector<std::string>{"paged-optimizer-state"});

@@ -1,28 +1,40 @@
 #include "advice/estimate.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "advice/assess.h"
+#include "advice/checks/check.h"
+#include "advice/fault_findings.h"
+#include "estimate/assess.h"
 
 namespace memplan {
+namespace {
 
-std::vector<RankWalk> walk_ranks(const Job& job) {
-  std::vector<RankKind> kinds = rank_kinds(job);
-  if (job.rank && std::ranges::find(kinds, *job.rank, &RankKind::rank) == kinds.end()) {
-    kinds.push_back({.rank = *job.rank, .count = 0, .on_first_node = 0});
+std::vector<TimedFinding> known_failures(const Estimate& estimate, const std::vector<RankWalk>& walks) {
+  const ResolvedJob& resolved = estimate.resolved;
+  std::vector<TimedFinding> found;
+  for (CheckResult& check : run_checks({resolved.job, resolved.conflicts, estimate, walks[0].walk.recording})) {
+    found.push_back({std::move(check.finding), 0, check.event});
   }
-  std::vector<RankWalk> walks;
-  walks.reserve(kinds.size());
-  for (const RankKind& kind : kinds) {
-    walks.push_back({kind, walk_run(job, kind.rank, {.other_rank = walks.empty() ? nullptr : &walks.front().walk})});
+  for (std::size_t index = 0; index < walks.size(); ++index) {
+    const std::vector<Fault>& faults = walks[index].walk.faults;
+    for (const Fault& fault : faults) {
+      const bool follows = &fault != &faults.front() && estimate.parameters.trainable == 0;
+      if (follows && fault.kind == FaultKind::nothing_requires_grad) continue;
+      found.push_back({finding_for(fault, resolved), index, fault.event});
+    }
   }
-  return walks;
+  return found;
+}
+
+}  // namespace
+
+Estimate estimate_from(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options) {
+  return assess(std::move(resolved), walks, known_failures, options);
 }
 
 Estimate estimate(ResolvedJob resolved, const EstimateOptions& options) {
   const std::vector<RankWalk> walks = walk_ranks(resolved.job);
-  return assess(std::move(resolved), walks, options);
+  return estimate_from(std::move(resolved), walks, options);
 }
 
 }  // namespace memplan

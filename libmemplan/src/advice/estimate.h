@@ -1,48 +1,14 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <optional>
-#include <string>
 #include <vector>
 
-#include "advice/finding.h"
-#include "estimate/evidence.h"
-#include "estimate/run.h"
-#include "memory/usage.h"
-#include "resolve/resolve.h"
+#include "estimate/result.h"
 
 namespace memplan {
 
-enum class Verdict : std::uint8_t { fits, tight, gpu_oom, host_oom, will_crash, unknown };
-
-struct RankUsage {
-  RankKind kind;
-  std::vector<CardUsage> cards;
-  HostUsage host;
-};
-
-struct Estimate {
-  ResolvedJob resolved;
-  Verdict verdict = Verdict::unknown;
-  bool has_room = false;  // it fits by more than the margins; if still `tight`, that is for its unknown values
-  ParameterCounts parameters;
-  CardUsage gpu;  // the worst card of all
-  Bytes outside_allocator = 0;
-  Bytes gpu_margin = 0;  // the stated error: a job that fits by less is `tight`
-  HostUsage host;        // the worst rank's
-  Bytes node_peak = 0;
-  Bytes host_margin = 0;
-  Phase host_fails_in{};  // if the verdict is host_oom
-  std::vector<RankUsage> ranks;
-  std::vector<Finding> findings;  // in the order that the run would meet them
-  Evidence evidence;
-};
-
-struct EstimateOptions {
-  bool timeline = false;
-};
-
+// The whole answer for a job: its sizes, and the known failures that it would meet.
 Estimate estimate(ResolvedJob resolved, const EstimateOptions& options = {});
+// The same from walks that are already made.
+Estimate estimate_from(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options = {});
 
 }  // namespace memplan

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "advice/finding.h"
+#include "estimate/finding.h"
 #include "resolve/resolve.h"
 #include "spec/fault.h"
 

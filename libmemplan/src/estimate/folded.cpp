@@ -98,7 +98,7 @@ void add_moments(const Recording& recording, const Architecture& model, std::vec
 
 // Calls `use` with each kind of rank that the job asks about, and its walk.
 template <class Use>
-void walk_ranks(const Job& job, RepeatedSteps repeated_steps, const Use& use) {
+void for_each_walk(const Job& job, RepeatedSteps repeated_steps, const Use& use) {
   std::vector<RankKind> kinds = rank_kinds(job);
   if (job.rank) kinds = {{.rank = *job.rank}};
   const Walk first = walk_run(job, kinds.front().rank, {.repeated_steps = repeated_steps});
@@ -117,7 +117,7 @@ struct Sample {
 
 Sample sample(const Job& job, Host host) {
   Sample found;
-  walk_ranks(job, RepeatedSteps::left_out, [&](const RankKind& kind, const Walk& walk) {
+  for_each_walk(job, RepeatedSteps::left_out, [&](const RankKind& kind, const Walk& walk) {
     add_moments(walk.recording, job.architecture, found.moments);
     found.needs.crashes = found.needs.crashes || !walk.faults.empty();
     found.needs.events += walk.recording.events.size();
@@ -155,7 +155,7 @@ Sample fold(const Job& job, Host host) {
 
 Bytes unfolded_peak(const Job& job) {
   Bytes peak = 0;
-  walk_ranks(job, RepeatedSteps::copied_if_alike, [&](const RankKind& /*kind*/, const Walk& walk) {
+  for_each_walk(job, RepeatedSteps::copied_if_alike, [&](const RankKind& /*kind*/, const Walk& walk) {
     const Recording& recording = walk.recording;
     for (int device = 0; device < recording.cards; ++device) {
       CardReplay replay(recording, device);

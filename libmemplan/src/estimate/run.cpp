@@ -1,6 +1,7 @@
 #include "estimate/run.h"
 #include "nn/towers.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "parallel/distribution.h"
@@ -81,6 +82,19 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   walk.recording = process.take_recording();
   walk.faults = process.take_faults();
   return walk;
+}
+
+std::vector<RankWalk> walk_ranks(const Job& job) {
+  std::vector<RankKind> kinds = rank_kinds(job);
+  if (job.rank && std::ranges::find(kinds, *job.rank, &RankKind::rank) == kinds.end()) {
+    kinds.push_back({.rank = *job.rank, .count = 0, .on_first_node = 0});
+  }
+  std::vector<RankWalk> walks;
+  walks.reserve(kinds.size());
+  for (const RankKind& kind : kinds) {
+    walks.push_back({kind, walk_run(job, kind.rank, {.other_rank = walks.empty() ? nullptr : &walks.front().walk})});
+  }
+  return walks;
 }
 
 }  // namespace memplan

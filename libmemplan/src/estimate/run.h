@@ -37,4 +37,12 @@ struct WalkOptions {
 // What is still alive when the run ends has no free event. Throws Unsupported for a combination that is not modelled.
 Walk walk_run(const Job& job, int rank, const WalkOptions& options = {});
 
+struct RankWalk {
+  RankKind kind;  // a count of 0: the rank that the job asks about, when another stands for its kind
+  Walk walk;
+};
+
+// One walk for each kind of rank.
+std::vector<RankWalk> walk_ranks(const Job& job);
+
 }  // namespace memplan

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 
 // Inline SVG, styled by report/html.cpp. It holds numbers and memplan's own words, and none of the user's text.
 namespace memplan::report {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "advice/unknown_values.h"
 #include "base/json.h"
 #include "base/leaves.h"
 #include "base/text.h"
+#include "estimate/unknown_values.h"
 
 namespace memplan::report {
 namespace {

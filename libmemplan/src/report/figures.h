@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 #include "report/terminal.h"
 
 // What every format says about an estimate, so that they all say the same.

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 
 // The estimate as a picture. It has no script and fetches nothing.
 namespace memplan::report {

@@ -1,6 +1,6 @@
 #include "report/result.h"
 
-#include "advice/unknown_values.h"
+#include "estimate/unknown_values.h"
 #include "report/figures.h"
 
 namespace memplan::report {

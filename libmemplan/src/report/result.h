@@ -1,7 +1,7 @@
 #pragma once
 
-#include "advice/estimate.h"
 #include "base/value.h"
+#include "estimate/result.h"
 
 namespace memplan::report {
 

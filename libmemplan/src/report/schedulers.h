@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 
 // The resources to ask a scheduler for. Comments carry the verdict and the smallest card that would do.
 namespace memplan::report {

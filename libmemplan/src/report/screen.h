@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 
 namespace memplan::report {
 

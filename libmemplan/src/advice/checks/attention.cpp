@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "advice/checks/fixes.h"
-#include "advice/memory_findings.h"
+#include "estimate/memory_findings.h"
 #include "spec/behaviour/attention.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/faults.h"

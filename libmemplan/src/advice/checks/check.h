@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "advice/estimate.h"
-#include "advice/finding.h"
+#include "estimate/finding.h"
+#include "estimate/result.h"
 #include "memory/recording.h"
 
 // The known failures. Each is a row in one of this folder's tables, from which come the findings that settings

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "advice/checks/fixes.h"
-#include "advice/memory_findings.h"
+#include "estimate/memory_findings.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
 

@@ -10,8 +10,8 @@
 #include "advice/checks/check.h"
 #include "advice/explain/failed_allocation.h"
 #include "advice/explain/known_job.h"
-#include "advice/memory_findings.h"
 #include "base/text.h"
+#include "estimate/memory_findings.h"
 #include "input/settings.h"
 
 namespace memplan {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "advice/explain/log.h"
-#include "advice/finding.h"
+#include "estimate/finding.h"
 #include "input/catalog/catalog.h"
 #include "input/request.h"
 #include "memory/usage.h"

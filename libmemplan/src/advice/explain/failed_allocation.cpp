@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <utility>
 
-#include "advice/memory_findings.h"
 #include "base/json.h"
 #include "base/leaves.h"
 #include "base/text.h"
+#include "estimate/memory_findings.h"
 #include "spec/behaviour/options.h"
 
 namespace memplan {

@@ -45,7 +45,7 @@ bool adds_crash(const Estimate& changed, const Estimate& original) {
 KnownJob::KnownJob(Request request, const Catalog& catalog) : request_(std::move(request)), catalog_(catalog) {
   ResolvedJob resolved = resolve(request_, catalog);
   walks_ = walk_ranks(resolved.job);
-  estimate_ = assess(std::move(resolved), walks_);
+  estimate_ = estimate_from(std::move(resolved), walks_);
 }
 
 std::optional<Sighting> KnownJob::find(const OomMessage& message) const {

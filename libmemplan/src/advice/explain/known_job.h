@@ -3,7 +3,6 @@
 #include <optional>
 #include <vector>
 
-#include "advice/assess.h"
 #include "advice/estimate.h"
 #include "advice/explain/log.h"
 #include "input/catalog/catalog.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "advice/estimate.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"

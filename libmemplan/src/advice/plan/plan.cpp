@@ -7,6 +7,7 @@
 #include <iterator>
 #include <map>
 
+#include "advice/estimate.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/hardware_levers.h"
 #include "advice/plan/obstacle.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "advice/estimate.h"
 #include "advice/plan/step_cost.h"
+#include "estimate/result.h"
 
 namespace memplan {
 

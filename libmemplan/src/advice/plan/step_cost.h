@@ -1,6 +1,6 @@
 #pragma once
 
-#include "advice/estimate.h"
+#include "estimate/result.h"
 
 namespace memplan {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "advice/finding.h"
+#include "estimate/finding.h"
 #include "memory/usage.h"
 #include "spec/job.h"
 

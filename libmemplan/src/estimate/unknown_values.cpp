@@ -1,4 +1,4 @@
-#include "advice/unknown_values.h"
+#include "estimate/unknown_values.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "advice/assess.h"
+#include "estimate/assess.h"
 
 #include <algorithm>
 #include <compare>
@@ -8,11 +8,9 @@
 #include <optional>
 #include <utility>
 
-#include "advice/checks/check.h"
-#include "advice/fault_findings.h"
-#include "advice/memory_findings.h"
-#include "advice/unknown_values.h"
+#include "estimate/memory_findings.h"
 #include "estimate/overheads.h"
+#include "estimate/unknown_values.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
 #include "memory/stretch.h"
@@ -54,14 +52,13 @@ class Assessment {
   Assessment(ResolvedJob resolved, const std::vector<RankWalk>& walks)
       : result_{.resolved = std::move(resolved)}, job_(result_.resolved.job), walks_(walks), limit_(limit_of(job_)) {}
 
-  Estimate finish(const EstimateOptions& options) && {
+  Estimate finish(Diagnose diagnose, const EstimateOptions& options) && {
     result_.parameters = walks_.front().walk.parameters;
     result_.outside_allocator = outside_allocator(job_);
     result_.evidence = evidence_for(job_);
     for (const RankWalk& rank : walks_) add_rank(rank);
     agree_on_limit();
-    add_checks();
-    add_faults();
+    for (TimedFinding& timed : diagnose(result_, walks_)) add_finding(std::move(timed));
     choose_worst_card(options);
     add_gpu_failure();
     choose_worst_host();
@@ -145,24 +142,12 @@ class Assessment {
     return prompt && CardLedger(*prompt, card.device, job_.allocator, limit_).failure_under(limit_.bytes).has_value();
   }
 
-  void add_checks() {
-    for (CheckResult& check : run_checks({job_, result_.resolved.conflicts, result_, recording(0)})) {
-      if (check.finding.severity == Severity::error) {
-        failures_.insert({moment_before(recording(0), check.event), {Verdict::will_crash, std::move(check.finding)}});
-      } else {
-        remarks_.push_back(std::move(check.finding));
-      }
-    }
-  }
-
-  void add_faults() {
-    for (const RankWalk& rank : walks_) {
-      for (const Fault& fault : rank.walk.faults) {
-        const bool follows = &fault != &rank.walk.faults.front() && result_.parameters.trainable == 0;
-        if (follows && fault.kind == FaultKind::nothing_requires_grad) continue;
-        failures_.insert({moment_before(rank.walk.recording, fault.event),
-                          {Verdict::will_crash, finding_for(fault, result_.resolved)}});
-      }
+  void add_finding(TimedFinding timed) {
+    if (timed.finding.severity == Severity::error) {
+      failures_.insert(
+          {moment_before(recording(timed.walk), timed.event), {Verdict::will_crash, std::move(timed.finding)}});
+    } else {
+      remarks_.push_back(std::move(timed.finding));
     }
   }
 
@@ -278,8 +263,9 @@ class Assessment {
 
 }  // namespace
 
-Estimate assess(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options) {
-  return Assessment(with_limit_within_card(std::move(resolved)), walks).finish(options);
+Estimate assess(ResolvedJob resolved, const std::vector<RankWalk>& walks, Diagnose diagnose,
+                const EstimateOptions& options) {
+  return Assessment(with_limit_within_card(std::move(resolved)), walks).finish(diagnose, options);
 }
 
 }  // namespace memplan

@@ -1,4 +1,4 @@
-#include "advice/memory_findings.h"
+#include "estimate/memory_findings.h"
 
 #include <fmt/core.h>
 
