@@ -1,5 +1,6 @@
 // memplan_events: reads a request as JSON on standard input, and prints the walk's events as CSV, under the names of
-// PyTorch's memory trace. With --host it prints the host's tensors instead of the first card's.
+// PyTorch's memory trace. With --host it prints the host's tensors instead of the first card's, and with --ops
+// the ops that ran.
 #include <fmt/core.h>
 
 #include <array>
@@ -14,16 +15,23 @@
 #include "memory/host_ledger.h"
 #include "memory/replay.h"
 #include "resolve/resolve.h"
+#include "torch/autograd.h"
 
 namespace memplan {
 namespace {
 
+template <class Sizes>
+std::string shape_text(const Sizes& sizes) {
+  std::string text;
+  for (const std::int64_t size : sizes) text += fmt::format("{}{}", text.empty() ? "" : "x", size);
+  return text;
+}
+
 // The name, shape and dtype columns.
 std::string tensor_columns(const Recording& recording, AllocationId id) {
   const TensorInfo tensor = describe(recording, id);
-  std::string shape;
-  for (const std::int64_t size : tensor.shape) shape += fmt::format("{}{}", shape.empty() ? "" : "x", size);
-  return fmt::format("\"{}\",{},{}", tensor.name, shape, name_of(tensor.dtype));
+
+  return fmt::format("\"{}\",{},{}", tensor.name, shape_text(tensor.shape), name_of(tensor.dtype));
 }
 
 void print_card(const Recording& recording, const AllocatorOptions& options) {
@@ -66,13 +74,40 @@ void print_host(const Recording& recording) {
   }
 }
 
-void dump_events(bool host) {
+class OpPrinter : public OpWatcher {
+ public:
+  OpPrinter() { fmt::print("phase,pass,scope,op,shapes\n"); }
+
+  void forward(OpKind kind, std::span<const Tensor> inputs) override {
+    std::string shapes;
+    for (const Tensor& input : inputs) {
+      if (input) shapes += (shapes.empty() ? "" : " ") + shape_text(input.shape());
+    }
+    print(inputs[0].process(), "forward", kind, shapes);
+  }
+  void backward(OpKind kind, const Backward& pass) override {
+    print(pass.process(), "backward", kind, shape_text(pass.output_shape(0)));
+  }
+
+ private:
+  static void print(const Process& process, std::string_view pass, OpKind kind, const std::string& shapes) {
+    fmt::print("{},{},{},{},{}\n", name_of(process.phase()), pass, process.path_of(process.label.scope), kind.name,
+               shapes);
+  }
+};
+
+void dump_events(std::string_view flag) {
   const std::string text(std::istreambuf_iterator<char>(std::cin), {});
   Request request;
   request.add_settings(parse_json(text, "standard input"), "standard input");
   const Job job = resolve(request, Catalog(CatalogOptions::from_environment(request.environment()))).job;
+  if (flag == "--ops") {
+    OpPrinter printer;
+    walk_run(job, job.rank.value_or(0), {.repeated_steps = RepeatedSteps::walked, .watcher = &printer});
+    return;
+  }
   const Walk walk = walk_run(job, job.rank.value_or(0));
-  if (host) {
+  if (flag == "--host") {
     print_host(walk.recording);
   } else {
     print_card(walk.recording, job.allocator);
@@ -83,13 +118,13 @@ void dump_events(bool host) {
 }  // namespace memplan
 
 int main(int argc, char** argv) {
-  const bool host = argc == 2 && std::string_view(argv[1]) == "--host";
-  if (argc > 1 && !host) {
-    std::cerr << "usage: memplan_events [--host] < request.json\n";
+  const std::string_view flag = argc == 2 ? argv[1] : "";
+  if (argc > 1 && flag != "--host" && flag != "--ops") {
+    std::cerr << "usage: memplan_events [--host | --ops] < request.json\n";
     return 2;
   }
   try {
-    memplan::dump_events(host);
+    memplan::dump_events(flag);
   } catch (const std::exception& error) {
     std::cerr << "memplan_events: " << error.what() << '\n';
     return 2;

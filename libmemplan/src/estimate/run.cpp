@@ -49,6 +49,7 @@ void train(Process& process, Trainer& trainer, RepeatedSteps repeated) {
 Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   Process process(runtime_of(job), rank, rank % job.parallelism.processes_per_node());
   process.expect_allocations((job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1));
+  process.watcher = options.watcher;
   Walk walk;
   process.begin(Phase::load);
   const std::unique_ptr<CausalLm> model = from_pretrained(job, process);

@@ -13,6 +13,8 @@
 
 namespace memplan {
 
+class OpWatcher;
+
 struct ParameterCounts {
   std::int64_t total = 0;  // the base model's: tied weights once, as if unquantized
   std::int64_t trainable = 0;
@@ -31,6 +33,7 @@ enum class RepeatedSteps : std::uint8_t { copied_if_alike, walked, left_out };
 struct WalkOptions {
   const Walk* other_rank = nullptr;  // of the same job: its steps are copied where they would be the same
   RepeatedSteps repeated_steps = RepeatedSteps::copied_if_alike;
+  OpWatcher* watcher = nullptr;  // it sees no step that is copied
 };
 
 // Walks one process from loading to saving. It goes on past a fault, so that sizes are known whatever the verdict.

@@ -137,7 +137,7 @@ Architecture read_gemma4(const ConfigReader& config) {
 
 // `x *= self.layer_scalar` saves that buffer, so a checkpoint recomputes the layer to its very end.
 Tensor times_layer_scalar(const Tensor& x) {
-  Op op(x);
+  Op op({"mul_"}, x);
   op.save(empty(x.process(), {1}, x.dtype(), Place::meta, ""));
   return op.finish(detach(x), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
 }

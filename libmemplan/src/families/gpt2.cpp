@@ -81,7 +81,7 @@ class Gpt2Attention : public AttentionModule {
   Tensor eager(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const {
     const auto category = categorized(process(), Category::attention);
     Tensor weights = scores(query, key);
-    if (gpt2_masks_scores_itself(process().stack())) weights = scale(weights, "scores");  // torch.where
+    if (gpt2_masks_scores_itself(process().stack())) weights = apply_mask(weights, "scores");
     if (inputs.mask) weights = add(weights, inputs.mask, "scores");
     weights = softmax(weights);
     weights = to(weights, value.dtype());

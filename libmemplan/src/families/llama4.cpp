@@ -205,7 +205,7 @@ class Llama4Moe : public Module {
     const Tensor x = reshape(inputs.hidden, {-1, inputs.hidden.size(-1)});
     const Tensor logits = router_(x);
     Tensor scores = to(scatter(logits, top_k(logits, mixture_.active)), DType::float32);
-    scores = to(activation_saving_output(scores, "sigmoid"), logits.dtype());
+    scores = to(sigmoid(scores), logits.dtype());
     Tensor copies = repeat_interleave(unsqueeze(x, 0), 0, mixture_.experts);
     copies = mul(copies, reshape(contiguous(transpose(scores, 0, 1)), {mixture_.experts, -1, 1}), "routed");
     const Tensor routed = experts_(copies);

@@ -47,13 +47,13 @@ Architecture read_opt(const ConfigReader& config) {
 
 // `torch.max(scores, lowest)`, which keeps the scores, and compares them twice to pass the gradient on.
 Tensor raise_to_lowest(const Tensor& scores) {
-  Op op(scores);
+  Op op({"maximum"}, scores);
   op.save(scores);
   return op.finish(empty_like(scores, "scores"), [](Backward& pass) {
     const Tensor halved = empty_like(pass.grad(), "grad");
     const Tensor ties = compare(pass.saved(0));
     pass.give(0, empty_like(pass.grad(), "grad"));
-    compare(pass.saved(0));
+    scratch(compare(pass.saved(0)));
   });
 }
 

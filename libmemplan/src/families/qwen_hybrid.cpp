@@ -151,7 +151,7 @@ class GatedAttention : public AttentionModule {
     key = std::move(rotated_key);
     update_cache(key, value, inputs);
     Tensor attended = attend_and_merge(query, key, value, inputs);
-    attended = mul(attended, activation_saving_output(gate, "sigmoid"), "gated");
+    attended = mul(attended, sigmoid(gate), "gated");
     return output_(attended);
   }
 

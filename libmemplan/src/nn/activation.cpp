@@ -13,7 +13,7 @@ Tensor new_gelu(const Tensor& x) {
   inner = scale(inner, "gelu");
   inner = add(x, inner, "gelu");
   inner = scale(inner, "gelu");
-  inner = activation_saving_output(inner, "tanh");
+  inner = tanh(inner);
   inner = shift(inner, "gelu");
   return mul(half, inner, "gelu");
 }
@@ -27,13 +27,13 @@ Tensor fast_gelu(const Tensor& x) {
   square = shift(square, "gelu");
   inner = mul(inner, square, "gelu");
   square = {};
-  inner = activation_saving_output(inner, "tanh");
+  inner = tanh(inner);
   inner = shift(inner, "gelu");
   return mul(half, inner, "gelu");
 }
 
 Tensor erf(const Tensor& x) {
-  Op op(x);
+  Op op({"erf"}, x);
   op.save(x);
   return op.finish(empty_like(x, "erf"), [](Backward& pass) {
     // c * exp(-x ** 2) * grad is one C++ expression, so its temporaries live together.
@@ -56,7 +56,7 @@ Tensor erf_gelu(const Tensor& x) {
 
 // x * sigmoid(c * x)
 Tensor sigmoid_gelu(const Tensor& x) {
-  const Tensor gate = activation_saving_output(scale(x, "gelu"), "sigmoid");
+  const Tensor gate = sigmoid(scale(x, "gelu"));
   return mul(x, gate, "gelu");
 }
 
@@ -64,10 +64,18 @@ Tensor sigmoid_gelu(const Tensor& x) {
 
 Tensor activate(Activation activation, const Tensor& x) {
   switch (activation) {
-    case Activation::silu: return activation_saving_input(x, "silu");
-    case Activation::gelu: return activation_saving_input(x, "gelu");
-    case Activation::relu: return activation_saving_output(x, "relu");
-    case Activation::relu_squared: return pow(activation_saving_output(x, "relu"));
+    // A report names a tensor for the kernel that allocates as its own does.
+    case Activation::silu: return activation_saving_input({"silu"}, x, "silu");
+    case Activation::mish: return activation_saving_input({"mish"}, x, "silu");
+    case Activation::hardswish: return activation_saving_input({"hardswish"}, x, "silu");
+    case Activation::leaky_relu: return activation_saving_input({"leaky_relu"}, x, "silu");
+    case Activation::relu6: return activation_saving_input({"relu6"}, x, "silu");
+    case Activation::gelu: return activation_saving_input({"gelu"}, x, "gelu");
+    case Activation::gelu_tanh: return activation_saving_input({"gelu_tanh"}, x, "gelu");
+    case Activation::relu: return relu(x);
+    case Activation::tanh: return tanh(x, "relu");
+    case Activation::sigmoid: return sigmoid(x, "relu");
+    case Activation::relu_squared: return pow(relu(x));
     case Activation::gelu_new: return new_gelu(x);
     case Activation::gelu_fast: return fast_gelu(x);
     case Activation::gelu_erf: return erf_gelu(x);
@@ -79,7 +87,7 @@ Tensor activate(Activation activation, const Tensor& x) {
 
 void softcap(Tensor& x, const char* what) {
   x = scale(x, what);
-  x = activation_saving_output(x, what);
+  x = tanh(x, what);
   x = scale(x, what);
 }
 

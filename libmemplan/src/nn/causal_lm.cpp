@@ -34,7 +34,7 @@ Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
       empty_beside(batch.labels, {logits.size(0) * (logits.size(1) - 1)}, batch.labels.dtype(), "labels");
   Tensor shifted = slice(logits, 1, logits.size(1) - 1);
   if (batch.attention_mask) {
-    Op op(shifted);
+    Op op({"masked_select"}, shifted);
     shifted = op.finish(empty_beside(logits, shifted.shape(), logits.dtype(), "logits"),
                         [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
   }

@@ -12,13 +12,13 @@ namespace {
 
 // `torch.max(scores, lowest)`
 Tensor clamp_scores(const Tensor& scores) {
-  Op op(scores);
+  Op op({"maximum"}, scores);
   op.save(scores);
   return op.finish(empty_like(scores, "scores"), [](Backward& pass) {
     const Tensor tied = compare(pass.saved(0));
     const Tensor halved = empty_like(pass.grad(), "grad");
     pass.give(0, empty_like(pass.grad(), "grad"));
-    compare(pass.saved(0));
+    scratch(compare(pass.saved(0)));
   });
 }
 

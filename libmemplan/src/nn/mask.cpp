@@ -55,7 +55,7 @@ Tensor filled_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor&
   if (batch.attention_mask) {
     if (!spans_all) mask = empty_beside(mask, whole, mask.dtype(), "mask");
     const Tensor padding = compare(empty_beside(mask, whole, mask.dtype(), "mask"));
-    empty_like(padding, mask.dtype(), "mask");
+    scratch(empty_like(padding, mask.dtype(), "mask"));
   }
   return expand(alias(mask, whole.with(0, mask.size(0)), mask.strides()), whole);
 }

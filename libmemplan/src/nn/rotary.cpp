@@ -10,7 +10,7 @@ namespace {
 Tensor rotate_half(const Tensor& x) {
   const Tensor first = slice(x, -1, x.size(-1) / 2);
   const Tensor second = slice(x, -1, x.size(-1) - x.size(-1) / 2);
-  return cat(scale(second, "negated"), first, -1, "rotated");
+  return cat(negate(second, "negated"), first, -1, "rotated");
 }
 
 // `x[..., :width]`, which is a plain alias if that leaves nothing out.

@@ -43,9 +43,9 @@ class Adafactor : public Algorithm {
       Tensor shifted = wide(*tensor, "update");
       squared = {};
       update = std::move(shifted);
-      if (is_factored(*tensor)) sum_to(update, tensor->shape.with(-2, 1));
+      if (is_factored(*tensor)) scratch(sum_to(update, tensor->shape.with(-2, 1)));
       update = wide(*tensor, "update");
-      wide(*tensor, "negated_update");
+      scratch(wide(*tensor, "negated_update"));
     }
   }
 

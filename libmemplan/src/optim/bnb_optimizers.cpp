@@ -66,7 +66,7 @@ class BnbOptimizer : public Algorithm {
     for (int i = 0; i < formula_temporaries(tensor); ++i) hold("update");
     if (!is_quantized(tensor)) return;
     held.pop_back();
-    tensor.like(process(), DType::uint8, "requantized_moment");
+    scratch(tensor.like(process(), DType::uint8, "requantized_moment"));
   }
 
   Optimizer settings_;

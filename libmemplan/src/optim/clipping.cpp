@@ -11,7 +11,8 @@ void take_norms_together(Process& process, const TrainedGroup& group) {
   std::int64_t largest = 0;
   for (const Trained* tensor : group) largest = std::max(largest, tensor->shape.numel());
   const Scoped label(process.label, {0, Category::workspace});
-  empty(process, {std::ssize(group), ceil_div(largest, chunk_size)}, DType::float32, group[0]->place, "partial_norms");
+  scratch(empty(process, {std::ssize(group), ceil_div(largest, chunk_size)}, DType::float32, group[0]->place,
+                "partial_norms"));
 }
 
 }  // namespace
@@ -22,7 +23,7 @@ void clip_gradients(Process& process, std::span<const Trained> tensors, bool by_
     if (!by_fsdp1 && is_card(tensor.place)) on_cards.push_back(&tensor);
     // FSDP1 asks for the norm in fp32, and only a card's kernel widens as it reads.
     if (by_fsdp1 && !is_card(tensor.place) && is_half(tensor.dtype)) {
-      tensor.like(process, DType::float32, "gradient_fp32");
+      scratch(tensor.like(process, DType::float32, "gradient_fp32"));
     }
   }
   for (const TrainedGroup& group : group_by_place_and_dtype(on_cards)) take_norms_together(process, group);

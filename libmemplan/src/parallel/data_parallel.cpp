@@ -1,6 +1,7 @@
 // torch.nn.DataParallel: each call scatters the batch, replicates the model, and gathers the outputs on the first card.
 #include <algorithm>
 #include <deque>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -58,7 +59,7 @@ Tensor gather(const Tensors& parts, const char* what) {
   for (const Tensor& part : parts) {
     if (part.rank() > 0) shape[0] += part.size(0);
   }
-  Op op{std::span<const Tensor>(parts)};
+  Op op({"gather_from_cards"}, std::span<const Tensor>(parts));
   return op.finish(empty_beside(parts[0], shape, parts[0].dtype(), what), [](Backward& pass) {
     const Tensor& grad = pass.grad();
     for (int i = 0; i < pass.inputs(); ++i) {
@@ -151,13 +152,14 @@ class DataParallel : public Unreplicated {
   // The Broadcast function: frozen weights are copied too, and the first card's replica shares the model's own.
   void replicate(int cards) {
     const Scoped label(process().label, {0, Category::weights});
-    Op op{std::span<const Tensor>(trained_.empty() ? originals_ : trained_)};
+    Op op({"broadcast_to_cards"}, std::span<const Tensor>(trained_.empty() ? originals_ : trained_));
     for (int index = 0; index < cards; ++index) {
       Tensors values;
       if (index > 0) values = flat_copies(originals_, card(index), "replica");
       for (std::size_t i = 0; i < originals_.size(); ++i) {
         if (index == 0) values.push_back(alias(originals_[i], originals_[i].shape()));
-        if (parameters_[i]->trained) op.finish(values[i], [this](Backward& pass) { reduce_gradients(pass); });
+        if (parameters_[i]->trained)
+          std::ignore = op.finish(values[i], [this](Backward& pass) { reduce_gradients(pass); });
       }
       replicas_.push_back({this, std::move(values)});
     }

@@ -79,14 +79,14 @@ void FlatParameter::lazy_init(Hook after_gradient) {
   }
   // Each buffer that it will need is made once and emptied.
   const auto category = categorized(process_, Category::communication);
-  if (casts()) empty(process_, shard_.shape(), compute_dtype_, Place::card0, "cast_shard");
+  if (casts()) scratch(empty(process_, shard_.shape(), compute_dtype_, Place::card0, "cast_shard"));
   if (gathered_is_shard()) {
     gathered_ = detach(shard_);
   } else {
     const Scoped unrecorded(process_.abandoned, !is_sharded());
     gathered_ = empty(process_, {shard_.numel() * ranks_}, compute_dtype_, Place::card0, "gathered");
     gathered_.release_storage();
-    if (is_sharded() && casts()) empty_like(gathered_, shard_.dtype(), "gathered_fp32");
+    if (is_sharded() && casts()) scratch(empty_like(gathered_, shard_.dtype(), "gathered_fp32"));
   }
   gathered_.as_parameter(requires_grad_).after_accumulating(after_gradient);
 }
@@ -105,7 +105,7 @@ void FlatParameter::stage_shard() {
     staged_ = to(shard_, Place::card0);
     if (fsdp_.use_orig_params) viewed_shard_ = staged_;
   }
-  if (casts() && fsdp_.offload) to(shard_, Place::card0);
+  if (casts() && fsdp_.offload) scratch(to(shard_, Place::card0));
 }
 
 void FlatParameter::gather(bool fresh_views) {

@@ -126,7 +126,7 @@ class Fsdp2 : public Distribution {
       if (began_backward) {  // a checkpoint is recomputing
         modules_running = 0;
         group.start_gather();
-        group.finish_gather();
+        scratch(group.finish_gather());
         return;
       }
       state = State::forward;
@@ -157,7 +157,7 @@ class Fsdp2 : public Distribution {
       began_backward = true;
       if (std::exchange(state, State::before_backward) == State::before_backward) return;
       group.start_gather();
-      group.finish_gather();
+      scratch(group.finish_gather());
       if (post_forward_indices.empty()) return;
       const std::size_t index = post_forward_indices.back();
       post_forward_indices.pop_back();
@@ -299,7 +299,7 @@ class Fsdp2 : public Distribution {
   Tensor gather_whole(ShardedParameter& member) {
     const Scoped label(process().label, {member.parameter->owner->scope(), Category::communication});
     const Tensor source = detach(member.shard).as_parameter(member.parameter->trained);
-    Op op(source);
+    Op op({"full_tensor"}, source);
     return op.finish(
         empty(process(), member.shape, source.dtype(), Place::card0, "gathered"), [&member](Backward& pass) {
           const auto category = categorized(pass.process(), Category::gradients);

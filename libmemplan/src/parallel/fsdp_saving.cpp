@@ -63,7 +63,7 @@ class Fsdp1Saver {
     for (const Parameter* parameter : flat->parameters()) {
       for (long user = 0; user < uses_of(*parameter); ++user) add_entry(*parameter, *flat, entries, adapters_only);
     }
-    if (leaves_card && process_.rank() == 0) gather(*flat);
+    if (leaves_card && process_.rank() == 0) scratch(gather(*flat));
   }
 
   void view_on_host(const FlatParameter& flat, Tensor copy) {

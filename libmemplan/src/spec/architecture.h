@@ -32,11 +32,17 @@ enum class NormKind : std::uint8_t {
   layer,       // nn.LayerNorm
 };
 
-// Activations that allocate alike are one.
 enum class Activation : std::uint8_t {
   silu,
-  gelu,  // one kernel, exact or with tanh
-  relu,  // also tanh and sigmoid: the backward pass reads the output
+  mish,
+  hardswish,
+  leaky_relu,
+  relu6,
+  gelu,
+  gelu_tanh,
+  relu,
+  tanh,
+  sigmoid,
   relu_squared,
   gelu_new,  // this and those below are written out in Python, an op at a time
   gelu_fast,

@@ -13,14 +13,21 @@ Backward::Backward(Node& node) : node_(node) {
   for (int i = 0; i < node.edges.size(); ++i) results_.emplace_back();
 }
 
-Op::Op(std::span<const Tensor> inputs) {
+Op::Op(OpKind kind, std::span<const Tensor> inputs) {
+  if (inputs[0].process().watcher != nullptr) announce(kind, inputs);
   if (!inputs[0].process().grad_enabled || std::ranges::none_of(inputs, &Tensor::requires_grad)) return;
-  start(inputs[0]);
+  start(kind, inputs[0]);
   for (const Tensor& input : inputs.subspan(1)) add_input(input);
 }
 
-void Op::start(const Tensor& first) {
+void Op::announce(OpKind kind, std::span<const Tensor> inputs) {
+  const Process& process = inputs[0].process();
+  if (!process.abandoned) process.watcher->forward(kind, inputs);
+}
+
+void Op::start(OpKind kind, const Tensor& first) {
   node_ = make_node(first.process());
+  node_->kind = kind;
   add_input(first);
 }
 
@@ -103,6 +110,7 @@ class Engine {
     }
     Backward pass(node);
     if (std::ranges::any_of(node.slots, [](const Node::Slot& slot) { return static_cast<bool>(slot.grad); })) {
+      if (process_.watcher != nullptr) process_.watcher->backward(node.kind, pass);
       node.apply(node.closure, pass);
     }
     pass.saved_.clear();
@@ -180,7 +188,7 @@ void run_backward(const Tensor& root, const Tensor& gradient) {
 }
 
 Tensor with_backward_hook(const Tensor& tensor, Hook hook) {
-  Op op(tensor);
+  Op op({"backward_hook"}, tensor);
   if (!op.recording()) return tensor;
   return op.finish(alias(tensor, tensor.shape(), tensor.strides()), [hook](Backward& pass) {
     hook();

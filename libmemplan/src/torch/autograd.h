@@ -1,17 +1,18 @@
 #pragma once
 
 #include <cstring>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <type_traits>
 
 #include "torch/node.h"
 
-// How an op is written. It states what it allocates and what it saves, in PyTorch's order, and the engine does the
-// rest:
+// How an op is written. It states what it is, what it allocates and what it saves, in PyTorch's order, and the engine
+// does the rest:
 //
 //   Tensor silu(const Tensor& x) {
-//     Op op(x);
+//     Op op({"silu"}, x);
 //     op.save(x);  // PyTorch saves inputs before the kernel runs
 //     return op.finish(empty_like(x, "silu"), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
 //   }
@@ -54,12 +55,13 @@ class Backward {
 class Op {
  public:
   template <class... Others>
-  explicit Op(const Tensor& first, const Others&... others) {
+  Op(OpKind kind, const Tensor& first, const Others&... others) {
+    if (first.process().watcher != nullptr) announce(kind, std::initializer_list<Tensor>{first, others...});
     if (!first.process().grad_enabled || !(first.requires_grad() || ... || (others && others.requires_grad()))) return;
-    start(first);
+    start(kind, first);
     (add_input(others), ...);
   }
-  explicit Op(std::span<const Tensor> inputs);
+  Op(OpKind kind, std::span<const Tensor> inputs);
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
   ~Op() { release(node_); }
@@ -93,7 +95,8 @@ class Op {
   }
 
  private:
-  void start(const Tensor& first);
+  static void announce(OpKind kind, std::span<const Tensor> inputs);
+  void start(OpKind kind, const Tensor& first);
   void add_input(const Tensor& input) { node_->edges.emplace_back(edge_to(input)); }
 
   Node* node_ = nullptr;

@@ -17,7 +17,7 @@ Tensor operand_gradient(const Backward& pass, int input) {
 Tensor scaled_input_sized(const Backward& pass, int input) { return empty_like(operand_gradient(pass, input), "grad"); }
 
 void copy_for_blas(const Tensor& x) {
-  if (x.strides()[-1] != 1 && x.strides()[-2] != 1) empty_like(x, "contiguous");
+  if (x.strides()[-1] != 1 && x.strides()[-2] != 1) scratch(empty_like(x, "contiguous"));
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_f
   const bool in_python = !torch_has_grouped_mm(process.stack(), capability);
   const bool one_kernel = !in_python && x.dtype() == DType::bfloat16 && (capability == 90 || capability == 100);
   if (!one_kernel) process.synchronize();  // it reads the groups' sizes on the host
-  Op op(x, weights);
+  Op op({"grouped_mm"}, x, weights);
   op.save(weights);
   op.save(x, in_python || weights.requires_grad());
   return op.finish(empty_beside(x, {x.size(0), out_features}, x.dtype(), "output"), [in_python](Backward& pass) {
@@ -44,7 +44,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_f
 }
 
 Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b) {
-  Op op(a, b);
+  Op op({"baddbmm"}, a, b);
   op.save(a);
   op.save(b);
   Tensor result = empty_like(base, "adapted_weight");
@@ -59,7 +59,7 @@ Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b)
 }
 
 Tensor solve_triangular(const Tensor& system, const Tensor& right) {
-  Op op(system, right);
+  Op op({"solve_triangular"}, system, right);
   op.save(system);
   const Shape& shape = right.shape();
   const Shape by_columns = shape.with(-2, shape[-1]).with(-1, shape[-2]);
@@ -79,7 +79,7 @@ Tensor solve_triangular(const Tensor& system, const Tensor& right) {
 Tensor depthwise_conv1d(const Tensor& x, const Tensor& filters) {
   const Tensor cast_filters = autocast_low(filters);
   const Tensor input = autocast_low(x);
-  Op op(input, cast_filters);
+  Op op({"depthwise_conv1d"}, input, cast_filters);
   op.save(input);
   op.save(cast_filters);
   const Tensor copy = input.is_contiguous() ? input : empty_beside(input, input.shape(), input.dtype(), "contiguous");

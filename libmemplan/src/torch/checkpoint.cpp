@@ -104,7 +104,7 @@ class Frame : public Stash {
     Process& process = input.process();
     const Scoped abandoned(process.abandoned, false);
     const Stashing stashing(process, std::make_unique<Refill>(entries_));
-    rerun_.again(input);
+    scratch(rerun_.again(input));
     input_.finish_use();
   }
 
@@ -118,7 +118,7 @@ class Frame : public Stash {
 
 // The reentrant kind: one node, whose backward runs the function again and then a backward pass of its own.
 Tensor reentrant_checkpoint(Rerun rerun, const Tensor& input) {
-  Op op(input);
+  Op op({"reentrant_checkpoint"}, input);
   Tensor output;
   {
     const auto grad_mode = no_grad(input.process());

@@ -31,6 +31,18 @@ void give_power_rule(Backward& pass) {
   pass.give(0, pointwise(pass.grad(), scaled, "grad"));
 }
 
+Tensor saving_nothing(OpKind kind, const Tensor& x, const char* what) {
+  Op op(kind, x);
+  return op.finish(empty_like(x, what), &give_one_kernel);
+}
+
+Tensor activation_saving_output(OpKind kind, const Tensor& x, const char* what) {
+  Op op(kind, x);
+  const Tensor result = empty_like(x, what);
+  op.save_output(result);
+  return op.finish(result, &give_one_kernel);
+}
+
 }  // namespace
 
 Tensor pointwise(const Tensor& a, const Tensor& b, DType dtype, const char* what) {
@@ -46,21 +58,21 @@ Tensor pointwise(const Tensor& a, const Tensor& b, const char* what) {
 
 Tensor to(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  Op op(x);
+  Op op({"cast"}, x);
   return op.finish(empty_like(x, dtype, "cast"),
                    [](Backward& pass) { pass.give(0, empty_like(pass.grad(), pass.input_dtype(0), "grad")); });
 }
 
 Tensor to(const Tensor& x, Place place) {
   if (x.place() == place || (place == Place::host && result_place(x.place()) == Place::host)) return x;
-  Op op(x);
+  Op op({"copy"}, x);
   return op.finish(empty_like(x, x.dtype(), place, "copy"), [from = result_place(x.place())](Backward& pass) {
     pass.give(0, empty_like(pass.grad(), pass.grad().dtype(), from, "grad"));
   });
 }
 
 Tensor add(const Tensor& a, const Tensor& b, const char* what) {
-  Op op(a, b);
+  Op op({"add"}, a, b);
   return op.finish(pointwise(a, b, what), [](Backward& pass) {
     if (pass.needs(0)) pass.give(0, pass.grad());
     if (pass.needs(1)) pass.give(1, pass.grad());
@@ -68,7 +80,7 @@ Tensor add(const Tensor& a, const Tensor& b, const char* what) {
 }
 
 Tensor sub(const Tensor& a, const Tensor& b, const char* what) {
-  Op op(a, b);
+  Op op({"sub"}, a, b);
   return op.finish(pointwise(a, b, what), [](Backward& pass) {
     if (pass.needs(1)) pass.give(1, empty_like(pass.grad(), "grad"));
     if (pass.needs(0)) pass.give(0, pass.grad());
@@ -76,7 +88,7 @@ Tensor sub(const Tensor& a, const Tensor& b, const char* what) {
 }
 
 Tensor mul(const Tensor& a, const Tensor& b, const char* what) {
-  Op op(a, b);
+  Op op({"mul"}, a, b);
   op.save(b, a.requires_grad());
   op.save(a, b.requires_grad());
   return op.finish(pointwise(a, b, what), [](Backward& pass) {
@@ -86,7 +98,7 @@ Tensor mul(const Tensor& a, const Tensor& b, const char* what) {
 }
 
 Tensor div(const Tensor& a, const Tensor& b, const char* what) {
-  Op op(a, b);
+  Op op({"div"}, a, b);
   op.save(b);
   op.save(a, b.requires_grad());
   return op.finish(pointwise(a, b, what), [](Backward& pass) {
@@ -101,50 +113,46 @@ Tensor div(const Tensor& a, const Tensor& b, const char* what) {
 }
 
 Tensor shift(const Tensor& x, const char* what) {
-  Op op(x);
+  Op op({"add_number"}, x);
   return op.finish(empty_like(x, what), [](Backward& pass) { pass.give(0, pass.grad()); });
 }
 
-Tensor scale(const Tensor& x, const char* what) {
-  Op op(x);
-  return op.finish(empty_like(x, what), &give_one_kernel);
-}
+Tensor scale(const Tensor& x, const char* what) { return saving_nothing({"mul_number"}, x, what); }
+Tensor negate(const Tensor& x, const char* what) { return saving_nothing({"neg"}, x, what); }
+Tensor apply_mask(const Tensor& x, const char* what) { return saving_nothing({"where"}, x, what); }
 
 Tensor compare(const Tensor& x) { return empty_like(x, DType::boolean, "compare"); }
 
 Tensor pow(const Tensor& x) {
   const Tensor input = autocast_fp32(x);
-  Op op(input);
+  Op op({"pow"}, input);
   op.save(input);
   return op.finish(empty_like(input, "pow"), &give_power_rule);
 }
 
 Tensor rsqrt(const Tensor& x) {
   const Tensor input = autocast_fp32(x);
-  Op op(input);
+  Op op({"rsqrt"}, input);
   const Tensor result = empty_like(input, "rsqrt");
   op.save_output(result);
   return op.finish(result, &give_power_rule);
 }
 
-Tensor exp(const Tensor& x) { return activation_saving_output(autocast_fp32(x), "exp"); }
+Tensor exp(const Tensor& x) { return activation_saving_output({"exp"}, autocast_fp32(x), "exp"); }
 
-Tensor activation_saving_input(const Tensor& x, const char* what) {
-  Op op(x);
+Tensor activation_saving_input(OpKind kind, const Tensor& x, const char* what) {
+  Op op(kind, x);
   op.save(x);
   return op.finish(empty_like(x, what), &give_one_kernel);
 }
 
-Tensor activation_saving_output(const Tensor& x, const char* what) {
-  Op op(x);
-  const Tensor result = empty_like(x, what);
-  op.save_output(result);
-  return op.finish(result, &give_one_kernel);
-}
+Tensor relu(const Tensor& x) { return activation_saving_output({"relu"}, x, "relu"); }
+Tensor sigmoid(const Tensor& x, const char* what) { return activation_saving_output({"sigmoid"}, x, what); }
+Tensor tanh(const Tensor& x, const char* what) { return activation_saving_output({"tanh"}, x, what); }
 
 Tensor dropout(const Tensor& x, double probability) {
   if (probability == 0 || !x.process().training) return x;
-  Op op(x);
+  Op op({"dropout"}, x);
   const Tensor mask = empty_like(x, DType::boolean, "dropout_mask");
   Tensor result = empty_like(x, "dropout");
   op.save_output(mask);

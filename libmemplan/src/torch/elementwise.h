@@ -1,5 +1,6 @@
 #pragma once
 
+#include "torch/op_kind.h"
 #include "torch/tensor.h"
 
 // Pointwise ops. A Python number has no bearing on memory, so those that take one leave it out.
@@ -20,18 +21,23 @@ Tensor mul(const Tensor& a, const Tensor& b, const char* what = "mul");
 Tensor div(const Tensor& a, const Tensor& b, const char* what = "div");
 // `x + 1.0`
 Tensor shift(const Tensor& x, const char* what = "add");
-// `x * 2.0`, `x / 2.0`, `-x`
+// `x * 2.0`, `x / 2.0`
 Tensor scale(const Tensor& x, const char* what = "mul");
+Tensor negate(const Tensor& x, const char* what);
+// `torch.where` or a product with a mask, where the mask is too small to count.
+Tensor apply_mask(const Tensor& x, const char* what);
 // `x != 0` and the like.
 Tensor compare(const Tensor& x);
 
 Tensor pow(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
-// An activation with one backward kernel that reads its input: SiLU, GELU.
-Tensor activation_saving_input(const Tensor& x, const char* what);
-// One that reads its output: ReLU, tanh, sigmoid.
-Tensor activation_saving_output(const Tensor& x, const char* what);
+// An activation with one backward kernel that reads its input, as SiLU and GELU do.
+Tensor activation_saving_input(OpKind kind, const Tensor& x, const char* what);
+Tensor relu(const Tensor& x);
+Tensor sigmoid(const Tensor& x, const char* what = "sigmoid");
+Tensor tanh(const Tensor& x, const char* what = "tanh");
+
 Tensor dropout(const Tensor& x, double probability);
 
 }  // namespace memplan

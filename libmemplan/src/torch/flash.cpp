@@ -23,7 +23,7 @@ Tensor sums(const Tensor& neighbour, const Shape& shape, const char* what) {
 
 void first_backward_scratch(const Tensor& query) {
   const Tensor delta = sums(query, query.shape().without(-1), "delta");
-  sums(query, query.shape(), "backward_scratch");
+  scratch(sums(query, query.shape(), "backward_scratch"));
 }
 
 void second_backward_scratch(const Tensor& query, const Tensor& key, std::int64_t sequences) {
@@ -32,7 +32,7 @@ void second_backward_scratch(const Tensor& query, const Tensor& key, std::int64_
   const Tensor query_sums = sums(query, {tokens, query.size(2), compiled_head_size(query.size(3))}, "backward_scratch");
   if (key.size(2) == query.size(2)) return;
   const Tensor key_gradients = empty_like(query, "expanded_key_grad");
-  empty_like(query, "expanded_value_grad");
+  scratch(empty_like(query, "expanded_value_grad"));
 }
 
 void third_backward_scratch(const Tensor& query, const Tensor& key, std::int64_t sequences) {
@@ -45,7 +45,7 @@ void third_backward_scratch(const Tensor& query, const Tensor& key, std::int64_t
   const std::int64_t wide_block = size <= 192 ? 96 : 80;
   const std::int64_t keys = blocked_tokens(key, size <= 128 ? 128 : wide_block, sequences);
   const Tensor key_sums = sums(key, {keys, key.size(2), size}, "key_grad_sums");
-  empty_like(key_sums, "value_grad_sums");
+  scratch(empty_like(key_sums, "value_grad_sums"));
 }
 
 void give_gradients(Backward& pass, const FlashOptions& options) {
@@ -62,7 +62,7 @@ void give_gradients(Backward& pass, const FlashOptions& options) {
 }
 
 Tensor aligned_attention(const Tensor& query, const Tensor& key, const Tensor& value, const FlashOptions& options) {
-  Op op(query, key, value);
+  Op op({"flash_attention"}, query, key, value);
   const Tensor output = options.generation == 2 ? empty_like(query, "output")
                                                 : empty_beside(query, query.shape(), query.dtype(), "output");
   const Tensor output_sums = options.generation == 1 ? sums(query, query.shape(), "output_sums") : Tensor();

@@ -20,20 +20,20 @@ void give_embedding_gradient(Backward& pass) {
   }
   if (ids <= 3072) return;
   const auto category = categorized(pass.process(), Category::workspace);
-  empty_beside(grad, {ids / 10 + std::min(ids, table[0]), table[1]}, DType::float32, "partial_sums");
+  scratch(empty_beside(grad, {ids / 10 + std::min(ids, table[0]), table[1]}, DType::float32, "partial_sums"));
 }
 
 }  // namespace
 
 Tensor embedding(const Tensor& weight, const Tensor& ids) {
-  Op op(weight);
+  Op op({"embedding"}, weight);
   op.save(ids);
   return op.finish(empty_beside(ids, ids.shape().inserted(-1, weight.size(1)), weight.dtype(), "output"),
                    &give_embedding_gradient);
 }
 
 Tensor index_rows(const Tensor& x, const Tensor& rows) {
-  Op op(x);
+  Op op({"index"}, x);
   op.save(rows);
   return op.finish(empty_beside(x, x.shape().with(0, rows.numel()), x.dtype(), "index"), [](Backward& pass) {
     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));

@@ -24,7 +24,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor wide_bias = autocast_fp32(bias);
   const Tensor wide_weight = autocast_fp32(weight);
   const Tensor wide = autocast_fp32(x);
-  Op op(wide, wide_weight, wide_bias);
+  Op op({"layer_norm"}, wide, wide_weight, wide_bias);
   op.save(wide);
   op.save(wide_weight, static_cast<bool>(weight));
   op.save(wide_bias, static_cast<bool>(bias));

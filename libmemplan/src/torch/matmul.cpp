@@ -17,7 +17,7 @@ Tensor for_blas(const Tensor& x) {
 
 Tensor gemm(const Tensor& a, const Shape& shape, const char* what) {
   Tensor result = empty_beside(a, shape, a.dtype(), what);
-  for_blas(a);
+  scratch(for_blas(a));
   a.process().use_blas(a.place());
   return result;
 }
@@ -45,7 +45,7 @@ void give_linear_gradients(Backward& pass, bool has_bias, bool folded) {
 }
 
 Tensor batched_product(const Tensor& a, const Tensor& b, const char* what) {
-  Op op(a, b);
+  Op op({"bmm"}, a, b);
   op.save(b, a.requires_grad());
   op.save(a, b.requires_grad());
   return op.finish(gemm(a, a.shape().with(-1, b.size(-1)), what), [](Backward& pass) {
@@ -65,7 +65,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const c
     process.raise(FaultKind::product_of_two_dtypes, process.path_of(process.label.scope));
   }
   const Tensor input = as_matrix(cast_x);
-  Op op(input, cast_weight, cast_bias);
+  Op op({"linear"}, input, cast_weight, cast_bias);
   op.save(cast_weight, input.requires_grad());
   op.save(input, cast_weight.requires_grad());
   Tensor result = gemm(input, x.shape().with(-1, weight.size(0)), what);

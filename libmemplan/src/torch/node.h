@@ -108,6 +108,7 @@ struct Node {
       : process(&owner), sequence(owner.next_sequence++), label(owner.label), stream(owner.stream) {}
 
   Process* process;
+  OpKind kind;
   std::uint64_t sequence;  // of the nodes that are ready, the latest runs first
   Label label;
   Stream stream;

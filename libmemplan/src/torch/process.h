@@ -13,6 +13,7 @@
 #include "memory/recording.h"
 #include "spec/fault.h"
 #include "spec/runtime.h"
+#include "torch/op_kind.h"
 #include "torch/tensor.h"
 
 namespace memplan {
@@ -52,6 +53,8 @@ class Process {
   // A checkpoint's recomputation has all that it needs. PyTorch leaves it by an exception; here it runs on, unrecorded.
   bool abandoned = false;
   std::vector<std::pair<Tensor, Tensor>> autocast_cache;  // a weight, and its cast
+
+  OpWatcher* watcher = nullptr;
 
   ScopeId add_scope(std::string path);
   const std::string& path_of(ScopeId scope) const { return recording_.scopes[scope]; }

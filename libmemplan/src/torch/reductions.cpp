@@ -45,9 +45,9 @@ Tensor softmax_input(const Tensor& x, DType dtype) {
 template <class Function>
 Tensor normalize_rows(const Tensor& x, DType dtype, const char* what, Function backward) {
   const Tensor input = softmax_input(x, dtype);
-  Op op(input);
+  Op op({what}, input);
   const Tensor result = empty_beside(input, input.shape(), dtype, what);
-  if (!input.is_contiguous()) empty_like(input, "contiguous");
+  if (!input.is_contiguous()) scratch(empty_like(input, "contiguous"));
   op.save_output(result);
   return op.finish(result, backward);
 }
@@ -66,34 +66,34 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
   if (is_card(x.place()) && shape.rank() > 0 && shape[-1] > 1 && shape[-1] == x.size(-1)) {
     const Bytes bytes = column_sum_scratch(x.process().card(), x.numel() / shape.numel(), shape.numel());
     const auto category = categorized(x.process(), Category::workspace);
-    scratch(x, bytes, "reduction_scratch");
+    scratch(workspace(x, bytes, "reduction_scratch"));
   }
   return result;
 }
 
 Tensor sum(const Tensor& x, int axis, DType dtype) {
-  Op op(x);
+  Op op({"sum"}, x);
   return op.finish(empty_beside(x, x.shape().with(axis, 1), dtype, "sum"), &give_expanded);
 }
 
 Tensor sum(const Tensor& x, int axis) { return sum(x, axis, autocast_dtype(x)); }
 
 Tensor mean(const Tensor& x, int axis) {
-  Op op(x);
+  Op op({"mean"}, x);
   return op.finish(empty_beside(x, x.shape().with(axis, 1), x.dtype(), "mean"), [](Backward& pass) {
     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
   });
 }
 
 Tensor sum_all(const Tensor& x) {
-  Op op(x);
+  Op op({"sum_all"}, x);
   return op.finish(empty_beside(x, {}, autocast_dtype(x), "sum"), &give_expanded);
 }
 
 Tensor softmax(const Tensor& x, DType dtype) {
   return normalize_rows(x, dtype, "softmax", [](Backward& pass) {
     pass.give(0, softmax_input_gradient(pass));
-    pointwise(pass.grad(), pass.saved(0), "grad");
+    scratch(pointwise(pass.grad(), pass.saved(0), "grad"));
   });
 }
 
@@ -102,7 +102,7 @@ Tensor softmax(const Tensor& x) { return softmax(x, autocast_dtype(x)); }
 Tensor log_softmax(const Tensor& x, DType dtype) {
   return normalize_rows(x, dtype, "log_softmax", [](Backward& pass) {
     pass.give(0, softmax_input_gradient(pass));
-    contiguous(pass.grad());
+    scratch(contiguous(pass.grad()));
   });
 }
 
@@ -110,7 +110,7 @@ Tensor log_softmax(const Tensor& x) { return log_softmax(x, autocast_dtype(x)); 
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets) {
   const Tensor input = autocast_fp32(log_probabilities);
-  Op op(input);
+  Op op({"nll_loss"}, input);
   op.save(input);
   op.save(targets);
   Tensor loss = empty_beside(input, {}, input.dtype(), "loss");

@@ -16,7 +16,7 @@ Bytes backward_scratch(const Tensor& query, const Tensor& key, const Tensor& val
 
 Tensor cudnn_attention(const SdpaCall& call) {
   const Tensor& query = call.query;
-  Op op(query, call.key, call.value);
+  Op op({"cudnn_attention"}, query, call.key, call.value);
   op.save(call.mask);
   op.save(call.key);
   op.save(query);
@@ -31,7 +31,7 @@ Tensor cudnn_attention(const SdpaCall& call) {
     pass.give(0, empty_like(pass.saved(2), "grad"));
     pass.give(1, empty_like(pass.saved(1), "grad"));
     pass.give(2, empty_like(pass.saved(3), "grad"));
-    scratch(pass.grad(), backward_scratch(pass.saved(2), pass.saved(1), pass.saved(3)), "backward_scratch");
+    scratch(workspace(pass.grad(), backward_scratch(pass.saved(2), pass.saved(1), pass.saved(3)), "backward_scratch"));
   });
 }
 

@@ -70,7 +70,7 @@ void give_gradients(Backward& pass, bool dropout) {
   Tensor delta = row_products(grad, is_half(query.dtype()) && !(tile.spills && card.compute_capability == 70));
   const Bytes bytes =
       efficient_backward_scratch(pass.process().runtime(), query.shape(), query.dtype(), value.size(3), dropout);
-  const Tensor workspace = scratch(grad, bytes, "backward_scratch");
+  const Tensor accumulators = workspace(grad, bytes, "backward_scratch");
   delta = {};
 }
 
@@ -99,7 +99,7 @@ Tensor efficient_attention(const SdpaCall& call) {
   const Tensor& value = call.value;
   const std::int64_t tokens = query.size(2);
   const Tensor bias = aligned_mask(call);
-  Op op(query, call.key, value);
+  Op op({"efficient_attention"}, query, call.key, value);
   op.save(bias);
   op.save(call.key);
   op.save(query);
@@ -107,7 +107,7 @@ Tensor efficient_attention(const SdpaCall& call) {
   const Tensor output = detach(empty_by_token(value, "output"));
   const Shape rows{query.size(0), query.size(1), round_up(tokens, 32)};
   const Tensor statistics = op.recording() ? empty_beside(query, rows, DType::float32, "logsumexp") : Tensor();
-  if (is_half(value.dtype()) && value.size(3) > 128) empty_like(output, DType::float32, "output_sums");
+  if (is_half(value.dtype()) && value.size(3) > 128) scratch(empty_like(output, DType::float32, "output_sums"));
   op.save_output(statistics);
   op.save_output(output);
   return op.finish(output, [dropout = call.dropout > 0](Backward& pass) { give_gradients(pass, dropout); });

@@ -37,7 +37,7 @@ Tensor math_attention(const SdpaCall& call) {
   {
     const Tensor scores = std::move(weights);
     weights = softmax(scores, wide);
-    if (widens) compare(scores);  // the same release began to look for rows that are masked whole
+    if (widens) scratch(compare(scores));  // the same release began to look for rows that are masked whole
   }
   weights = dropout(weights, call.dropout);
   const Tensor unused_second_result = to(weights, dtype);

@@ -21,7 +21,7 @@ Tensor indices_for(const Tensor& values) { return empty_beside(values, values.sh
 }  // namespace
 
 Tensor top_k(const Tensor& x, std::int64_t k) {
-  Op op(x);
+  Op op({"topk"}, x);
   Tensor values = empty_beside(x, x.shape().with(-1, k), x.dtype(), "top_k");
   op.save_output(indices_for(values));
   return op.finish(std::move(values), &give_input_sized);
@@ -30,14 +30,14 @@ Tensor top_k(const Tensor& x, std::int64_t k) {
 Tensor row_maximum(const Tensor& x) { return top_k(x, 1); }
 
 Tensor gather(const Tensor& x, std::int64_t k) {
-  Op op(x);
+  Op op({"gather"}, x);
   op.save(x);
   op.save(empty_beside(x, x.shape().with(-1, k), DType::int64, "indices"));
   return op.finish(empty_beside(x, x.shape().with(-1, k), x.dtype(), "gather"), &give_input_sized);
 }
 
 Tensor scatter(const Tensor& model, const Tensor& values) {
-  Op op(values);
+  Op op({"scatter"}, values);
   return op.finish(empty_like(model, "scatter"), &give_input_sized);
 }
 
@@ -51,13 +51,13 @@ Tensor repeat_interleave(const Tensor& x, int axis, std::int64_t times) {
 Tensor cumsum(const Tensor& x) { return scale(autocast_fp32(x), "cumsum"); }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask) {
-  Op op(x);
+  Op op({"masked_fill"}, x);
   op.save(mask);
   return op.finish(contiguous_like(x, "masked_fill"), &give_input_sized);
 }
 
 Tensor clamp(const Tensor& x, int bounds) {
-  Op op(x);
+  Op op({"clamp"}, x);
   op.save(x);
   return op.finish(empty_like(x, "clamp"), [bounds](Backward& pass) {
     const Tensor inside = compare(pass.grad());
@@ -67,13 +67,13 @@ Tensor clamp(const Tensor& x, int bounds) {
 }
 
 Tensor masked_fill_in_place(const Tensor& x, const Tensor& mask) {
-  Op op(x);
+  Op op({"masked_fill_"}, x);
   op.save(mask);
   return op.finish(detach(x), &give_input_sized);
 }
 
 Tensor add_in_place(const Tensor& x, const Tensor& other) {
-  Op op(x, other);
+  Op op({"add_"}, x, other);
   return op.finish(detach(x), [](Backward& pass) {
     if (pass.needs(0)) pass.give(0, pass.grad());
     if (pass.needs(1)) pass.give(1, pass.grad());
@@ -81,7 +81,7 @@ Tensor add_in_place(const Tensor& x, const Tensor& other) {
 }
 
 Tensor scale_in_place(const Tensor& x) {
-  Op op(x);
+  Op op({"mul_number_"}, x);
   return op.finish(detach(x), &give_input_sized);
 }
 
@@ -89,7 +89,7 @@ Tensor scale_in_place(const Tensor& x) {
 Tensor normalize_in_place(const Tensor& x) { return to(div(x, sum(x, -1)), x.dtype()); }
 
 Tensor index_add_in_place(const Tensor& x, const Tensor& rows, const Tensor& source) {
-  Op op(x, source);
+  Op op({"index_add_"}, x, source);
   op.save(rows);
   op.save(source, source.requires_grad());
   return op.finish(detach(x), [](Backward& pass) {
@@ -100,7 +100,7 @@ Tensor index_add_in_place(const Tensor& x, const Tensor& rows, const Tensor& sou
 
 // PyTorch's CopySlices copies the whole gradient, takes the part out of it, and writes zeros in its place.
 Tensor assign_part(const Tensor& x, const Tensor& source) {
-  Op op(x, source);
+  Op op({"copy_"}, x, source);
   return op.finish(detach(x), [part = source.shape()](Backward& pass) {
     const Tensor whole = contiguous_like(pass.grad(), "grad");
     const Tensor taken = empty_beside(whole, part, whole.dtype(), "grad");

@@ -151,7 +151,7 @@ Tensor empty_like(const Tensor& model, DType dtype, const char* what) {
 
 Tensor empty_like(const Tensor& model, const char* what) { return empty_like(model, model.dtype(), what); }
 
-Tensor scratch(const Tensor& neighbour, Bytes bytes, const char* what) {
+Tensor workspace(const Tensor& neighbour, Bytes bytes, const char* what) {
   return empty_beside(neighbour, {bytes}, DType::uint8, what);
 }
 

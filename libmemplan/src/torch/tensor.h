@@ -46,7 +46,7 @@ struct Storage {
 
 // A shape, strides and a dtype with no data. It is a counted reference, as a Python variable is: making a tensor
 // records an allocation, and dropping the last reference to its storage records a free. The default one is `None`.
-class Tensor {
+class [[nodiscard]] Tensor {
  public:
   Tensor() = default;
   explicit Tensor(TensorImpl* adopted) : impl_(adopted) {}
@@ -155,7 +155,10 @@ Tensor empty_like(const Tensor& model, const char* what);
 Tensor empty_like(const Tensor& model, DType dtype, const char* what);
 Tensor empty_like(const Tensor& model, DType dtype, Place place, const char* what);
 // A block that a kernel takes from the allocator for its own use.
-Tensor scratch(const Tensor& neighbour, Bytes bytes, const char* what);
+Tensor workspace(const Tensor& neighbour, Bytes bytes, const char* what);
+// Takes a result that the real code makes and drops. It is freed at the end of the statement.
+inline void scratch(const Tensor& /*dropped*/) {}
+
 // A view with any geometry.
 Tensor alias(const Tensor& base, const Shape& shape, const Shape& strides);
 Tensor alias(const Tensor& base, const Shape& shape);

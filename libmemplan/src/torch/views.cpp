@@ -73,7 +73,7 @@ Tensor reshape(const Tensor& x, Shape shape) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] == -1) shape[axis] = x.numel() / -shape.numel();
   }
-  Op op(x);
+  Op op({"reshape"}, x);
   return op.finish(reshaped(x, shape),
                    [](Backward& pass) { pass.give(0, reshaped(pass.grad(), pass.input_shape(0))); });
 }
@@ -81,7 +81,7 @@ Tensor reshape(const Tensor& x, Shape shape) {
 Tensor unsqueeze(const Tensor& x, int axis) { return reshape(x, x.shape().inserted(axis, 1)); }
 
 Tensor transpose(const Tensor& x, int first, int second) {
-  Op op(x);
+  Op op({"transpose"}, x);
   return op.finish(transposed(x, first, second),
                    [=](Backward& pass) { pass.give(0, transposed(pass.grad(), first, second)); });
 }
@@ -91,22 +91,22 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   for (int back = -1; back >= -shape.rank(); --back) {
     strides[back] = -back <= x.rank() && x.size(back) == shape[back] ? x.strides()[back] : 0;
   }
-  Op op(x);
+  Op op({"expand"}, x);
   return op.finish(alias(x, shape, strides), &pass_gradient_on);
 }
 
 Tensor slice(const Tensor& x, int axis, std::int64_t length) {
-  Op op(x);
+  Op op({"slice"}, x);
   return op.finish(alias(x, x.shape().with(axis, length), x.strides()), &scatter_into_zeros);
 }
 
 Tensor select(const Tensor& x, int axis) {
-  Op op(x);
+  Op op({"select"}, x);
   return op.finish(alias(x, x.shape().without(axis), x.strides().without(axis)), &scatter_into_zeros);
 }
 
 std::vector<Tensor> split(const Tensor& x, int axis, std::span<const std::int64_t> lengths) {
-  Op op(x);
+  Op op({"split"}, x);
   std::vector<Tensor> parts;
   parts.reserve(lengths.size());
   for (const std::int64_t length : lengths) {
@@ -117,12 +117,12 @@ std::vector<Tensor> split(const Tensor& x, int axis, std::span<const std::int64_
 
 Tensor contiguous(const Tensor& x) {
   if (x.is_contiguous()) return x;
-  Op op(x);
+  Op op({"contiguous"}, x);
   return op.finish(empty_beside(x, x.shape(), x.dtype(), "contiguous"), &pass_gradient_on);
 }
 
 Tensor clone(const Tensor& x) {
-  Op op(x);
+  Op op({"clone"}, x);
   return op.finish(empty_like(x, "clone"), &pass_gradient_on);
 }
 
@@ -133,7 +133,7 @@ Tensor cat(std::span<const Tensor> parts, int axis, const char* what) {
     shape[axis] += part.size(axis);
     dtype = promote(dtype, part.dtype());
   }
-  Op op(parts);
+  Op op({"cat"}, parts);
   return op.finish(empty_beside(parts[0], shape, dtype, what), &narrow_to_inputs);
 }
 
@@ -142,7 +142,7 @@ Tensor cat(const Tensor& first, const Tensor& second, int axis, const char* what
 }
 
 Tensor pad(const Tensor& x, int axis, std::int64_t length) {
-  Op op(x);
+  Op op({"pad"}, x);
   return op.finish(empty_beside(x, x.shape().with(axis, length), x.dtype(), "pad"), &scatter_into_zeros);
 }
 

@@ -1,5 +1,6 @@
 // DPOTrainer (trl/trainer/dpo_trainer.py). A batch holds each prompt twice: with its chosen and its rejected answer.
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "base/errors.h"
@@ -118,7 +119,7 @@ class DpoTrainer : public Trainer {
       Tensor reference_states;
       reference_.run([&](Distribution& other) {
         reference_states = other.model().decode(inputs, false).hidden;
-        if (job().parallelism.zero.stage == 3) other.borrow(other.model().head().weight());
+        if (job().parallelism.zero.stage == 3) std::ignore = other.borrow(other.model().head().weight());
       });
       const Tensor reference_hidden = contiguous(without_last_token(reference_states));
       Outputs outputs;

@@ -43,8 +43,8 @@ class KtoTrainer : public Trainer {
       const TokenBatch batch = collate(longest_batch(job().batch.rows));
       const Tensor logits = logits_by_config(reference, batch);
       const Tensor swapped = swapped_logits(reference, batch);
-      log_probability(logits);
-      log_probability(swapped);
+      scratch(log_probability(logits));
+      scratch(log_probability(swapped));
     });
   }
 
@@ -71,14 +71,14 @@ class KtoTrainer : public Trainer {
   }
 
   Outputs score_in_turn(const TokenBatch& batch) {
-    log_probability(swapped_logits(model(), batch));
+    scratch(log_probability(swapped_logits(model(), batch)));
     Outputs outputs = predict_logits(model(), batch);
     outputs.loss = sum_all(log_probability(outputs.logits));
     Tensor reference_logits;
     reference_.run([&](Distribution& reference) {
-      log_probability(swapped_logits(reference, batch));
+      scratch(log_probability(swapped_logits(reference, batch)));
       reference_logits = predict_logits(reference, batch).logits;
-      log_probability(reference_logits);
+      scratch(log_probability(reference_logits));
     });
     const Tensor shifted = without_last_token(detach(outputs.logits));
     measure_entropy(shifted);
@@ -92,7 +92,7 @@ class KtoTrainer : public Trainer {
       const Tensor swapped = swapped_logits(scorer, batch);
       const Tensor logits = logits_by_config(scorer, batch);
       score = sum_all(log_probability(logits));
-      log_probability(swapped);
+      scratch(log_probability(swapped));
       return sort_by_label(logits);
     };
     Outputs outputs;

@@ -29,7 +29,7 @@ void hash_weights(CausalLm& model) {
   const Scoped label(model.process().label, largest.label());
   Tensor copy = to(detach(largest.value), Place::host);
   if (copy.dtype() == DType::bfloat16) copy = to(copy, DType::float32);
-  empty_like(copy, "hashed_bytes");
+  scratch(empty_like(copy, "hashed_bytes"));
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias
   const Tensor log_probabilities = log_softmax(logits);
   Tensor loss = nll_loss(log_probabilities, labels);
   const Tensor entropy = entropy_of(log_probabilities);
-  mul(entropy, compare(entropy));
+  scratch(mul(entropy, compare(entropy)));
   return loss;
 }
 

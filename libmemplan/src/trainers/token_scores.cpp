@@ -15,10 +15,10 @@ constexpr std::int64_t entropy_chunk_tokens = 128;
 constexpr std::int64_t distinct_entropy_chunks = 3;  // later ones repeat these
 
 Tensor logsumexp(const Tensor& x) {
-  Op op(x);
+  Op op({"logsumexp"}, x);
   op.save(x);
   const Tensor result = empty_beside(x, x.shape().with(-1, 1), x.dtype(), "logsumexp");
-  empty_like(x, "shifted_logits");
+  scratch(empty_like(x, "shifted_logits"));
   op.save_output(result);
   return op.finish(result, [](Backward& pass) {
     const Tensor difference = empty_like(pass.saved(0), "grad");
@@ -39,7 +39,7 @@ Tensor without_last_token(const Tensor& logits) {
 }
 
 Tensor pick_targets(const Tensor& x) {
-  Op op(x);
+  Op op({"gather"}, x);
   op.save(x);
   return op.finish(empty_beside(x, x.shape().with(-1, 1), x.dtype(), "gather"), [](Backward& pass) {
     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
@@ -76,12 +76,12 @@ void measure_entropy(const Tensor& logits) {
   Tensor log_probabilities;
   for (std::int64_t start = 0; start < tokens; start += chunk) {
     log_probabilities = log_softmax(slice(flat, 0, std::min(chunk, tokens - start)));
-    entropy_of(log_probabilities);
+    scratch(entropy_of(log_probabilities));
   }
 }
 
 void average_completions(const Tensor& logits, std::int64_t tokens) {
-  empty_beside(logits, {tokens, logits.size(-1)}, logits.dtype(), "completion_logits");
+  scratch(empty_beside(logits, {tokens, logits.size(-1)}, logits.dtype(), "completion_logits"));
 }
 
 }  // namespace memplan

@@ -16,7 +16,7 @@ namespace {
 // `LabelSmoother`
 Tensor smoothed_loss(const Tensor& logits) {
   const Tensor shifted = contiguous(without_last_token(logits));
-  const Tensor negated = scale(log_softmax(shifted), "log_probabilities");
+  const Tensor negated = negate(log_softmax(shifted), "log_probabilities");
   const Tensor of_targets = pick_targets(negated);
   return sum_all(add(of_targets, sum(negated, -1, DType::float32)));
 }

@@ -39,7 +39,7 @@ class FourBit : public Quantized {
     const bool follows_input = input_overrides_compute_dtype(stack) && x.dtype() != DType::float16;
     const DType compute = follows_input ? x.dtype() : compute_dtype_;
     const Tensor input = to(x, compute);
-    Op op(input, product_4bit_holds_input(stack) ? held_by_graph(input, input) : Tensor());
+    Op op({"matmul_4bit"}, input, product_4bit_holds_input(stack) ? held_by_graph(input, input) : Tensor());
     Tensor product;
     {
       const auto grad_mode = no_grad(x.process());

@@ -20,7 +20,7 @@ class EightBit : public Quantized {
     const Tensor narrow = to(detach(weight.value), DType::float16);
     scales_ = empty_beside(narrow, {shape_[0]}, DType::float32, "row_scales");
     const Tensor rows = empty_beside(narrow, shape_, DType::int8, "weight");
-    if (tiled_) empty_like(rows, "by_columns");
+    if (tiled_) scratch(empty_like(rows, "by_columns"));
     weight.assign(rows);
   }
 
@@ -34,7 +34,7 @@ class EightBit : public Quantized {
       input = reshape(detach(x), {-1, x.size(-1)});
       product = tiled_ ? tiled_product(input, x.shape(), by_columns) : plain_product(input, x.shape());
     }
-    Op op(x, held_by_graph(input, x), held_by_graph(by_columns, x));
+    Op op({"matmul_8bit"}, x, held_by_graph(input, x), held_by_graph(by_columns, x));
     product.impl()->is_view = !tiled_;
     return op.finish(std::move(product), [this](Backward& pass) { give_input_gradient(pass); });
   }

@@ -50,7 +50,7 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
   constexpr Bytes left_free = 12 * GiB / 10;
   if (job.hardware.gpu_memory) total = std::clamp<Bytes>(*job.hardware.gpu_memory - left_free, 0, total);
   const Scoped label(process.label, {0, Category::weights});
-  empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup");
+  scratch(empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup"));
 }
 
 bool loads_for_node(const Job& job) { return uses_fsdp(job) && job.parallelism.fsdp.ram_efficient_loading; }
@@ -144,7 +144,7 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
   if (left_to_rank_zero && job.architecture.tied_embeddings) {  // the head is filled too, and only then tied
     const Parameter& head = model.head().weight();
     const Scoped label(process.label, {model.head().scope(), head.category});
-    empty_like(head.value, head.name);
+    scratch(empty_like(head.value, head.name));
   }
   discarded.clear();
 }

@@ -32,7 +32,7 @@ Linear& add_factor(Linear& layer, const char* name, std::int64_t in, std::int64_
 // `result + change`, or `result += change`, which keeps the result's dtype.
 Tensor add_change(const Tensor& result, const Tensor& change) {
   if (!lora_adds_in_place(result.process().stack())) return add(result, change, "output");
-  Op op(result, change);
+  Op op({"add_"}, result, change);
   return op.finish(detach(result), [](Backward& pass) {
     for (const int input : {0, 1}) {
       if (pass.needs(input)) pass.give(input, pass.grad());

@@ -67,7 +67,7 @@ class ParameterLora : public ParameterAdapter {
       change_ = scale(change_, "weight_change");
       change_ = reshape(to(change_, weight.dtype()), weight.shape());
     }
-    adapted();  // torch tries a parametrization out as it registers it
+    scratch(adapted());  // torch tries a parametrization out as it registers it
   }
 
   Tensor read() override {

@@ -46,7 +46,7 @@ void resize_embeddings(const Job& job, CausalLm& model) {
     const Scoped label(process.label, weight->label());
     if (partitions_at_load(job)) {  // its partitions already have their final size
       const Shape stored = weight->shape.with(0, resizing.stored_rows);
-      with_rows(empty(process, stored, weight->value.dtype(), Place::card0, "gathered"), rows, resizing);
+      scratch(with_rows(empty(process, stored, weight->value.dtype(), Place::card0, "gathered"), rows, resizing));
     } else {
       weight->shape[0] = rows;
       weight->assign(with_rows(weight->value, rows, resizing));

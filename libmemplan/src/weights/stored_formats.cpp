@@ -79,7 +79,7 @@ class Packed : public Quantized {
 
   Tensor product_saving_nothing(const Tensor& x, const Tensor& bias) {
     const Tensor input = to(x, kernel_dtype());
-    Op op(input);
+    Op op({"packed_linear"}, input);
     Tensor product;
     {
       const auto grad_mode = no_grad(process_);
@@ -117,7 +117,7 @@ Tensor dequantize_mxfp4(const Tensor& blocks, const Shape& shape, DType dtype, c
     const Tensor indices =
         empty_beside(blocks, {std::min(blocks.numel(), most_bytes_at_once)}, DType::int32, "indices");
     const Tensor long_indices = empty_like(indices, DType::int64, "indices");
-    empty_like(indices, DType::bfloat16, "dequantized_weight");
+    scratch(empty_like(indices, DType::bfloat16, "dequantized_weight"));
   }
   return to(empty_like(values, name), dtype);
 }

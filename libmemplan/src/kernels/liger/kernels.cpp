@@ -44,13 +44,13 @@ void add_head_gradient(const Tensor& total, const Tensor& logits, const Tensor& 
   Tensor input = autocast_low(hidden);
   const Tensor product = empty_like(total, logits.dtype(), "chunk_gradient");
   input = {};
-  to(product, DType::float32);
+  scratch(to(product, DType::float32));
 }
 
 }  // namespace
 
 Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place) {
-  Op op(x, weight);
+  Op op({"liger_rms_norm"}, x, weight);
   const Tensor input = packed(x);
   Tensor output = empty_like(input, "output");
   const Tensor inverse = empty_beside(x, {x.numel() / x.size(-1)}, DType::float32, "rsqrt");
@@ -69,7 +69,7 @@ Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place) {
 }
 
 Tensor liger_gate(const Tensor& gate, const Tensor& up) {
-  Op op(gate, up);
+  Op op({"liger_gate"}, gate, up);
   const Tensor first = packed(gate);
   const Tensor second = packed(up);
   Tensor output = empty_like(first, "gated");
@@ -79,7 +79,7 @@ Tensor liger_gate(const Tensor& gate, const Tensor& up) {
 }
 
 void liger_rotary(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) {
-  Op op(query, key);
+  Op op({"liger_rotary"}, query, key);
   Tensor rotated_query = packed_by_token(query);
   Tensor rotated_key = packed_by_token(key);
   op.save(cos);
@@ -94,7 +94,7 @@ void liger_rotary(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& s
 }
 
 Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& routing) {
-  Op op(x, gate_up, down, routing);
+  Op op({"liger_experts"}, x, gate_up, down, routing);
   const std::int64_t pairs = routing.numel();
   x.process().synchronize();  // it counts the tiles
   const Tensor orders = empty_beside(x, {3, pairs}, DType::int32, "orders");
@@ -120,7 +120,7 @@ Tensor liger_experts(const Tensor& x, const Tensor& gate_up, const Tensor& down,
 }
 
 Tensor liger_cross_entropy(const Tensor& logits) {
-  Op op(logits);
+  Op op({"liger_cross_entropy"}, logits);
   op.save(packed(logits));
   return op.finish(empty_beside(logits, {}, logits.dtype(), "loss"), &give_saved);
 }
@@ -128,7 +128,7 @@ Tensor liger_cross_entropy(const Tensor& logits) {
 // A chunk of logits is about as large as all the hidden states.
 Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
   Process& process = hidden.process();
-  Op op(hidden, weight);
+  Op op({"liger_linear_cross_entropy"}, hidden, weight);
   const auto grad_mode = no_grad(process);
   const Tensor rows = reshape(hidden, {-1, hidden.size(-1)});
   const std::int64_t least = ceil_div(rows.size(0), ceil_div(weight.size(0), rows.size(1)));
@@ -140,7 +140,7 @@ Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
   for (std::int64_t start = 0; start < std::min(rows.size(0), distinct_chunks * chunk); start += chunk) {
     const Tensor part = slice(rows, 0, std::min(chunk, rows.size(0) - start));
     logits = linear(part, alias(weight, weight.shape()), {}, "logits");
-    if (hidden.requires_grad()) matmul(logits, weight, "grad");
+    if (hidden.requires_grad()) scratch(matmul(logits, weight, "grad"));
     if (weight_grad) add_head_gradient(weight_grad, logits, part);
   }
   op.save(alias(hidden_grad, hidden.shape()));
@@ -151,7 +151,7 @@ Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
 // One pair of answers at a time goes through torch.compile. These are the tensors that no fusion removes: the operands
 // and results of the matrix products, and the fp32 zeros that the targets' gradients are scattered into.
 Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight, bool loss_is_divided) {
-  Op op(hidden, weight);
+  Op op({"liger_linear_preference"}, hidden, weight);
   const auto grad_mode = no_grad(hidden.process());
   const Tensor weight_grad = empty_gradient(weight);  // even for a frozen head
   const Tensor pair_grads = empty_like(hidden, "grad");
@@ -160,8 +160,8 @@ Tensor liger_linear_preference(const Tensor& hidden, const Tensor& weight, bool 
     const Tensor reference_pair = empty_like(pair, "pair");
     const Tensor logits = linear(pair, weight, {}, "logits");
     const Tensor reference_logits = empty_like(logits, "reference_logits");
-    empty_like(logits, DType::float32, "grad");
-    empty_gradient(weight);
+    scratch(empty_like(logits, DType::float32, "grad"));
+    scratch(empty_gradient(weight));
   }
   op.save(empty_like(hidden, "grad"));
   op.save(weight_grad);

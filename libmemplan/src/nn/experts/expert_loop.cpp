@@ -34,7 +34,7 @@ Tensor as_if_computed_with(const Tensor& output, const std::vector<Tensor>& weig
   if (weights.empty()) return output;
   std::vector<Tensor> inputs{output};
   for (const Tensor& weight : weights) inputs.push_back(autocast_low(weight));
-  Op op{std::span<const Tensor>(inputs)};
+  Op op({"other_experts"}, std::span<const Tensor>(inputs));
   for (std::size_t i = 0; i < weights.size(); ++i) op.save(inputs[i + 1], inputs[i + 1].dtype() != weights[i].dtype());
   return op.finish(detach(output), [](Backward& pass) {
     if (pass.needs(0)) pass.give(0, pass.grad());

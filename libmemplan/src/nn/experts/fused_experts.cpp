@@ -20,7 +20,7 @@ Tensor clamped_gate(const Tensor& gate_up) {
   const Tensor odd = slice(gate_up, -1, gate_up.size(-1) / 2);
   const Tensor gate = clamp(even, 1);
   const Tensor up = clamp(odd, 2);
-  Tensor glu = activation_saving_output(scale(gate), "sigmoid");
+  Tensor glu = sigmoid(scale(gate));
   glu = mul(gate, glu, "glu");
   return mul(shift(up), glu, "gated");
 }

@@ -39,11 +39,11 @@ Tensor loss_over_joined_layers(const std::vector<Tensor>& logits, const TokenBat
   const Tensor top = top_k(probabilities, chosen);
   const Tensor one_hot = empty_beside(joined, joined.shape().inserted(1, chosen), DType::int64, "expert_mask");
   if (!batch.attention_mask) {
-    empty_like(one_hot, DType::float32, "expert_mask");
+    scratch(empty_like(one_hot, DType::float32, "expert_mask"));
     return sum_all(mean(probabilities, 0));
   }
   const Tensor choices_mask = empty_beside(joined, {joined.size(0)}, DType::int64, "mask");
-  pointwise(empty_like(one_hot, DType::float32, "expert_mask"), one_hot, "expert_mask");
+  scratch(pointwise(empty_like(one_hot, DType::float32, "expert_mask"), one_hot, "expert_mask"));
   const Tensor mask = unsqueeze(choices_mask, 1);
   return sum_all(sum(mul(probabilities, mask), 0));
 }
@@ -62,7 +62,7 @@ Tensor choose_experts(const Tensor& logits, const MixtureOfExperts& mixture) {
   if (mixture.kind == MixtureKind::gpt_oss) return softmax(top_k(logits, mixture.active), logits.dtype());
   Tensor weights;
   if (mixture.kind == MixtureKind::deepseek_v3) {
-    const Tensor scores = activation_saving_output(logits, "scores");
+    const Tensor scores = sigmoid(logits, "scores");
     weights = gather(scores, mixture.active);
   } else {
     Tensor scores = softmax(logits, DType::float32);

@@ -51,7 +51,7 @@ Tensor SparseBlock::forward(const Inputs& inputs) {
   Tensor output = reshape(route(takes_own_view ? reshape(hidden, x.shape()) : x, logits), hidden.shape());
   if (shared_ == nullptr) return output;
   if (shared_gate_ != nullptr) {
-    shared = mul(activation_saving_output((*shared_gate_)(x), "sigmoid"), shared, "gated");
+    shared = mul(sigmoid((*shared_gate_)(x)), shared, "gated");
   } else {
     shared = (*shared_)(hidden);
   }

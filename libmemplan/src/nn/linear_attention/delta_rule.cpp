@@ -39,7 +39,7 @@ Tensor l2_normalized(const Tensor& x) {
 // `x.to(dtype, memory_format=torch.contiguous_format)`
 Tensor to_contiguous(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return contiguous(x);
-  Op op(x);
+  Op op({"contiguous"}, x);
   return op.finish(empty_beside(x, x.shape(), dtype, "cast"), [](Backward& pass) { pass.give(0, pass.grad()); });
 }
 
@@ -82,7 +82,7 @@ Chunks cut_into_chunks(const DeltaRuleInputs& inputs, Tensor& value, Tensor& bet
   chunks.key_beta = in_chunks(mul(key, beta));
   chunks.decay = cumsum(in_chunks(decay));
   chunks.pairwise = sub(chunks.decay, transposed(chunks.decay), "pairwise_decay");
-  chunks.pairwise = scale(chunks.pairwise, "pairwise_decay");  // masked
+  chunks.pairwise = apply_mask(chunks.pairwise, "pairwise_decay");
   chunks.pairwise = exp(chunks.pairwise);
   if (normalizes_first) chunks.pairwise = scale(chunks.pairwise, "pairwise_decay");
   return chunks;
@@ -94,7 +94,7 @@ Tensor inverted_by_substitution(const Tensor& system) {
   constexpr std::int64_t rows = (chunk_size - 1) * chunk_size / 2;
   constexpr std::int64_t squares = (chunk_size - 1) * chunk_size * (2 * chunk_size - 1) / 6;
   constexpr std::int64_t pieces = 21;  // each about as large as the last square
-  Op op(system);
+  Op op({"inverted_by_substitution"}, system);
   if (op.recording()) {
     const Shape each_chunk = system.shape().without(-1);
     for (std::int64_t i = 0; i < pieces; ++i) {
@@ -110,7 +110,7 @@ Tensor chunks_of(const Tensor& x, std::int64_t count) {
   Shape strides = x.strides();
   strides[1] = strides[2] * count;
   strides[0] = strides[1] * x.size(1);
-  Op op(x);
+  Op op({"unbind"}, x);
   return op.finish(alias(x, x.shape().with(2, count), strides), [](Backward& pass) {
     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
   });

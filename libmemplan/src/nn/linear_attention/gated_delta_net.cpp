@@ -55,7 +55,7 @@ class GatedNorm : public Module {
     const Tensor variance = mean(pow(hidden), -1);
     hidden = mul(hidden, rsqrt(shift(variance)), "normalized");
     hidden = mul(parameter(0), to(hidden, dtype), "weighted");
-    hidden = mul(hidden, activation_saving_input(to(gate_, DType::float32), "silu"), "gated");
+    hidden = mul(hidden, activation_saving_input({"silu"}, to(gate_, DType::float32), "silu"), "gated");
     return to(hidden, dtype);
   }
 
@@ -114,7 +114,7 @@ GatedDeltaNet::Projections GatedDeltaNet::project_apart(const Tensor& x) const {
 }
 
 Tensor GatedDeltaNet::forward(const Inputs& inputs) {
-  const Tensor x = inputs.layout.padded ? scale(inputs.hidden, "masked") : inputs.hidden;
+  const Tensor x = inputs.layout.padded ? apply_mask(inputs.hidden, "masked") : inputs.hidden;
   Projections projected = sizes_.joint_projections ? project_jointly(x) : project_apart(x);
   projected.mixed = filter_(projected.mixed);
   projected.unmixed.clear();
@@ -124,10 +124,10 @@ Tensor GatedDeltaNet::forward(const Inputs& inputs) {
   rule.query = reshape(parts[0], {x.size(0), x.size(1), -1, sizes_.key_dim});
   rule.key = reshape(parts[1], rule.query.shape());
   rule.value = reshape(parts[2], projected.gate.shape());
-  rule.beta = activation_saving_output(projected.beta, "sigmoid");
+  rule.beta = sigmoid(projected.beta);
   const Tensor rate = scale(exp(to(parameter(1), DType::float32)));
   rule.decay = add(to(projected.decay, DType::float32), parameter(0));
-  rule.decay = activation_saving_input(rule.decay, "softplus");
+  rule.decay = activation_saving_input({"softplus"}, rule.decay, "softplus");
   rule.decay = mul(rate, rule.decay, "decay");
   if (const std::int64_t group = sizes_.value_heads / sizes_.key_heads; group > 1) {
     rule.query = repeat_interleave(rule.query, 2, group);

@@ -98,7 +98,7 @@ void ZeroEngine::save(const Saving& saving) {
   if (saving.model_only && (zero().stage < 3 || zero().gather_16bit_on_save || job().lora)) return;
   const Scoped label(process().label, {0, Category::optimizer});
   for (const Tensor& tensor : checkpointed()) {
-    if (is_card(tensor.place())) to_host(tensor);
+    if (is_card(tensor.place())) scratch(to_host(tensor));
   }
 }
 

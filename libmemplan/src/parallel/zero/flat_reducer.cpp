@@ -81,7 +81,7 @@ void FlatReducer::reduce_slices() {
   for (std::size_t first = 0, i = 0; i < slices.size(); ++i) {
     size += slices[i];
     if (size <= zero_.reduce_bucket_size && i + 1 < slices.size()) continue;
-    if (i > first) temporary(size, dtype_, Category::communication, "reduced_slices");
+    if (i > first) scratch(temporary(size, dtype_, Category::communication, "reduced_slices"));
     size = 0;
     first = i + 1;
   }
@@ -96,7 +96,7 @@ void FlatReducer::reduce_bucket() {
     reduce_slices();
   } else {
     if (zero_.overlap_comm) drop_reduced();
-    if (bucket_.size() > 1) temporary(bucket_size_, dtype_, Category::communication, "reduce_bucket");
+    if (bucket_.size() > 1) scratch(temporary(bucket_size_, dtype_, Category::communication, "reduce_bucket"));
   }
   for (Member* member : bucket_) {
     if (member->share > 0) {
@@ -138,9 +138,9 @@ void FlatReducer::offload(Member& member) {
   }
   if (!last_) return;
   const Tensor piece = alias(member.grad(), {member.share});
-  empty_like(piece, DType::float64, "grad_for_norm");
+  scratch(empty_like(piece, DType::float64, "grad_for_norm"));
   check_overflow(member.grad());
-  to(piece, DType::float32);
+  scratch(to(piece, DType::float32));
   member.grad() = {};
 }
 
@@ -172,7 +172,7 @@ void check_overflow(const Tensor& gradient) {
   const Tensor is_nan = compare(wide);
   const Tensor is_inf = compare(empty_like(wide, "abs"));
   const Tensor either = compare(is_nan);
-  empty_like(either, DType::float32, "overflow");
+  scratch(empty_like(either, DType::float32, "overflow"));
 }
 
 }  // namespace memplan

@@ -12,7 +12,7 @@ namespace {
 // DeepSpeed's `F.linear`. It saves the parameter and not a view that would keep the gathered copy; and it saves the
 // input whether or not the weight is trained.
 Tensor partitioned_linear(const Tensor& x, const Tensor& weight, const Tensor& bias, const char* what) {
-  Op op(x, weight, bias);
+  Op op({"partitioned_linear"}, x, weight, bias);
   Tensor output;
   {
     const auto grad_mode = no_grad(x.process());
@@ -39,7 +39,7 @@ Tensor holding(const Tensor& output, const Tensor& weight) {
   if (!output.requires_grad()) return output;
   const Tensor leaf = detach(weight);
   leaf.set_requires_grad(true);
-  Op op(output, leaf);
+  Op op({"hold"}, output, leaf);
   return op.finish(detach(output), [](Backward& pass) { pass.give(0, pass.grad()); });
 }
 

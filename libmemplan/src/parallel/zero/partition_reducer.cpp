@@ -85,8 +85,8 @@ void PartitionReducer::reduce(Bucket& bucket) {
 }
 
 void PartitionReducer::offload(const Tensor& partition) const {
-  empty_beside(partition, {std::min(partition.numel(), norm_chunk_size)}, DType::float64, "grad_for_norm");
-  to(partition, DType::float32);
+  scratch(empty_beside(partition, {std::min(partition.numel(), norm_chunk_size)}, DType::float64, "grad_for_norm"));
+  scratch(to(partition, DType::float32));
 }
 
 void PartitionReducer::finish() {
@@ -97,7 +97,7 @@ void PartitionReducer::finish() {
 // `isinf` compares the absolute values.
 void PartitionReducer::check_overflow() {
   const Scoped stream(process_.stream, stream_);
-  for (const Tensor& sum : sums_) compare(empty_like(sum, "abs"));
+  for (const Tensor& sum : sums_) scratch(compare(empty_like(sum, "abs")));
 }
 
 }  // namespace memplan

@@ -22,7 +22,7 @@ Tensor partition_of(const Job& job, const Tensor& whole, const char* what) {
 Tensor gathered(const Tensor& partition, std::int64_t ranks) {
   const Shape shape{partition.numel() * ranks};
   Tensor buffer = empty(partition.process(), shape, partition.dtype(), Place::card0, "gathered_weight");
-  to(partition, Place::card0);
+  scratch(to(partition, Place::card0));
   return buffer;
 }
 
@@ -131,7 +131,7 @@ void load_partitioned(const Job& job, CausalLm& model) {
   }
   for (const Parameter* parameter : model.parameters()) {
     const Scoped label(process.label, parameter->label());
-    gathered(detach(parameter->value), job.parallelism.mesh.data_ranks());
+    scratch(gathered(detach(parameter->value), job.parallelism.mesh.data_ranks()));
   }
 }
 

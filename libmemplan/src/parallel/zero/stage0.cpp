@@ -40,7 +40,8 @@ class Stage0 : public ZeroEngine {
       size += parameter->value.numel();
       ++count;
       if (size <= allreduce_bucket_size && parameter != trained_.back()) continue;
-      if (count > 1) flat(size, parameter->value.dtype(), Place::card0, Category::communication, "allreduce_bucket");
+      if (count > 1)
+        scratch(flat(size, parameter->value.dtype(), Place::card0, Category::communication, "allreduce_bucket"));
       size = 0;
       count = 0;
     }

@@ -43,12 +43,12 @@ class Stage1Or2 : public ZeroEngine {
     if (zero().offload_optimizer) {
       for (const Partition& partition : partitions_) {
         step_master(*partition.state, partition.master);
-        if (!partition.staging && is_half(dtype_)) empty_like(partition.master, dtype_, "updated_weights");
+        if (!partition.staging && is_half(dtype_)) scratch(empty_like(partition.master, dtype_, "updated_weights"));
       }
       return;
     }
     if (dtype_ == DType::float16) for_each_piece(check_overflow);
-    for_each_piece([](const Tensor& piece) { empty_like(piece, DType::float64, "grad_for_norm"); });
+    for_each_piece([](const Tensor& piece) { scratch(empty_like(piece, DType::float64, "grad_for_norm")); });
     for (std::size_t group = 0; group < layouts_.size(); ++group) update_on_card(group);
   }
 

@@ -83,7 +83,7 @@ class Stage3 : public ZeroEngine {
     for (const SubGroup& group : sub_groups_) {
       if (zero().offload_optimizer) break;
       for (const Partitioned* weight : group.members) {
-        empty(process(), weight->partition.shape(), DType::float64, Place::card0, "grad_for_norm");
+        scratch(empty(process(), weight->partition.shape(), DType::float64, Place::card0, "grad_for_norm"));
       }
     }
     for (const SubGroup& group : sub_groups_) update(group);
@@ -234,9 +234,9 @@ class Stage3 : public ZeroEngine {
     const auto category = categorized(process(), Category::optimizer);
     if (group.master.place() != Place::pinned) {
       const DType converted = zero().offload_optimizer ? group.dtype : DType::float32;
-      if (is_half(group.dtype)) empty_like(group.master, converted, Place::host, "updated_weights");
+      if (is_half(group.dtype)) scratch(empty_like(group.master, converted, Place::host, "updated_weights"));
     } else if (group.dtype != DType::bfloat16 || !zero().forces_cpu_optimizer) {
-      empty_like(group.master, DType::float32, Place::card0, "updated_weights");
+      scratch(empty_like(group.master, DType::float32, Place::card0, "updated_weights"));
     } else {
       while (copy_back_pieces_.size() < 2) {
         copy_back_pieces_.push_back(

@@ -81,7 +81,7 @@ class ValueHeadTrainer : public Trainer {
       const Tensor unread_loss = causal_lm_loss(lm.architecture(), logits, inputs.labels);
       Outputs outputs;
       outputs.loss = sum_all(sum(to(hidden, DType::float32), -1));
-      widen_logits(logits);
+      scratch(widen_logits(logits));
       return outputs;
     });
   }
