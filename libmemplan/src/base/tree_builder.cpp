@@ -16,7 +16,9 @@ bool TreeBuilder::expects_key() const {
 }
 
 void TreeBuilder::key(std::string name, int line) {
-  open_.back().container.get<Value::Object>()->emplace_back(std::move(name), Value{}).second.set_line(line);
+  Value::Member& member = open_.back().container.get<Value::Object>()->emplace_back();
+  member.first = std::move(name);
+  member.second.set_line(line);
   open_.back().has_key = true;
 }
 
