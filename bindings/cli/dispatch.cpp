@@ -10,7 +10,7 @@ constexpr std::string_view introduction =
     R"(memplan tells you, before you launch a fine-tuning job, what each GPU and the host will hold and
 whether the job will run. It needs no GPU, no PyTorch and no weights.
 
-  memplan estimate --model Qwen/Qwen2.5-7B --gpu L4 --use_peft --load_in_4bit --max_length 2048
+  memplan estimate --model Qwen/Qwen2.5-7B --gpu L4 --use_peft --load_in_4bit --per_device_train_batch_size 1
   memplan estimate accelerate_fsdp.yaml sft.yaml --node g5.12xlarge
   memplan check --gpu A40 -- accelerate launch --config_file fsdp.yaml train.py --config sft.yaml
 
@@ -26,7 +26,7 @@ giving a job:
   --model MODEL      a hub id, a folder or a config.json (`memplan list models`)
   --gpu, --node      a card, or a whole machine (`memplan list gpus`, `memplan list nodes`)
   -- COMMAND         your launch command, which is read and never run
-  --profiles FOLDER  your own models, cards and nodes; also from MEMPLAN_PATH
+  --profiles FOLDER  your own families, models, cards and nodes; also from MEMPLAN_PATH
 )";
 
 std::string overview() {

@@ -19,13 +19,14 @@ int run_schema(Arguments& arguments) { return describe(arguments, "schema", "req
 
 }  // namespace
 
-const Command list_command{"list", "the models, gpus, nodes and settings that can be named, and the checks",
-                           R"(usage: memplan list models|gpus|nodes|settings|checks [--json] [--profiles FOLDER]
+const Command list_command{
+    "list", "the models, families, gpus, nodes and settings that can be named, and the checks",
+    R"(usage: memplan list models|families|gpus|nodes|settings|checks [--json] [--profiles FOLDER]
 
 Lists the built-in profiles and your own, the settings that bear on memory, or the known failures.
 With --json, the list also has every alias, the source of each figure, and each failure's symptoms.
 )",
-                           run_list};
+    run_list};
 
 const Command schema_command{"schema", "the JSON Schema of a request or a result",
                              "usage: memplan schema request|result\n", run_schema};

@@ -81,6 +81,11 @@ def list_settings() -> list[dict[str, Any]]:
     return _list("settings")
 
 
+def list_families() -> list[dict[str, Any]]:
+    """Each `model_type` that memplan knows, and whether it was measured."""
+    return _list("families")
+
+
 def list_checks() -> list[dict[str, Any]]:
     """The known failures, with their triggers, versions, symptoms and cures."""
     return _list("checks")

@@ -119,7 +119,7 @@ MEMPLAN_API memplan_status memplan_peak_allocated(const memplan_context* context
  *   "plan"      {"maximize": KEY, "minimize": "num_processes", "keep": [KEY...], "nodes": [NAME...]}, each optional
  *   "calibrate" {"records": [PATH...], "output": PATH} fits a site profile, and writes it if "output" is given
  *   "explain"   {"log": text} or {"log_file": path} names the causes behind a log; the request is its job, if known
- *   "list"      {"what": "models" | "gpus" | "nodes" | "checks" | "settings"}
+ *   "list"      {"what": "models" | "families" | "gpus" | "nodes" | "checks" | "settings"}
  *   "schema"    {"what": "request" | "result"} */
 MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const char* command,
                                        const memplan_request* request, const char* options_json,

@@ -4,6 +4,7 @@
 
 #include "report/figures.h"
 #include "report/terminal.h"
+#include "spec/measured.h"
 
 namespace memplan::report {
 namespace {
@@ -21,6 +22,18 @@ Listing list_models(const Catalog& catalog) {
         Value::Object{{"name", model.name}, {"aliases", names_value(model.aliases)}, {"config", model.config}});
     rows.push_back({model.name, type != nullptr ? value_text(*type) : ""});
     for (const std::string& alias : model.aliases) rows.push_back({"  " + alias});
+  }
+  return {items, table(rows, "<<")};
+}
+
+Listing list_families(const Catalog& catalog) {
+  Value::Array items;
+  std::vector<Row> rows = {{"model_type", "evidence"}};
+  for (const std::string& name : catalog.families().model_types()) {
+    const bool own = catalog.families().is_users_own(name);
+    const char* evidence = !own && is_measured(Trait{"family", name}) ? "measured" : "derived";
+    items.emplace_back(Value::Object{{"name", name}, {"evidence", evidence}, {"built_in", !own}});
+    rows.push_back({name, own ? "derived, from your profile" : evidence});
   }
   return {items, table(rows, "<<")};
 }

@@ -14,6 +14,7 @@ struct Listing {
 };
 
 Listing list_models(const Catalog& catalog);
+Listing list_families(const Catalog& catalog);
 Listing list_gpus(const Catalog& catalog);
 Listing list_nodes(const Catalog& catalog);
 Listing list_checks(const Catalog& catalog);

@@ -15,7 +15,7 @@ struct Subject {
 
 constexpr Subject subjects[] = {
     {"models", report::list_models}, {"gpus", report::list_gpus},         {"nodes", report::list_nodes},
-    {"checks", report::list_checks}, {"settings", report::list_settings},
+    {"checks", report::list_checks}, {"settings", report::list_settings}, {"families", report::list_families},
 };
 
 }  // namespace
