@@ -19,6 +19,7 @@ SPARSE_CONFIGS = [
     ({"model_type": "gemma3"}, 2_723_312_896),
     ({"model_type": "phi3"}, 3_821_079_552),
     ({"model_type": "olmo2"}, 6_888_624_128),
+    ({"model_type": "olmo3"}, 6_888_624_128),
     ({"model_type": "granite"}, 6_738_415_616),
     ({"model_type": "smollm3"}, 3_075_098_624),
     ({"model_type": "gpt2"}, 124_439_808),

@@ -16,6 +16,8 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "estimate/run.h"
+#include "input/catalog/profile.h"
 #include "input/document.h"
 #include "input/file_kinds.h"
 #include "input/request.h"
@@ -151,6 +153,20 @@ void fuzz_model(const std::string& bytes) {
   }
 }
 
+// A family's profile, and then a job on a tiny model of that family.
+void fuzz_family(const std::string& bytes) {
+  Profile profile = parse_profile(decode_text(bytes, "input"), "input");
+  auto* family = std::get_if<Family>(&profile);
+  if (family == nullptr) return;
+  Value config = *parse_json(tiny_job, "job").find("model");
+  config["model_type"] = *family->model_type;
+  Families families;
+  families.add(std::move(*family));
+  Job job = resolve_fully(tiny_request());
+  job.architecture = read_architecture(config, families);
+  walk_run(job, 0);
+}
+
 void fuzz_log(const std::string& bytes) {
   const Owned<memplan_request> request = tiny_c_request();
   run_and_render("explain", request.get(), to_json(Value::Object{{"log", bytes}}).c_str());
@@ -192,6 +208,7 @@ constexpr std::array targets = std::to_array<Target>({
     {"command", fuzz_command},
     {"allocator", fuzz_allocator},
     {"model", fuzz_model},
+    {"family", fuzz_family},
     {"log", fuzz_log},
     {"capi", fuzz_capi},
 });
