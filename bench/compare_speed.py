@@ -111,7 +111,7 @@ def main() -> int:
         print(*more, sep="\n", flush=True)
         lines.extend(more)
 
-    report(machine(), "", *heading("work", "measured", "bar", "result", "from"))
+    report(machine(), "", *heading("work", "measured", "target", "result", "from"))
     comparison = Comparison(args)
     holds = True
     for bar in itertools.chain.from_iterable(map(comparison.part, args.only)):

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Score memplan against measured runs, and exit 1 if a bar is missed. docs/measuring.md describes the bars.
+"""Score memplan against measured runs, and exit 1 if it misses a bar of docs/contributing/measuring.md.
 
 score.py [ROWS.jsonl ...]                    score today's answers; by default on tests/data/measured/
 score.py CASES.jsonl --record FILE           write predictions down before the cases are measured

@@ -1,1 +1,1 @@
-"""Runs real fine-tuning jobs on a GPU and records their memory; see docs/measuring.md."""
+"""Runs real fine-tuning jobs on a GPU and records their memory; see docs/contributing/measuring.md."""

@@ -2,7 +2,7 @@
 
     python -m bench.harness.measure CASES RESULTS
 
-Rows are appended to RESULTS, and a case that already has a row there is skipped. See docs/measuring.md.
+Rows are appended to RESULTS, and a case that already has a row there is skipped. See docs/contributing/measuring.md.
 """
 
 from __future__ import annotations

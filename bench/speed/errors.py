@@ -58,5 +58,5 @@ def error_row(peer: str, runs: list[Run], peaks: list[float]) -> list[str]:
 def folded_error(runs: list[Run]) -> Iterator[Bar]:
     errors = [percent_off(memplan.peak_allocated(run.request), run.result["gpu"]["peak_allocated"]) for run in runs]
     over = sum(error > FOLDED_BAR for error in errors)
-    detail = f"{len(runs)} rows, median {quantile(errors, 0.5):.2f} %, {over} over the bar"
-    yield Bar("`peak_allocated` off the full walk, worst row", detail, max(errors), "at most", FOLDED_BAR, "%")
+    detail = f"{len(runs)} rows, median {quantile(errors, 0.5):.2f} %, {over} over the target"
+    yield Bar("`peak_allocated` off the full estimate, worst row", detail, max(errors), "at most", FOLDED_BAR, "%")

@@ -4,6 +4,7 @@ import doctest
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,7 @@ PAGES = sorted(
     for path in ROOT.glob(pattern)
 )
 USERS_PAGES = ["README.md", "CHANGELOG.md", *(page for page in PAGES if re.match("docs/(?!contributing/)", page))]
-GUIDES = ["README.md", *(page for page in PAGES if page.startswith("docs/guides/"))]
-BROKEN_LINKS = {"docs/contributing/architecture.md", "docs/contributing/extending.md"}
+GUIDES = ["README.md", "docs/family-profiles.md", *(page for page in PAGES if page.startswith("docs/guides/"))]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -57,10 +57,6 @@ def matches(shown, printed):
     return re.fullmatch("".join(lines), printed) is not None
 
 
-def expecting_broken_links(page):
-    return pytest.param(page, marks=pytest.mark.xfail(page in BROKEN_LINKS, strict=True, reason="not yet mended"))
-
-
 @pytest.fixture
 def clone(tmp_path):
     """What a guide takes from the reader's clone."""
@@ -68,7 +64,7 @@ def clone(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [expecting_broken_links(page) for page in PAGES])
+@pytest.mark.parametrize("page", PAGES)
 def test_links_resolve(page):
     broken = [
         f"{path}#{anchor}"
@@ -131,3 +127,9 @@ def test_the_notebook_guide_prints_what_it_shows(clone, monkeypatch):
     failed, attempted = doctest.DocTestRunner().run(session)
     assert attempted > 0
     assert failed == 0
+
+
+def test_the_page_of_what_is_supported_is_current(memplan):
+    script = [sys.executable, ROOT / "scripts/supported_page.py", memplan.path]
+    page = subprocess.run(script, capture_output=True, encoding="utf-8", check=True).stdout
+    assert page == text_of("docs/supported.md"), "run scripts/refresh"

@@ -26,8 +26,9 @@ struct SegmentChange {
   bool taken = true;
 };
 
-// PyTorch's CUDA caching allocator for one card, after c10/cuda/CUDACachingAllocator.cpp; docs/allocator.md has the
-// rules. Segments are cut into blocks, each linked to its neighbours by index, so a copy is a saved state.
+// PyTorch's CUDA caching allocator for one card, after c10/cuda/CUDACachingAllocator.cpp;
+// docs/contributing/allocator.md has the rules. Segments are cut into blocks, each linked to its neighbours by index,
+// so a copy is a saved state.
 class CachingAllocator {
  public:
   // Larger requests go to the large pool, which also leaves a remainder of up to this size on the block.
