@@ -93,14 +93,16 @@ Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
 
 [[gnu::noinline]] std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const {
   const std::vector<Allocation>& allocations = recording_.allocations;
-  std::vector<std::uint8_t> is_alive(allocations.size());
-  for (std::size_t index = 0; index <= event; ++index) {
-    const Event past = recording_.events[index];
-    if (CardReplay::names_allocation(past)) is_alive[past.operand] = past.kind == EventKind::allocate ? 1 : 0;
-  }
+  std::vector<std::uint8_t> is_freed(allocations.size());
   std::vector<std::pair<Bytes, AllocationId>> alive;  // sizes negated: the largest first, and of equals the oldest
-  for (AllocationId id = 0; id < allocations.size(); ++id) {
-    if (is_alive[id] != 0 && allocations[id].place == card(device_)) alive.emplace_back(-allocations[id].bytes, id);
+  const std::span<const Event> events = recording_.events;
+  for (std::size_t index = event + 1; index-- > 0;) {
+    const auto [kind, id] = events[index];
+    if (kind == EventKind::allocate) {
+      if (is_freed[id] == 0 && allocations[id].place == card(device_)) alive.emplace_back(-allocations[id].bytes, id);
+    } else if (CardReplay::names_allocation({kind, id})) {
+      is_freed[id] = 1;
+    }
   }
   const auto end = alive.begin() + static_cast<std::ptrdiff_t>(std::min(alive.size(), largest_tensors_listed));
   std::partial_sort(alive.begin(), end, alive.end());

@@ -47,23 +47,27 @@ const P* find_profile(const std::vector<P>& profiles, Predicate matches) {
   return nullptr;
 }
 
+// Each is parsed once, when it is first asked for. Python makes a catalog for each call.
 template <class P>
-P parse_builtin(const EmbeddedFile& text) {
-  return std::get<P>(parse_profile(text.json, std::string(text.file)));
+const P& parse_builtin(const EmbeddedFile& text) {
+  static std::mutex parsing;
+  static std::map<std::string_view, P> parsed;
+  const std::lock_guard lock(parsing);
+  if (const auto known = parsed.find(text.file); known != parsed.end()) return known->second;
+  return parsed.emplace(text.file, std::get<P>(parse_profile(text.json, std::string(text.file)))).first->second;
 }
 
 // A user's profile stands before a built-in one, and hides one of the same name.
 template <class P>
 std::vector<P> with_builtins(std::vector<P> profiles, std::span<const EmbeddedFile> texts) {
   for (const EmbeddedFile& text : texts) {
-    P builtin = parse_builtin<P>(text);
+    const P& builtin = parse_builtin<P>(text);
     const auto hides = [&](const P& own) { return profile_name(own) == profile_name(builtin); };
-    if (std::none_of(profiles.begin(), profiles.end(), hides)) profiles.push_back(std::move(builtin));
+    if (std::none_of(profiles.begin(), profiles.end(), hides)) profiles.push_back(builtin);
   }
   return profiles;
 }
 
-// Python makes a catalog for each call, and parsing these would take longer than a folded walk.
 const std::vector<CardProfile>& parsed_builtin_cards() {
   static const auto cards = with_builtins<CardProfile>({}, builtin_gpus());
   return cards;
@@ -72,6 +76,17 @@ const std::vector<CardProfile>& parsed_builtin_cards() {
 const std::vector<NodeProfile>& parsed_builtin_nodes() {
   static const auto nodes = with_builtins<NodeProfile>({}, builtin_nodes());
   return nodes;
+}
+
+// Parses only the profiles whose text holds the name, to keep the command's start quick.
+const CardProfile* builtin_card_named(std::string_view name) {
+  const std::string quoted = fmt::format("\"{}\"", name);
+  for (const EmbeddedFile& text : builtin_gpus()) {
+    if (text.json.find(quoted) == std::string_view::npos) continue;
+    const auto& profile = parse_builtin<CardProfile>(text);
+    if (profile.card.name == name || std::ranges::count(profile.aliases, name) > 0) return &profile;
+  }
+  return nullptr;
 }
 
 enum class FormFactor : std::uint8_t { kept, dropped };
@@ -132,13 +147,19 @@ std::string suggest_model(const std::string& id, std::vector<std::string> known)
   return best != known.end() ? "; did you mean '" + *best + "'?" : "";
 }
 
-// Parses only the profiles whose text holds the id, to keep the command's start quick.
+// Only these are parsed.
 std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase_id) {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> heads;
+    for (const EmbeddedFile& text : builtin_models())
+      heads.push_back(lowercase(text.json.substr(0, text.json.find("\"config\""))));
+    return heads;
+  }();
   const std::string needle = lowercase_id + '"';
   std::vector<ModelProfile> profiles;
-  for (const EmbeddedFile& text : builtin_models()) {
-    const std::string_view names = text.json.substr(0, text.json.find("\"config\""));
-    if (lowercase(names).find(needle) != std::string::npos) profiles.push_back(parse_builtin<ModelProfile>(text));
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i].find(needle) != std::string::npos)
+      profiles.push_back(parse_builtin<ModelProfile>(builtin_models()[i]));
   }
   return profiles;
 }
@@ -232,6 +253,7 @@ const ThisMachine& Catalog::this_machine(const std::vector<std::string>& ids) co
 
 const CardProfile& Catalog::card(std::string_view name) const {
   if (same_ignoring_case(name, "auto")) return this_machine().card;
+  if (const CardProfile* exact = content_->cards.empty() ? builtin_card_named(name) : nullptr) return *exact;
   return find_hardware(cards(), name, "gpu", "gpu_memory");
 }
 
