@@ -94,3 +94,9 @@ def test_evidence_names_what_was_not(memplan, root, change, named):
     [result] = memplan.batch([request_of(read_rows(root / "tests/data/measured/core.jsonl")[0]) | change])
     assert result["evidence"]["level"] == "derived"
     assert named in result["evidence"]["note"]
+
+
+def test_another_release_of_deepspeed_is_derived_only_for_a_job_that_uses_it(memplan, root):
+    requests = [request_of(read_rows(root / f"tests/data/measured/{name}.jsonl")[0]) for name in ("deepspeed", "core")]
+    results = memplan.batch(each | {"versions": each["versions"] | {"deepspeed": "0.16.3"}} for each in requests)
+    assert [result["evidence"]["level"] for result in results] == ["derived", "measured"]

@@ -9,7 +9,8 @@ namespace memplan {
 Evidence evidence_for(const Job& job) {
   std::string unmeasured;
   for (const Trait& trait : traits_of(job)) {
-    if (!is_measured(trait)) unmeasured.append(unmeasured.empty() ? "" : ", ").append(trait.in_words);
+    if (is_measured(trait) || unmeasured.find(trait.in_words) != std::string::npos) continue;
+    unmeasured.append(unmeasured.empty() ? "" : ", ").append(trait.in_words);
   }
   if (!unmeasured.empty()) return {false, "Derived from the libraries' source; not measured: " + unmeasured + "."};
   std::string note =

@@ -7,15 +7,17 @@
 namespace memplan {
 namespace {
 
+constexpr std::string_view other_versions = "these library versions";
+
 Trait stack_trait(const Stack& stack) {
   std::string versions;
   for (const Library& library : libraries) {
-    // Few jobs import these two.
+    // These two count only for the jobs that use them.
     if (library.version == &Stack::flash_attn || library.version == &Stack::deepspeed) continue;
     const Version version = stack.*library.version;
     versions += fmt::format("{}{} {}.{}", versions.empty() ? "" : ", ", library.name, version.major, version.minor);
   }
-  return {"libraries", std::move(versions), "these library versions"};
+  return {"libraries", std::move(versions), other_versions};
 }
 
 Trait card_trait(const Card& card) {
@@ -53,6 +55,9 @@ std::vector<Trait> traits_of(const Job& job) {
       {"trainer", std::string(training.trainer.name), "this trainer"},
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
+  if (const Version version = job.stack.deepspeed; uses_zero(job)) {
+    traits.push_back({"deepspeed", fmt::format("{}.{}", version.major, version.minor), other_versions});
+  }
   for (const std::string_view library : training.kernels)
     traits.push_back({"kernels", std::string(library), "this library of kernels"});
   const auto add_if = [&](bool present, std::string_view feature) {
