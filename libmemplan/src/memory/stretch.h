@@ -30,7 +30,7 @@ bool append_stretch(Recording& target, const Recording& source, const Stretch& s
 // Whether two recordings do the same to every card.
 bool same_on_cards(const Recording& first, const Recording& second);
 
-// The same run if no block waited for another stream; nothing if none does.
+// The recording as it would be if no block waited for another stream. Nothing if no block waits.
 std::optional<Recording> with_prompt_frees(const Recording& recording);
 
 }  // namespace memplan

@@ -18,9 +18,9 @@ class AttentionModule : public Module {
 
   // [batch, tokens, heads * head size] as heads.
   Tensor split_heads(const Tensor& x) const;
-  // The other way.
+  // Heads as [batch, tokens, heads * head size].
   static Tensor merge_heads(const Tensor& x);
-  // Both in place, as Python rebinds them. A layer without rotary positions is left alone.
+  // Rotates `query` and `key`, and rebinds both as Python does. A layer without rotary positions is left alone.
   void rotate(Tensor& query, Tensor& key, const Inputs& inputs) const;
   static void update_cache(Tensor& key, Tensor& value, const Inputs& inputs);
   // Returns [batch, tokens, heads * head size].

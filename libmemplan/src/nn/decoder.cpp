@@ -6,7 +6,6 @@
 #include "nn/mask.h"
 #include "nn/norm.h"
 #include "nn/rotary.h"
-#include "spec/behaviour/attention.h"
 #include "torch/ops.h"
 
 namespace memplan {

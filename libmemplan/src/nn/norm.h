@@ -14,8 +14,6 @@ class Norm : public Module {
   Norm(Module& parent, std::string name, const Architecture& architecture)
       : Norm(parent, std::move(name), architecture.hidden_size, architecture.norm) {}
 
-  NormKind norm_kind() const { return norm_kind_; }
-
   Tensor (*kernel)(const Tensor& x, const Tensor& weight) = nullptr;  // set by a kernel library
 
  protected:

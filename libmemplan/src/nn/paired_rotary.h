@@ -14,7 +14,7 @@ Tensor rotate_pairs(const Tensor& first, const Tensor& second, const Tensor& cos
 
 // One table of complex numbers, as [rows, tokens, width] four-byte integers: nothing that casts floats touches either.
 Tensor complex_table(const Tensor& embeddings, std::int64_t rows, std::int64_t width);
-// Both in place, as Python rebinds them. `table` must broadcast to them.
+// Rotates `query` and `key`, and rebinds both as Python does. `table` must broadcast to them.
 void rotate_as_complex(Tensor& query, Tensor& key, const Tensor& table);
 
 }  // namespace memplan

@@ -28,7 +28,7 @@ Trained as_trained(const Parameter& parameter);
 
 using TrainedGroup = std::vector<const Trained*>;
 
-// As `foreach` kernels take them.
+// A `foreach` kernel takes tensors of one place and one dtype.
 std::vector<TrainedGroup> group_by_place_and_dtype(const TrainedGroup& tensors);
 
 }  // namespace memplan

@@ -24,7 +24,7 @@ class ShardGroup {
   ShardGroup(const Job& job, Module& module, const std::vector<Parameter*>& parameters);
 
   std::vector<ShardedParameter>& members() { return members_; }
-  bool is_unsharded() const { return unsharded_; }
+
   bool has_gradients() const;
   void check_dtypes() const;
 

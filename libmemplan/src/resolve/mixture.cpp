@@ -4,10 +4,8 @@
 #include <string>
 
 #include "resolve/resolver.h"
-#include "spec/behaviour/defaults.h"
 #include "spec/behaviour/experts.h"
 #include "spec/behaviour/liger.h"
-#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {

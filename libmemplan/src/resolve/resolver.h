@@ -52,7 +52,7 @@ class Resolver {
 
   // With `unknown`, which names what the answer lacks, the job is not said to fit.
   void notice(std::string id, std::string message, std::string unknown = {});
-  // The same for a value of `key` that cannot be known, without which the job is not said to fit.
+  // A notice that the value of `key` cannot be known, so that the job is not said to fit.
   void doubt(std::string id, Key key, std::string message);
   // A value that was given and that nothing reads. Nothing is said if `entry` is null.
   void reaches_nothing(const Entry* entry, std::string_view why);

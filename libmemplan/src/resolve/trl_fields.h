@@ -42,7 +42,7 @@ inline constexpr std::array trl_fields = std::to_array<TrlField>({
     {"lora_modules_to_save", "lora_modules_to_save"},
 });
 
-// These tell of a script's own code, and TRL's scripts have none of it.
+// Settings that describe what a user's own script does in code, which TRL's scripts never do.
 inline bool is_done_in_code(const Setting* setting) {
   constexpr auto keys =
       std::to_array<Key>({"upcast_trainable", "upcast_layernorm", "autocast_adapter_dtype", "trainable_modules"});

@@ -2,7 +2,6 @@
 #include "resolve/resolver.h"
 #include "spec/behaviour/deepspeed.h"
 #include "spec/behaviour/defaults.h"
-#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {

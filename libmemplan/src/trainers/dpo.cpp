@@ -5,7 +5,6 @@
 
 #include "base/errors.h"
 #include "kernels/liger/kernels.h"
-#include "spec/behaviour/defaults.h"
 #include "spec/behaviour/trl.h"
 #include "torch/autocast.h"
 #include "torch/ops.h"

@@ -6,7 +6,6 @@
 #include "base/errors.h"
 #include "kernels/patching.h"
 #include "parallel/from_pretrained.h"
-#include "spec/behaviour/trl.h"
 #include "torch/ops.h"
 #include "weights/lora.h"
 

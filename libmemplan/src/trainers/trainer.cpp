@@ -4,7 +4,6 @@
 #include "kernels/patching.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/liger.h"
-#include "spec/behaviour/trl.h"
 #include "torch/node.h"
 #include "torch/ops.h"
 #include "trainers/activation_offloading.h"

@@ -9,7 +9,7 @@ namespace memplan {
 
 // Before loading: the embedding and the head get the rows that the checkpoint has.
 void use_stored_vocabulary(const Job& job, CausalLm& model);
-// After it.
+// After loading: both get the rows that the job asks for.
 void resize_embeddings(const Job& job, CausalLm& model);
 
 }  // namespace memplan

@@ -1,5 +1,4 @@
 #include "advice/checks/fixes.h"
-#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {

@@ -30,7 +30,7 @@ class ModuleHooks {
 
     Coordinator::Unit unit;
     bool sees_input = true;  // the hooks miss one that is passed by keyword
-    // Each call of a module lets the coordinator prefetch, so those that are only functions in the walk count too.
+    // Each call of a module lets the coordinator prefetch, so modules that the walk treats as functions get hooks too.
     Hooks* next = nullptr;    // runs right after this one
     Hooks* closes = nullptr;  // ends with this one
 

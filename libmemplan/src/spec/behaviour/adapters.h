@@ -23,7 +23,7 @@ inline bool input_overrides_compute_dtype(const Stack& stack) {
 inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
 // trl, given a quantized model.
-// It left prepare_model_for_kbit_training's `use_gradient_checkpointing` on, whatever the arguments said.
+// TRL left prepare_model_for_kbit_training's `use_gradient_checkpointing` on, whatever the arguments said.
 inline bool trl_always_checkpoints_kbit(const Stack& stack) {
   return stack.trl >= Version{0, 4, 2} && stack.trl < Version{0, 7, 2};
 }

@@ -42,7 +42,7 @@ inline bool trainer_wraps_fsdp_itself(const Stack& stack) { return stack.transfo
 inline bool arguments_sync_module_states_by_default(const Stack& stack) { return stack.transformers >= Version{4, 32}; }
 inline bool arguments_use_orig_params_by_default(const Stack& stack) { return stack.transformers >= Version{4, 36}; }
 inline bool arguments_overwrite_ram_efficient(const Stack& stack) { return stack.transformers >= Version{4, 41}; }
-// They used to set accelerate's environment variables, ACCELERATE_USE_FSDP among them.
+// TrainingArguments used to set accelerate's environment variables, ACCELERATE_USE_FSDP among them.
 inline bool arguments_build_fsdp_plugin(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 // The strategy in `fsdp` is passed as `reshard_after_forward`, which FSDP2 reads and FSDP1 does not. Before, it was
 // the other way round, and FSDP2 did not reshard by default.

@@ -6,7 +6,7 @@
 namespace memplan {
 
 inline bool always_builds_on_meta(const Stack& stack) { return stack.transformers >= Version{4, 51}; }
-// Before, it went shard by shard, and those are cut in the order of the model.
+// Earlier releases read shard by shard, and shards are cut in the order of the model.
 inline bool loads_in_key_order(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 // Before, checkpoints were pickles, and each shard was read whole.
 inline bool maps_checkpoint(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
