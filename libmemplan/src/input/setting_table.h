@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstddef>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 
 #include "base/limits.h"
@@ -21,7 +23,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"gpu_memory", Type::size, "", "Capacity of one card. By default that of `gpu` or `node`.", "", "", 1},
     {"host_memory", Type::size, "", "Memory of one node. By default that of `node`.", "", "", 1},
     {"allocator_limit", Type::size, "", "What the allocator may reserve, in place of the card's capacity.", "", "", 1},
-    {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. Those from `grpo` on are refused.", "",
+    {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. supported.md says which are refused.", "",
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
      "reward=rewardtrainer grpo=grpotrainer ppo=ppotrainer rloo online_dpo gkd minillm xpo nash_md"},
     {"tool", Type::choice, "", "The tool that prepares the model and builds the trainer. Its file tells it; see tools.md.", "",
@@ -292,6 +294,14 @@ class Key {
     while (declared_settings.at(index_).name != std::string_view(name)) ++index_;
   }
   constexpr explicit Key(const Setting& setting) : index_(&setting - declared_settings.data()) {}
+
+  // For a name that is known only at run time. Throws std::logic_error if no setting has it.
+  static Key named(std::string_view name) {
+    for (const Setting& setting : declared_settings) {
+      if (setting.name == name) return Key(setting);
+    }
+    throw std::logic_error("input/setting_table.h declares no " + std::string(name));
+  }
 
   constexpr std::size_t index() const { return index_; }
   constexpr const Setting& setting() const { return declared_settings[index_]; }

@@ -11,8 +11,9 @@ namespace memplan {
 // Kernels that take the place of PyTorch's ops in a model that is already built. A library is a folder here, and a row
 // in registry.cpp. It sets each kernel that `covers` can say yes to.
 struct KernelLibrary {
-  std::string_view name;     // its key under a family's `kernels`
-  std::string_view setting;  // the switch that turns it on
+  std::string_view name;      // its key under a family's `kernels`
+  std::string_view setting;   // the switch that turns it on
+  bool known_to_trl = false;  // if not, its fused loss is refused under TRL's trainers, which compute their own
   bool (*covers)(const Architecture& model, KernelPart part) = nullptr;
 
   Tensor (*norm)(const Tensor& x, const Tensor& weight) = nullptr;

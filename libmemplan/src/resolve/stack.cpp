@@ -22,8 +22,7 @@ struct Package {
 std::vector<Package> list_packages() {
   std::vector<Package> packages;
   for (const Library& library : libraries) {
-    packages.push_back(
-        {Key(*meaning_of(fmt::format("versions.{}", library.name)).setting), library.name, library.version});
+    packages.push_back({Key::named(fmt::format("versions.{}", library.name)), library.name, library.version});
   }
   return packages;
 }

@@ -128,6 +128,20 @@ bool builds_cache(Resolver& resolver) {
   return true;
 }
 
+void resolve_kernels(Resolver& resolver) {
+  Job& job = resolver.job;
+  for (const KernelLibrary& library : kernel_libraries()) {
+    const Key key = Key::named(library.setting);
+    if (!resolver.settings.flag(key) || resolver.is_left_to_tool(key)) continue;
+    const bool replaces_loss = library.covers(job.architecture, KernelPart::linear_cross_entropy) ||
+                               library.covers(job.architecture, KernelPart::cross_entropy);
+    if (replaces_loss && resolver.uses_trl() && !library.known_to_trl) {
+      resolver.refuse(key, fmt::format("this fused loss under the {} trainer", job.training.trainer.name));
+    }
+    job.training.kernels.push_back(library.name);
+  }
+}
+
 bool chunks_loss(Resolver& resolver) {
   const Job& job = resolver.job;
   std::vector<std::string> losses = resolver.settings.words("loss_type");
@@ -216,10 +230,7 @@ void resolve_training(Resolver& resolver) {
                          .value_or(Experts::library_default);
   training.checkpointing = checkpointing(resolver);
   training.use_cache = builds_cache(resolver);
-  for (const KernelLibrary& library : kernel_libraries()) {
-    const Key key(*meaning_of(library.setting).setting);
-    if (settings.flag(key) && !resolver.is_left_to_tool(key)) training.kernels.push_back(library.name);
-  }
+  resolve_kernels(resolver);
   training.chunked_loss = chunks_loss(resolver);
   training.label_smoothing = !training.trainer.compares_answers && settings.number("label_smoothing_factor") > 0;
   training.activation_offloading = resolver.uses_trl() && settings.flag("activation_offloading");

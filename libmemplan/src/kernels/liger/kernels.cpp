@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "kernels/gradients.h"
 #include "spec/behaviour/liger.h"
 #include "torch/autocast.h"
 #include "torch/autograd.h"
@@ -23,17 +24,6 @@ Tensor packed(const Tensor& x) {
 Tensor packed_by_token(const Tensor& heads) {
   const auto grad_mode = no_grad(heads.process());
   return transpose(packed(transpose(heads, 1, 2)), 1, 2);
-}
-
-Tensor empty_gradient(const Tensor& weight) {
-  const auto category = categorized(weight.process(), Category::gradients);
-  return empty_like(weight, "weight.grad");
-}
-
-void give_saved(Backward& pass) {
-  for (int i = 0; i < pass.inputs(); ++i) {
-    if (pass.needs(i)) pass.give(i, pass.saved(i));
-  }
 }
 
 void add_head_gradient(const Tensor& total, const Tensor& logits, const Tensor& hidden) {

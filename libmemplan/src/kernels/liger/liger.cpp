@@ -8,6 +8,7 @@ KernelLibrary liger_library() {
   return {
       .name = "liger",
       .setting = "use_liger_kernel",
+      .known_to_trl = true,
       .covers = [](const Architecture& model, KernelPart part) { return model.family.is_patched("liger", part); },
       .norm = [](const Tensor& x, const Tensor& weight) { return liger_rms_norm(x, weight, /*in_place=*/true); },
       .norm_that_copies = [](const Tensor& x,

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "torch/autograd.h"
+
+namespace memplan {
+
+// For kernels that make their gradients themselves.
+
+inline Tensor empty_gradient(const Tensor& weight) {
+  const auto category = categorized(weight.process(), Category::gradients);
+  return empty_like(weight, "weight.grad");
+}
+
+// The backward function of an op that saved its inputs' gradients, in their order.
+inline void give_saved(Backward& pass) {
+  for (int i = 0; i < pass.inputs(); ++i) {
+    if (pass.needs(i)) pass.give(i, pass.saved(i));
+  }
+}
+
+}  // namespace memplan
