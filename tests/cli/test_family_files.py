@@ -16,11 +16,11 @@ BUILT_IN = sorted((ROOT / "models/families").glob("*.json"))
 def bring(memplan, tmp_path):
     """Saves a profile and a job on its family, and returns the arguments that name both."""
 
-    def save(profile, model_type="seed_oss"):
+    def save(profile, model_type="seed_oss", **config):
         (tmp_path / "profiles").mkdir(exist_ok=True)
         (tmp_path / "profiles/family.json").write_text(json.dumps(profile, indent=1))
         (tmp_path / "job.json").write_text(
-            json.dumps(TINY | {"model": TINY_MODEL | {"model_type": model_type, "num_key_value_heads": 1}})
+            json.dumps(TINY | {"model": TINY_MODEL | {"model_type": model_type, "num_key_value_heads": 1} | config})
         )
         return tmp_path / "job.json", "--profiles", tmp_path / "profiles"
 
@@ -38,6 +38,41 @@ def test_a_family_that_a_user_brings_meets_its_measured_runs(memplan):
 def test_without_its_file_the_family_is_refused(memplan, bring):
     message = memplan.refusal("estimate", bring(SEED_OSS)[0])
     assert "'seed_oss' (model_type) is not modelled" in message
+    assert "--profiles" in message
+
+
+def test_a_profile_given_as_a_job_is_told_apart(memplan):
+    assert "name its folder with --profiles" in memplan.refusal("estimate", EXAMPLES / "seed_oss.json")
+
+
+def peak(memplan, bring, change, **config):
+    job, *profiles = bring(SEED_OSS | change, **config)
+    return memplan.estimate(job, *profiles, "--attn_implementation", "sdpa", "--max_length", 512, "--padded=false")[
+        "gpu"
+    ]["peak_allocated"]
+
+
+def test_layers_slide_unless_the_config_says_otherwise(memplan, bring):
+    def with_rule(layers, **config):
+        return peak(memplan, bring, {"sliding": SLIDING | {"layers": layers}}, **config)
+
+    full = {"layer_types": ["full_attention"] * 2}
+    assert with_rule("layer_types") == with_rule("all") == with_rule("all", **full)
+    assert with_rule("layer_types", **full) == peak(memplan, bring, {}) < with_rule("all")
+
+
+def test_a_class_may_ignore_the_configs_attention_dropout(memplan, bring):
+    def eager(default, given):
+        profile = SEED_OSS | {"defaults": SEED_OSS["defaults"] | {"attention_dropout": default}}
+        return memplan.estimate(*bring(profile, attention_dropout=given))["gpu"]["peak_allocated"]
+
+    assert eager(None, 0.1) == eager(0, 0) < eager(0, 0.1)
+
+
+def test_a_refused_key_is_refused_unless_it_is_off(memplan, bring):
+    profile = SEED_OSS | {"refused_keys": ["soft_cap"]}
+    assert "soft_cap has a value that is not modelled" in memplan.refusal("estimate", *bring(profile, soft_cap=30.0))
+    assert memplan.estimate(*bring(profile, soft_cap=0))["verdict"] == "fits"
 
 
 @pytest.mark.parametrize("path", BUILT_IN, ids=lambda path: path.stem)
@@ -97,6 +132,10 @@ SLIDING = {"switch": None, "window": 32, "layers": "all", "always_makes_full_mas
         ({"sliding": SLIDING | {"layers": "unrotated"}}, "'unrotated_every' cannot be null"),
         ({"kernels": {"ligr": []}}, "'kernels' has 'ligr', which is not one of liger"),
         ({"kernels": {"liger": ["rope"]}}, "'kernels.liger' has 'rope'"),
+        ({"qk_norm": False}, "'qk_norm' has 'false', which is not one of none,"),
+        ({"qkv_bias": "use_bias"}, "'qkv_bias' must be true, false, or an object"),
+        ({"sliding": False}, "'sliding' must be null or an object"),
+        ({"lora_targets": ["qproj"]}, "'lora_targets' has 'qproj', which is not one of q_proj,"),
         ({"quirks": {"slow": True}}, "'quirks' has 'slow'"),
     ],
 )

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/json.h"
 #include "base/value.h"
 
 namespace memplan {
@@ -55,7 +56,7 @@ class Fields {
   }
   template <class T>
   T choice(std::string_view key, std::initializer_list<std::pair<std::string_view, T>> meanings) const {
-    return meaning(key, text(key), meanings);
+    return meaning(key, plain_text(value(key)), meanings);
   }
 
   [[noreturn]] void fail(std::string_view key, const std::string& what) const;

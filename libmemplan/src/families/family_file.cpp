@@ -1,5 +1,6 @@
 #include "families/family_file.h"
 
+#include <algorithm>
 #include <string>
 
 #include "families/reading/variant.h"
@@ -33,7 +34,20 @@ double probability_in(const Fields& fields, std::string_view key) {
   return probability;
 }
 
-bool flag_in(const Fields& fields, std::string_view key) { return fields.flag(key); }
+bool flag_in(const Fields& fields, std::string_view key) {
+  return fields.get<bool>(key,
+                          key == "default" ? "true or false" : "true, false, or an object with `key` and `default`");
+}
+
+std::vector<std::string> lora_targets_in(const Fields& fields) {
+  const std::vector<std::string> projections = {"q_proj",    "k_proj",  "v_proj",   "o_proj",
+                                                "gate_proj", "up_proj", "down_proj"};
+  std::vector<std::string> targets = fields.names("lora_targets");
+  for (const std::string& target : targets) {
+    if (std::ranges::count(projections, target) == 0) fields.fail_to_choose("lora_targets", target, projections);
+  }
+  return targets;
+}
 
 template <class T>
 FromConfig<T> fixed_or_from_config(const Fields& fields, std::string_view key,
@@ -52,6 +66,7 @@ void read_defaults(const Fields& fields, LlamaVariant& variant) {
   fields.allow({"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
                 "num_key_value_heads", "head_dim", "max_position_embeddings", "tie_word_embeddings", "hidden_act",
                 "attention_dropout"});
+  variant.drops_attention = !fields.value("attention_dropout").is_null();
   variant.defaults = {.vocab_size = fields.count("vocab_size", most::vocabulary),
                       .hidden_size = fields.count("hidden_size", most::hidden),
                       .intermediate_size = fields.count("intermediate_size", most::intermediate),
@@ -61,9 +76,10 @@ void read_defaults(const Fields& fields, LlamaVariant& variant) {
                       .head_dim = count_or_zero(fields, "head_dim", most::head_dim),
                       .max_positions = fields.count("max_position_embeddings", most::positions),
                       .tied = fields.flag("tie_word_embeddings"),
-                      .attention_dropout = probability_in(fields, "attention_dropout")};
+                      .attention_dropout = variant.drops_attention ? probability_in(fields, "attention_dropout") : 0};
   variant.activation = fields.text("hidden_act");
-  if (!activation_named(variant.activation)) fields.fail("hidden_act", "is no activation that memplan knows");
+  if (!activation_named(variant.activation))
+    fields.fail("hidden_act", "is no activation that memplan knows, such as silu, gelu or relu2");
 }
 
 SlidingRule sliding_rule_in(const Fields& fields) {
@@ -73,7 +89,8 @@ SlidingRule sliding_rule_in(const Fields& fields) {
                    .window = count_or_zero(fields, "window", most::positions),
                    .always_makes_full_mask = fields.flag("always_makes_full_mask")};
   if (!fields.holds<Value::Object>("layers")) {
-    rule.layers = fields.choice<SlidingRule::Layers>("layers", {{"all", all}, {"unrotated", unrotated}});
+    rule.layers = fields.choice<SlidingRule::Layers>(
+        "layers", {{"all", all}, {"layer_types", layer_types}, {"unrotated", unrotated}});
     return rule;
   }
   const Fields layers = fields.object("layers");
@@ -115,13 +132,16 @@ LlamaVariant variant_in(const Fields& fields) {
   variant.rotary_in_fp32 = fields.flag("rotary_in_fp32");
   variant.rotary_by_layer_type = fields.flag("rotary_by_layer_type");
   variant.unrotated_every = count_or_zero(fields, "unrotated_every", most::layers);
-  if (!fields.value("sliding").is_null()) variant.sliding = sliding_rule_in(fields.object("sliding"));
+  if (!fields.value("sliding").is_null()) {
+    fields.get<Value::Object>("sliding", "null or an object");
+    variant.sliding = sliding_rule_in(fields.object("sliding"));
+  }
   if (variant.sliding && variant.sliding->layers == SlidingRule::Layers::unrotated && variant.unrotated_every == 0) {
     fields.fail("unrotated_every", "cannot be null if the unrotated layers slide");
   }
   variant.refused_keys = fields.names("refused_keys");
   variant.has_tensor_parallel_plan = fields.flag("tensor_parallel_plan");
-  variant.lora_targets = fields.names("lora_targets");
+  variant.lora_targets = lora_targets_in(fields);
   return variant;
 }
 

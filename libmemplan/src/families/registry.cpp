@@ -88,8 +88,10 @@ std::vector<std::string> Families::model_types() const {
 Architecture read_family(const ConfigReader& config, std::string_view model_type) {
   const Family* family = config.families().find(model_type);
   if (family == nullptr) {
-    throw Unsupported(fmt::format("the architecture '{}' (model_type) is not modelled{}", model_type,
-                                  config.has("auto_map") ? ": it is defined by remote code (auto_map)" : ""));
+    throw Unsupported(
+        fmt::format("the architecture '{}' (model_type) is not modelled{}; see `memplan list families`, or if it is "
+                    "like Llama, bring it with --profiles (docs/family-profiles.md)",
+                    model_type, config.has("auto_map") ? ": it is defined by remote code (auto_map)" : ""));
   }
   Architecture model = (*family->read)(config);
   model.model_type = model_type;

@@ -56,6 +56,14 @@ std::string_view trainer_of(const Value& recipe, const std::string& source) {
   return of_sft ? "sft" : "";
 }
 
+bool is_family_profile(const Value& document) {
+  const Value* kind = document.find("kind");
+  return kind != nullptr && *kind == Value("family") && has_any(document, "format");
+}
+void reject_family_profile(const Value& /*document*/, const LayerOptions& origin, Request& /*request*/) {
+  throw InputError(place(origin.source, 0) + ": is a family's profile, and no job; name its folder with --profiles");
+}
+
 bool is_site(const Value& document) { return has_any(document, "memplan_site"); }
 void read_site(const Value& document, const LayerOptions& origin, Request& request) {
   add_under("site", document, tool_file(origin, Reader::any), request);
@@ -138,6 +146,7 @@ struct DocumentKind {
 
 // The first that recognises a document reads it. What none does is a request.
 constexpr std::array document_kinds = std::to_array<DocumentKind>({
+    {is_family_profile, reject_family_profile},
     {is_site, read_site},
     {is_conda_environment, read_conda_environment},
     {is_adapter, read_adapter},

@@ -30,6 +30,11 @@ const Value* ConfigReader::find(std::string_view key) const {
   return value != nullptr && !value->is_null() ? value : nullptr;
 }
 
+bool ConfigReader::is_set(std::string_view key) const {
+  const Value* value = find(key);
+  return value != nullptr && *value != Value(false) && *value != Value(0) && *value != Value(0.0);
+}
+
 bool ConfigReader::is_null(std::string_view key) const { return member(key) != nullptr && find(key) == nullptr; }
 
 std::string ConfigReader::locate(std::string_view key) const {

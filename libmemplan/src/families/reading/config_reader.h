@@ -24,7 +24,8 @@ class ConfigReader {
   ConfigReader nested(std::string_view key) const;
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
-  bool is_null(std::string_view key) const;                                                 // present, and null
+  bool is_set(std::string_view key) const;   // present, and not null, false or 0
+  bool is_null(std::string_view key) const;  // present, and null
   std::int64_t size(std::string_view key, std::int64_t fallback, std::int64_t most) const;  // at least 1
   std::int64_t count(std::string_view key, std::int64_t fallback) const;                    // at least 0
   double number(std::string_view key, double fallback) const;

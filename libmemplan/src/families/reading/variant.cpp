@@ -22,6 +22,7 @@ void read_sliding_layers(const ConfigReader& config, Architecture& model, const 
   std::vector<bool>& slides = model.sliding_layers;
   switch (rule.layers) {
     case SlidingRule::Layers::all: slides.assign(slides.size(), model.sliding_window > 0); return;
+    case SlidingRule::Layers::layer_types: slides.assign(slides.size(), true); break;
     case SlidingRule::Layers::unrotated: slides = model.unrotated_layers; break;
     case SlidingRule::Layers::from_layer: slide_from_layer(config, model, rule.number); break;
     case SlidingRule::Layers::all_but_every: slide_all_but_every(model, rule.number); break;
@@ -36,8 +37,9 @@ Architecture LlamaVariant::operator()(const ConfigReader& config) const {
   own.activation = activation;
   Architecture model = read_llama_like(config, own);
   for (const std::string& key : refused_keys) {
-    if (config.flag(key, false)) config.refuse(key);
+    if (config.is_set(key)) config.refuse(key);
   }
+  if (!drops_attention) model.attention_dropout = 0;
   model.qkv_bias = flag_from(config, qkv_bias);
   model.output_bias = flag_from(config, output_bias);
   model.mlp_bias = flag_from(config, mlp_bias);

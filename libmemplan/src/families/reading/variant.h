@@ -17,7 +17,7 @@ struct FromConfig {
 };
 
 struct SlidingRule {
-  enum class Layers : std::uint8_t { all, unrotated, from_layer, all_but_every };
+  enum class Layers : std::uint8_t { all, layer_types, unrotated, from_layer, all_but_every };
 
   std::string switch_key;  // if not empty, no layer slides unless the config turns this on
   std::int64_t window = 0;
@@ -30,6 +30,7 @@ struct SlidingRule {
 struct LlamaVariant {
   ConfigDefaults defaults;
   std::string activation;
+  bool drops_attention = true;  // or else the class never reads `attention_dropout`
   FromConfig<bool> qkv_bias;
   FromConfig<bool> output_bias;
   FromConfig<bool> mlp_bias;
