@@ -16,8 +16,10 @@ INTRODUCTION = """\
 - **derived**: it follows the libraries' source, and no run has checked it.
 - **refused**: memplan names the setting, and gives no answer.
 
-An answer's `evidence` is `measured` only if all that the job has is.
-`scripts/supported_page.py` generates this page."""
+An answer's `evidence` is `derived` if any part of the job is, and its note names that part.
+[Accuracy](accuracy.md#what-the-runs-cover) says the same of adapters, quantization, attention, optimizers and cards.
+
+<!-- scripts/supported_page.py generates this page. -->"""
 MODEL = {"model_type": "llama", "num_hidden_layers": 2}
 JOB = {"model": MODEL, "gpu": "H100", "max_length": 64, "dtype": "bfloat16", "bf16": True, "rank": 0}
 
