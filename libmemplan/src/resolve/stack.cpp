@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "base/text.h"
@@ -36,6 +37,7 @@ void resolve_stack(Resolver& resolver) {
   static const std::vector<Package> packages = list_packages();
   stack = default_stack();
   std::string why;
+  std::vector<std::pair<Version Stack::*, Version>> unknown;
   for (const Package& package : packages) {
     if (!resolver.settings.has(package.key)) continue;
     const std::string_view given = resolver.settings.text(package.key);
@@ -60,10 +62,15 @@ void resolve_stack(Resolver& resolver) {
       if (!implied_by.empty()) why = fmt::format("{}; any others are from the period of {}", implied_by, package.name);
     }
     stack.*package.library = known;
+    if (known != version) unknown.emplace_back(package.library, version);
   }
   if (why.empty() && resolver.tool.pinned_stack != nullptr) {
     stack = resolver.tool.pinned_stack();
     why = resolver.tool.why_pinned;
+  }
+  if (!unknown.empty()) {
+    Stack& as_given = resolver.job.stack_as_given.emplace(stack);
+    for (const auto& [library, version] : unknown) as_given.*library = version;
   }
   Value::Object versions;
   versions.reserve(packages.size());

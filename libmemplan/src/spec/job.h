@@ -131,6 +131,7 @@ struct Job {
   std::string model_name;
   Architecture architecture;
   Stack stack;
+  std::optional<Stack> stack_as_given;  // if a release is outside the known ones, for which `stack` has the nearest
   Hardware hardware;
   Site site;
   AllocatorOptions allocator;

@@ -48,14 +48,15 @@ bool has_further_options(const AllocatorOptions& options) {
 std::vector<Trait> traits_of(const Job& job) {
   const Training& training = job.training;
   const Parallelism& parallelism = job.parallelism;
+  const Stack stack = job.stack_as_given.value_or(job.stack);
   std::vector<Trait> traits = {
       card_trait(job.hardware.card),
-      stack_trait(job.stack),
+      stack_trait(stack),
       family_trait(job.architecture),
       {"trainer", std::string(training.trainer.name), "this trainer"},
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
-  if (const Version version = job.stack.deepspeed; uses_zero(job)) {
+  if (const Version version = stack.deepspeed; uses_zero(job)) {
     traits.push_back({"deepspeed", fmt::format("{}.{}", version.major, version.minor), other_versions});
   }
   for (const std::string_view library : training.kernels)

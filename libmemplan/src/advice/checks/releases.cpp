@@ -2,6 +2,7 @@
 // one.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string>
 
 #include "advice/checks/fixes.h"
@@ -16,7 +17,9 @@ std::string release_text(Version version) { return fmt::format("{}.{}.0", versio
 Outcome family_too_new(const Subject& subject) {
   const std::string& family = subject.job.architecture.model_type;
   const Version first = subject.job.architecture.family.first_transformers;
-  if (subject.job.stack.transformers >= first || !is_given(subject.estimate.resolved, "versions.transformers"))
+  const Version given = subject.job.stack_as_given.value_or(subject.job.stack).transformers;
+  if (std::max(given, subject.job.stack.transformers) >= first ||
+      !is_given(subject.estimate.resolved, "versions.transformers"))
     return {};
   return Hit{with_version("transformers", release_text(first).c_str()),
              fmt::format("transformers knows `{}` only from {}.{}.", family, first.major, first.minor)};
