@@ -15,6 +15,7 @@ struct VersionRange {
   Version least;
   Version past;  // the first that is too new
 
+  constexpr bool empty() const { return past <= least; }
   constexpr bool contains(Version version) const { return least <= version && version < past; }
 };
 

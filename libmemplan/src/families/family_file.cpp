@@ -24,7 +24,7 @@ VersionRange releases_in(const Fields& fields, std::string_view key) {
   range.allow({"from", "before"});
   const VersionRange releases{range.has("from") ? version_in(range, "from") : always.least,
                               range.has("before") ? version_in(range, "before") : always.past};
-  if (releases.past <= releases.least) range.fail("before", "must be later than `from`");
+  if (releases.empty()) range.fail("before", "must be later than `from`");
   return releases;
 }
 

@@ -106,7 +106,6 @@ Architecture read_family(const ConfigReader& config, std::string_view model_type
     model.text_family = model.family;
   }
   if (*family->layer_class != language_models_layers) model.layer_class = *family->layer_class;
-  if (family->sdpa->past <= family->sdpa->least) model.supports_sdpa = false;
   if (const std::optional<DType> dtype = config.dtype()) model.checkpoint_dtype = dtype;
   return model;
 }

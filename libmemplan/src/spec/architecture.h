@@ -77,7 +77,6 @@ struct Architecture {
   Blocks (*blocks)() = nullptr;
 
   // What the class declares.
-  bool supports_sdpa = true;  // in any release
   bool supports_flash = true;
   bool has_tensor_parallel_plan = true;
   std::vector<std::string> other_layer_classes;                          // the rest of _no_split_modules

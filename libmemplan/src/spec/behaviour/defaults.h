@@ -11,8 +11,9 @@ namespace memplan {
 // transformers: from_pretrained.
 inline bool loads_checkpoint_dtype_by_default(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool takes_attn_implementation(const Stack& stack) { return stack.transformers >= Version{4, 36}; }
+// A wrapper has none if its language model never had it.
 inline bool family_has_sdpa(const Stack& stack, const Architecture& model) {
-  return model.supports_sdpa && model.family.sdpa.contains(stack.transformers);
+  return !model.text_family.sdpa.empty() && model.family.sdpa.contains(stack.transformers);
 }
 inline bool sdpa_by_default(const Stack& stack, const Architecture& model) {
   return family_has_sdpa(stack, model) && !model.family.has(Quirk::eager_by_default, stack) &&
