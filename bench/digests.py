@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.predictions import request_of
-from harness.rows import PROFILES, ROOT, Json, config_fields, read_rows
+from harness.rows import PROFILES, ROOT, Json, as_lines, config_fields, read_rows
 
 DATA = ROOT / "tests/data"
 HEADING = "id\tevents\tanswer"
@@ -37,7 +37,7 @@ def input_of(row: Json, folder: Path) -> Input:
 
 def run(command: list[str | Path], inputs: list[Input], folder: Path) -> str:
     """With no environment, so that the developer's own profiles and caches stay out of it."""
-    lines = "".join(json.dumps(each) + "\n" for each in inputs)
+    lines = as_lines(inputs)
     done = subprocess.run(command, input=lines, cwd=folder, env={}, capture_output=True, text=True, check=False)
     if done.returncode < 0:
         raise RuntimeError(f"{command} was ended by signal {-done.returncode}")

@@ -24,7 +24,7 @@ def read_rows(path: Path) -> list[Json]:
     return rows
 
 
-def as_lines(rows: Iterable[Json]) -> str:
+def as_lines(rows: Iterable[Json | str]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 

@@ -5,7 +5,7 @@
 namespace memplan {
 
 // Which releases memplan knows, and which were in use together: data/releases.json. Which of them were measured is
-// another matter, and estimate/evidence.h tells it.
+// another matter, and spec/measured.h tells it.
 
 // For a job that names no version.
 const Stack& default_stack();
