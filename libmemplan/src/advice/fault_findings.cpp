@@ -183,7 +183,7 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
                   : "Could not find the transformer layer class {1} in the model.",
               in_fsdp_config("transformer_layer_cls_to_wrap", job.architecture.layer_class)};
     case FaultKind::recomputed_metadata_differs:
-      if (uses_fsdp(job) && job.parallelism.fsdp.version == 2) {
+      if (runs_fsdp(job, 2)) {
         return {"fsdp2-checkpoint-inputs",
                 "FSDP2 casts a layer's fp32 inputs in the forward pass, but not when checkpointing recomputes {0}.",
                 "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than "

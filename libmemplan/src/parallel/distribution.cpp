@@ -114,8 +114,7 @@ void Distribution::step() {
       if (tensor.dtype == DType::bfloat16) process().raise(FaultKind::unscale_bf16_gradients, where);
     }
   }
-  if (job().optimizer.clips_gradients)
-    clip_gradients(process(), tensors, uses_fsdp(job()) && job().parallelism.fsdp.version == 1);
+  if (job().optimizer.clips_gradients) clip_gradients(process(), tensors, runs_fsdp(job(), 1));
   check_adagrad_state(tensors);
   optimizer_.step(tensors);
   zero_grad();

@@ -158,6 +158,9 @@ inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour)
 }
 
 inline bool uses_fsdp(const Job& job) { return job.parallelism.fsdp.enabled; }
+inline bool runs_fsdp(const Job& job, int version) { return uses_fsdp(job) && job.parallelism.fsdp.version == version; }
+// One rank of each node reads the checkpoint for the others.
+inline bool loads_for_node(const Job& job) { return uses_fsdp(job) && job.parallelism.fsdp.ram_efficient_loading; }
 inline bool uses_zero(const Job& job) { return job.parallelism.zero.enabled; }
 
 inline bool uses_zero3(const Job& job) { return uses_zero(job) && job.parallelism.zero.stage == 3; }

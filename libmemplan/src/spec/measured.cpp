@@ -68,7 +68,7 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
   add_if(job.weights.from_config, "a model with new weights");
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
-  add_if(uses_fsdp(job) && parallelism.fsdp.version == 2 && parallelism.shards() == 1, "FSDP2 on one rank");
+  add_if(runs_fsdp(job, 2) && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
   add_if(job.optimizer.paged, "paged optimizers");
   add_if(uses_tool(training), "what this tool does to the model");

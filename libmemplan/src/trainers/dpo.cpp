@@ -118,7 +118,7 @@ class DpoTrainer : public Trainer {
       Tensor reference_states;
       reference_.run([&](Distribution& other) {
         reference_states = other.model().decode(inputs, false).hidden;
-        if (job().parallelism.zero.stage == 3) std::ignore = other.borrow(other.model().head().weight());
+        if (uses_zero3(job())) std::ignore = other.borrow(other.model().head().weight());
       });
       const Tensor reference_hidden = contiguous(without_last_token(reference_states));
       Outputs outputs;

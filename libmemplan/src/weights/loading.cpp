@@ -53,8 +53,6 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
   scratch(empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup"));
 }
 
-bool loads_for_node(const Job& job) { return uses_fsdp(job) && job.parallelism.fsdp.ram_efficient_loading; }
-
 // The one shard of a pickled checkpoint that is in memory at a time; save_pretrained cut them at 10 GB.
 Tensor read_shard(const Job& job, Process& process, const std::vector<Parameter*>& parameters) {
   if (maps_checkpoint(process.stack())) return {};

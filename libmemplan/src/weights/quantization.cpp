@@ -89,12 +89,11 @@ void check_stored_format(const Job& job, CausalLm& model) {
     process.raise(job.lora ? FaultKind::quantization_not_trainable : FaultKind::quantized_without_adapters, {},
                   method == Quantization::fp8 ? "FP8" : "MXFP4");
   }
-  const Parallelism& parallelism = job.parallelism;
-  if (method == Quantization::bnb8 && parallelism.fsdp.enabled && parallelism.fsdp.version == 2) {
+  if (method == Quantization::bnb8 && runs_fsdp(job, 2)) {
     throw Unsupported("load_in_8bit: FSDP2 on 8-bit weights, for which accelerate has no support, is not modelled");
   }
   if (method != Quantization::gptq && method != Quantization::awq) return;
-  if (parallelism.fsdp.enabled || (parallelism.zero.enabled && parallelism.zero.stage == 3)) {
+  if (uses_fsdp(job) || uses_zero3(job)) {
     throw Unsupported("model: GPTQ and AWQ weights are buffers, and FSDP or ZeRO-3 around them is not modelled");
   }
   if (job.lora && job.lora->dora) throw Unsupported("use_dora: PEFT has no DoRA for GPTQ and AWQ layers");

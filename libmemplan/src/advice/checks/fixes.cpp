@@ -5,8 +5,6 @@
 
 namespace memplan {
 
-bool runs_fsdp(const Job& job, int version) { return uses_fsdp(job) && job.parallelism.fsdp.version == version; }
-
 bool is_assumed(const Subject& subject, std::string_view key) {
   return std::ranges::any_of(subject.estimate.resolved.assumed,
                              [key](const Assumption& assumed) { return assumed.key == key; });

@@ -7,7 +7,6 @@
 // What several checks ask of a job, and the changes that they share.
 namespace memplan {
 
-bool runs_fsdp(const Job& job, int version);
 bool is_assumed(const Subject& subject, std::string_view key);
 
 Fix in_fsdp_config(const char* key, Value value);

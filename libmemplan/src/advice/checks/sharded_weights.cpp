@@ -56,7 +56,7 @@ Outcome packed_weight_replaced(const Subject& subject) {
 Outcome recomputed_weights_stay(const Subject& subject) {
   const Job& job = subject.job;
   const Bytes frozen = subject.estimate.parameters.total * size_of(job.weights.dtype);
-  if (!uses_zero(job) || job.parallelism.zero.stage != 3 || !job.lora || job.parallelism.processes() == 1 ||
+  if (!uses_zero3(job) || !job.lora || job.parallelism.processes() == 1 ||
       job.training.checkpointing != Checkpointing::reentrant || !zero3_holds_recomputed_weights(job.stack) ||
       frozen < 8 * noticeable) {
     return {};

@@ -60,8 +60,7 @@ Offer qlora(const Pull& pull) {
   if (is_quantized(job)) settings.emplace_back("load_in_8bit", false);
   // TRL's own default is the model's dtype.
   if (!job.training.trainer.of_trl) settings.emplace_back("bnb_4bit_compute_dtype", name_of(half_dtype(job)));
-  if (uses_fsdp(job) || job.parallelism.zero.stage == 3)
-    settings.emplace_back("bnb_4bit_quant_storage", name_of(job.weights.dtype));
+  if (uses_fsdp(job) || uses_zero3(job)) settings.emplace_back("bnb_4bit_quant_storage", name_of(job.weights.dtype));
   return offer_if(job.lora && !job.weights.prequantized && job.weights.quantization != Quantization::bnb4,
                   std::move(settings), "The frozen weights are rounded to 4 bits, and unpacked for every product.");
 }

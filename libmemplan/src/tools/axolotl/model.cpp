@@ -20,8 +20,7 @@ void cast_as_axolotl(const Job& job, CausalLm& model) {
       return is_norm(parameter) || parameter.owner->name() == "gate" || (!narrows && at_an_end(parameter));
     });
   }
-  if (job.lora && uses_bitsandbytes(job.weights) && !sharded_qlora &&
-      !(fsdp && job.parallelism.fsdp.ram_efficient_loading)) {
+  if (job.lora && uses_bitsandbytes(job.weights) && !sharded_qlora && !loads_for_node(job)) {
     // Its patch of prepare_model_for_kbit_training spares the embeddings.
     cast_if(model, DType::float32,
             [&](const Parameter& parameter) { return is_half(parameter.value.dtype()) && !at_an_end(parameter); });
