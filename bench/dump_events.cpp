@@ -27,15 +27,16 @@ std::string shape_text(const Sizes& sizes) {
   return text;
 }
 
-// The name, shape and dtype columns.
+// The name, shape, dtype and category columns.
 std::string tensor_columns(const Recording& recording, AllocationId id) {
   const TensorInfo tensor = describe(recording, id);
 
-  return fmt::format("\"{}\",{},{}", tensor.name, shape_text(tensor.shape), name_of(tensor.dtype));
+  return fmt::format("\"{}\",{},{},{}", tensor.name, shape_text(tensor.shape), name_of(tensor.dtype),
+                     name_of(tensor.category));
 }
 
 void print_card(const Recording& recording, const AllocatorOptions& options) {
-  fmt::print("phase,action,bytes,stream,name,shape,dtype,address,allocated,reserved\n");
+  fmt::print("phase,action,bytes,stream,name,shape,dtype,category,address,allocated,reserved\n");
   std::size_t next = 0;
   Bytes allocated = 0;
   Bytes reserved = 0;
@@ -44,7 +45,7 @@ void print_card(const Recording& recording, const AllocatorOptions& options) {
     for (; next < end; ++next) {
       const Event event = recording.events[next];
       if (event.kind != EventKind::phase) continue;
-      fmt::print("{},phase,0,0,,,,0,{},{}\n", phase_names[event.operand], allocated, reserved);
+      fmt::print("{},phase,0,0,,,,,0,{},{}\n", phase_names[event.operand], allocated, reserved);
     }
   };
   trace_card(recording, 0, options, [&](const TraceEntry& entry) {
@@ -52,7 +53,7 @@ void print_card(const Recording& recording, const AllocatorOptions& options) {
     allocated = entry.allocated;
     reserved = entry.reserved;
     fmt::print("{},{},{},{},{},{:x},{},{}\n", name_of(entry.phase), name_of(entry.action), entry.bytes, entry.stream,
-               entry.allocation ? tensor_columns(recording, *entry.allocation) : ",,", entry.address, allocated,
+               entry.allocation ? tensor_columns(recording, *entry.allocation) : ",,,", entry.address, allocated,
                reserved);
   });
   print_phases_until(recording.events.size());
@@ -61,7 +62,7 @@ void print_card(const Recording& recording, const AllocatorOptions& options) {
 void print_host(const Recording& recording) {
   constexpr std::array<std::string_view, 6> places = {"host", "pinned", "managed", "untouched", "mapped", "meta"};
   constexpr std::array<std::string_view, 4> actions = {"alloc", "free", "free_later", "release"};
-  fmt::print("phase,action,bytes,place,name,shape,dtype,held\n");
+  fmt::print("phase,action,bytes,place,name,shape,dtype,category,held\n");
   HostLedger ledger(recording, {});
   for (const Event event : recording.events) {
     ledger.apply(event);

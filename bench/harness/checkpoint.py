@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import transformers
 
+from .dialects import DTYPE_KEY
 from .rows import Json
 
 SHARD_BYTES = 5e9
@@ -24,20 +25,21 @@ def zero_checkpoint(fields: Json, store: Path) -> Path:
     text = json.dumps(fields)
     folder = store / f"model-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     if not folder.exists():
+        renamed = {DTYPE_KEY if key == "dtype" else key: value for key, value in fields.items()}
         staging = Path(tempfile.mkdtemp(dir=store))
-        (staging / "config.json").write_text(text)
+        (staging / "config.json").write_text(json.dumps(renamed))
         config = transformers.AutoConfig.from_pretrained(staging)
-        write_sparse_shards(config, staging)
+        write_sparse_shards(config, getattr(torch, fields["dtype"]), staging)
         config.save_pretrained(staging)
         with contextlib.suppress(OSError):  # another case wrote the same checkpoint first
             staging.rename(folder)
     return folder
 
 
-def write_sparse_shards(config: Any, folder: Path) -> None:
-    dtype, stored = config.dtype, SAFETENSORS_DTYPES[config.dtype]
+def write_sparse_shards(config: Any, dtype: Any, folder: Path) -> None:
+    stored = SAFETENSORS_DTYPES[dtype]
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+        model = transformers.AutoModelForCausalLM.from_config(config, **{DTYPE_KEY: dtype})
     shards: list[Json] = [{}]
     ends = [0]
     for name, weight in model.named_parameters():

@@ -1,4 +1,4 @@
-"""Made-up data sets in which every sequence that reaches the model is exactly `max_length` tokens long."""
+"""Made-up data sets in which every sequence reaches the model at exactly the length that is asked for."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 
+from .dialects import reward_columns
 from .rows import Json
 
 
@@ -15,35 +16,43 @@ def word_tokenizer() -> Any:
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "<eos>": 1, "a": 2, "b": 3}, "a"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", eos_token="<eos>")
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<pad>", eos_token="<eos>", model_input_names=["input_ids", "attention_mask"]
+    )
 
 
 def random_tokens(length: int) -> list[int]:
     return list(torch.randint(4, 1000, (length,)).tolist())
 
 
-def dataset_rows(job: Json, count: int) -> list[Json]:
-    """Enough of the job's trainer's input for `count` rows of a batch."""
-    length = job["max_length"]
-    prompt = "a " * (length // 4)
+def dataset_rows(case: Json, count: int) -> list[Json]:
+    """Enough of the job's trainer's input for `count` rows: `max_length` long, or of the case's `lengths`."""
+    job = case["job"]
+    lengths = case.get("lengths", [job["max_length"]])
+    made = {length: examples(job, length, case.get("prompt_tokens", length // 4)) for length in set(lengths)}
+    rows = [example for index in range(count) for example in made[lengths[index % len(lengths)]]]
+    if job["trainer"] == "kto":
+        return [{**row, "label": index % 2 == 0} for index, row in enumerate(rows)]
+    return rows
+
+
+def examples(job: Json, length: int, prompt_tokens: int) -> list[Json]:
+    """What fills one row of this length."""
+    prompt, answer = " ".join("a" * prompt_tokens), length - prompt_tokens - 1  # the trainer adds the end token
     match job["trainer"]:
         case "transformers":
             ids = random_tokens(length)
-            return [{"input_ids": ids, "labels": ids, "attention_mask": [1] * length}] * count
+            return [{"input_ids": ids, "labels": ids, "attention_mask": [1] * length}]
         case "sft" if job.get("packing"):  # two sequences fill a row
-            halves = (length // 2, length - length // 2)
-            return [{"input_ids": random_tokens(half)} for half in halves] * count
+            return [{"input_ids": random_tokens(half)} for half in (length // 2, length - length // 2)]
         case "sft":
-            return [{"input_ids": random_tokens(length)}] * count
-        case "dpo":  # truncation cuts it to length
-            return [{"prompt": prompt, "chosen": " a" * length, "rejected": " b" * length}] * count
-        case "cpo" | "orpo":  # these truncate by too much, so leave room for the end token and no more
-            answer = length - length // 4 - 1
-            return [{"prompt": prompt, "chosen": " a" * answer, "rejected": " b" * answer}] * count
+            return [{"input_ids": random_tokens(length)}]
+        case "dpo" | "cpo" | "orpo":
+            return [{"prompt": prompt, "chosen": " a" * answer, "rejected": " b" * answer}]
         case "kto":
-            return [{"prompt": prompt, "completion": " a" * length, "label": row % 2 == 0} for row in range(count)]
+            return [{"prompt": prompt, "completion": " a" * answer}]
         case "reward":
-            return [{"chosen_ids": random_tokens(length), "rejected_ids": random_tokens(length)}] * count
+            return [reward_columns(random_tokens(length), random_tokens(length))]
     raise ValueError(f"unknown trainer {job['trainer']}")
 
 

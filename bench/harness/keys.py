@@ -10,10 +10,11 @@ TRAINER_KEYS = (
     "gradient_checkpointing", "gradient_checkpointing_kwargs", "optim", "optim_args", "bf16", "fp16",
     "use_liger_kernel", "max_grad_norm", "label_smoothing_factor", "accelerator_config", "eval_accumulation_steps",
     "save_only_model", "deepspeed", "ddp_find_unused_parameters", "ddp_bucket_cap_mb",
+    "activation_checkpointing", "activation_checkpointing_kwargs",
 )  # fmt: skip
 TRL_KEYS = (
     "max_length", "loss_type", "activation_offloading", "precompute_ref_log_probs", "padding_free", "packing",
-    "packing_strategy",
+    "packing_strategy", "pad_to_multiple_of",
 )  # fmt: skip
 LOADING_KEYS = ("device_map", "experts_implementation")
 QUANTIZATION_KEYS = (
@@ -28,7 +29,7 @@ SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
     "trainable_modules", "compute_metrics", "eval_rows", "env",
 )  # fmt: skip
-PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype")
+PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype", "enable_input_require_grads")
 NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
 
 

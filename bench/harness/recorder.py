@@ -15,10 +15,50 @@ from .tracing import Tracer
 PEAKS = {f"peak_{kind}": f"{kind}_bytes.all.peak" for kind in ("allocated", "requested", "reserved")}
 
 
-class Recorder(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
+class Phases(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
+    """Calls `close` as each phase of a trainer's run ends."""
+
     def __init__(self) -> None:
-        self.phases: list[Json] = []
         self.batch: dict[str, list[int]] = {}
+        self.widths: list[int] = []
+
+    def close(self, phase: str) -> None:
+        raise NotImplementedError
+
+    def watch(self, trainer: Any) -> None:
+        trainer.add_callback(self)
+        self.close_after(trainer, "compute_loss", "forward")
+        self.close_after(trainer, "training_step", "backward")
+
+    def close_after(self, trainer: Any, method: str, phase: str) -> None:
+        original = getattr(trainer, method)
+
+        def closing(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self.batch:
+                self.batch = {key: list(value.shape) for key, value in inputs.items() if torch.is_tensor(value)}
+            if phase == "forward" and "input_ids" in inputs:
+                self.widths.append(inputs["input_ids"].shape[-1])
+            result = original(model, inputs, *args, **kwargs)
+            if trainer.is_in_train:
+                self.close(phase)
+            return result
+
+        setattr(trainer, method, closing)
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.close("prepare")
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.close("optimizer")
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self.close("save")
+
+
+class Recorder(Phases):
+    def __init__(self) -> None:
+        super().__init__()
+        self.phases: list[Json] = []
         self.tracer: Tracer | None = None
         self.peaks = dict.fromkeys(PEAKS, 0)
         self.reset_counters = torch.cuda.reset_peak_memory_stats
@@ -37,30 +77,3 @@ class Recorder(transformers.TrainerCallback):  # type: ignore[misc, unused-ignor
         self.peaks = dict.fromkeys(PEAKS, 0)
         if self.tracer:
             self.tracer.close(phase)
-
-    def watch(self, trainer: Any) -> None:
-        trainer.add_callback(self)
-        self.close_after(trainer, "compute_loss", "forward")
-        self.close_after(trainer, "training_step", "backward")
-
-    def close_after(self, trainer: Any, method: str, phase: str) -> None:
-        original = getattr(trainer, method)
-
-        def closing(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self.batch:
-                self.batch = {key: list(value.shape) for key, value in inputs.items() if torch.is_tensor(value)}
-            result = original(model, inputs, *args, **kwargs)
-            if trainer.is_in_train:
-                self.close(phase)
-            return result
-
-        setattr(trainer, method, closing)
-
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.close("prepare")
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.close("optimizer")
-
-    def on_save(self, *_: Any, **__: Any) -> None:
-        self.close("save")

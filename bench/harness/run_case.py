@@ -58,7 +58,7 @@ def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> 
         join_process_group(job, case.get("rank", 0), scratch)
     if saves and "fsdp_config" in job:
         save_shards_alone()
-    trainer = build_trainer(job, checkpoint, scratch / "output", saves)
+    trainer = build_trainer(case, checkpoint, scratch / "output")
     recorder.close("load")
     recorder.watch(trainer)
     trainer.train()

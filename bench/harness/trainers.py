@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import os
 import re
 from pathlib import Path
@@ -14,18 +13,9 @@ import torch
 import transformers
 
 from .data import collate, dataset_rows, word_tokenizer
+from .dialects import DTYPE_KEY, in_words_of, loads_reference, tokenizer_argument, trl_classes
 from .keys import LOADING_KEYS, QUANTIZATION_KEYS, TRAINER_KEYS, TRL_KEYS
 from .rows import STEPS, Json
-
-# A trainer's module, and what the names of its config and its class begin with.
-TRL_TRAINERS = {
-    "sft": ("trl", "SFT"),
-    "dpo": ("trl", "DPO"),
-    "kto": ("trl", "KTO"),
-    "reward": ("trl", "Reward"),
-    "cpo": ("trl.experimental.cpo", "CPO"),
-    "orpo": ("trl.experimental.orpo", "ORPO"),
-}
 
 
 def pick(job: Json, keys: tuple[str, ...]) -> Json:
@@ -34,7 +24,7 @@ def pick(job: Json, keys: tuple[str, ...]) -> Json:
 
 def load_model(job: Json, checkpoint: Path) -> Any:
     options = pick(job, LOADING_KEYS)
-    options.update(dtype=getattr(torch, job["dtype"]), attn_implementation=job.get("attn_implementation", "sdpa"))
+    options.update({DTYPE_KEY: getattr(torch, job["dtype"]), **pick(job, ("attn_implementation",))})
     if job.get("load_in_4bit") or job.get("load_in_8bit"):
         options["quantization_config"] = transformers.BitsAndBytesConfig(**pick(job, QUANTIZATION_KEYS))
     if job["trainer"] == "reward":
@@ -59,59 +49,56 @@ def lora_config(job: Json) -> Any:
         lora_dropout=job.get("lora_dropout", 0.05),
         use_dora=job.get("use_dora", False),
         target_modules="all-linear" if targets == ["all-linear"] else targets,
-        target_parameters=job.get("lora_target_parameters"),
         modules_to_save=job.get("lora_modules_to_save"),
+        **({"target_parameters": job["lora_target_parameters"]} if "lora_target_parameters" in job else {}),
     )
 
 
-def build_trainer(job: Json, checkpoint: Path, output: Path, saves: bool) -> Any:
+def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
+    job, steps = case["job"], case.get("steps", STEPS)
     options = pick(job, TRAINER_KEYS)
-    options.update(output_dir=str(output), max_steps=STEPS, save_strategy="no", report_to=[], disable_tqdm=True)
-    if saves:
-        options.update(save_strategy="steps", save_steps=STEPS)
+    options.update(output_dir=str(output), max_steps=steps, save_strategy="no", report_to=[], disable_tqdm=True)
+    if case.get("save_checkpoint"):
+        options.update(save_strategy="steps", save_steps=steps)
     world = int(os.environ.get("WORLD_SIZE", "1"))
-    count = job["per_device_train_batch_size"] * job.get("gradient_accumulation_steps", 1) * world * STEPS
+    count = job["per_device_train_batch_size"] * job.get("gradient_accumulation_steps", 1) * world * steps
     build = plain_trainer if job["trainer"] == "transformers" else trl_trainer
-    trainer = build(job, checkpoint, options, count)
+    trainer = build(job, checkpoint, options, dataset_rows(case, count))
     if job.get("compute_metrics"):
         trainer.compute_metrics = lambda _predictions: {}
     return trainer
 
 
-def plain_trainer(job: Json, checkpoint: Path, options: Json, count: int) -> Any:
+def plain_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) -> Any:
     # The arguments come before the model: they switch on RAM-efficient loading and zero.Init.
     args = transformers.TrainingArguments(remove_unused_columns=False, **options)
     model = load_model(job, checkpoint)
     if job.get("prepare_model_for_kbit_training"):
         model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=args.gradient_checkpointing)
+    if job.get("enable_input_require_grads"):
+        model.enable_input_require_grads()
     if job.get("use_peft"):
-        autocast = job.get("autocast_adapter_dtype", True)
-        model = peft.get_peft_model(model, lora_config(job), autocast_adapter_dtype=autocast)
+        model = peft.get_peft_model(model, lora_config(job), **pick(job, ("autocast_adapter_dtype",)))
     padded = job.get("padded", False)
-    return transformers.Trainer(
-        model, args, train_dataset=dataset_rows(job, count), data_collator=lambda rows: collate(rows, padded)
-    )
+    return transformers.Trainer(model, args, train_dataset=rows, data_collator=lambda batch: collate(batch, padded))
 
 
-def trl_trainer(job: Json, checkpoint: Path, options: Json, count: int) -> Any:
+def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) -> Any:
     import datasets
 
-    module_name, prefix = TRL_TRAINERS[job["trainer"]]
-    module = importlib.import_module(module_name)
+    config_class, trainer_class = trl_classes(job["trainer"])
     options = {**options, **pick(job, TRL_KEYS)}
-    if job["trainer"] in ("dpo", "kto"):  # how the reference model is loaded
-        attention = job.get("attn_implementation", "sdpa")
-        options["model_init_kwargs"] = {"dtype": job["dtype"], "attn_implementation": attention}
+    if loads_reference(job["trainer"]):
+        options["model_init_kwargs"] = pick(job, ("dtype", "attn_implementation"))
     if job["trainer"] == "sft" and job.get("padding_free") and not job.get("packing"):
         options["max_length"] = None  # TRL refuses a limit here; the rows have that length already
-    args = getattr(module, f"{prefix}Config")(**options)
-    trainer_class = getattr(module, f"{prefix}Trainer")
+    args = config_class(**in_words_of(config_class, options))
     return trainer_class(
         load_model(job, checkpoint),
         args=args,
-        train_dataset=datasets.Dataset.from_list(dataset_rows(job, count)),
-        processing_class=word_tokenizer(),
+        train_dataset=datasets.Dataset.from_list(rows),
         peft_config=lora_config(job),
+        **{tokenizer_argument(trainer_class): word_tokenizer()},
     )
 
 
