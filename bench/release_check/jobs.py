@@ -68,7 +68,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "head": ({"lora_target_modules": ["q_proj", "lm_head"]}, {}),
     "dora": ({"use_dora": True}, {}),
     "4bit": ({"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16",
-              "bnb_4bit_quant_storage": "uint8"}, {"bitsandbytes": ">=0.48"}),
+              "bnb_4bit_quant_storage": "uint8"}, {"bitsandbytes": ">=0.48", "transformers": ">=4.57"}),
     "stored": ({"bnb_4bit_quant_storage": "bfloat16"}, {}),
     "prepared": ({"prepare_model_for_kbit_training": True}, {}),
     "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47"}),
@@ -102,6 +102,7 @@ OTHERS = """
     llama-sft-pure-nll-lone  llama-sft-lora-reentrant  llama-sft-lora-nonreentrant  llama-sft-lora-4bit
     llama-sft-lora-4bit-pure-checkpointed  llama-sft-packed  llama-sft-flat  llama-sft-flat-lone  llama-sft-lone-rounded
     llama-sft-liger  llama-sft-nll-smoothed  llama-sft-dft  llama-sft-selective  llama-sft-evaluated-metrics-nll
+    llama-sft-evaluated
     gemma2-sft-eager  gemma3-sft-packed  qwen3moe-sft-checkpointed  llama-dpo  wide-dpo-fp32-checkpointed
     llama-dpo-pure-lora-checkpointed  llama-dpo-lora-4bit  llama-dpo-precomputed  llama-dpo-lora-liger
     llama-dpo-lora-head  llama-kto  llama-kto-lora-checkpointed  llama-kto-precomputed  llama-reward

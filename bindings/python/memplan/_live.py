@@ -54,6 +54,8 @@ def describe_model(model: Any) -> dict[str, Any]:
 
     if getattr(model, "is_gradient_checkpointing", False):
         settings["gradient_checkpointing"] = True
+    if model.get_input_embeddings()._forward_hooks:
+        settings["enable_input_require_grads"] = True
     cards = {str(device) for device in (getattr(model, "hf_device_map", None) or {}).values()}
     if cards:
         settings["device_map"] = "auto" if len(cards) > 1 else "cpu" if cards == {"cpu"} else "cuda"

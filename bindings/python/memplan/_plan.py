@@ -19,6 +19,7 @@ from ._typed import Member, convert
 _KINDS = {
     "same_model": "trains the same model",
     "changes_model": "changes what is trained",
+    "other_release": "needs another release",
     "other_hardware": "needs other hardware",
 }
 

@@ -21,7 +21,7 @@ def convert(kind: Any, data: Any) -> Any:
     if typing.get_origin(kind) is list:
         return [convert(typing.get_args(kind)[0], item) for item in data]
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: convert(hint, data[name]) for name, hint in _hints(kind).items()})
+        return kind(**{name: convert(hint, data[name]) for name, hint in _hints(kind).items() if name in data})
     return data
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Verdict = Literal["fits", "tight", "gpu_oom", "host_oom", "will_crash", "unknown"]
-PlanKind = Literal["same_model", "changes_model", "other_hardware"]
+PlanKind = Literal["same_model", "other_release", "changes_model", "other_hardware"]
 PhaseName = Literal["load", "prepare", "forward", "backward", "optimizer", "evaluate", "save"]
 
 
@@ -123,9 +123,19 @@ class Given:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """One way in which the job lies outside what was measured."""
+
+    what: str
+    value: str
+    why: str
+
+
+@dataclass(frozen=True)
 class Evidence:
     level: Literal["measured", "derived"]
     note: str
+    gaps: list[Gap] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

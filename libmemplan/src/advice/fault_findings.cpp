@@ -195,6 +195,16 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than during "
               "the forward pass.",
               Fix{{"fsdp_config", Fix{{"activation_checkpointing", false}}}, {"gradient_checkpointing", true}}};
+    case FaultKind::recomputed_cache_grows:
+      return {"fsdp-checkpoint-cache",
+              "FSDP's own checkpointing leaves the KV cache on, so recomputing {0} adds its keys a second time.",
+              "torch.utils.checkpoint: Recomputed values for the following tensors have different metadata than during "
+              "the forward pass.",
+              Fix{{"use_cache", false}}};
+    case FaultKind::fsdp2_broadcasts_quantized:
+      return {"fsdp2-4bit-ram-efficient",
+              "This accelerate broadcasts a 4-bit model's state dict, and takes the names of its scales for modules.",
+              "AttributeError: `weight` is not an nn.Module", in_fsdp_config("cpu_ram_efficient_loading", false)};
     case FaultKind::unscale_fp16_gradients:
       return {"fp16-unscale", "fp16 mixed precision needs the trained parameters in float32, and they are float16.",
               "ValueError: Attempting to unscale FP16 gradients.", fp32_trained_parameters(job)};
@@ -301,7 +311,11 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "not found in the base model. Please check the target modules and try again.",
               Fix{{"versions", Fix{{"peft", "0.20.0"}}}}};
     case FaultKind::nothing_requires_grad:
-      return {"nothing-requires-grad", "No gradient reaches a trained parameter, so the loss has no backward pass.",
+      return {"nothing-requires-grad",
+              job.weights.trained_patterns.empty()
+                  ? "A reentrant checkpoint after frozen embeddings passes no gradient on, so the loss has no backward "
+                    "pass. If your script calls `enable_input_require_grads`, give that setting."
+                  : "No gradient reaches a trained parameter, so the loss has no backward pass.",
               "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
               job.weights.trained_patterns.empty()
                   ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}

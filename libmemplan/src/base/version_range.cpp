@@ -1,5 +1,7 @@
 #include "base/version_range.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -34,5 +36,7 @@ std::optional<VersionRange> parse_version_range(std::string_view text) {
   }
   return past && least < *past ? std::optional(VersionRange{least, *past}) : std::nullopt;
 }
+
+std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.major, version.minor, version.patch); }
 
 }  // namespace memplan

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/version.h"
@@ -10,6 +11,7 @@ namespace memplan {
 
 // The numbers that a text starts with, as in "2.3.1+cu121".
 Version parse_version(std::string_view text);
+std::string to_text(Version version);
 
 struct VersionRange {
   Version least;

@@ -245,7 +245,8 @@ class Assessment {
     } else if (limit_.bytes != unlimited) {
       result_.has_room = !tight_;
       const bool clear = !tight_ || limit_.is_fraction;  // a verdict on `allocator_limit` has no margin; a plan has
-      result_.verdict = clear && unknown_values(result_.resolved).empty() ? Verdict::fits : Verdict::tight;
+      const bool known = unknown_values(result_.resolved).empty() && !has_unknown_new_release(job_);
+      result_.verdict = clear && known ? Verdict::fits : Verdict::tight;
     }
   }
 

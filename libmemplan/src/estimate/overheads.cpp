@@ -30,7 +30,7 @@ Bytes family_forward_kernels(const Architecture& model) {
 
 // Routing loads some of the kernels that put indexed rows' gradients back.
 Bytes first_backward_growth(const Job& job) {
-  const bool indexes = job.training.chunked_loss || job.architecture.indexes_heads_by_list;
+  const bool indexes = job.training.chunked_loss || job.training.fused_head || job.architecture.indexes_heads_by_list;
   return fitted().backward_kernels + (indexes
                                           ? fitted().index_backward_kernels
                                           : when(routes_tokens(job.architecture), fitted().routing_backward_kernels));

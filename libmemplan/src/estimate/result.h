@@ -22,7 +22,7 @@ struct RankUsage {
 struct Estimate {
   ResolvedJob resolved;
   Verdict verdict = Verdict::unknown;
-  bool has_room = false;  // it fits by more than the margins; if still `tight`, that is for its unknown values
+  bool has_room = false;  // it fits by more than the margins; if still `tight`, that is for what is unknown
   ParameterCounts parameters;
   CardUsage gpu;  // the worst card of all
   Bytes outside_allocator = 0;

@@ -212,7 +212,7 @@ Family deepseek_v2_family() {
       .first_transformers = Version{},
       .sdpa = sdpa_from_the_start,
       .classifier = always,
-      .quirks = Quirks{},
+      .quirks = Quirks{{Quirk::routers_stay_fp32, since({5, 24})}},
       .kernels = Kernels{},
   };
 }
@@ -226,7 +226,7 @@ Family deepseek_v3_family() {
       .first_transformers = Version{},
       .sdpa = sdpa_from_the_start,
       .classifier = always,
-      .quirks = Quirks{},
+      .quirks = Quirks{{Quirk::routers_stay_fp32, since({5, 24})}},
       .kernels = Kernels{},
   };
 }

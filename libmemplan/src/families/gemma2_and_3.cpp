@@ -116,7 +116,7 @@ Family gemma2_family() {
       .read = read_gemma2,
       .blocks = gemma2_blocks,
       .first_transformers = Version{4, 42},
-      .sdpa = sdpa_from_the_start,
+      .sdpa = VersionRange{sdpa_from_the_start.least, {5, 21}},
       .classifier = always,
       .quirks = Quirks{{Quirk::loss_takes_token_count, {{4, 46, 2}, {4, 47, 1}}},
                        {Quirk::eager_by_default, {{4, 45}, {4, 48}}},
@@ -139,6 +139,7 @@ Family gemma3_text_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = since({4, 57}),
       .quirks = Quirks{{Quirk::sliding_layers_copy_mask, before({4, 53})},
+                       {Quirk::names_tower_layers, before({5, 0})},
                        {Quirk::skips_cache_in_training, before({5, 0})},
                        {Quirk::checkpointed_from_outside, before({4, 53})}},
       .kernels =
@@ -158,6 +159,7 @@ Family gemma3_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{{Quirk::loss_picks_attended_tokens, before({5, 17})},
+                       {Quirk::refuses_flash, since({5, 24})},
                        {Quirk::sliding_layers_copy_mask, before({4, 53})},
                        {Quirk::checkpointed_from_outside, before({4, 53})}},
       .kernels =

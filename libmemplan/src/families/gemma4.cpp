@@ -88,6 +88,7 @@ Architecture read_gemma4_text(const ConfigReader& config) {
                                                 .activation_key = "hidden_activation",
                                                 .activation = "gelu_pytorch_tanh"});
   model.other_layer_classes = {"Gemma4VisionEncoderLayer", "Gemma4VisionPatchEmbedder", "Gemma4AudioLayer"};
+  model.image_tokens_see_both_ways = config.text("use_bidirectional_attention", "") == "vision";
   read_attention_bias(config, model);
   model.norm = NormKind::rms_float;
   model.embedding_scale = EmbeddingScale::in_embedding;
@@ -343,7 +344,7 @@ Family gemma4_family() {
       .first_transformers = Version{5, 5},
       .sdpa = sdpa_from_the_start,
       .classifier = never,
-      .quirks = Quirks{},
+      .quirks = Quirks{{Quirk::refuses_flash, since({5, 26})}},
       .kernels =
           Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, head_norms, layer_norms_copy, final_norm_copies}}},
   };

@@ -8,6 +8,8 @@
 
 namespace memplan {
 
+struct Command;
+
 class Request;
 
 // A new kind of file is a row in one of the two tables of file_kinds.cpp: a test of its content, and a reader that
@@ -28,6 +30,8 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
 // A requirements.txt, or what `pip freeze` or `pip list` prints.
 bool is_requirements(const std::string& text, const std::filesystem::path& path);
 void read_requirements(const std::string& text, const std::filesystem::path& path, Request& request);
+// The words of a `pip install`, from the one at `first`.
+void read_pip_install(const Command& command, std::size_t first, Request& request);
 // A pyproject.toml.
 bool is_toml(const std::string& text, const std::filesystem::path& path);
 void read_pyproject(const std::string& text, const std::filesystem::path& path, Request& request);

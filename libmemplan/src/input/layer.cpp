@@ -196,7 +196,10 @@ class Flattener {
   }
 
   // Which spelling TRL reads depends on its release, which is not known yet.
-  bool may_be_twins(std::string_view one, std::string_view other) const { return !options_.of_trl || one == other; }
+  bool may_be_twins(std::string_view one, std::string_view other) const {
+    const auto is_renamed = [](std::string_view name) { return name.starts_with("activation_checkpointing"); };
+    return one == other || !(options_.of_trl || is_renamed(one) || is_renamed(other));
+  }
 
   void keep(Entry entry) {
     if (entry.value.is_null() && !options_.null_removes) return;

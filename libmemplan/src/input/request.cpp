@@ -160,8 +160,11 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
     script_reader_(path, arguments, variables, *this);
     return;
   }
-  add_notice({"script-not-read", place(path.string(), 0) + ": what the script sets in code is not counted: " +
-                                     (found ? how_to_read_python : "there is no such file")});
+  add_notice({.id = "script-not-read",
+              .message = place(path.string(), 0) + ": what the script sets in code is not counted: " +
+                         (found ? how_to_read_python : "there is no such file") +
+                         ". If it sets nothing, give --script_follows_options",
+              .unknown = "what " + path.filename().string() + " sets in code"});
 }
 
 void Request::add_layer(const Value& settings, const LayerOptions& options) {

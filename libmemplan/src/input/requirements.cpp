@@ -116,6 +116,8 @@ class Packages {
     }
   }
 
+  bool names_a_library() const { return lines_ > 0; }
+
   void finish() {
     for (const auto& [key, message] : unpinned_) {
       if (!bounded_.contains(key)) request_.add_notice({"version-not-pinned", message});
@@ -185,6 +187,30 @@ bool is_requirements(const std::string& text, const std::filesystem::path& path)
 void read_requirements(const std::string& text, const std::filesystem::path& path, Request& request) {
   Packages packages(request);
   packages.add_text(text, path);
+  packages.finish();
+  if (packages.names_a_library()) return;
+  request.add_notice({"version-not-pinned",
+                      place(path.string(), 0) + ": names none of the libraries that memplan models, so their versions "
+                                                "are assumed; give the output of `pip freeze` instead"});
+}
+
+void read_pip_install(const Command& command, std::size_t first, Request& request) {
+  Packages packages(request);
+  const Words& words = command.words;
+  for (std::size_t at = first; at < words.size(); ++at) {
+    const bool names_file = is_listed(words[at].text, "-r -c --requirement --constraint") && at + 1 < words.size();
+    const Word& word = words[names_file ? ++at : at];
+    if (word.known() && !names_file) {
+      if (!word.text.starts_with('-')) packages.add_line(word.text, command.source, word.line);
+    } else if (word.known() && request.environment().is_file(command.path(word))) {
+      packages.add_text(request.environment().read_text(command.path(word)), command.path(word));
+    } else {
+      request.add_notice({"version-not-pinned",
+                          fmt::format("{}: what pip installs from {} is not known, so versions are assumed; give the "
+                                      "output of `pip freeze` too",
+                                      place(command.source, word.line), quote(word.shown()))});
+    }
+  }
   packages.finish();
 }
 

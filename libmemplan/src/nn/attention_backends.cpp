@@ -40,11 +40,16 @@ Tensor attend(const ModelSpec& spec, const Tensor& query, const Tensor& key, con
                            spec.architecture.family.has(Quirk::sliding_layers_copy_mask, process.stack());
   Inputs own = inputs;
   if (copies_mask) own.mask = pointwise(inputs.mask, compare(inputs.mask), "mask");
-  switch (spec.attention) {
-    case Attention::eager: return eager_attention(query, key, value, own, options);
-    case Attention::sdpa: return sdpa_attention(query, key, value, own, options);
-    default: return flash_backend(spec, query, key, value, inputs);
+  if (spec.attention == Attention::eager) return eager_attention(query, key, value, own, options);
+  // A selective checkpoint hands back what it kept. Here that is dropped and made again, which holds as much.
+  std::vector<Tensor>* kept = process.grad_enabled ? inputs.kept_attention : nullptr;
+  if (kept != nullptr) kept->clear();
+  Tensor output = spec.attention == Attention::sdpa ? sdpa_attention(query, key, value, own, options)
+                                                    : flash_backend(spec, query, key, value, inputs);
+  if (kept != nullptr && !process.in_backward) {
+    *kept = {detach(output), empty_beside(query, query.shape().without(-1), DType::float32, "logsumexp")};
   }
+  return output;
 }
 
 }  // namespace memplan

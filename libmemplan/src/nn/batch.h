@@ -8,9 +8,10 @@ namespace memplan {
 struct RowLayout {
   std::int64_t sequences = 1;
   std::int64_t length = 0;  // of the longest
-  bool flattened = false;   // all in one row, with position ids and no mask
+  bool by_positions = false;  // position ids tell them apart, and there is no mask
   bool packed = false;      // a row held several before any flattening
   bool padded = false;      // the attention mask holds a zero
+  std::int64_t labels = 0;  // the tokens that a loss scores, at most
 };
 
 // What the collator hands to the model. Any but `ids` may be `None`.

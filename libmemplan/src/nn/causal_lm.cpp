@@ -70,10 +70,15 @@ bool CausalLm::in_tower(const Module& module) const {
   return !architecture_.towers.empty();
 }
 
-void CausalLm::enable_checkpointing(Checkpointing kind) {
+void CausalLm::enable_checkpointing(Checkpointing kind, bool selective) {
   checkpointed_ = kind != Checkpointing::none;
   const bool from_outside = !layers_checkpoint_themselves(process().stack(), architecture_);
-  for (Module* layer : layers()) layer->checkpoint = {.kind = kind, .encloses_wrappers = from_outside};
+  for (Module* layer : layers()) {
+    layer->checkpoint = {.kind = kind,
+                         .encloses_wrappers = from_outside,
+                         .inside_wrappers = layers_checkpoint_inside_hooks(process().stack()),
+                         .keeps_attention = selective};
+  }
 }
 
 Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {

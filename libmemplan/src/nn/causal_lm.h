@@ -30,7 +30,7 @@ class CausalLm : public Module {
   bool in_tower(const Module& module) const;
 
   // `gradient_checkpointing_enable`
-  void enable_checkpointing(Checkpointing kind);
+  void enable_checkpointing(Checkpointing kind, bool selective);
 
   // What the model has dropped, and reference cycles keep until Python collects them.
   std::vector<Tensor> garbage;

@@ -33,7 +33,7 @@ Tensor attend_by_token(const ModelSpec& spec, const Tensor& query, const Tensor&
   if (spec.attention == Attention::flash1) return attend_unpadded(query, key, value, 1);
   const int generation = spec.attention == Attention::flash3 ? 3 : 2;
   if (inputs.mask) return attend_unpadded(query, key, value, generation);
-  if (!inputs.layout.flattened || !flash_splits_rows_by_position_ids(process.stack())) {
+  if (!inputs.layout.by_positions || !flash_splits_rows_by_position_ids(process.stack())) {
     return flash_attention(query, key, value, {.generation = generation});
   }
   process.synchronize();

@@ -62,9 +62,9 @@ Tensor Module::operator()(const Inputs& inputs) {
   if (checkpoint.kind == Checkpointing::none || !process_.training) {
     output = call_forward(inputs, all);
   } else {
-    const auto outside = static_cast<std::size_t>(
-        checkpoint.encloses_wrappers ? 0
-                                     : std::ranges::count(all, WrapperOrder::enclosing_module, &PlacedWrapper::order));
+    auto outside = static_cast<std::size_t>(std::ranges::count(all, WrapperOrder::enclosing_module, &PlacedWrapper::order));
+    if (checkpoint.encloses_wrappers) outside = 0;
+    if (checkpoint.inside_wrappers) outside = all.size();
     output = call_wrapped(all.first(outside), process_, inputs,
                           [&](const Inputs& entered) { return call_checkpointed(entered, all.subspan(outside)); });
   }
@@ -74,13 +74,18 @@ Tensor Module::operator()(const Inputs& inputs) {
 
 Tensor Module::call_checkpointed(const Inputs& inputs, std::span<const PlacedWrapper> inside) {
   Inputs others = inputs.with({});
+  if (inputs.cache != nullptr && process_.grad_enabled && checkpoint.kind == Checkpointing::non_reentrant) {
+    process_.raise(FaultKind::recomputed_cache_grows, path());
+  }
   others.cache = nullptr;
   others.attention_weights = nullptr;
+  const auto kept = checkpoint.keeps_attention ? std::make_shared<std::vector<Tensor>>() : nullptr;
+  others.kept_attention = kept.get();
   Tensor input = inputs.hidden;
   if (checkpoint.input_needs_gradient && process_.grad_enabled) input.set_requires_grad(true);
   return memplan::checkpoint(
       checkpoint.kind,
-      [this, others, inside](const Tensor& hidden) { return call_forward(others.with(hidden), inside); }, input);
+      [this, others, inside, kept](const Tensor& hidden) { return call_forward(others.with(hidden), inside); }, input);
 }
 
 Tensor Module::call_forward(const Inputs& inputs, std::span<const PlacedWrapper> inside) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "spec/behaviour/models.h"
 #include "torch/ops.h"
 
 namespace memplan {
@@ -23,7 +24,7 @@ Tensor leading_part(const Tensor& x, std::int64_t width) {
 void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bool keep_fp32) {
   const Tensor& x = inputs.hidden;
   const Tensor frequencies = empty_beside(x, {rows, x.size(1), width / 2}, DType::float32, "frequencies");
-  x.process().use_blas(x.place());
+  if (rotary_angles_are_matrix_product(x.process().stack())) x.process().use_blas(x.place());
   const Tensor angles = cat(frequencies, frequencies, -1, "angles");
   const Tensor cos = scale(empty_like(angles, "cos"), "cos");
   const Tensor sin = scale(empty_like(angles, "sin"), "sin");

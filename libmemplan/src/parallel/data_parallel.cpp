@@ -102,7 +102,7 @@ class DataParallel : public Unreplicated {
     const std::int64_t rows = batch.ids.size(0);
     const std::int64_t share = ceil_div(rows, batch_multiple());
     const auto cards = static_cast<int>(ceil_div(rows, share));
-    if (cards > 1 && (job().training.chunked_loss || uses_liger(job().training))) {
+    if (cards > 1 && !job().training.fused_head && (job().training.chunked_loss || uses_liger(job().training))) {
       process().raise(FaultKind::bound_forward_replicated);
     }
     const std::size_t first = replicas_.size();

@@ -10,6 +10,7 @@
 #include "parallel/shard_group.h"
 #include "parallel/wrap_policy.h"
 #include "spec/behaviour/distribution.h"
+#include "spec/behaviour/trl.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
 
@@ -29,9 +30,11 @@ class Fsdp2 : public Distribution {
 
     const bool widens = job().training.autocast && job().training.tool.widens_for_fsdp2;
     const bool upcasts = widens && !quantized;
+    const bool waits_on_meta =
+        settings_.ram_efficient_loading && process().rank() != 0 && waiting_ranks_upcast_nothing(job().stack);
     for (Parameter* parameter : parameters) {
       if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
-        parameter->move(result_place(parameter->value.place()), DType::float32);
+        parameter->move(waits_on_meta ? Place::meta : result_place(parameter->value.place()), DType::float32);
       }
       // Integer storage cannot be sharded, and is left whole on every card.
       parameter->sharded = !is_floating(parameter->value.dtype());
@@ -45,13 +48,21 @@ class Fsdp2 : public Distribution {
       if (broadcasts) parameter->move(Place::meta, parameter->value.dtype());
     }
     make_units();
+    if (settings_.ram_efficient_loading && quantized && fsdp2_broadcasts_4bit_models(job().stack)) {
+      process().raise(FaultKind::fsdp2_broadcasts_quantized);
+    }
     if (broadcasts) broadcast_state_dict(loaded_on_card);
     if (widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
 
-  // TRL shards it as one unit, which a forward pass gathers whole.
+  // TRL used to shard it as one unit, which a forward pass gathers whole.
   void prepare_reference() override {
+    if (shards_reference_by_layer(job().stack)) {
+      prepare();
+      for (Unit& unit : units_) unit.group.copy_in_stream = reference_streams;
+      return;
+    }
     shard({&model()}, reshards_after_forward());
     units_.back().group.copy_in_stream = reference_streams;
   }
@@ -60,7 +71,7 @@ class Fsdp2 : public Distribution {
 
   Tensor borrow(Parameter& parameter) override {
     if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
-    if (settings_.offload) process().raise(FaultKind::head_on_host, parameter.owner->path());
+    if (settings_.offload && !job().training.fused_head) process().raise(FaultKind::head_on_host, parameter.owner->path());
     return gather_whole(member_of(parameter));
   }
 
@@ -149,7 +160,7 @@ class Fsdp2 : public Distribution {
         if (output && output.requires_grad() && fsdp.process().grad_enabled) {
           output.before_backward(Hook::of<&Unit::pre_backward>(this));
         }
-        fsdp.cast(output);
+        if (fsdp2_casts_outputs(fsdp.job().stack)) fsdp.cast(output);
       }
     }
 
@@ -223,6 +234,7 @@ class Fsdp2 : public Distribution {
     for (Module* module : modules_to_wrap(job(), model())) {
       if (settings_.activation_checkpointing) {
         module->checkpoint.kind = Checkpointing::non_reentrant;
+        module->checkpoint.inside_wrappers = fsdp2_shards_outside_checkpoints(job().stack);
         module->add_wrapper(WrapperOrder::enclosing_module, around_checkpoints_);
       }
       shard({module}, reshards);
@@ -300,8 +312,9 @@ class Fsdp2 : public Distribution {
     const Scoped label(process().label, {member.parameter->owner->scope(), Category::communication});
     const Tensor source = detach(member.shard).as_parameter(member.parameter->trained);
     Op op({"full_tensor"}, source);
+    const Place place = job().training.fused_head ? result_place(source.place()) : Place::card0;
     return op.finish(
-        empty(process(), member.shape, source.dtype(), Place::card0, "gathered"), [&member](Backward& pass) {
+        empty(process(), member.shape, source.dtype(), place, "gathered"), [&member](Backward& pass) {
           const auto category = categorized(pass.process(), Category::gradients);
           const Tensor part = empty_beside(pass.grad(), member.shard.shape(), member.shard.dtype(), "grad");
           if (!member.grad) member.grad = part;

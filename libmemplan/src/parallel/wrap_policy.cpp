@@ -23,13 +23,17 @@ class Policy {
     if (!for_peft_ && fsdp_.wrap != WrapPolicy::by_layer) return;
     const std::vector<Module*> all = model.modules();
     by_own_layers_ = fsdp_.wrap_classes.empty();
+    const bool insists = for_peft_ || !skips_absent_default_layers(job.stack);  // PEFT's policy still does
     for (const std::string& name : by_own_layers_ ? model.architecture().other_layer_classes : fsdp_.wrap_classes) {
       const auto matches = [&](const Module* module) { return is_instance(*module, name, model.architecture()); };
       if (std::ranges::any_of(all, matches)) {
         classes_.push_back(name);
-      } else {
+      } else if (!by_own_layers_ || insists) {
         model.process().raise(FaultKind::wrap_class_missing, {}, name);
       }
+    }
+    if (by_own_layers_ && insists && model.architecture().family.has(Quirk::names_tower_layers, job.stack)) {
+      model.process().raise(FaultKind::wrap_class_missing, {}, "SiglipVisionEmbeddings");
     }
     by_own_layers_ = by_own_layers_ || classes_.empty();
   }

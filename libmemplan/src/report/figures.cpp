@@ -102,6 +102,9 @@ std::string placement_text(const Estimate& estimate) {
 std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
   constexpr std::size_t most_named = 6;
   std::vector<std::string> unknown = unknown_values(estimate.resolved);
+  if (unknown.empty() && estimate.has_room && has_unknown_new_release(estimate.resolved.job)) {
+    return fmt::format("Tight, since a library is newer than any that memplan knows: with the nearest, {}.", needs);
+  }
   if (unknown.empty()) return fmt::format("Tight: {}, within the estimate's error.", needs);
   if (const std::size_t count = unknown.size(); count > most_named) {
     unknown.resize(most_named);

@@ -141,8 +141,12 @@ Value result_value(const Estimate& estimate) {
   value["unknown_values"] = array_of(unknown_values(estimate.resolved), [](const std::string& name) { return name; });
   value["given"] = array_of(estimate.resolved.given, provenance_value);
   for (const LibraryVersion& library : library_versions(job)) value["versions"][library.name] = library.version;
+  Value::Array gaps;
+  for (const Gap& gap : estimate.evidence.gaps) {
+    gaps.emplace_back(Value::Object{{"what", gap.what}, {"value", gap.value}, {"why", gap.why}});
+  }
   value["evidence"] =
-      Value::Object{{"level", estimate.evidence.measured ? "measured" : "derived"}, {"note", estimate.evidence.note}};
+      Value::Object{{"level", estimate.evidence.measured ? "measured" : "derived"}, {"note", estimate.evidence.note}, {"gaps", std::move(gaps)}};
   if (!estimate.gpu.timeline.empty()) value["timeline"] = timeline_value(estimate);
   return value;
 }

@@ -86,6 +86,14 @@ Value ranks_schema() {
       "One row for each kind of rank: count of them are alike, and rank is the first.");
 }
 
+Value evidence_schema() {
+  Value schema = a_record({{"level", one_of_words(std::array{"measured", "derived"})}, {"note", a_string()}});
+  // Not required, so that a stored result without it stays valid.
+  schema["properties"]["gaps"] = a_list(a_record({{"what", a_string()}, {"value", a_string()}, {"why", a_string()}}),
+                                        "Each way in which the job lies outside what was measured.");
+  return schema;
+}
+
 Value finding_schema() {
   return a_record({{"id", a_string()},
                    {"severity", one_of_words(severity_words)},
@@ -123,7 +131,7 @@ Value::Object result_properties() {
       {"given", a_list(given, "Where each given setting came from.")},
       {"versions", described(Value::Object{{"type", "object"}, {"additionalProperties", a_string()}},
                              "The libraries that the answer is for.")},
-      {"evidence", a_record({{"level", one_of_words(std::array{"measured", "derived"})}, {"note", a_string()}})},
+      {"evidence", evidence_schema()},
   };
 }
 

@@ -27,6 +27,10 @@ struct Conflicts {
   bool sdpa_unsupported = false;                // eager
   bool chunked_loss_with_liger = false;         // Liger's loss
   bool chunked_loss_with_head_adapter = false;  // the model's loss
+  bool fused_head_with_adapter = false;         // the model's logits
+  bool router_loss_on_dense_model = false;      // no such loss
+  bool selective_needs_non_reentrant = false;   // checkpointing as asked, and not selective
+  bool hub_kernels_offline = false;             // plain PyTorch
   bool chunked_loss_too_new = false;            // this TRL has no such loss; the model's
   bool padding_free_with_limit = false;         // rows of that length
   bool peft_model_and_config = false;           // the script's adapters

@@ -161,6 +161,7 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
   if (settings.has("env.CUBLAS_WORKSPACE_CONFIG")) {
     job.cublas_workspace = read_text_of(resolver, "env.CUBLAS_WORKSPACE_CONFIG", parse_cublas_workspace);
   }
+  job.caches_cublas_workspace = settings.flag("env.TORCH_CUBLAS_WORKSPACE_CACHE");
   job.cudnn_attention_deprioritized = settings.flag("env.TORCH_CUDNN_SDPA_DEPRIORITIZED");
   return cards_in_node;
 }

@@ -134,9 +134,12 @@ void notice_idle_keys(Resolver& resolver) {
 void resolve_ddp(Resolver& resolver) {
   Job& job = resolver.job;
   job.parallelism.ddp.bucket_cap_mb = resolver.settings.integer("ddp_bucket_cap_mb");
+  const bool for_towers = trainer_does(job, &TrainerTraits::searches_towers_for_unused) &&
+                          !job.architecture.towers.empty() && !job.weights.skips_towers &&
+                          job.training.checkpointing != Checkpointing::reentrant;
   job.parallelism.ddp.find_unused_parameters =
       resolver.settings.given<bool>("ddp_find_unused_parameters")
-          .value_or(job.lora || job.training.checkpointing == Checkpointing::none);
+          .value_or(for_towers || job.lora || job.training.checkpointing == Checkpointing::none);
 }
 
 DeviceMap device_map_given(const Resolver& resolver) {

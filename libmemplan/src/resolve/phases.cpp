@@ -16,7 +16,7 @@ void resolve_evaluation(Resolver& resolver) {
   resolver.assume_default("per_device_eval_batch_size", "Trainer's default, whatever the training batch is");
   // A training batch of one row needs no padding, but a larger one here does.
   const Batch& batch = resolver.job.batch;
-  const bool all_full = settings.has("padded") || settings.flag("packing") || batch.flattened;
+  const bool all_full = settings.has("padded") || settings.flag("packing") || batch.by_positions;
   evaluation.padded = batch.padded || (!all_full && evaluation.rows > 1);
   evaluation.keeps_logits = settings.flag("compute_metrics") && !settings.flag("prediction_loss_only");
   evaluation.accumulation_steps = settings.integer("eval_accumulation_steps");

@@ -56,8 +56,12 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_stack(resolver);
   prefer_config_to_launch_options(resolver);
   keep_to_names_of_trl(resolver);
+  choose_checkpointing_names(resolver);
   // What is said of the user's own files and keys comes first.
   const std::vector<Notice> about_releases = std::exchange(result.notices, resolver.request().notices());
+  if (resolver.settings.flag("script_follows_options")) {
+    std::erase_if(result.notices, [](const Notice& notice) { return notice.id == "script-not-read"; });
+  }
   review_other_keys(resolver);
   check_named_files(resolver);
   result.notices.insert(result.notices.end(), about_releases.begin(), about_releases.end());
@@ -68,8 +72,9 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_towers(resolver);
   resolve_weights(resolver, stored_quantization);
   resolve_lora(resolver);
-  resolve_batch(resolver);
   resolve_training(resolver);
+  resolve_batch(resolver);
+  resolve_loss(resolver);
   resolve_family(resolver);
   resolve_optimizer(resolver);
   resolve_launch(resolver, cards_in_node);

@@ -76,9 +76,10 @@ std::optional<T> look_up(std::string_view word, std::initializer_list<std::pair<
 
 // The steps, in their order. Each reads what those before it have resolved.
 void resolve_stack(Resolver& resolver);
-// These two amend the request, to what those releases read of it.
+// These three amend the request, to what those releases read of it.
 void prefer_config_to_launch_options(Resolver& resolver);
 void keep_to_names_of_trl(Resolver& resolver);
+void choose_checkpointing_names(Resolver& resolver);
 void review_other_keys(Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
@@ -93,10 +94,11 @@ void resolve_towers(Resolver& resolver);
 bool clones_chat_template(const Resolver& resolver);
 void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
-std::int64_t row_length(Resolver& resolver);  // for resolve_batch
-void resolve_batch(Resolver& resolver);
 bool trl_forces_reentrant(const Resolver& resolver);  // for adapters under ZeRO-3
 void resolve_training(Resolver& resolver);
+std::int64_t row_length(Resolver& resolver);  // for resolve_batch
+void resolve_batch(Resolver& resolver);
+void resolve_loss(Resolver& resolver);
 void resolve_family(Resolver& resolver);
 void resolve_optimizer(Resolver& resolver);
 void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);

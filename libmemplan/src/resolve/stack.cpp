@@ -1,82 +1,116 @@
+// The release of each library: as given, or else as a tool pins it, or of the same period as those given.
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 #include <vector>
 
 #include "base/text.h"
 #include "base/version_range.h"
 #include "resolve/resolver.h"
-#include "spec/measured.h"
 #include "spec/releases.h"
 
 namespace memplan {
 namespace {
 
-struct Package {
+struct GivenRelease {
+  const Library* library;
   Key key;
-  std::string_view name;
-  Version Stack::*library;
+  Version version;
+  Version known;  // the nearest that memplan knows
 };
 
-std::vector<Package> list_packages() {
-  std::vector<Package> packages;
-  for (const Library& library : libraries) {
-    packages.push_back({Key::named(fmt::format("versions.{}", library.name)), library.name, library.version});
+Key key_of(std::string_view package) { return Key::named(fmt::format("versions.{}", package)); }
+
+std::vector<GivenRelease> given_releases(Resolver& resolver) {
+  static const std::vector<Key> keys = [] {
+    std::vector<Key> found;
+    found.reserve(libraries.size());
+    for (const Library& library : libraries) found.push_back(key_of(library.name));
+    return found;
+  }();
+  std::vector<GivenRelease> releases;
+  for (std::size_t index = 0; index < libraries.size(); ++index) {
+    const Library& library = libraries[index];
+    const Key key = keys[index];
+    if (!resolver.settings.has(key)) continue;
+    const std::string_view given = resolver.settings.text(key);
+    const std::optional<VersionRange> range = parse_version_range(given);
+    const Version version =
+        range ? std::max(range->least, newest_before(library.version, range->past)) : parse_version(given);
+    if (range) {
+      resolver.notice("version-not-pinned",
+                      fmt::format("{}: {} is not pinned, so it is taken as {}, the newest known release that {} allows",
+                                  resolver.where(key), library.name, to_text(version), quote(given)));
+    }
+    releases.push_back({&library, key, version, nearest_known(library, version)});
   }
-  return packages;
+  return releases;
 }
 
-std::string to_text(Version version) { return fmt::format("{}.{}.{}", version.major, version.minor, version.patch); }
+const Pins* pins_of_tool(const Resolver& resolver) {
+  const std::string_view tool = resolver.tool.traits.name;
+  if (pins_of(tool, std::nullopt) == nullptr) return nullptr;
+  const std::string_view given = resolver.settings.text(key_of(tool));
+  if (given.empty()) return pins_of(tool, std::nullopt);
+  const std::optional<VersionRange> range = parse_version_range(given);
+  return pins_of(tool, range ? range->least : parse_version(given));
+}
+
+// The stack for the libraries that were not given, and why.
+std::pair<Stack, std::string> assumed_stack(const Resolver& resolver, const std::vector<GivenRelease>& given) {
+  const Stack& period = given.empty() ? default_stack() : period_of(given[0].library->version, given[0].known);
+  if (const Pins* pins = pins_of_tool(resolver)) {
+    const Version Stack::*first = given.empty() ? nullptr : given[0].library->version;
+    const bool within_pins = first == nullptr || given[0].known == pins->stack.*first ||
+                             (first != &Stack::transformers && period.transformers >= pins->stack.transformers);
+    if (within_pins) {
+      return {pins->stack, fmt::format("the newest that {} {} allows", resolver.tool.title, to_text(pins->release))};
+    }
+  }
+  if (given.empty()) return {period, "the newest releases that memplan knows"};
+  const std::string_view name = given[0].library->name;
+  const std::string& implied_by = resolver.settings.find(given[0].key)->implied_by;
+  if (!implied_by.empty()) return {period, fmt::format("{}; any others are from the period of {}", implied_by, name)};
+  return {period, fmt::format("those not given are from the period of {} {}", name, to_text(given[0].known))};
+}
+
+// One warning for them all.
+void note_unknown_releases(Resolver& resolver, const std::vector<GivenRelease>& given) {
+  Job& job = resolver.job;
+  std::vector<std::string> unknown;
+  std::string where;
+  for (const GivenRelease& release : given) {
+    if (release.known == release.version) continue;
+    if (!job.stack_as_given) {
+      job.stack_as_given = job.stack;
+      where = resolver.where(release.key);
+    }
+    (*job.stack_as_given).*release.library->version = release.version;
+    unknown.push_back(
+        fmt::format("{} {} is taken as {}", release.library->name, to_text(release.version), to_text(release.known)));
+  }
+  if (unknown.empty()) return;
+  resolver.notice("version-unknown",
+                  fmt::format("{}: outside the releases that memplan knows, {}{}", where, fmt::join(unknown, ", "),
+                              has_unknown_new_release(job) ? ". A newer release can need more memory, or crash, so "
+                                                             "the job is not said to fit"
+                                                           : ""));
+}
 
 }  // namespace
 
 void resolve_stack(Resolver& resolver) {
-  Stack& stack = resolver.job.stack;
-  static const std::vector<Package> packages = list_packages();
-  stack = default_stack();
-  std::string why;
-  std::vector<std::pair<Version Stack::*, Version>> unknown;
-  for (const Package& package : packages) {
-    if (!resolver.settings.has(package.key)) continue;
-    const std::string_view given = resolver.settings.text(package.key);
-    const std::optional<VersionRange> range = parse_version_range(given);
-    const Version version =
-        range ? std::max(range->least, newest_before(package.library, range->past)) : parse_version(given);
-    if (range) {
-      resolver.notice("version-not-pinned",
-                      fmt::format("{}: {} is not pinned, so it is taken as {}, the newest known release that {} allows",
-                                  resolver.where(package.key), package.name, to_text(version), quote(given)));
-    }
-    const Version known = nearest_known(package.library, version);
-    if (known != version) {
-      resolver.notice("version-unknown", fmt::format("{}: {} {} is outside the releases that memplan knows, so it is "
-                                                     "taken as the nearest, {}",
-                                                     resolver.where(package.key), package.name, given, to_text(known)));
-    }
-    if (why.empty()) {
-      stack = period_of(package.library, known);
-      why = fmt::format("those not given are from the period of {} {}", package.name, to_text(known));
-      const std::string& implied_by = resolver.settings.find(package.key)->implied_by;
-      if (!implied_by.empty()) why = fmt::format("{}; any others are from the period of {}", implied_by, package.name);
-    }
-    stack.*package.library = known;
-    if (known != version) unknown.emplace_back(package.library, version);
-  }
-  if (why.empty() && resolver.tool.pinned_stack != nullptr) {
-    stack = resolver.tool.pinned_stack();
-    why = resolver.tool.why_pinned;
-  }
-  if (!unknown.empty()) {
-    Stack& as_given = resolver.job.stack_as_given.emplace(stack);
-    for (const auto& [library, version] : unknown) as_given.*library = version;
-  }
+  const std::vector<GivenRelease> given = given_releases(resolver);
+  auto [stack, why] = assumed_stack(resolver, given);
+  for (const GivenRelease& release : given) stack.*release.library->version = release.known;
+  resolver.job.stack = stack;
+  note_unknown_releases(resolver, given);
   Value::Object versions;
-  versions.reserve(packages.size());
-  for (const Package& package : packages) versions.emplace_back(package.name, to_text(stack.*package.library));
-  if (why.empty()) why = is_measured(stack) ? "the newest measured stack" : "memplan's default stack";
-  resolver.assume("versions", std::move(versions), why);
+  versions.reserve(libraries.size());
+  for (const Library& library : libraries) versions.emplace_back(library.name, to_text(stack.*library.version));
+  resolver.assume("versions", std::move(versions), std::move(why));
 }
 
 }  // namespace memplan

@@ -12,8 +12,7 @@ class Resolver;
 // Where a tool has a say in resolving a job, in the order in which it is asked. Any function may be null.
 struct ToolRules {
   ToolTraits traits;
-  Stack (*pinned_stack)() = nullptr;  // for a job that names no version
-  std::string_view why_pinned;
+  std::string_view title;  // its name in a sentence
   bool starts_a_rank_for_each_card = false;
   // Amends the request, once the card is known.
   void (*adapt_to_card)(Resolver& resolver) = nullptr;

@@ -1,4 +1,4 @@
-// What happens in a step: the trainer, the batch, precision, attention, checkpointing and the loss.
+// What happens in a step: the trainer, precision, attention, checkpointing and kernels.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +8,8 @@
 #include "resolve/resolver.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/defaults.h"
+#include "spec/behaviour/deepspeed.h"
+#include "spec/behaviour/experts.h"
 #include "spec/behaviour/trl.h"
 #include "trainers/registry.h"
 
@@ -15,41 +17,6 @@ namespace memplan {
 namespace {
 
 constexpr Key reentrant_key = "gradient_checkpointing_kwargs.use_reentrant";
-
-bool holds(const std::vector<std::string>& words, std::string_view word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
-
-bool flattens(const Resolver& resolver) {
-  const Settings& settings = resolver.settings;
-  const Job& job = resolver.job;
-  const bool packs_bins = job.training.trainer.has_sft_config && settings.flag("packing") &&
-                          sft_packs_bins(job.stack) && settings.text("packing_strategy") != "wrapped";
-  return packs_bins || (settings.flag("padding_free") && trainer_does(job, &TrainerTraits::honours_padding_free));
-}
-
-// A later layer may give the longest row as `max_length`, and leave the trainer's own limit off.
-bool lifts_length_limit(const Settings& settings) {
-  return std::ranges::any_of(settings.entries(), [](const Entry* entry) {
-    return entry->setting == &Key("max_length").setting() && entry->value == Value("unlimited");
-  });
-}
-
-bool is_padded(Resolver& resolver) {
-  const Batch& batch = resolver.job.batch;
-  if (batch.flattened) {
-    if (resolver.settings.flag("padded")) {
-      resolver.reaches_nothing(resolver.settings.find("padded"), "the batch is flattened to one row");
-      return false;
-    }
-    return resolver.given_or("padded", false, "the batch is flattened to one row");
-  }
-  if (resolver.job.training.trainer.compares_answers)
-    return resolver.given_or("padded", true, "the answers in a batch differ in length");
-  if (resolver.settings.flag("packing")) return resolver.given_or("padded", false, "packed rows are all full");
-  if (batch.rows > 1) return resolver.given_or("padded", true, "the rows of a batch differ in length");
-  return resolver.given_or("padded", false, "a batch of one row needs no padding");
-}
 
 std::optional<DType> mixed_precision(Resolver& resolver) {
   const Settings& settings = resolver.settings;
@@ -113,6 +80,28 @@ Checkpointing checkpointing(Resolver& resolver) {
   return reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
 }
 
+void resolve_selective_checkpointing(Resolver& resolver) {
+  constexpr Key key = "gradient_checkpointing_kwargs.selective";
+  Training& training = resolver.job.training;
+  if (!resolver.settings.flag(key)) return;
+  if (!training.trainer.has_sft_config || !has_selective_checkpointing(resolver.stack)) {
+    resolver.reject(key, "only TRL's SFT takes it, from 1.15; any other trainer hands it to the layers");
+  }
+  training.selective_checkpointing = training.checkpointing == Checkpointing::non_reentrant;
+  resolver.conflicts.selective_needs_non_reentrant = !training.selective_checkpointing;
+}
+
+bool hooks_input_gradients(Resolver& resolver) {
+  const Job& job = resolver.job;
+  if (const auto given = resolver.settings.given<bool>("enable_input_require_grads")) return *given;
+  if (job.training.checkpointing != Checkpointing::reentrant || !job.lora) return false;
+  if (job.weights.prepare_for_kbit && job.weights.quantization != Quantization::none) return true;
+  const auto hides_code = [](const Notice& notice) { return is_listed(notice.id, "script-not-read script-unresolved"); };
+  return !checkpointing_makes_inputs_need_gradient(job.stack) && job.lora->applied_by_script &&
+         std::ranges::any_of(resolver.request().notices(), hides_code) &&
+         resolver.assume("enable_input_require_grads", true, "the script was not read whole, and crashes without it");
+}
+
 bool builds_cache(Resolver& resolver) {
   const Job& job = resolver.job;
   const bool by_trl = job.training.trainer.compares_answers || (resolver.uses_trl() && sft_turns_cache_off(job.stack));
@@ -142,34 +131,25 @@ void resolve_kernels(Resolver& resolver) {
   }
 }
 
-bool chunks_loss(Resolver& resolver) {
-  const Job& job = resolver.job;
-  std::vector<std::string> losses = resolver.settings.words("loss_type");
-  for (std::string& loss : losses) loss = lowercase(loss);
-  const TrainerTraits& trainer = job.training.trainer;
-  if (!trainer.refused_loss.empty() && holds(losses, trainer.refused_loss))
-    resolver.refuse("loss_type", trainer.refused_loss_in_words);
-  if (!job.training.trainer.of_trl && holds(losses, "chunked_nll")) {
-    resolver.reaches_nothing(resolver.settings.find("loss_type"), "only the `sft` trainer has that loss");
-  }
-  if (!job.training.trainer.has_sft_config) return false;
-  if (losses.empty()) {
-    if (uses_liger(job.training) || !sft_chunks_loss_by_default(job.stack)) return false;
-    resolver.assume("loss_type", "chunked_nll", "TRL's default");
-  } else if (losses[0] == "nll") {
-    return false;
-  } else if (losses[0] == "dft") {
-    resolver.refuse("loss_type", "the dft loss");
-  } else if (losses[0] != "chunked_nll") {
-    resolver.reject("loss_type", quote(losses[0]) + " is not one of SFT's losses: nll, chunked_nll");
-  }
-  Conflicts& conflicts = resolver.conflicts;
-  conflicts.chunked_loss_too_new = !sft_has_chunked_loss(job.stack);
-  if (conflicts.chunked_loss_too_new) return false;
-  conflicts.chunked_loss_with_liger = uses_liger(job.training);
-  conflicts.chunked_loss_with_head_adapter =
-      !uses_liger(job.training) && job.lora && holds(job.lora->targets, "lm_head");
-  return !conflicts.chunked_loss_with_liger && !conflicts.chunked_loss_with_head_adapter;
+// The job's own variable, or else that of the shell which will start it.
+bool is_set_for_job(const Resolver& resolver, Key key) {
+  if (const std::optional<bool> given = resolver.settings.given<bool>(key)) return *given;
+  const std::optional<std::string> word = resolver.settings.environment().variable(key.name().substr(4));
+  return word ? is_listed(lowercase(*word), "1 on yes true") : resolver.settings.flag(key);
+}
+
+// transformers falls back on plain PyTorch for a kernel that does not load, so only that can be relied on.
+void resolve_hub_kernels(Resolver& resolver) {
+  Job& job = resolver.job;
+  const Architecture& model = job.architecture;
+  const bool has_kernels =
+      model.activation != Activation::relu || model.norm != NormKind::layer || model.rotary_width > 0;
+  job.training.hub_kernels = has_kernels && is_set_for_job(resolver, "env.USE_HUB_KERNELS") &&
+                             resolver.settings.given<bool>("use_kernels").value_or(hub_kernels_by_default(job.stack));
+  if (!job.training.hub_kernels) return;
+  resolver.assume("hub_kernels", "counted as plain PyTorch", "where they load, activations take somewhat less");
+  resolver.conflicts.hub_kernels_offline =
+      is_set_for_job(resolver, "env.HF_HUB_OFFLINE") && !resolver.settings.flag("hub_kernels_cached");
 }
 
 }  // namespace
@@ -186,35 +166,13 @@ void resolve_trainer(Resolver& resolver) {
   training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout");
 }
 
-void resolve_batch(Resolver& resolver) {
-  const Settings& settings = resolver.settings;
-  Batch& batch = resolver.job.batch;
-  const auto of_deepspeed = [&](Key own, Key deepspeed) {
-    const auto value =
-        settings.uses_deepspeed() && !settings.has(own) ? settings.given<std::int64_t>(deepspeed) : std::nullopt;
-    if (!value) resolver.assume_default(own, "Trainer's default");
-    return value.value_or(settings.integer(own));
-  };
-  batch.rows = of_deepspeed("per_device_train_batch_size", "deepspeed.train_micro_batch_size_per_gpu");
-  batch.accumulation = of_deepspeed("gradient_accumulation_steps", "deepspeed.gradient_accumulation_steps");
-  batch.length = round_up(row_length(resolver), settings.integer("pad_to_multiple_of"));
-  batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
-  batch.flattened = flattens(resolver);
-  batch.packed = settings.flag("packing") || resolver.job.training.trainer.compares_answers;
-  batch.padded = is_padded(resolver);
-  const Training& training = resolver.job.training;
-  const bool asks_sft = training.trainer.has_sft_config && !uses_tool(training);
-  resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&
-                                               !lifts_length_limit(settings) &&
-                                               sft_rejects_limit_on_flat_rows(resolver.stack);
-}
-
 bool trl_forces_reentrant(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
   const bool zero3 =
       settings.uses_deepspeed() && settings.given<std::int64_t>("deepspeed.zero_optimization.stage") == 3;
   return zero3 && resolver.job.lora &&
          trainer_does(resolver.job, &TrainerTraits::forces_reentrant_for_zero3_adapters) &&
+         !trl_trusts_zero3_to_recompute(resolver.stack) &&
          !resolver.is_left_to_tool(reentrant_key);
 }
 
@@ -228,25 +186,19 @@ void resolve_training(Resolver& resolver) {
                                                                                 {"batched_mm", Experts::batched_mm},
                                                                                 {"grouped_mm", Experts::grouped_mm}})
                          .value_or(Experts::library_default);
+  if (settings.text("experts_implementation") == "auto" && !takes_auto_experts(resolver.stack)) {
+    resolver.reject("experts_implementation", "transformers takes `auto` only from 5.27");
+  }
   training.checkpointing = checkpointing(resolver);
+  resolve_selective_checkpointing(resolver);
+  training.hooks_input_gradients = hooks_input_gradients(resolver);
   training.use_cache = builds_cache(resolver);
   resolve_kernels(resolver);
-  training.chunked_loss = chunks_loss(resolver);
-  training.label_smoothing = !training.trainer.compares_answers && settings.number("label_smoothing_factor") > 0;
+  resolve_hub_kernels(resolver);
   training.activation_offloading = resolver.uses_trl() && settings.flag("activation_offloading");
   if (!resolver.uses_trl() && settings.flag("activation_offloading")) {
     resolver.reaches_nothing(settings.find("activation_offloading"), "only TRL's trainers have it");
   }
-
-  training.precompute_reference = training.trainer.precomputes_reference && settings.flag("precompute_ref_log_probs");
-  if (training.trainer.has_reference && settings.flag("sync_ref_model") &&
-      (training.precompute_reference || resolver.job.lora)) {
-    resolver.refuse("sync_ref_model", "updating a reference that adapters or precomputing have replaced");
-  }
-  training.estimates_kl = !holds(settings.words("loss_type"), "apo_zero_unpaired");
-  training.adds_chosen_loss = !training.trainer.reads_cpo_alpha || settings.number("cpo_alpha") != 0;
-  training.router_loss =
-      trainer_does(resolver.job, &TrainerTraits::asks_for_router_loss) && settings.number("router_aux_loss_coef") > 0;
 }
 
 }  // namespace memplan

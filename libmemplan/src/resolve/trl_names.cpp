@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "resolve/resolver.h"
 #include "resolve/trl_fields.h"
+#include "spec/behaviour/trl.h"
 #include "trainers/registry.h"
 
 namespace memplan {
@@ -42,6 +43,14 @@ void keep_to_names_of_trl(Resolver& resolver) {
     changed->remove(entry);
     changed->add_notice(std::move(why));
   };
+  for (const auto& layer : request.layers()) {
+    if (!layer->of_trl || !scripts_overwrite_model_init_kwargs(resolver.stack)) continue;
+    for (const Entry& entry : layer->entries) {
+      if (!entry.spelling.starts_with("model_init_kwargs.")) continue;
+      drop(entry, {"setting-reaches-nothing", entry.where() + ": reaches nothing, since TRL's scripts overwrite "
+                                                              "`model_init_kwargs` before 1.14; give it beside them"});
+    }
+  }
   for (const Entry* entry : entries) {
     if (is_done_in_code(entry->setting)) {
       drop(*entry, {"setting-reaches-nothing",

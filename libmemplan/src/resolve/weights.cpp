@@ -21,6 +21,11 @@ DType dtype_named(std::string_view name) {
   return DType::float32;
 }
 
+bool trl_loads_model(const Resolver& resolver) {
+  return resolver.uses_trl() && !resolver.settings.flag("model_in_script") &&
+         !resolver.settings.flag("peft_in_script") && !resolver.job.weights.prepare_for_kbit;
+}
+
 DType loaded_dtype(Resolver& resolver) {
   const Job& job = resolver.job;
   const DType stored = job.architecture.checkpoint_dtype.value_or(DType::float32);
@@ -33,8 +38,7 @@ DType loaded_dtype(Resolver& resolver) {
     resolver.assume("dtype", name_of(dtype), why);
     return dtype;
   };
-  const bool trl_loads = resolver.uses_trl() && !resolver.settings.flag("model_in_script") &&
-                         !resolver.settings.flag("peft_in_script") && !job.weights.prepare_for_kbit;
+  const bool trl_loads = trl_loads_model(resolver);
   if (trl_loads && trl_loads_float32(job.stack)) {
     return assumed(DType::float32, "no dtype was given, and TRL then loads float32 whatever the checkpoint holds");
   }
@@ -141,7 +145,9 @@ void follow_stored_format(Resolver& resolver) {
     dequantizes = capability < 75 ||
                   resolver.given_or("dequantize", true, "without the `kernels` package, MXFP4 is widened at load");
   } else if (method == Quantization::fp8 && dequantizes_fp8(job.stack)) {
-    dequantizes = capability < 89 || resolver.given_or("dequantize", false, "FineGrainedFP8Config's default");
+    const bool by_trl = trl_loads_model(resolver) && trl_dequantizes_checkpoints(job.stack);
+    dequantizes = capability < 89 ||
+                  resolver.given_or("dequantize", by_trl, by_trl ? "TRL asks for it" : "FineGrainedFP8Config's default");
   } else if (resolver.settings.given<bool>("dequantize").value_or(false)) {
     resolver.reaches_nothing(resolver.settings.find("dequantize"), "it is for MXFP4, and for FP8 from transformers 5");
   }
@@ -218,6 +224,7 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
                     "AWQ's kernels have no bfloat16, so transformers loads this model in float16.");
   }
   if (weights.quantization == Quantization::bnb4 && !weights.prequantized) assume_4bit_dtypes(resolver);
+  weights.loads_ahead = loads_ahead_of_quantizing(resolver.stack) && !settings.flag("env.HF_DEACTIVATE_ASYNC_LOAD");
   weights.low_cpu_mem_usage = settings.flag("low_cpu_mem_usage") || weights.quantization != Quantization::none;
 }
 

@@ -22,10 +22,10 @@ namespace {
 constexpr std::int64_t largest_mebibytes = std::int64_t{1} << 30;  // beyond any card, and far from overflow
 
 // These change timing, or CUDA graphs, which no modelled trainer captures.
-constexpr std::array<std::string_view, 7> options_without_effect = {
+constexpr auto options_without_effect = std::to_array<std::string_view>({
     "release_lock_on_cudamalloc",       "release_lock_on_hipmalloc",   "pinned_use_cuda_host_register",
     "pinned_use_hip_host_register",     "pinned_num_register_threads", "pinned_use_background_threads",
-    "graph_capture_record_stream_reuse"};
+    "graph_capture_record_stream_reuse", "pinned_free_catch_all", "throw_on_cudamalloc_oom"});
 
 struct AllocatorOption {
   std::string_view key;
@@ -122,7 +122,8 @@ void apply_option(const AllocatorOption& option, AllocatorOptions& options) {
     options.garbage_collection_threshold = fraction(option);
   } else if (key == "roundup_power2_divisions") {
     options.roundup_divisions = divisions(option);
-  } else if (key == "pinned_max_round_threshold_mb" || key == "pinned_max_cached_size_mb") {
+  } else if (key == "pinned_max_round_threshold_mb" || key == "pinned_max_cached_size_mb" ||
+             key.starts_with("expandable_segments_reserve")) {
     throw Unsupported(fmt::format("allocator option {} is not modelled", key));
   } else if (key == "backend") {
     if (value.ends_with("MallocAsync")) {

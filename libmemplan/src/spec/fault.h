@@ -17,6 +17,8 @@ enum class FaultKind : std::uint8_t {
   fsdp2_wraps_container,
   wrap_class_missing,  // detail: the class
   recomputed_metadata_differs,
+  recomputed_cache_grows,
+  fsdp2_broadcasts_quantized,
   unscale_fp16_gradients,
   unscale_bf16_gradients,
   bnb_optimizer_on_dtensor,

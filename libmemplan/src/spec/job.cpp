@@ -18,7 +18,8 @@ ModelSpec model_spec(const Job& job) {
 }
 
 Runtime runtime_of(const Job& job) {
-  return {job.hardware.card, job.stack, job.cublas_workspace, job.cudnn_attention_deprioritized};
+  return {job.hardware.card, job.stack, job.cublas_workspace, job.cudnn_attention_deprioritized,
+          job.caches_cublas_workspace};
 }
 
 }  // namespace memplan

@@ -44,6 +44,7 @@ struct Weights {
   std::vector<std::string> unquantized_modules;
   std::optional<Resizing> resizing;
   bool low_cpu_mem_usage = false;
+  bool loads_ahead = false;           // of quantizing
   bool from_config = false;           // every rank makes new weights on the host
   bool experts_stored_apart = false;  // the checkpoint holds a tensor for each expert, and loading fuses them
   bool skips_towers = false;          // the class that loads it builds the language model alone
@@ -85,11 +86,14 @@ struct Optimizer {
 
 struct Batch {
   std::int64_t rows = 1;  // per_device_train_batch_size
-  std::int64_t length = 1024;
+  std::int64_t length = 1024;          // of a row, with the padding that `multiple` adds unless it is flattened
+  std::int64_t unpadded_length = 1024;
+  std::int64_t multiple = 1;  // pad_to_multiple_of
   std::int64_t accumulation = 1;
   bool sync_each_batch = false;
   bool padded = false;
-  bool flattened = false;  // padding-free or bin-packed: one row of several sequences, with position_ids and no mask
+  bool by_positions = false;  // padding-free or bin-packed: position_ids tell the sequences apart, and no mask
+  bool flattened = false;     // and all lie in one row
   bool packed = false;     // a row holds several sequences before any flattening
 };
 
@@ -98,11 +102,15 @@ struct Training {
   std::optional<DType> autocast;  // bf16 or fp16 mixed precision
   bool tf32 = false;
   Checkpointing checkpointing = Checkpointing::none;
+  bool selective_checkpointing = false;  // it keeps each layer's attention output
+  bool hooks_input_gradients = false;    // the script calls enable_input_require_grads, or something that does
   Attention attention = Attention::sdpa;
   Experts experts = Experts::library_default;
   bool use_cache = false;                 // the model builds a KV cache in training, unless it is checkpointed
   std::vector<std::string_view> kernels;  // the libraries that patch the model
   bool chunked_loss = false;              // SFT's chunked_nll
+  bool fused_head = false;                // TRL scores the labels tile by tile, and makes no logits
+  bool hub_kernels = false;               // transformers looks for them on the Hub
   bool label_smoothing = false;
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
@@ -136,6 +144,7 @@ struct Job {
   Site site;
   AllocatorOptions allocator;
   std::optional<Bytes> cublas_workspace;       // CUBLAS_WORKSPACE_CONFIG
+  bool caches_cublas_workspace = false;        // TORCH_CUBLAS_WORKSPACE_CACHE
   bool cudnn_attention_deprioritized = false;  // TORCH_CUDNN_SDPA_DEPRIORITIZED
   Weights weights;
   std::optional<Lora> lora;
@@ -157,6 +166,13 @@ inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour)
   return (job.training.trainer.*behaviour).contains(job.stack.trl);
 }
 
+// Whether a library was given in a release that is newer than any known.
+inline bool has_unknown_new_release(const Job& job) {
+  return job.stack_as_given && std::ranges::any_of(libraries, [&job](const Library& library) {
+           return (*job.stack_as_given).*library.version > job.stack.*library.version;
+         });
+}
+
 inline bool uses_fsdp(const Job& job) { return job.parallelism.fsdp.enabled; }
 inline bool runs_fsdp(const Job& job, int version) { return uses_fsdp(job) && job.parallelism.fsdp.version == version; }
 // One rank of each node reads the checkpoint for the others.
@@ -165,9 +181,10 @@ inline bool uses_zero(const Job& job) { return job.parallelism.zero.enabled; }
 
 inline bool uses_zero3(const Job& job) { return uses_zero(job) && job.parallelism.zero.stage == 3; }
 
-// Whether `from_pretrained` builds the model under `zero.Init`.
+// Whether `from_pretrained` builds the model under `zero.Init`, which any quantizer makes it skip.
 inline bool partitions_at_load(const Job& job) {
-  return uses_zero(job) && job.parallelism.zero.init_partitioned && job.weights.quantization == Quantization::none;
+  return uses_zero(job) && job.parallelism.zero.init_partitioned && job.weights.quantization == Quantization::none &&
+         job.weights.dequantized_from == Quantization::none;
 }
 
 // It refers to the job's architecture.

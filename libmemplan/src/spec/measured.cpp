@@ -7,17 +7,32 @@
 namespace memplan {
 namespace {
 
-constexpr std::string_view other_versions = "these library versions";
+std::string release_of(const Stack& stack, const Library& library) {
+  return fmt::format("{}.{}", (stack.*library.version).major, (stack.*library.version).minor);  // patches aside
+}
 
-Trait stack_trait(const Stack& stack) {
-  std::string versions;
+bool is_used(const Job& job, const Library& library) {
+  if (library.version == &Stack::trl) return job.training.trainer.of_trl;
+  if (library.version == &Stack::peft) return job.lora.has_value();
+  if (library.version == &Stack::bitsandbytes)
+    return uses_bitsandbytes(job.weights) || job.optimizer.implementation == OptimizerImplementation::bitsandbytes;
+  if (library.version == &Stack::deepspeed) return uses_zero(job);
+  if (library.version == &Stack::liger_kernel) return uses_liger(job.training);
+  return library.version != &Stack::flash_attn;  // no release of it was measured, which its feature says
+}
+
+// Each release that the job runs, as given, and each beside that of transformers.
+void add_releases(const Job& job, std::vector<Trait>& traits) {
+  const Stack& stack = job.stack_as_given ? *job.stack_as_given : job.stack;
+  const std::string transformers = release_of(stack, libraries.front());
   for (const Library& library : libraries) {
-    // These two count only for the jobs that use them.
-    if (library.version == &Stack::flash_attn || library.version == &Stack::deepspeed) continue;
-    const Version version = stack.*library.version;
-    versions += fmt::format("{}{} {}.{}", versions.empty() ? "" : ", ", library.name, version.major, version.minor);
+    if (!is_used(job, library)) continue;
+    const std::string release = release_of(stack, library);
+    traits.push_back({library.name, release, fmt::format("{} {}", library.name, release)});
+    if (&library == &libraries.front()) continue;
+    std::string pair = fmt::format("{} {} with transformers {}", library.name, release, transformers);
+    traits.push_back({together, pair, pair});
   }
-  return {"libraries", std::move(versions), other_versions};
 }
 
 Trait card_trait(const Card& card) {
@@ -48,21 +63,17 @@ bool has_further_options(const AllocatorOptions& options) {
 std::vector<Trait> traits_of(const Job& job) {
   const Training& training = job.training;
   const Parallelism& parallelism = job.parallelism;
-  const Stack stack = job.stack_as_given.value_or(job.stack);
   std::vector<Trait> traits = {
       card_trait(job.hardware.card),
-      stack_trait(stack),
       family_trait(job.architecture),
       {"trainer", std::string(training.trainer.name), "this trainer"},
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
-  if (const Version version = stack.deepspeed; uses_zero(job)) {
-    traits.push_back({"deepspeed", fmt::format("{}.{}", version.major, version.minor), other_versions});
-  }
+  add_releases(job, traits);
   for (const std::string_view library : training.kernels)
     traits.push_back({"kernels", std::string(library), "this library of kernels"});
   const auto add_if = [&](bool present, std::string_view feature) {
-    if (present) traits.push_back({"feature", std::string(feature), feature});
+    if (present) traits.push_back({"feature", std::string(feature), std::string(feature)});
   };
   add_if(training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention");
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
@@ -70,6 +81,8 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
   add_if(runs_fsdp(job, 2) && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
+  add_if(training.hub_kernels, "kernels from the Hub");
+  add_if(training.selective_checkpointing, "selective checkpointing");
   add_if(job.optimizer.paged, "paged optimizers");
   add_if(uses_tool(training), "what this tool does to the model");
   add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,
@@ -86,6 +99,5 @@ bool is_measured(const Trait& trait) {
 }
 
 bool is_measured(const Card& card) { return is_measured(card_trait(card)); }
-bool is_measured(const Stack& stack) { return is_measured(stack_trait(stack)); }
 
 }  // namespace memplan

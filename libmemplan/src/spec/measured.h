@@ -15,13 +15,14 @@ namespace memplan {
 struct Trait {
   std::string_view kind;  // "family"
   std::string value;      // "llama"
-  std::string_view in_words;
+  std::string in_words;
 };
+
+// The kind of a trait that is two releases side by side.
+inline constexpr std::string_view together = "versions";
 
 std::vector<Trait> traits_of(const Job& job);
 bool is_measured(const Trait& trait);
 bool is_measured(const Card& card);  // its generation
-// Patches aside.
-bool is_measured(const Stack& stack);
 
 }  // namespace memplan

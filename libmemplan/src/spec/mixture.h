@@ -30,6 +30,7 @@ struct MixtureOfExperts {
   bool limits_groups = false;
   bool jitters = false;
   bool has_router_loss = true;
+  bool weighs_router_loss = true;     // router_aux_loss_coef
   bool asks_for_router_loss = false;  // output_router_logits
   bool once_modules = true;           // a module for each expert before transformers 5, and so in checkpoints
   bool peft_knows_old_names = true;

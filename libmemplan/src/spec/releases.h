@@ -1,5 +1,10 @@
 #pragma once
 
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "spec/stack.h"
 
 namespace memplan {
@@ -13,7 +18,18 @@ const Stack& default_stack();
 const Stack& period_of(Version Stack::*library, Version version);
 // The newest release before `past`, with its last known patch.
 Version newest_before(Version Stack::*library, Version past);
-// `version` itself, or the oldest or newest known release if it lies outside them. A later patch counts as known.
-Version nearest_known(Version Stack::*library, Version version);
+// `version` itself, or the oldest or newest known release if it lies outside them.
+Version nearest_known(const Library& library, Version version);
+// Oldest first.
+const std::vector<Stack>& known_stacks();
+
+// The newest libraries that a release of a tool allows.
+struct Pins {
+  std::string tool;
+  Version release;
+  Stack stack;
+};
+// Those of the last known release up to `release`, or else of the first. Null for a tool that pins nothing.
+const Pins* pins_of(std::string_view tool, std::optional<Version> release);
 
 }  // namespace memplan

@@ -14,6 +14,7 @@ struct Runtime {
   Stack stack;
   std::optional<Bytes> cublas_workspace;
   bool cudnn_attention_deprioritized = false;
+  bool caches_cublas_workspace = false;
 };
 
 }  // namespace memplan

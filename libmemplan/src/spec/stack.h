@@ -19,11 +19,14 @@ struct Stack {
   Version liger_kernel;
   Version flash_attn;
   Version deepspeed;
+
+  bool operator==(const Stack&) const = default;
 };
 
 struct Library {
   std::string_view name;
   Version Stack::*version;
+  bool patches_bring_features = false;  // so a later patch is not a known release
 };
 
 // Of those whose version a user gives, the first here tells the period of the others.
@@ -34,8 +37,8 @@ inline constexpr std::array libraries = std::to_array<Library>({
     {"accelerate", &Stack::accelerate},
     {"torch", &Stack::torch},
     {"bitsandbytes", &Stack::bitsandbytes},
-    {"deepspeed", &Stack::deepspeed},
-    {"liger_kernel", &Stack::liger_kernel},
+    {"deepspeed", &Stack::deepspeed, true},
+    {"liger_kernel", &Stack::liger_kernel, true},
     {"flash_attn", &Stack::flash_attn},
 });
 

@@ -37,6 +37,7 @@ struct TrainerTraits {
   VersionRange leaves_prompts_uncut = never;
   VersionRange honours_padding_free = never;
   VersionRange rejects_lone_rows = never;
+  VersionRange pads_for_cudnn = never;  // `pad_to_multiple_of` is `auto`
   // Adapters on a quantized model.
   VersionRange prepares_for_kbit = never;     // the later ones make the adapters bf16
   VersionRange spares_sharded_qlora = never;  // it does not prepare a 4-bit model that waits on the host
@@ -49,7 +50,11 @@ struct TrainerTraits {
   VersionRange loads_reference = never;  // from the checkpoint; the earlier ones copy the model
   VersionRange precomputing_hashes_weights = never;
   VersionRange fsdp_shards_reference = never;
+  // Several cards.
+  VersionRange rejects_data_parallel = never;
+  VersionRange searches_towers_for_unused = never;  // DDP's `find_unused_parameters`, for a model with one
   // The loss.
+  VersionRange fuses_head = never;
   VersionRange asks_for_router_loss = never;
   VersionRange asks_liger_to_skip_logits = never;
 };

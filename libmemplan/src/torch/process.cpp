@@ -74,13 +74,15 @@ void Process::use_blas(Place place, bool lt) {
   if (workspaces_.size() <= index) workspaces_.resize(index + 1);
   const auto bit = static_cast<std::uint8_t>((in_backward ? 1 : 2) << (lt ? 2 : 0));
   if ((workspaces_[index] & bit) != 0) return;
-  workspaces_[index] |= bit;
+  const bool stays = runtime_.caches_cublas_workspace || !cublas_workspace_lasts_one_op(stack(), card());
+  if (stays) workspaces_[index] |= bit;
 
   const Bytes bytes = lt ? cublaslt_workspace_bytes(card())
                          : runtime_.cublas_workspace.value_or(cublas_workspace_bytes(stack(), card()));
   const Scoped as_workspace(label, {0, Category::workspace});
   Storage kept{.place = place};
   allocate(kept, {bytes}, DType::uint8, lt ? "cublaslt_workspace" : "cublas_workspace");
+  if (!stays) free(kept);
 }
 
 Recording Process::take_recording() {

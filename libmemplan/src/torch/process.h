@@ -72,7 +72,7 @@ class Process {
   void wait_for(std::size_t event);
   void synchronize() { wait_for(record_event()); }
 
-  // Takes the workspace of cuBLAS, or of cuBLASLt, if this thread has none on that card yet.
+  // Takes the workspace of cuBLAS, or of cuBLASLt, if this thread keeps none on that card.
   void use_blas(Place place, bool lt = false);
 
   // For copying a stretch that need not be walked again.

@@ -93,7 +93,7 @@ Tensor sum_all(const Tensor& x) {
 Tensor softmax(const Tensor& x, DType dtype) {
   return normalize_rows(x, dtype, "softmax", [](Backward& pass) {
     pass.give(0, softmax_input_gradient(pass));
-    scratch(pointwise(pass.grad(), pass.saved(0), "grad"));
+    scratch(pointwise(pass.grad(), pass.saved(0), "backward_scratch"));
   });
 }
 

@@ -39,7 +39,8 @@ bool can_use_flash(const SdpaCall& call, const Card& card, const Stack& stack) {
 }
 
 bool can_use_efficient(const SdpaCall& call, const Card& card, const Stack& stack) {
-  if (!has_equal_heads(call) || (call.mask && !sdpa_efficient_takes_masks(stack))) return false;
+  const bool shares_heads = call.enable_gqa && !card.rocm && sdpa_efficient_shares_heads(stack);
+  if (!(has_equal_heads(call) || shares_heads) || (call.mask && !sdpa_efficient_takes_masks(stack))) return false;
   const DType dtype = call.query.dtype();
   const std::int64_t key_size = call.key.size(-1);
   const std::int64_t value_size = call.value.size(-1);

@@ -65,6 +65,10 @@ void give_gradients(Backward& pass, bool dropout) {
   pass.give(0, empty_by_token(query, "grad"));
   pass.give(1, empty_by_token(pass.saved(1), "grad"));
   pass.give(2, empty_by_token(value, "grad"));
+  // With shared heads, the kernel writes a gradient for each query head, and those are then summed.
+  const bool shared = value.size(1) != query.size(1);
+  const Tensor key_grads = shared ? empty_like(query, "expanded_key_grad") : Tensor();
+  const Tensor value_grads = shared ? empty_like(grad, "expanded_value_grad") : Tensor();
   const Tile tile =
       backward_tile(card.compute_capability, query.dtype(), std::max(query.size(3), value.size(3)), dropout);
   Tensor delta = row_products(grad, is_half(query.dtype()) && !(tile.spills && card.compute_capability == 70));
@@ -104,7 +108,7 @@ Tensor efficient_attention(const SdpaCall& call) {
   op.save(call.key);
   op.save(query);
   op.save(value);
-  const Tensor output = detach(empty_by_token(value, "output"));
+  const Tensor output = detach(empty_by_token(alias(value, value.shape().with(1, query.size(1))), "output"));
   const Shape rows{query.size(0), query.size(1), round_up(tokens, 32)};
   const Tensor statistics = op.recording() ? empty_beside(query, rows, DType::float32, "logsumexp") : Tensor();
   if (is_half(value.dtype()) && value.size(3) > 128) scratch(empty_like(output, DType::float32, "output_sums"));

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "spec/behaviour/trl.h"
 #include "torch/ops.h"
 
 namespace memplan {
@@ -30,9 +31,11 @@ class Offloader : public Stash {
     }
     // A second save of the same bytes keeps them on the card. A part of a tensor counts as other bytes, unless it is
     // the very same view of a gathered unit.
+    const Stack& stack = process_.stack();
     const bool whole = tensor.bytes() >= allocation->bytes;
     const bool gathered_part = !whole && allocation->category == Category::communication;
-    const void* key = whole           ? static_cast<const void*>(tensor.impl()->storage)
+    const void* key = !offloader_knows_storages(stack) ? nullptr
+                      : whole ? static_cast<const void*>(tensor.impl()->storage)
                       : gathered_part ? tensor.impl()
                                       : nullptr;
     if (const auto known = owners_.find(key); known != owners_.end()) {
@@ -40,17 +43,20 @@ class Offloader : public Stash {
       entries_.push_back({tensor, {}, key});
       return ticket;
     }
-    while (!in_flight_.empty() && in_flight_.front() <= ticket - saves_in_flight) land_oldest();
+    const bool copies_first = offloader_copies_before_waiting(stack);
+    if (!copies_first) wait_for_room(ticket);
 
     Entry entry{tensor, {}, key, process_.label};
     if (gathered_part) entry.view = tensor;
     const bool broadcast = tensor.bytes() > allocation->bytes;
     const Shape shape = broadcast ? Shape{allocation->bytes / size_of(tensor.dtype())} : tensor.shape();
-    if (!broadcast && !((whole || tensor.impl()->starts_storage) && tensor.is_contiguous())) {
-      const Scoped stream(process_.stream, copy_stream);
+    const bool in_one_piece = offloader_takes_dense_views_whole(stack) ? tensor.is_dense() : tensor.is_contiguous();
+    if (offloader_copies_views(stack) && !broadcast && !((whole || tensor.impl()->starts_storage) && in_one_piece)) {
+      const Scoped stream(process_.stream, copies_first ? process_.stream : copy_stream);
       entry.on_card = empty_beside(tensor, shape, tensor.dtype(), "offloaded_copy");
       if (!gathered_part) entry.key = nullptr;
     }
+    if (copies_first) wait_for_room(ticket);
     entry.on_host = empty(process_, shape, tensor.dtype(), Place::pinned, "offloaded");
     entry.shape = entry.on_card.shape();
     entry.strides = entry.on_card.strides();
@@ -103,16 +109,22 @@ class Offloader : public Stash {
   Entry& entry_of(int ticket) { return entries_[static_cast<std::size_t>(ticket)]; }
 
   // TRL knows the weights by their addresses before sharding, and so offloads gathered and cast ones like the rest.
+  // Before that it knew only a Parameter, and a linear layer saves a transposed view of one.
   bool stays(const Tensor& tensor, Category category) const {
     const bool weight =
         category == Category::weights || category == Category::quantized_weights || category == Category::adapters;
-    if (weight || tensor.impl()->is_parameter || tensor.bytes() < least_bytes) return true;
+    const bool known = offloader_knows_storages(process_.stack()) ? weight : category == Category::quantized_weights;
+    if (known || tensor.impl()->is_parameter || tensor.bytes() < least_bytes) return true;
     return head_ != nullptr && process_.label.scope == head_->scope() && tensor.size(-1) == head_->in_features();
   }
 
   void forget(int ticket) {
     const auto known = owners_.find(entry_of(ticket).key);
     if (known != owners_.end() && known->second == ticket) owners_.erase(known);
+  }
+
+  void wait_for_room(int ticket) {
+    while (!in_flight_.empty() && in_flight_.front() <= ticket - saves_in_flight) land_oldest();
   }
 
   void land_oldest() {
@@ -136,7 +148,7 @@ class Offloader : public Stash {
 std::unique_ptr<Stash> start_offloading(const Job& job, CausalLm& model, bool calls_head) {
   Process& process = model.process();
   // It empties the cache if bitsandbytes has been imported, which PEFT does.
-  if (job.lora) process.empty_cache();
+  if (job.lora && offloader_empties_cache(job.stack)) process.empty_cache();
   return std::make_unique<Offloader>(model, calls_head);
 }
 

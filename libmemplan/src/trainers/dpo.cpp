@@ -8,6 +8,7 @@
 #include "spec/behaviour/trl.h"
 #include "torch/autocast.h"
 #include "torch/ops.h"
+#include "trainers/fused_head.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
 #include "trainers/trainer.h"
@@ -44,6 +45,9 @@ class DpoTrainer : public Trainer {
     }
     reference_.set_up([this](Distribution& reference) { score(reference, collate(longest_batch(job().batch.rows))); });
     if (!fuses_preference_loss(job())) return;
+    if (liger_means_chunked_scores(job().stack)) {
+      throw Unsupported("use_liger_kernel: DPO's chunked scores of trl 1.14 are not modelled; 1.15 needs no Liger");
+    }
     if (reference_.is_second_model() && uses_fsdp(job())) {
       throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
     }
@@ -65,7 +69,9 @@ class DpoTrainer : public Trainer {
     reference_.run([&](Distribution& other) { reference = score(other, batch); });
     policy.outputs.loss = sum_all(policy.log_probability);
     if (policy.outputs.router_loss) policy.outputs.loss = add(policy.outputs.loss, policy.outputs.router_loss, "loss");
-    if (holds_logits) {
+    if (job().training.fused_head) {
+      policy.outputs = with_logits_for_metrics(policy.outputs, batch);
+    } else if (holds_logits) {
       measure_entropy(policy.shifted_logits);
       average_both_answers(policy.shifted_logits);
     } else {
@@ -79,6 +85,10 @@ class DpoTrainer : public Trainer {
   Scores score(Distribution& scorer, const TokenBatch& batch) const {
     const Stack& stack = job().stack;
     const auto label = as_logits();
+    if (job().training.fused_head) {
+      const Outputs outputs = predict_fused(scorer, batch);
+      return {outputs, {}, outputs.loss};
+    }
     // A checkpointed model keeps each layer's input anyway.
     const bool already_kept = process().grad_enabled && job().training.checkpointing != Checkpointing::none;
     std::vector<Tensor> hidden_states;
@@ -149,6 +159,7 @@ TrainerTraits dpo_trainer() {
       .no_length_means_no_limit = since({0, 12}),
       .cuts_prompt_and_completion = {{0, 12}, {0, 29}},
       .honours_padding_free = {{0, 14}, {0, 29}},
+      .pads_for_cudnn = since({1, 20}),
       .prepares_for_kbit = before({0, 29}),
       .narrows_embeddings = since({0, 7, 8}),
       .makes_inputs_need_gradient = always,
@@ -157,6 +168,9 @@ TrainerTraits dpo_trainer() {
       .loads_reference = since({0, 29}),
       .precomputing_hashes_weights = since({0, 29}),
       .fsdp_shards_reference = since({0, 16}),
+      .rejects_data_parallel = since({1, 15}),
+      .searches_towers_for_unused = since({1, 16}),
+      .fuses_head = since({1, 15}),
       .asks_for_router_loss = since({1, 8}),
   };
 }

@@ -7,6 +7,7 @@
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/trl.h"
 #include "torch/ops.h"
+#include "trainers/fused_head.h"
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
 #include "trainers/trainer.h"
@@ -41,6 +42,7 @@ class KtoTrainer : public Trainer {
     reference_.set_up([this](Distribution& reference) {
       const auto label = as_logits();
       const TokenBatch batch = collate(longest_batch(job().batch.rows));
+      if (job().training.fused_head) return scratch(score_fused(reference, batch).loss);
       const Tensor logits = logits_by_config(reference, batch);
       const Tensor swapped = swapped_logits(reference, batch);
       scratch(log_probability(logits));
@@ -50,6 +52,7 @@ class KtoTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
+    if (job().training.fused_head) return compute_fused_loss(batch);
     Outputs outputs = kto_holds_logits(job().stack) ? score_in_turn(batch) : score_and_sort(batch);
     if (outputs.router_loss) outputs.loss = add(outputs.loss, outputs.router_loss, "loss");
     process().synchronize();
@@ -57,6 +60,21 @@ class KtoTrainer : public Trainer {
   }
 
  private:
+  Outputs score_fused(Distribution& scorer, const TokenBatch& batch) const {
+    if (job().training.estimates_kl) {
+      const auto grad_mode = no_grad(process());
+      predict_fused(scorer, batch);
+    }
+    return predict_fused(scorer, batch);
+  }
+
+  Outputs compute_fused_loss(const TokenBatch& batch) {
+    const Outputs outputs = score_fused(model(), batch);
+    reference_.run([&](Distribution& reference) { score_fused(reference, batch); });
+    process().synchronize();
+    return with_logits_for_metrics(outputs, batch);
+  }
+
   // These passes leave `use_cache` to the model's config, which Trainer may have changed in the model that it trains.
   Tensor logits_by_config(Distribution& scorer, const TokenBatch& batch) const {
     const bool turned_off = &scorer.model() == &model().model() && trainer_turns_cache_off(job().stack);
@@ -120,6 +138,7 @@ TrainerTraits kto_trainer() {
       .precomputes_reference = true,
       .no_length_means_no_limit = always,
       .rejects_lone_rows = since({0, 12}),
+      .pads_for_cudnn = since({1, 20}),
       .prepares_for_kbit = before({1, 4}),
       .narrows_embeddings = since({0, 7, 8}),
       .makes_inputs_need_gradient = always,
@@ -128,6 +147,9 @@ TrainerTraits kto_trainer() {
       .loads_reference = since({1, 2}),
       .precomputing_hashes_weights = since({1, 4}),
       .fsdp_shards_reference = since({1, 3}),
+      .rejects_data_parallel = since({1, 15}),
+      .searches_towers_for_unused = since({1, 16}),
+      .fuses_head = since({1, 15}),
       .asks_for_router_loss = since({1, 8}),
   };
 }

@@ -6,19 +6,22 @@
 #include "base/errors.h"
 #include "kernels/patching.h"
 #include "parallel/from_pretrained.h"
+#include "spec/behaviour/trl.h"
 #include "torch/ops.h"
 #include "weights/lora.h"
 
 namespace memplan {
 namespace {
 
-// The model before accelerate has prepared it: no autocast, and its outputs as they are.
+// The model before accelerate has prepared it: under no autocast, unless the trainer opens one.
 class Unprepared : public Distribution {
  public:
   using Distribution::Distribution;
 
  protected:
-  std::optional<DType> autocast() const override { return std::nullopt; }
+  std::optional<DType> autocast() const override {
+    return precomputes_under_autocast(job().stack) ? job().training.autocast : std::nullopt;
+  }
 };
 
 // `hash_module` names the cache of log-probabilities. Each weight passes through the host; the largest sets the peak.
@@ -34,7 +37,8 @@ void hash_weights(CausalLm& model) {
 }  // namespace
 
 void Reference::set_up(const Pass& precompute) {
-  const bool second_model = !job_.lora && !job_.training.precompute_reference;
+  const bool only_to_precompute = uses_fsdp(job_) && precomputes_with_own_model_under_fsdp(job_.stack);
+  const bool second_model = !job_.lora && (!job_.training.precompute_reference || only_to_precompute);
   const bool by_tool = uses_tool(job_.training);
   const bool new_form = !job_.training.tool.builds_own_reference && trainer_does(job_, &TrainerTraits::loads_reference);
   // Weights that are packed or partitioned are not copied: the script loads its own reference.
@@ -42,9 +46,12 @@ void Reference::set_up(const Pass& precompute) {
       new_form || by_tool || job_.weights.quantization != Quantization::none || job_.parallelism.zero.init_partitioned;
   if (second_model && !loaded) copy_policy();
   policy_.place();
-  if (new_form && job_.lora && job_.lora->applied_by_script && job_.lora->target_parameters.empty()) copy_adapters();
+  if (new_form && job_.lora && job_.lora->applied_by_script && job_.lora->target_parameters.empty() &&
+      !copies_only_trained_adapters(job_.stack)) {
+    copy_adapters();
+  }
   if (second_model && loaded) load();
-  if (second_model) distribute_model();
+  if (second_model) distribute_model(loaded);
   if (job_.training.precompute_reference) run_before_training(precompute);
 }
 
@@ -70,7 +77,7 @@ void Reference::load() {
   model_ = from_pretrained(job_, process, mapped);
 }
 
-void Reference::distribute_model() {
+void Reference::distribute_model(bool loaded) {
   for (Parameter* parameter : model_->parameters()) parameter->set_trained(false);
 
   const bool whole =
@@ -78,6 +85,9 @@ void Reference::distribute_model() {
   distributed_ = whole ? std::make_unique<Distribution>(job_, *model_) : distribute(job_, *model_);
   distributed_->prepare_reference();
   patch_classes(job_.training.kernels, *model_);
+  // Nothing freezes a model that TRL loaded, so autocast keeps its casts until the pass ends.
+  if (!loaded || uses_tool(job_.training) || uses_fsdp(job_) || uses_zero(job_)) return;
+  for (const Parameter* parameter : model_->parameters()) parameter->value.set_requires_grad(!parameter->quantized);
 }
 
 // A model that came with adapters gets a frozen copy of them. They are small, and are counted as if never sharded.
@@ -95,6 +105,12 @@ void Reference::run_before_training(const Pass& pass) {
   Process& process = model.process();
   if (uses_zero(job_)) {
     throw Unsupported("precompute_ref_log_probs under DeepSpeed is not modelled");
+  }
+  if (distributed_) {
+    hash_weights(*model_);
+    const auto grad_mode = no_grad(process);
+    pass(*distributed_);
+    return;  // the trainer drops it, but FSDP's reference cycles keep its shards until Python collects them
   }
   if (!is_card(model.embedding().weight().value.place())) {
     throw Unsupported(

@@ -25,7 +25,7 @@ class Reference {
  private:
   void copy_policy();
   void load();
-  void distribute_model();
+  void distribute_model(bool loaded);
   void copy_adapters();
   void run_before_training(const Pass& pass);
 

@@ -45,12 +45,14 @@ TrainerTraits reward_trainer() {
       .trains_reward = true,
       .has_score_head = true,
       .no_length_means_no_limit = always,
+      .pads_for_cudnn = since({1, 20}),
       .prepares_for_kbit = before({0, 26}),
       .spares_sharded_qlora = since({0, 22}),
       .narrows_embeddings = since({0, 22}),
       .makes_inputs_need_gradient = always,
       .forces_reentrant_for_zero3_adapters = since({1, 9}),
       .offloads_activations = since({0, 24}),
+      .rejects_data_parallel = since({1, 16}),
   };
 }
 

@@ -7,6 +7,7 @@
 #include "spec/behaviour/trl.h"
 #include "torch/checkpoint.h"
 #include "torch/ops.h"
+#include "trainers/fused_head.h"
 #include "trainers/token_scores.h"
 #include "trainers/trainer.h"
 
@@ -23,8 +24,10 @@ constexpr std::int64_t distinct_chunks = 8;
 
 // The metrics are part of the graph until the trainer drops them, and so a recomputation runs through them too.
 Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias, const Tensor& labels, bool softcaps) {
-  Tensor logits = to(hidden, DType::float32);
-  logits = linear(logits, reshape(to(weight, DType::float32), weight.shape()), {}, "logits");
+  const DType dtype = chunked_loss_widens_head(hidden.process().stack()) ? DType::float32 : hidden.dtype();
+  Tensor logits = to(hidden, dtype);
+  logits = linear(logits, reshape(to(weight, dtype), weight.shape()), {}, "logits");
+  if (!chunked_loss_widens_head(hidden.process().stack())) logits = to(logits, DType::float32);
   if (bias) logits = add(logits, to(bias, DType::float32), "logits");
   if (softcaps) softcap(logits, "logits");
   const Tensor log_probabilities = log_softmax(logits);
@@ -84,7 +87,9 @@ class SftTrainer : public Trainer {
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
     Outputs outputs;
-    if (job().training.chunked_loss) {
+    if (job().training.fused_head) {
+      outputs = with_logits_for_metrics(compute_fused_loss(batch), batch);
+    } else if (job().training.chunked_loss) {
       outputs =
           model().call(batch, [&](CausalLm& lm, const TokenBatch& inputs) { return predict_chunked(lm, inputs); });
     } else {
@@ -96,6 +101,15 @@ class SftTrainer : public Trainer {
   }
 
  private:
+  // Smoothing needs the logits, and the fused head then runs for the metrics alone.
+  Outputs compute_fused_loss(const TokenBatch& batch) {
+    if (!job().training.label_smoothing) return predict_fused(model(), batch);
+    const Tensor loss = Trainer::compute_loss(batch).loss;
+    const auto grad_mode = no_grad(process());
+    predict_fused(model(), batch);
+    return {.loss = loss};
+  }
+
   Outputs predict_chunked(CausalLm& lm, const TokenBatch& batch) {
     Outputs outputs = lm.decode(batch, false);
     const Linear& head = lm.head();
@@ -123,12 +137,16 @@ TrainerTraits sft_trainer() {
       .has_sft_config = true,
       .no_length_means_no_limit = since({0, 15}),
       .honours_padding_free = always,
+      .pads_for_cudnn = since({1, 20}),
       .prepares_for_kbit = before({0, 26}),
       .spares_sharded_qlora = since({0, 8}),
       .narrows_embeddings = since({0, 7, 5}),
       .makes_inputs_need_gradient = since({0, 26}),
       .forces_reentrant_for_zero3_adapters = since({0, 28}),
       .offloads_activations = since({0, 18}),
+      .rejects_data_parallel = since({1, 15}),
+      .searches_towers_for_unused = since({1, 16}),
+      .fuses_head = since({1, 15}),
       .asks_for_router_loss = since({1, 7}),
       .asks_liger_to_skip_logits = since({0, 29}),
   };

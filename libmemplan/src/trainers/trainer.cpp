@@ -25,13 +25,20 @@ Tensor smoothed_loss(const Tensor& logits) {
 TokenBatch Trainer::collate(const BatchShape& shape) const {
   const Batch& settings = job().batch;
   const std::int64_t rows = shape.rows * answers_in_a_pass();
-  const Shape tokens = settings.flattened ? Shape{1, rows * shape.length} : Shape{rows, shape.length};
+  const Shape tokens = settings.flattened ? Shape{1, round_up(rows * shape.length, settings.multiple)}
+                                          : Shape{rows, shape.length};
   const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
-  batch.layout = {settings.rows, shape.length, settings.flattened, settings.packed, shape.padded};
+  // The padding of a flattened row counts as one more sequence. Every token but a row's first is taken to be scored.
+  batch.layout = {.sequences = settings.rows,
+                  .length = shape.length,
+                  .by_positions = settings.by_positions,
+                  .packed = settings.packed || tokens.numel() > rows * shape.length,
+                  .padded = shape.padded,
+                  .labels = rows * (std::min(shape.length, settings.unpadded_length) - 1)};
   batch.ids = field("input_ids");
   batch.labels = field("labels");
-  if (settings.flattened) {
+  if (settings.by_positions) {
     batch.position_ids = field("position_ids");
   } else {
     batch.attention_mask = field("attention_mask");
@@ -44,7 +51,7 @@ const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
 }
 
 bool Trainer::skips_logits() const {
-  if (kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
+  if (job().training.fused_head || kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
   if (process().training) return true;
   if (uses_tool(job().training)) return false;  // it patches the model without telling the trainer
   const bool asked =
@@ -55,6 +62,13 @@ bool Trainer::skips_logits() const {
 bool Trainer::builds_cache() const {
   if (process().training || !models_skip_cache_in_training(job().stack)) return job().training.use_cache;
   return job().architecture.use_cache;
+}
+
+Outputs Trainer::with_logits_for_metrics(Outputs outputs, const TokenBatch& batch) const {
+  if (!process().training && job().evaluation && job().evaluation->keeps_logits) {
+    outputs.logits = predict_logits(model_, batch).logits;
+  }
+  return outputs;
 }
 
 Outputs Trainer::compute_loss(const TokenBatch& batch) {
@@ -90,7 +104,7 @@ Outputs Trainer::predict_with_loss(CausalLm& model, const TokenBatch& batch, boo
 
 Tensor Trainer::training_loss(const TokenBatch& batch) {
   if (!job().training.activation_offloading) return compute_loss(batch).loss;
-  const bool calls_head = !job().training.chunked_loss && !skips_logits();
+  const bool calls_head = !job().training.chunked_loss && !job().training.fused_head && !skips_logits();
   const Stashing offloading(process(), start_offloading(job(), model_.model(), calls_head));
   offloaded_graph_ = compute_loss(batch).loss;
   return offloaded_graph_;

@@ -38,6 +38,8 @@ class Trainer {
 
   // Whether a fused loss stands in for the head, in this pass.
   bool skips_logits() const;
+  // After a fused head, `compute_metrics` gets its logits from a second pass.
+  Outputs with_logits_for_metrics(Outputs outputs, const TokenBatch& batch) const;
   // How many of an example's answers go through the model together.
   virtual std::int64_t answers_in_a_pass() const { return job().training.trainer.has_pairs ? 2 : 1; }
 

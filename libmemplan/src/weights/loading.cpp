@@ -77,7 +77,7 @@ void park(const Job& job, Parameter& parameter) {
 // into. Any other is converted on the host.
 Tensor read_weight(const Job& job, const Parameter& parameter, const Shape& shape, Place destination) {
   Process& process = parameter.owner->process();
-  const DType dtype = job.weights.dtype;
+  const DType dtype = parameter.stays_fp32 ? DType::float32 : job.weights.dtype;
   const bool on_meta =
       always_builds_on_meta(job.stack) || job.weights.low_cpu_mem_usage || is_card(destination) || loads_for_node(job);
   const bool as_stored =
@@ -99,6 +99,21 @@ void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter,
   parameter.assign(
       read_converted(parameter, [&](const Shape& shape) { return read(job, parameter, shape, destination); }));
   if (quantizable) quantize(weights, parameter);
+}
+
+// Every weight, unquantized, as the loader's threads leave it on its card; the first comes last. How far ahead they get
+// depends on the disk, and from the page cache they get all the way.
+std::vector<Tensor> read_ahead(const Job& job, CausalLm& model, const std::vector<Parameter*>& parameters,
+                               const DeviceLayout& layout) {
+  std::vector<Tensor> ahead;
+  if (!job.weights.loads_ahead || !uses_bitsandbytes(job.weights) || job.weights.prequantized) return ahead;
+  for (const Parameter* parameter : parameters) {
+    const Scoped label(model.process().label, parameter->label());
+    ahead.push_back(
+        empty(model.process(), parameter->shape, job.weights.dtype, layout.place_of(*parameter), "read_ahead"));
+  }
+  std::ranges::reverse(ahead);
+  return ahead;
 }
 
 }  // namespace
@@ -125,8 +140,10 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
   }
   if (!left_to_rank_zero || waiting_ranks_load_and_discard(job.stack)) {
     const Tensor shard = read_shard(job, process, parameters);
+    std::vector<Tensor> ahead = read_ahead(job, model, parameters, layout);
     for (Parameter* parameter : parameters) {
       const Scoped label(process.label, parameter->label());
+      if (!ahead.empty()) ahead.pop_back();
       load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host);
       if (quantized) park(job, *parameter);
     }

@@ -137,6 +137,7 @@ Targets parameter_targets(const Job& job, Process& process, const Lora& lora) {
 
 bool is_mistaken_for_expert(const Job& job, const Module& layer) {
   if (!redirects(job)) return false;
+  if (peft_keeps_dense_targets(job.stack) && layer.kind() == ModuleKind::linear) return false;
   const ExpertNames& names = job.architecture.mixture->names;
   return layer.name() == names.gate || layer.name() == names.up || layer.name() == names.down || layer.name() == "gate";
 }

@@ -45,6 +45,14 @@ bool waits_on_host(const Job& job, CausalLm& model) {
          });
 }
 
+void narrow_adapters(const Job& job, CausalLm& model) {
+  if (trl_narrows_adapters_only_for_bf16(job.stack) && job.training.autocast != DType::bfloat16) return;
+  cast_if(model, DType::bfloat16, [&job](const Parameter& parameter) {
+    const bool is_magnitude = parameter.owner->name() == "lora_magnitude_vector";
+    return parameter.trained && !(is_magnitude && trl_keeps_dora_magnitudes_wide(job.stack));
+  });
+}
+
 void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   const Stack& stack = job.stack;
 
@@ -61,12 +69,14 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
   if (trl_prepares && !spared && bf16_qlora && trainer_does(job, &TrainerTraits::narrows_embeddings))
     narrow_all_but_norms(model);
-  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) cast_if(model, DType::bfloat16, is_trained);
+  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) narrow_adapters(job, model);
 }
 
-// With frozen embeddings, a reentrant checkpoint trains nothing without it, so we take it that the script calls it.
+// With frozen embeddings, a reentrant checkpoint trains nothing without it. The tools see to it, and so does TRL if it
+// adds the adapters.
 bool enables_input_gradients(const Job& job) {
-  return job.training.checkpointing == Checkpointing::reentrant ||
+  const bool by_others = (job.lora && !job.lora->applied_by_script) || uses_tool(job.training);
+  return job.training.hooks_input_gradients || (job.training.checkpointing == Checkpointing::reentrant && by_others) ||
          checkpointing_makes_inputs_need_gradient(job.stack) ||
          trainer_does(job, &TrainerTraits::makes_inputs_need_gradient);
 }
@@ -87,7 +97,7 @@ void prepare_for_training(const Job& job, CausalLm& model) {
   }
   if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
   if (job.training.checkpointing != Checkpointing::none) {
-    model.enable_checkpointing(job.training.checkpointing);
+    model.enable_checkpointing(job.training.checkpointing, job.training.selective_checkpointing);
     model.embedding().output_requires_grad = enables_input_gradients(job);
   }
   if (tool.before_training != nullptr) tool.before_training(job, model);

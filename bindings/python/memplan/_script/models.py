@@ -12,6 +12,12 @@ from .values import UNKNOWN, Call, Field, Place, Record, Symbol
 
 _MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
 
+_HOOKED = "enable_input_require_grads"
+_CHECKPOINTING_SWITCHES = (
+    "gradient_checkpointing_enable", "gradient_checkpointing_disable", "activation_checkpointing_enable",
+    "activation_checkpointing_disable",
+)  # fmt: skip
+
 
 class Models:
     def __init__(self, seen: Observed) -> None:
@@ -54,7 +60,7 @@ class Models:
             given = call.named("model", "use_gradient_checkpointing", "gradient_checkpointing_kwargs")
             changes = {"prepare_model_for_kbit_training": Field(True, place)}
             changes["checkpointing_if_quantized"] = given.get("use_gradient_checkpointing", Field(True, place))
-            changes |= {key: given[key] for key in ["gradient_checkpointing_kwargs"] if key in given}
+            changes |= {"gradient_checkpointing_kwargs": given[key] for key in given if key.endswith("ing_kwargs")}
         elif callee.name == "get_peft_model":
             given = call.named("model", "peft_config")
             changes = {"peft_in_script": Field(True, place), "peft_config": Field(UNKNOWN, place)}
@@ -64,16 +70,23 @@ class Models:
         else:
             return UNKNOWN
         model = self._model_or_stand_in(run, given["model"].value if "model" in given else None, place)
+        if callee.name == "get_peft_model" and model.get("gradient_checkpointing", False) is not False:
+            model.fields[_HOOKED] = Field(True, place)  # PEFT does it for a model that is checkpointed already
+        if "checkpointing_if_quantized" in changes and changes["checkpointing_if_quantized"].value is False:
+            model.fields.setdefault(_HOOKED, Field(False, place))
         for key, change in changes.items():
             run.store(model, key, *change)
         return model
 
     def call_method(self, run: Run, model: Record, name: str, call: Call) -> Any:
-        if name in ("gradient_checkpointing_enable", "gradient_checkpointing_disable"):
+        if name in _CHECKPOINTING_SWITCHES:
             run.store(model, "gradient_checkpointing", name.endswith("enable"), call.place)
-            for key, argument in call.named("gradient_checkpointing_kwargs").items():
-                run.store(model, key, *argument)
+            for key, argument in call.named(name.rpartition("_")[0] + "_kwargs").items():
+                run.store(model, key.replace("activation_", "gradient_"), *argument)
+        elif name == "enable_input_require_grads":
+            model.fields[_HOOKED] = Field(True, call.place)  # scripts guard it with `hasattr`, which holds
         elif name == "add_adapter" and call.positional:
+            model.fields[_HOOKED] = Field(True, call.place)  # transformers does it for adapters of its own
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", *call.positional[-1])
         elif name == "resize_token_embeddings":

@@ -30,7 +30,9 @@ Fix without_flash(const Job& job) {
 }
 
 Outcome flash_unsupported(const Subject& subject) {
-  if (!uses_flash(subject.job) || subject.job.architecture.supports_flash) return {};
+  const Architecture& model = subject.job.architecture;
+  const bool refused = model.image_tokens_see_both_ways && model.family.has(Quirk::refuses_flash, subject.job.stack);
+  if (!uses_flash(subject.job) || (model.supports_flash && !refused)) return {};
   return Hit{without_flash(subject.job)};
 }
 

@@ -40,13 +40,27 @@ Outcome too_few_cards(const Subject& subject) {
 
 Outcome accidental_data_parallel(const Subject& subject) {
   const Job& job = subject.job;
-  if (!falls_into_data_parallel(job)) return {};
+  if (!falls_into_data_parallel(job) || trainer_does(job, &TrainerTraits::rejects_data_parallel)) return {};
   const int cards = job.parallelism.visible_gpus;
   return Hit{launched_instead(job),
              fmt::format("One process sees {} cards and has no launcher, so this is DataParallel, not FSDP or DDP. The "
                          "batch is {} to {} rows, the weights are copied at every step, and card 0, which holds the "
                          "optimizer and gathers the outputs, is the fullest.",
                          cards, cards == 2 ? "doubled" : "multiplied", cards * job.batch.rows)};
+}
+
+Outcome data_parallel_rejected(const Subject& subject) {
+  const Job& job = subject.job;
+  const Parallelism& parallelism = job.parallelism;
+  const bool several = !parallelism.is_distributed() && parallelism.visible_gpus > 1 &&
+                       parallelism.device_map <= DeviceMap::first_card;
+  if (!several || !trainer_does(job, &TrainerTraits::rejects_data_parallel)) return {};
+  return Hit{launched_instead(job)};
+}
+
+Outcome hub_kernels_offline(const Subject& subject) {
+  if (!subject.conflicts.hub_kernels_offline) return {};
+  return Hit{{{"env", Fix{{"USE_HUB_KERNELS", "NO"}}}}};
 }
 
 Outcome scatters_scalar(const Subject& subject) {
@@ -69,6 +83,21 @@ Outcome reentrant_with_unused_search(const Subject& subject) {
 }
 
 constexpr Check launch_rows[] = {
+    {.id = "hub-kernels-offline",
+     .stage = Stage::load,
+     .trigger = "transformers fetches kernels from the Hub by default, and offline it stops on one that is not cached. "
+                "If yours are, give `hub_kernels_cached`.",
+     .versions = "transformers 5.25 and later",
+     .symptoms = "is not available in the local cache and Hugging Face Hub is in offline mode",
+     .cure = "Set `USE_HUB_KERNELS=NO`, or run the job once while online.",
+     .rule = hub_kernels_offline},
+    {.id = "trl-rejects-dataparallel",
+     .stage = Stage::trainer,
+     .trigger = "One process sees several cards and has no launcher, and TRL refuses to fall into DataParallel.",
+     .versions = "trl 1.15 and later; for a reward model, 1.16",
+     .symptoms = "does not support `nn.DataParallel`",
+     .cure = "Launch a process for each card, or show the job one card.",
+     .rule = data_parallel_rejected},
     {.id = "too-few-cards",
      .stage = Stage::launch,
      .trigger = "A node starts more ranks than it has cards.",

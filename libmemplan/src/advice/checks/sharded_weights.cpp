@@ -64,6 +64,30 @@ Outcome recomputed_weights_stay(const Subject& subject) {
   return Hit{with_version("deepspeed", "0.19.0")};
 }
 
+Outcome recomputed_weights_vanish(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!uses_zero3(job) || !job.lora || job.training.checkpointing != Checkpointing::non_reentrant ||
+      job.weights.quantization != Quantization::none || zero3_recomputes_frozen_weights(job.stack)) {
+    return {};
+  }
+  return Hit{{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", true}}}, {"enable_input_require_grads", true}}};
+}
+
+Outcome quantizer_skips_partitioning(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!uses_zero3(job) || !job.parallelism.zero.init_partitioned || job.parallelism.processes() == 1 ||
+      partitions_at_load(job) || subject.estimate.parameters.total < 8 * noticeable) {
+    return {};
+  }
+  return Hit{};
+}
+
+Outcome weights_read_ahead(const Subject& subject) {
+  const Weights& weights = subject.job.weights;
+  if (!weights.loads_ahead || !uses_bitsandbytes(weights) || weights.prequantized) return {};
+  return Hit{{{"env", Fix{{"HF_DEACTIVATE_ASYNC_LOAD", "1"}}}}};
+}
+
 Outcome quantized_whole_on_each_card(const Subject& subject) {
   const Job& job = subject.job;
   const std::optional<FailedAllocation>& failed = subject.estimate.ranks.front().cards.front().failed_allocation;
@@ -162,13 +186,49 @@ constexpr Check sharded_weight_rows[] = {
      .versions = "transformers 5.0 and later",
      .cure = "Use transformers 4.57, which keeps it on the host, or cards that hold it.",
      .rule = quantized_whole_on_each_card},
+    {.id = "quantized-load-reads-ahead",
+     .stage = Stage::load,
+     .severity = Severity::warning,
+     .trigger = "Threads put the 16-bit weights on the card faster than they are quantized, so loading can take as "
+                "much as the unquantized model.",
+     .versions = "transformers 5.0 to 5.3",
+     .cure = "Set `HF_DEACTIVATE_ASYNC_LOAD=1`, or use transformers 5.4 or later.",
+     .rule = weights_read_ahead},
+    {.id = "quantizer-skips-zero-init",
+     .stage = Stage::load,
+     .severity = Severity::warning,
+     .trigger = "With a quantizer, even one that only dequantizes, transformers skips `zero.Init`, so every rank loads "
+                "the whole model before ZeRO-3 partitions it.",
+     .cure = "Save the model unquantized and train that, or use cards and a host that hold it.",
+     .rule = quantizer_skips_partitioning},
+    {.id = "zero3-checkpoint-frozen-weights",
+     .stage = Stage::backward,
+     .trigger = "ZeRO-3 partitions a frozen weight again while a non-reentrant checkpoint still needs it.",
+     .versions = "deepspeed before 0.19.3",
+     .symptoms = "Recomputed values for the following tensors have different metadata",
+     .clue = "torch.Size([0])",
+     .cure = "Set `use_reentrant: true`, or use deepspeed 0.19.3 or later.",
+     .rule = recomputed_weights_vanish},
+    {.id = "fsdp2-4bit-ram-efficient",
+     .stage = Stage::prepare,
+     .trigger = "With RAM-efficient loading, FSDP2 broadcasts a 4-bit model's state dict, whose scales name no module.",
+     .versions = "accelerate before 1.14",
+     .symptoms = "`weight` is not an nn.Module",
+     .cure = "Turn `cpu_ram_efficient_loading` off, or use accelerate 1.14 or later."},
+    {.id = "fsdp-checkpoint-cache",
+     .stage = Stage::backward,
+     .trigger = "FSDP's own activation checkpointing recomputes a layer that has already written to the KV cache.",
+     .versions = "transformers before 5, whose Trainer leaves the cache on",
+     .symptoms = "Recomputed values for the following tensors have different metadata",
+     .clue = "checkpoint_wrapper",
+     .cure = "Set the model's `use_cache` to false."},
     {.id = "zero3-keeps-frozen-weights",
      .stage = Stage::backward,
      .severity = Severity::warning,
      .trigger = "ZeRO-3 keeps each frozen weight that a reentrant checkpoint gathers until the backward pass ends, so "
-                "every card holds the whole model. TRL forces that kind of checkpoint for adapters.",
+                "every card holds the whole model. Before 1.20, TRL forces that kind for adapters.",
      .versions = "deepspeed 0.19.3 and later",
-     .cure = "Use deepspeed 0.19.0, FSDP, or `use_reentrant: false` with transformers' own Trainer.",
+     .cure = "Use `use_reentrant: false`, with trl 1.20 or Trainer. Or use deepspeed 0.19.0, or FSDP.",
      .rule = recomputed_weights_stay},
     {.id = "fsdp2-mixed-dtypes",
      .stage = Stage::forward,

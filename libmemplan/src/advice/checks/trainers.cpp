@@ -1,4 +1,8 @@
+#include <algorithm>
+
 #include "advice/checks/fixes.h"
+#include "spec/behaviour/experts.h"
+#include "spec/mixture.h"
 
 namespace memplan {
 namespace {
@@ -18,6 +22,40 @@ Outcome chunked_loss_conflict(const Subject& subject) {
   return Hit{{{"loss_type", "nll"}},
              "SFT's chunked loss and Liger's fused loss are both asked for.",
              "is not compatible with `use_liger_kernel=True`"};
+}
+
+Outcome fused_head_with_adapter(const Subject& subject) {
+  if (!subject.conflicts.fused_head_with_adapter || !subject.job.lora) return {};
+  Value::Array others;
+  for (const std::string& target : subject.job.lora->targets) {
+    if (target != "lm_head") others.emplace_back(target);
+  }
+  return Hit{{{"lora_target_modules", others.empty() ? Value("all-linear") : Value(std::move(others))}}};
+}
+
+Outcome router_loss_on_dense_model(const Subject& subject) {
+  if (!subject.conflicts.router_loss_on_dense_model) return {};
+  return Hit{{{"router_aux_loss_coef", 0.0}}};
+}
+
+Outcome selective_needs_non_reentrant(const Subject& subject) {
+  if (!subject.conflicts.selective_needs_non_reentrant) return {};
+  return Hit{{{"gradient_checkpointing_kwargs", Fix{{"selective", false}}}}};
+}
+
+Outcome experts_unreached(const Subject& subject) {
+  const Job& job = subject.job;
+  const MixtureOfExperts* mixture = job.architecture.mixture.get();
+  if (!job.lora || job.lora->applied_by_script || !job.lora->target_parameters.empty() || mixture == nullptr ||
+      !mixture->peft_knows_old_names || !trainer_does(job, &TrainerTraits::rejects_data_parallel) ||
+      !trl_rejects_unreached_experts(job.stack)) {
+    return {};
+  }
+  const auto names_expert = [&names = mixture->names](const std::string& target) {
+    return target == names.gate || target == names.up || target == names.down;
+  };
+  if (!job.lora->all_linear && std::ranges::none_of(job.lora->targets, names_expert)) return {};
+  return Hit{with_version("peft", "0.22.0")};
 }
 
 Outcome chunked_loss_too_new(const Subject& subject) {
@@ -57,11 +95,39 @@ constexpr Check trainer_rows[] = {
     {.id = "chunked-loss-conflict",
      .stage = Stage::trainer,
      .trigger = "`chunked_nll` meets an adapter on `lm_head`, or Liger.",
-     .versions = "trl 1.4 and later; the default loss from 1.7",
+     .versions = "trl 1.4 to 1.14; the default loss from 1.7",
      .symptoms = "is not supported when `lm_head` is wrapped by a PEFT adapter\n"
                  "is not compatible with `use_liger_kernel=True`",
      .cure = "Set `loss_type: nll`.",
      .rule = chunked_loss_conflict},
+    {.id = "fused-head-adapter",
+     .stage = Stage::trainer,
+     .trigger = "TRL reads the head's weight directly, whatever the loss, and so cannot train an adapter on `lm_head`.",
+     .versions = "trl 1.15 and later",
+     .symptoms = "Applying a PEFT adapter to `lm_head` is not supported",
+     .cure = "Drop it from the targets, or train it whole through `lora_modules_to_save`.",
+     .rule = fused_head_with_adapter},
+    {.id = "router-loss-dense-model",
+     .stage = Stage::trainer,
+     .trigger = "`router_aux_loss_coef` is not zero, and the model has no routers. Older configs hold 0.001.",
+     .versions = "trl 1.14 and later",
+     .symptoms = "is not a Mixture-of-Experts model that returns its router logits",
+     .cure = "Drop `router_aux_loss_coef`.",
+     .rule = router_loss_on_dense_model},
+    {.id = "selective-checkpointing-conflict",
+     .stage = Stage::trainer,
+     .trigger = "`selective` is asked for, and checkpointing is off or reentrant.",
+     .versions = "trl 1.15 and later",
+     .symptoms = "`gradient_checkpointing_kwargs={'selective': True}`",
+     .cure = "Drop `selective`, or checkpoint with `use_reentrant: false`.",
+     .rule = selective_needs_non_reentrant},
+    {.id = "lora-experts-old-peft",
+     .stage = Stage::trainer,
+     .trigger = "LoRA names the experts' layers, which this PEFT cannot reach once they are fused.",
+     .versions = "trl 1.17 and later, with transformers 5 and peft before 0.19",
+     .symptoms = "LoRA `target_modules` only reach the routed experts of MoE models from",
+     .cure = "Use a newer PEFT.",
+     .rule = experts_unreached},
     {.id = "chunked-loss-needs-newer-trl",
      .stage = Stage::trainer,
      .trigger = "`chunked_nll` is asked of a TRL that lacks it.",
@@ -73,7 +139,7 @@ constexpr Check trainer_rows[] = {
      .stage = Stage::trainer,
      .severity = Severity::warning,
      .trigger = "With `padding_free` and no packing, SFTTrainer stops unless its own `max_length` is None.",
-     .versions = "trl 1.0 and later",
+     .versions = "trl 1.0 to 1.17",
      .symptoms = "When `padding_free=True` without packing, `max_length` is not enforced",
      .cure = "Turn packing on, or cut the rows yourself and set `max_length: null`.",
      .rule = padding_free_with_limit},

@@ -46,10 +46,11 @@ PlanKind kind_of_cure(const Job& before, const Job& after) {
   const auto trained = [](const Job& job) {
     return std::tuple(job.lora.has_value(), job.lora && job.lora->dora, job.lora && job.lora->dropout > 0,
                       job.lora ? job.lora->targets : std::vector<std::string>{}, job.weights.quantization,
-                      job.batch.length, job.optimizer.kind, job.optimizer.state_bits);
+                      job.batch.unpadded_length, job.optimizer.kind, job.optimizer.state_bits);
   };
   if (before.hardware.card.name != after.hardware.card.name) return PlanKind::other_hardware;
-  return trained(before) == trained(after) ? PlanKind::same_model : PlanKind::changes_model;
+  if (trained(before) != trained(after)) return PlanKind::changes_model;
+  return before.stack == after.stack ? PlanKind::same_model : PlanKind::other_release;
 }
 
 auto launch_of(const Job& job) {
@@ -144,6 +145,11 @@ Plan Draft::finish(std::string_view goal) const {
   plan.step = step_cost(plan.result);
   plan.hardware = hardware_words(before.job, plan.result.resolved.job);
   plan.edits = edits_of(plan.changes, *original_, before, plan.result.resolved.job);
+  // A release that is only held where it was is nothing to do.
+  for (const Library& library : libraries) {
+    if (before.job.stack.*library.version != plan.result.resolved.job.stack.*library.version) continue;
+    std::erase_if(plan.edits, [key = "versions." + std::string(library.name)](const Edit& edit) { return edit.key == key; });
+  }
   return plan;
 }
 

@@ -11,6 +11,7 @@
 #include "advice/plan/edits.h"
 #include "advice/plan/hardware_levers.h"
 #include "advice/plan/obstacle.h"
+#include "advice/plan/releases.h"
 #include "advice/plan/search.h"
 #include "advice/plan/sharding_levers.h"
 #include "base/errors.h"
@@ -58,7 +59,7 @@ Plans maximize(const Draft& start, const std::string& key) {
   std::int64_t least = 1;
   std::int64_t most = 4096;
   if (means("max_length")) {
-    now = job.batch.length;
+    now = job.batch.unpadded_length;
     least = 16;
     most = std::max(job.architecture.max_positions, job.batch.length);
   } else if (means("lora_r")) {
@@ -182,7 +183,9 @@ Plans reach_goal(const Draft& start, const Request& request, const PlanOptions& 
   }
   if (!options.maximize.empty()) return maximize(start.cured(), request.name_for(options.maximize));
   if (!options.minimize.empty()) return minimize_processes(start);
-  return search_plans(start, PlanKind::other_hardware, options.most_plans);
+  Plans found = search_plans(start, PlanKind::other_hardware, options.most_plans);
+  add_release_plans(start, options.most_plans, found);
+  return found;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace memplan {
 
 // The worst that a plan does, in rising order.
-enum class PlanKind : std::uint8_t { same_model, changes_model, other_hardware };
+enum class PlanKind : std::uint8_t { same_model, other_release, changes_model, other_hardware };
 
 enum class EditKind : std::uint8_t {
   setting,

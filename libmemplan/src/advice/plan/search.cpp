@@ -44,12 +44,17 @@ Choice only_levers(Choice choice, LeverSet set) {
   return choice;
 }
 
+// No lever changes a release.
+int gravity_of(const Lever& lever) {
+  return lever.kind == PlanKind::same_model ? 0 : lever.kind == PlanKind::changes_model ? 1 : 2;
+}
+
 // The kinds' harms, the worst kind first.
 std::array<int, 3> harm_of(const Choice& choice) {
   std::array<int, 3> harm{};
   for (std::size_t i = 0; i < levers().size(); ++i) {
     const int level = choice.levels[i];
-    if (level > 0) harm.at(2 - static_cast<std::size_t>(levers()[i].kind)) += levers()[i].harm + level - 1;
+    if (level > 0) harm.at(static_cast<std::size_t>(2 - gravity_of(levers()[i]))) += levers()[i].harm + level - 1;
   }
   return harm;
 }
@@ -140,7 +145,7 @@ class Search {
       }
       if (excess(next) == 0) return next;
       const double worth =
-          (before - excess(next)) / (levers()[lever].harm + 20 * static_cast<int>(levers()[lever].kind));
+          (before - excess(next)) / (levers()[lever].harm + 20 * gravity_of(levers()[lever]));
       if (worth <= best_worth) continue;
       best_worth = worth;
       best = next;

@@ -36,7 +36,7 @@ double flops_of(const Job& job, const ParameterCounts& counts) {
   if (job.training.checkpointing != Checkpointing::none || job.parallelism.fsdp.activation_checkpointing) {
     per_token += weights - head + attention;
   }
-  if (job.training.chunked_loss) per_token += head;
+  if (job.training.chunked_loss || job.training.fused_head) per_token += head;
 
   if (trainer.has_reference && !job.training.precompute_reference) per_token += weights + attention;
   return tokens * per_token;

@@ -21,6 +21,7 @@ MixtureOfExperts read_mixture(const ConfigReader& config, const Architecture& mo
   if (mixture.active > mixture.experts) config.reject(keys.active.name, "is more than there are experts");
   mixture.width = config.size(keys.width.name, keys.width.fallback, most::intermediate);
   mixture.sparse_layers.assign(static_cast<std::size_t>(model.layers), true);
+  mixture.weighs_router_loss = config.number("router_aux_loss_coef", 0.001) != 0;
   mixture.asks_for_router_loss = config.flag("output_router_logits", false);
   return mixture;
 }

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "input/file_kinds.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/shell/conditions.h"
@@ -72,6 +73,18 @@ std::vector<std::string> words_that_matter(const Command& command) {
   return kept;
 }
 
+// Where the packages of `pip install`, `python -m pip install` or `uv pip install` begin; 0 for another command.
+std::size_t first_package_of(const Command& command) {
+  const Words& words = command.words;
+  const auto pip = std::ranges::find_if(words, [](const Word& word) {
+    const std::string program = program_name(word);
+    return program == "pip" || program.starts_with("pip3");
+  });
+  const bool runs_it = pip == words.begin() || (pip != words.end() && is_listed(pip[-1].text, "-m uv"));
+  const auto install = std::ranges::find(pip, words.end(), "install", &Word::text);
+  return runs_it && install != words.end() ? static_cast<std::size_t>(install - words.begin()) + 1 : 0;
+}
+
 std::string place_of(const Command& command) { return place(command.source, command.words[0].line); }
 
 }  // namespace
@@ -80,10 +93,11 @@ void Launches::add(Command command) {
   const int likelihood = likelihood_of_job(command);
   last_is_launch_ = likelihood > 0;
   if (command.words.size() == 1 && command.words[0].text == "wait") one_runs_on_ = false;
+  if (first_package_of(command) > 0 && installs_.size() < limits::settings) installs_.push_back(command);
   if (!last_is_launch_) return add_files_written_by(command);
   if (launches_.size() >= limits::settings)
     command.fail(command.words[0], fmt::format("more than the limit of {} launches", limits::settings));
-  launches_.push_back({std::move(command), likelihood, written_.size(), one_runs_on_});
+  launches_.push_back({std::move(command), likelihood, written_.size(), one_runs_on_, false, installs_.size()});
 }
 
 void Launches::run_in_background(bool in_loop) {
@@ -171,6 +185,9 @@ void Launches::report_rival(const Launch& job, Request& request) const {
 void Launches::read_job(Request& request) const {
   const Launch& job = *std::ranges::max_element(launches_, {}, &Launch::likelihood);
   report_rival(job, request);
+  for (std::size_t at = 0; at < job.installs_before; ++at) {
+    read_pip_install(installs_[at], first_package_of(installs_[at]), request);
+  }
   read_launch(job.command, request);
   // The same launch may come again after a file has changed.
   const std::size_t written =

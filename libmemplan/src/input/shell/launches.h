@@ -32,6 +32,7 @@ class Launches {
     std::size_t written_before = 0;
     bool beside_earlier = false;  // one of which still runs in the background
     bool beside_itself = false;
+    std::size_t installs_before = 0;
   };
   struct Written {
     std::filesystem::path path;  // empty if it may be any file
@@ -43,6 +44,7 @@ class Launches {
   void report_rival(const Launch& job, Request& request) const;
 
   std::vector<Launch> launches_;
+  std::vector<Command> installs_;  // by pip
   std::vector<Written> written_;
   bool last_is_launch_ = false;
   bool one_runs_on_ = false;

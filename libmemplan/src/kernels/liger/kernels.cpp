@@ -28,8 +28,7 @@ Tensor packed_by_token(const Tensor& heads) {
 
 void add_head_gradient(const Tensor& total, const Tensor& logits, const Tensor& hidden) {
   Process& process = total.process();
-  const bool fp32_from_half = total.dtype() == DType::float32 && is_half(logits.dtype());
-  if (liger_adds_gradient_in_place(process.stack(), process.card(), fp32_from_half)) return;
+  if (liger_adds_gradient_in_place(process.stack(), process.card(), total.dtype(), logits.dtype())) return;
   const auto category = categorized(process, Category::gradients);
   Tensor input = autocast_low(hidden);
   const Tensor product = empty_like(total, logits.dtype(), "chunk_gradient");
@@ -126,11 +125,18 @@ Tensor liger_linear_cross_entropy(const Tensor& hidden, const Tensor& weight) {
   const Tensor hidden_grad = empty_like(hidden, "grad");
   const Tensor weight_grad = hidden.requires_grad() && weight.requires_grad() ? empty_gradient(weight) : Tensor();
   process.synchronize();  // it counts the labels
+  const bool reuses = liger_reuses_buffers(process.stack());
+  const bool writes_in_place = reuses && !process.card().rocm && hidden.dtype() == weight.dtype() &&
+                               process.autocast.value_or(hidden.dtype()) == hidden.dtype();
+  const Shape chunk_shape{std::min(chunk, rows.size(0)), weight.size(0)};
+  const Tensor buffer = writes_in_place ? empty_beside(hidden, chunk_shape, hidden.dtype(), "logits") : Tensor();
   Tensor logits;
   for (std::int64_t start = 0; start < std::min(rows.size(0), distinct_chunks * chunk); start += chunk) {
     const Tensor part = slice(rows, 0, std::min(chunk, rows.size(0) - start));
-    logits = linear(part, alias(weight, weight.shape()), {}, "logits");
-    if (hidden.requires_grad()) scratch(matmul(logits, weight, "grad"));
+    if (reuses) logits = {};
+    logits = buffer ? buffer : linear(part, alias(weight, weight.shape()), {}, "logits");
+    if (buffer) process.use_blas(buffer.place());
+    if (hidden.requires_grad() && !buffer) scratch(matmul(logits, weight, "grad"));
     if (weight_grad) add_head_gradient(weight_grad, logits, part);
   }
   op.save(alias(hidden_grad, hidden.shape()));

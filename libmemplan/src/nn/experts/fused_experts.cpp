@@ -1,6 +1,7 @@
 // After transformers' integrations/moe.py, and the families' own loops.
 #include "nn/experts/fused_experts.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "nn/experts/expert_loop.h"
 #include "spec/behaviour/experts.h"
 #include "spec/mixture.h"
+#include "torch/autograd.h"
 #include "torch/batched.h"
 #include "torch/ops.h"
 #include "torch/selection.h"
@@ -30,6 +32,40 @@ Tensor rows_of(const Tensor& table, const Tensor& rows) { return table ? index_r
 Tensor grouped_linear(const Tensor& rows, const Tensor& matrices, std::int64_t out_features, const Tensor& row_biases) {
   const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
   return row_biases ? add_in_place(product, row_biases) : product;
+}
+
+// `empty_like(rows).index_copy_(0, order, rows)`, which saves its source for its shape alone.
+Tensor unsort(const Tensor& rows, const Tensor& order) {
+  Op op({"index_copy"}, rows);
+  op.save(order);
+  op.save(rows);
+  return op.finish(empty_like(rows, "unsorted"), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
+}
+
+// `_weighted_sum`: each token's rows, weighed and added. For a backward pass it takes 256 MiB of products at a time.
+Tensor weighted_sum(const Tensor& rows, const Tensor& weights) {
+  const Tensor by_token = reshape(rows, {-1, weights.size(-1), rows.size(-1)});
+  const Tensor factors = reshape(weights, {-1, weights.size(-1), 1});
+  const auto weigh = [](const Tensor& part, const Tensor& factor) {
+    Tensor total = mul(part, factor, "weighted");
+    total = sum(total, 1);
+    return to(reshape(total, {-1, part.size(-1)}), part.dtype());
+  };
+  const Bytes each = by_token.numel() / by_token.size(0) * std::max(size_of(rows.dtype()), size_of(weights.dtype()));
+  const std::int64_t chunk = std::max<std::int64_t>(256 * MiB / each, 1);
+  const bool recorded = rows.process().grad_enabled && (rows.requires_grad() || weights.requires_grad());
+  if (!recorded || by_token.size(0) <= chunk) return weigh(by_token, factors);
+  // Past so many, chunks are walked larger, which only overstates the one that is alive.
+  constexpr std::int64_t most_chunks = 64;
+  const std::int64_t walked = std::max(chunk, ceil_div(by_token.size(0), most_chunks));
+  std::vector<std::int64_t> lengths;
+  for (std::int64_t left = by_token.size(0); left > 0; left -= walked) lengths.push_back(std::min(left, walked));
+  const std::vector<Tensor> parts = split(by_token, 0, lengths);
+  const std::vector<Tensor> part_factors = split(factors, 0, lengths);
+  std::vector<Tensor> totals;
+  totals.reserve(parts.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) totals.push_back(weigh(parts[i], part_factors[i]));
+  return cat(totals, 0);
 }
 
 }  // namespace
@@ -84,12 +120,13 @@ Tensor FusedExperts::grouped(const Tensor& x) const {
   const bool copies_first = grouped_mm_copies_rows_before_sorting(stack);
   const Tensor unsorted = copies_first ? index_rows(x, indices("tokens")) : x;
   Tensor rows = index_rows(unsorted, copies_first ? order : indices("tokens"));
-  const Tensor row_weights = index_rows(reshape(routing_weights_, {-1}), order);
+  const bool in_chunks = experts_weigh_rows_in_chunks(stack);
+  const Tensor row_weights = in_chunks ? Tensor() : index_rows(reshape(routing_weights_, {-1}), order);
   const Tensor elsewhere = compare(experts);  // rows for the experts of other ranks, under expert parallelism
   const bool masks = grouped_mm_masks_its_products(stack);
   Tensor matrices = matrix(Matrix::gate_up);
   Tensor row_biases = rows_of(bias(Matrix::gate_up), experts);
-  if (!copies_first) rows = masked_fill_in_place(rows, elsewhere);
+  if (grouped_mm_masks_its_rows(stack)) rows = masked_fill_in_place(rows, elsewhere);
 
   Tensor hidden = grouped_linear(rows, matrices, out_features(Matrix::gate_up), row_biases);
   if (masks) hidden = masked_fill(hidden, elsewhere);
@@ -98,9 +135,13 @@ Tensor FusedExperts::grouped(const Tensor& x) const {
   row_biases = rows_of(bias(Matrix::down), experts);
   hidden = grouped_linear(hidden, matrices, out_features(Matrix::down), row_biases);
   if (masks) hidden = masked_fill(hidden, elsewhere);
+  if (in_chunks) {
+    hidden = unsort(hidden, order);
+    return to(weighted_sum(hidden, routing_weights_), x.dtype());
+  }
 
   Tensor weighted = mul(hidden, unsqueeze(row_weights, -1), "weighted");
-  if (!masks && !copies_first) weighted = masked_fill_in_place(weighted, elsewhere);
+  if (!masks && grouped_mm_masks_its_rows(stack)) weighted = masked_fill_in_place(weighted, elsewhere);
   weighted = index_rows(weighted, indices("inverse_order"));
   return sum_for_each_token(weighted, x);
 }
@@ -121,6 +162,7 @@ Tensor FusedExperts::batched(const Tensor& x) const {
   Tensor hidden = project(rows, Matrix::gate_up);
   hidden = apply_gate(hidden);
   hidden = project(hidden, Matrix::down);
+  if (experts_weigh_rows_in_chunks(process().stack())) return to(weighted_sum(hidden, routing_weights_), x.dtype());
   return sum_for_each_token(mul(hidden, reshape(routing_weights_, {-1, 1}), "weighted"), x);
 }
 

@@ -17,7 +17,8 @@ class Router : public Parametrized {
   Router(Module& parent, const Architecture& a)
       : Parametrized(parent, a.mixture->kind == MixtureKind::gpt_oss ? "router" : "gate", "TopKRouter"),
         in_fp32_(is_deepseek(a.mixture->kind)) {
-    add_parameter("weight", {a.mixture->experts, a.hidden_size});
+    add_parameter("weight", {a.mixture->experts, a.hidden_size}).stays_fp32 =
+        a.text_family.has(Quirk::routers_stay_fp32, process().stack());
     if (a.mixture->kind == MixtureKind::gpt_oss) add_parameter("bias", {a.mixture->experts});
   }
 

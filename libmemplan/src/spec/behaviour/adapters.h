@@ -34,6 +34,8 @@ inline bool trl_narrows_adapters_with_embeddings(const Stack& stack) { return st
 inline bool trl_narrows_adapters(const Job& job) {
   return job.training.trainer.of_trl && !trainer_does(job, &TrainerTraits::prepares_for_kbit);
 }
+inline bool trl_narrows_adapters_only_for_bf16(const Stack& stack) { return stack.trl >= Version{1, 20}; }
+inline bool trl_keeps_dora_magnitudes_wide(const Stack& stack) { return stack.trl >= Version{1, 15}; }
 inline bool trl_upcasts_only_norms(const Job& job) {
   return trainer_does(job, &TrainerTraits::spares_sharded_qlora) && job.stack.trl >= Version{0, 25};
 }

@@ -15,6 +15,7 @@ inline bool sdpa_prefers_cudnn(const Stack& stack, const Card& card) {
 inline bool sdpa_flash_is_first_generation(const Stack& stack) { return stack.torch < Version{2, 2}; }
 inline bool sdpa_flash_trains_widest_heads_on_small_cards(const Stack& stack) { return stack.torch >= Version{2, 3}; }
 inline bool sdpa_efficient_takes_masks(const Stack& stack) { return stack.torch >= Version{2, 1}; }
+inline bool sdpa_efficient_shares_heads(const Stack& stack) { return stack.torch >= Version{2, 14}; }
 inline bool sdpa_efficient_pads_mask_for_each_head(const Stack& stack) { return stack.torch < Version{2, 2}; }
 inline bool sdpa_efficient_scratch_is_quadratic(const Stack& stack) {
   return stack.torch >= Version{2, 1} && stack.torch < Version{2, 4};

@@ -30,6 +30,12 @@ inline bool zero3_always_replaces_linear(const Stack& stack) { return stack.deep
 // ends, and the end of the whole pass releases those that never do.
 inline bool zero3_holds_recomputed_weights(const Stack& stack) { return stack.deepspeed >= Version{0, 19, 3}; }
 
+// Before, it was partitioned again at once, and a non-reentrant checkpoint then found an empty tensor.
+inline bool zero3_recomputes_frozen_weights(const Stack& stack) { return zero3_holds_recomputed_weights(stack); }
+
+inline bool trl_trusts_zero3_to_recompute(const Stack& stack) {
+  return stack.trl >= Version{1, 20} && zero3_recomputes_frozen_weights(stack);
+}
 inline bool trl_keeps_zero3_adapters_narrow(const Stack& stack) { return stack.trl >= Version{1, 7}; }
 
 }  // namespace memplan

@@ -19,6 +19,7 @@ inline bool sdpa_by_default(const Stack& stack, const Architecture& model) {
   return family_has_sdpa(stack, model) && !model.family.has(Quirk::eager_by_default, stack) &&
          stack.torch >= Version{2, 1, 1};
 }
+inline bool hub_kernels_by_default(const Stack& stack) { return stack.transformers >= Version{5, 25}; }
 inline bool flash_attn_is_first_generation(const Stack& stack) { return stack.flash_attn < Version{2, 0}; }
 
 // transformers: Trainer and TrainingArguments.
@@ -26,6 +27,7 @@ inline std::string_view default_optim(const Stack& stack) {
   if (stack.transformers < Version{4, 32}) return "adamw_hf";
   return stack.transformers >= Version{4, 54} && stack.torch >= Version{2, 8} ? "adamw_torch_fused" : "adamw_torch";
 }
+inline bool takes_activation_checkpointing(const Stack& stack) { return stack.transformers >= Version{5, 23}; }
 inline bool takes_use_reentrant(const Stack& stack) { return stack.transformers >= Version{4, 35}; }
 inline bool reentrant_by_default(const Stack& stack) { return stack.transformers < Version{5, 0}; }
 inline bool trainer_turns_cache_off(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
@@ -76,6 +78,7 @@ inline bool trl_loads_checkpoint_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 26} && stack.trl < Version{0, 27};
 }
 inline bool trl_loads_float32(const Stack& stack) { return stack.trl >= Version{0, 27}; }
+inline bool trl_dequantizes_checkpoints(const Stack& stack) { return stack.trl >= Version{1, 20}; }
 inline bool trl_maps_devices_by_default(const Stack& stack) { return stack.trl >= Version{0, 26}; }
 inline bool trl_stores_4bit_in_model_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 10} && stack.trl < Version{0, 26};

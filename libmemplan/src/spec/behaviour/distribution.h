@@ -13,6 +13,8 @@ inline bool honours_sync_each_batch(const Stack& stack) {
   return stack.transformers < Version{4, 46, 2} || stack.transformers >= Version{5, 2};
 }
 
+inline bool skips_absent_default_layers(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
+
 // FSDP1.
 inline bool fsdp1_frees_frozen_units_in_backward(const Stack& stack) { return stack.torch >= Version{2, 1}; }
 inline bool fsdp1_flattens_frozen_with_trained(const Stack& stack) { return stack.torch >= Version{2, 1}; }
@@ -25,6 +27,11 @@ inline bool no_sync_reaches_fsdp2(const Stack& stack) { return stack.accelerate 
 inline bool fsdp2_upcasts_all_shards(const Stack& stack) { return stack.accelerate < Version{1, 13}; }
 inline bool fsdp2_upcasts_before_sharding(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
 inline bool fsdp2_splits_off_embeddings(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
+inline bool fsdp2_casts_outputs(const Stack& stack) { return stack.accelerate < Version{1, 16}; }
+inline bool fsdp2_shards_outside_checkpoints(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
+inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) { return stack.accelerate < Version{1, 15}; }
+inline bool fsdp2_broadcasts_4bit_models(const Stack& stack) { return stack.accelerate < Version{1, 14}; }
+inline bool waiting_ranks_upcast_nothing(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
 inline bool fsdp2_reshards_root(const Stack& stack) { return stack.torch >= Version{2, 8}; }
 inline bool fsdp2_skips_gather_on_one_rank(const Stack& stack) { return stack.torch >= Version{2, 9}; }
 inline bool fsdp2_compares_frozen_dtypes(const Stack& stack) { return stack.torch < Version{2, 8}; }

@@ -14,7 +14,14 @@ inline bool experts_default_to_grouped_mm(const Stack& stack) {
   return stack.torch >= Version{2, 9} || stack.transformers >= Version{5, 3};
 }
 inline bool grouped_mm_copies_rows_before_sorting(const Stack& stack) { return stack.transformers < Version{5, 5}; }
-inline bool grouped_mm_masks_its_products(const Stack& stack) { return stack.transformers >= Version{5, 17}; }
+inline bool grouped_mm_masks_its_products(const Stack& stack) {
+  return stack.transformers >= Version{5, 17} && stack.transformers < Version{5, 18};
+}
+inline bool grouped_mm_masks_its_rows(const Stack& stack) {
+  return stack.transformers >= Version{5, 5} && stack.transformers < Version{5, 18};
+}
+inline bool experts_weigh_rows_in_chunks(const Stack& stack) { return stack.transformers >= Version{5, 26}; }
+inline bool takes_auto_experts(const Stack& stack) { return stack.transformers >= Version{5, 27}; }
 inline bool router_loss_joins_all_layers(const Stack& stack) { return stack.transformers < Version{5, 16}; }
 
 inline bool peft_adapts_parameters(const Stack& stack) { return stack.peft >= Version{0, 17}; }
@@ -24,6 +31,10 @@ inline bool peft_redirects_expert_targets(const Stack& stack) {
 }
 inline bool peft_all_linear_covers_experts(const Stack& stack) {
   return experts_are_fused(stack) && stack.peft >= Version{0, 20};
+}
+inline bool peft_keeps_dense_targets(const Stack& stack) { return stack.peft >= Version{0, 22}; }
+inline bool trl_rejects_unreached_experts(const Stack& stack) {
+  return stack.trl >= Version{1, 17} && experts_are_fused(stack) && !peft_redirects_expert_targets(stack);
 }
 inline bool peft_folds_expert_factors(const Stack& stack) { return stack.peft >= Version{0, 21}; }
 

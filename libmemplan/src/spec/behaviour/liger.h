@@ -1,15 +1,19 @@
 #pragma once
 
+#include "base/dtype.h"
 #include "spec/hardware.h"
 #include "spec/stack.h"
 
 // Liger's fused loss and experts.
 namespace memplan {
 
+inline bool liger_reuses_buffers(const Stack& stack) { return stack.liger_kernel >= Version{0, 8, 3}; }
 // Otherwise each chunk's gradient of the head is a whole matrix, and then an fp32 copy of it.
-inline bool liger_adds_gradient_in_place(const Stack& stack, const Card& card, bool fp32_from_half) {
+inline bool liger_adds_gradient_in_place(const Stack& stack, const Card& card, DType total, DType logits) {
   if (stack.liger_kernel < Version{0, 6, 2}) return true;
-  return fp32_from_half && stack.liger_kernel > Version{0, 8, 0} && stack.torch >= Version{2, 8} &&
+  if (!is_half(logits)) return false;
+  if (total == logits) return liger_reuses_buffers(stack) && card.compute_capability >= 80;
+  return total == DType::float32 && stack.liger_kernel > Version{0, 8, 0} && stack.torch >= Version{2, 8} &&
          card.compute_capability >= 80;
 }
 inline bool liger_has_fused_experts(const Stack& stack) { return stack.liger_kernel >= Version{0, 8}; }

@@ -17,6 +17,11 @@ inline bool warms_up_allocator(const Stack& stack, bool quantized) {
 // Before, a quantized model was taken to need half of its unquantized size.
 inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
+// Threads bring every weight to the card at once, and each is quantized only in its turn.
+inline bool loads_ahead_of_quantizing(const Stack& stack) {
+  return stack.transformers >= Version{5, 0} && stack.transformers < Version{5, 4};
+}
+
 inline bool has_mean_resizing(const Stack& stack) { return stack.transformers >= Version{4, 46}; }
 
 // With RAM-efficient loading, or ZeRO-3.
@@ -28,7 +33,9 @@ inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
   return quantized_weights_leave_card(stack) && stack.transformers >= Version{4, 45};
 }
 inline bool waiting_ranks_load_and_discard(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
-inline bool waiting_ranks_fill_with_zeros(const Stack& stack) { return stack.transformers >= Version{5, 6}; }
+inline bool waiting_ranks_fill_with_zeros(const Stack& stack) {
+  return stack.transformers >= Version{5, 6} && stack.transformers < Version{5, 23};
+}
 
 // bitsandbytes replaces nn.Linear itself and no subclass of it, so Falcon's weights stay as they are.
 inline bool quantizer_skips_linear_subclasses(const Stack& stack) { return stack.transformers >= Version{5, 5}; }

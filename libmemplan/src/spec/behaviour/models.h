@@ -22,6 +22,8 @@ inline bool layers_share_rotary_tables(const Stack& stack, const Architecture& m
   return stack.transformers >= Version{4, 48} || model.family.has(Quirk::layers_share_rotary_tables, stack);
 }
 
+inline bool rotary_angles_are_matrix_product(const Stack& stack) { return stack.transformers < Version{5, 19}; }
+
 inline bool rms_norm_multiplies_narrow_input(const Stack& stack) { return stack.transformers < Version{4, 31}; }
 inline bool eager_attention_clamps_scores(const Stack& stack) { return stack.transformers < Version{4, 31}; }
 
@@ -32,5 +34,8 @@ inline bool returns_cache_as_tuples(const Stack& stack) { return stack.transform
 inline bool layers_checkpoint_themselves(const Stack& stack, const Architecture& model) {
   return stack.transformers >= Version{4, 52} && !model.family.has(Quirk::checkpointed_from_outside, stack);
 }
+
+// The checkpoint wraps `forward`, and so lies inside the hooks of FSDP2 and ZeRO-3.
+inline bool layers_checkpoint_inside_hooks(const Stack& stack) { return stack.transformers >= Version{5, 23}; }
 
 }  // namespace memplan

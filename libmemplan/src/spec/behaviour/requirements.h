@@ -12,6 +12,7 @@ inline bool loads_in_4bit(const Stack& stack) { return stack.transformers >= Ver
 
 // With an older torch, transformers acts as if there were none.
 inline Version first_torch_for_transformers(const Stack& stack) {
+  if (stack.transformers >= Version{5, 20}) return {2, 6};
   if (stack.transformers >= Version{5, 15}) return {2, 5};
   if (stack.transformers >= Version{5, 1}) return {2, 4};
   if (stack.transformers >= Version{5, 0}) return {2, 2};

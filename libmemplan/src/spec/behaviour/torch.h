@@ -13,6 +13,10 @@ inline Bytes cublas_workspace_bytes(const Stack& stack, const Card& card) {
   return large ? 32 * MiB : 8 * MiB + 128 * KiB;
 }
 
+inline bool cublas_workspace_lasts_one_op(const Stack& stack, const Card& card) {
+  return stack.torch >= Version{2, 15} && !card.rocm;
+}
+
 inline Bytes cublaslt_workspace_bytes(const Card& card) { return card.rocm ? 76 * MiB : 1 * MiB; }
 
 // AdamW and Adagrad work on lists of temporaries in place only from 2.1.

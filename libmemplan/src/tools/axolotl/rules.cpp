@@ -42,6 +42,7 @@ constinit const ToolRules axolotl_rules = {
                .before_adapters = cast_as_axolotl,
                .before_training = empty_cache_as_axolotl,
                .widens_for_fsdp2 = false},
+    .title = "Axolotl",
     .adapt_to_card = take_precision_of_card,
     .decides = is_shared_default,
     .decide = resolve_axolotl,

@@ -3,22 +3,11 @@
 
 #include "base/text.h"
 #include "spec/behaviour/options.h"
-#include "spec/releases.h"
 #include "tools/defaults.h"
 #include "tools/llamafactory/llamafactory.h"
 
 namespace memplan {
 namespace {
-
-Stack pinned_stack() {
-  Stack stack = period_of(&Stack::transformers, {5, 6, 0});
-  stack.torch = default_stack().torch;
-  stack.transformers = {5, 6, 0};
-  stack.accelerate = {1, 11, 0};
-  stack.peft = {0, 18, 1};
-  stack.trl = {0, 24, 0};
-  return stack;
-}
 
 // Its trainers derive from TRL's, and replace their losses and their checks. Its reward model has a value head.
 void adapt_trainer(TrainerTraits& trainer) {
@@ -114,8 +103,7 @@ constinit const ToolRules llamafactory_rules = {
                .before_training = checkpoint_as_llamafactory,
                .builds_own_reference = true,
                .pure_half_key = "pure_bf16"},
-    .pinned_stack = pinned_stack,
-    .why_pinned = "the newest that LLaMA-Factory 0.9.5 allows",
+    .title = "LLaMA-Factory",
     .starts_a_rank_for_each_card = true,
     .adapt_trainer = adapt_trainer,
     .decides = decides,

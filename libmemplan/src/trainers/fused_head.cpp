@@ -1,0 +1,130 @@
+// TRL's `add_fused_lm_head` (trainer/utils.py) and `ChunkedLogProbFunction` (kernels/chunked_logprob.py).
+#include "trainers/fused_head.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/errors.h"
+#include "spec/behaviour/trl.h"
+#include "torch/autograd.h"
+#include "torch/ops.h"
+#include "trainers/token_scores.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t tile_tokens = 4096;
+constexpr std::int64_t tile_words = 32768;
+constexpr std::int64_t running_sums = 11;  // of a number for each token
+
+// The lengths of the tiles along one side: those between the second and the last repeat the second.
+std::vector<std::int64_t> tile_lengths(std::int64_t total, std::int64_t each) {
+  std::vector<std::int64_t> lengths(static_cast<std::size_t>(std::min<std::int64_t>((total - 1) / each, 2)), each);
+  lengths.push_back((total - 1) % each + 1);
+  return lengths;
+}
+
+Tensor empty_tile(const Tensor& hidden, DType dtype) {
+  return empty_beside(hidden, {std::min(hidden.size(0), tile_tokens), tile_words}, dtype, "logits_tile");
+}
+
+// Off the card, PyTorch's own operators take the kernels' place, each with a result in fp32.
+void fold_without_triton(const Tensor& tile, int results_alive) {
+  if (is_card(tile.place())) return;
+  scratch(empty_beside(tile, tile.shape().inserted(0, results_alive), DType::float32, "tile_terms"));
+}
+
+// `_addmm_fp32`
+void add_product(const Tensor& first, const Tensor& second) {
+  first.process().use_blas(first.place());
+  if (is_card(first.place()) && fused_head_adds_in_place(first.process().stack())) return;
+  const Tensor wide = to(first, DType::float32);
+  scratch(to(second, DType::float32));
+}
+
+void give_head_gradients(Backward& pass, DType dtype) {
+  const Tensor& hidden = pass.saved(0);
+  const Tensor& weight = pass.saved(1);
+  const Tensor hidden_grad = pass.needs(0) ? empty_like(hidden, DType::float32, "grad") : Tensor();
+  Tensor weight_grad;
+  if (pass.needs(1)) {
+    const auto category = categorized(pass.process(), Category::gradients);
+    weight_grad = empty_like(weight, DType::float32, "weight.grad");
+  }
+  const Tensor buffer = empty_tile(hidden, dtype);
+  Tensor rows;
+  Tensor words;
+  for (const std::int64_t tokens : tile_lengths(hidden.size(0), tile_tokens)) {
+    rows = to(slice(hidden, 0, tokens), dtype);
+    for (const std::int64_t count : tile_lengths(weight.size(0), tile_words)) {
+      words = to(slice(weight, 0, count), dtype);
+      const Tensor tile = alias(buffer, {tokens, count});
+      pass.process().use_blas(tile.place());
+      fold_without_triton(tile, 8);
+      if (hidden_grad) add_product(tile, words);
+      if (weight_grad) add_product(tile, rows);
+    }
+  }
+  if (hidden_grad) pass.give(0, to(hidden_grad, hidden.dtype()));
+  const auto category = categorized(pass.process(), Category::gradients);
+  if (weight_grad) pass.give(1, to(weight_grad, weight.dtype()));
+}
+
+Tensor tiled_log_probabilities(const Tensor& hidden, const Tensor& weight) {
+  Process& process = hidden.process();
+  const DType dtype = is_card(hidden.place()) ? process.autocast.value_or(hidden.dtype()) : hidden.dtype();
+  Op op({"tiled_log_probabilities"}, hidden, weight);
+  const auto grad_mode = no_grad(process);
+  std::vector<Tensor> sums(running_sums);
+  for (Tensor& sum : sums) sum = empty_beside(hidden, {hidden.size(0)}, DType::float32, "running_sum");
+  Tensor buffer = empty_tile(hidden, dtype);
+  Tensor rows;
+  for (const std::int64_t tokens : tile_lengths(hidden.size(0), tile_tokens)) {
+    rows = to(slice(hidden, 0, tokens), dtype);
+    for (const std::int64_t count : tile_lengths(weight.size(0), tile_words)) {
+      Tensor words = to(slice(weight, 0, count), dtype);
+      process.use_blas(hidden.place());
+      words = {};
+      fold_without_triton(alias(buffer, {tokens, count}), 4);
+    }
+  }
+  Tensor result = empty_like(sums.front(), "log_probabilities");
+  buffer = {};
+  rows = {};
+  op.save(hidden);
+  op.save(weight);
+  return op.finish(std::move(result), [dtype](Backward& pass) { give_head_gradients(pass, dtype); });
+}
+
+// `hidden[labels != -100]`
+Tensor labelled_rows(const Tensor& hidden, std::int64_t count) {
+  if (!is_card(hidden.place())) return reshape(hidden, {-1, hidden.size(-1)});
+  hidden.process().synchronize();
+  Op op({"index"}, hidden);
+  return op.finish(empty_beside(hidden, {count, hidden.size(-1)}, hidden.dtype(), "labelled"), [](Backward& pass) {
+    pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
+  });
+}
+
+}  // namespace
+
+Outputs predict_fused(Distribution& model, const TokenBatch& batch) {
+  return model.call(batch, [&](CausalLm& lm, const TokenBatch& inputs) {
+    Outputs outputs = lm.decode(inputs, false);
+    const Scoped label(lm.process().label, {lm.head().scope(), Category::logits});
+    const Tensor weight = model.borrow(lm.head().weight());
+    if (uses_fsdp(model.job()) && (weight.place() == Place::meta || !weight.is_resident())) {
+      throw Unsupported(
+          "fsdp_config.auto_wrap_policy: TRL's fused head reads the head's weight without calling the head, and this "
+          "policy leaves it sharded; wrap by layer");
+    }
+    const Tensor hidden = to(without_last_token(outputs.hidden), result_place(weight.place()));
+    const std::int64_t labels = std::clamp<std::int64_t>(inputs.layout.labels, 1, hidden.size(0) * hidden.size(1));
+    outputs.loss = to(sum_all(tiled_log_probabilities(labelled_rows(hidden, labels), weight)), inputs.ids.place());
+    lm.add_router_loss(outputs, inputs);
+    outputs.hidden = {};
+    return outputs;
+  });
+}
+
+}  // namespace memplan
