@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness.judging import ERROR_BARS, SHARE_BARS, Mark, explains, judge
 from harness.predictions import Memplan, dig, predict, read_predictions, record_predictions
-from harness.rows import PROFILES, ROOT, Json, read_rows
+from harness.rows import PROFILES, ROOT, Json, each_rank, read_rows
 
 
 def report(bar: str, marks: list[tuple[Mark, str]], worst: int) -> tuple[bool, str]:
@@ -75,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     memplan = Memplan(args.memplan, args.models, args.gpu)
-    rows = [row for file in args.files for row in read_rows(file)]
+    rows = [rank for file in args.files for row in read_rows(file) for rank in each_rank(row)]
     rows = [row for row in rows if args.only.search(row["id"]) and not args.skip.search(row["id"])]
     if args.record:
         record_predictions(args.record, rows, memplan)

@@ -16,9 +16,10 @@ def word_tokenizer() -> Any:
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "<eos>": 1, "a": 2, "b": 3}, "a"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=words, pad_token="<pad>", eos_token="<eos>", model_input_names=["input_ids", "attention_mask"]
-    )
+    # Every prompt starts with the first token already, so that no trainer adds one.
+    special = {"pad_token": "<pad>", "eos_token": "<eos>", "bos_token": "a"}
+    inputs = ["input_ids", "attention_mask"]
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, model_input_names=inputs, **special)
 
 
 def random_tokens(length: int) -> list[int]:

@@ -48,7 +48,8 @@ def in_words_of(config: Any, options: Json) -> Json:
 
 
 def tokenizer_argument(trainer_class: Any) -> str:
-    return "processing_class" if takes(trainer_class.__init__, "processing_class") else "tokenizer"
+    only_old = takes(trainer_class.__init__, "tokenizer") and not takes(trainer_class.__init__, "processing_class")
+    return "tokenizer" if only_old else "processing_class"
 
 
 def reward_columns(chosen: list[int], rejected: list[int]) -> Json:

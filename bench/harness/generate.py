@@ -1,6 +1,7 @@
 """Print random cases that mix every feature the harness can run. A seed always gives the same ones.
 
 python -m bench.harness.generate --seed 7 --count 60 > cases.jsonl
+python -m bench.harness.generate --seed 7 --everyday --versions transformers=4.51.3,trl=0.17.0 > cases.jsonl
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ import argparse
 import random
 import sys
 from typing import Any, NamedTuple
+
+from packaging.version import Version
 
 from .rows import Json, as_lines
 
@@ -22,6 +25,8 @@ class Model(NamedTuple):
     sdpa: bool = True
     experts: bool = False
     longest: int = 2048
+    everyday: bool = True
+    since: str = "4.40"  # the first transformers that has it; for experts, the first that fuses them
 
 
 def layers(count: int, **others: Any) -> Json:
@@ -29,45 +34,52 @@ def layers(count: int, **others: Any) -> Json:
 
 
 ALTERNATING = ["sliding_attention", "full_attention"]
+EXPERTS: Json = {"liger": False, "experts": True, "since": "5.0"}
 MODELS = (
-    Model("meta-llama--Llama-3.2-1B-Instruct", layers(6), 0.6, 128256),
+    Model("meta-llama--Llama-3.2-1B-Instruct", layers(6), 0.6, 128256, since="4.43"),
     Model("TinyLlama--TinyLlama-1.1B-Chat-v1.0", layers(8), 0.5, 32000),
     Model("HuggingFaceTB--SmolLM2-135M", {}, 0.15, 49152),
     Model("mistralai--Mistral-7B-v0.1", layers(2), 0.7, 32000),
     Model("Qwen--Qwen2-0.5B", layers(12), 0.3, 151936),
-    Model("Qwen--Qwen3-0.6B", layers(10), 0.3, 151936),
-    Model("google--gemma-2b", layers(2), 0.75, 256000),
-    Model("google--gemma-2-2b", layers(2), 0.75, 256000),
-    Model("google--gemma-3-1b-it", layers(6), 0.5, 262144),
-    Model("microsoft--Phi-3-mini-4k-instruct", layers(3), 0.55, 32064),
-    Model("allenai--OLMo-2-1124-7B-Instruct", layers(2), 1.2, 100352),
-    Model("ibm-granite--granite-4.1-30b", layers(2, intermediate_size=8192), 0.7, 100352),
-    Model("openai-community--gpt2-large", {"n_layer": 8}, 0.25, 50257, liger=False, longest=1024),
-    Model("facebook--opt-1.3b", layers(4), 0.3, 50272, liger=False),
-    Model("EleutherAI--gpt-neox-20b", layers(2, intermediate_size=8192), 1.1, 50432, liger=False),
-    Model("tiiuae--falcon-7b", layers(2), 0.7, 65024, liger=False),
-    Model("mistralai--Mixtral-8x7B-v0.1", layers(2, intermediate_size=2048), 0.75, 32000, liger=False, experts=True),
-    Model("Qwen--Qwen3-30B-A3B", layers(2, num_experts=32), 1.0, 151936, liger=False, experts=True),
-    Model("deepseek-ai--DeepSeek-V2-Lite", layers(3, n_routed_experts=16), 0.85, 102400, liger=False, experts=True),
+    Model("Qwen--Qwen3-0.6B", layers(10), 0.3, 151936, since="4.51"),
+    Model("google--gemma-2b", layers(2), 0.75, 256000, everyday=False),
+    Model("google--gemma-2-2b", layers(2), 0.75, 256000, since="4.42"),
+    Model("google--gemma-3-1b-it", layers(6), 0.5, 262144, since="4.50"),
+    Model("microsoft--Phi-3-mini-4k-instruct", layers(3), 0.55, 32064, since="4.41"),
+    Model("allenai--OLMo-2-1124-7B-Instruct", layers(2), 1.2, 100352, everyday=False),
+    Model("ibm-granite--granite-4.1-30b", layers(2, intermediate_size=8192), 0.7, 100352, everyday=False),
+    Model("openai-community--gpt2-large", {"n_layer": 8}, 0.25, 50257, liger=False, longest=1024, everyday=False),
+    Model("facebook--opt-1.3b", layers(4), 0.3, 50272, liger=False, everyday=False),
+    Model("EleutherAI--gpt-neox-20b", layers(2, intermediate_size=8192), 1.1, 50432, liger=False, everyday=False),
+    Model("tiiuae--falcon-7b", layers(2), 0.7, 65024, liger=False, everyday=False),
+    Model("mistralai--Mixtral-8x7B-v0.1", layers(2, intermediate_size=2048), 0.75, 32000, **EXPERTS),
+    Model("Qwen--Qwen3-30B-A3B", layers(2, num_experts=32), 1.0, 151936, **EXPERTS),
+    Model("deepseek-ai--DeepSeek-V2-Lite", layers(3, n_routed_experts=16), 0.85, 102400, **EXPERTS, everyday=False),
     Model("openai--gpt-oss-20b", layers(2, layer_types=ALTERNATING, num_local_experts=8), 1.6, 201088,
-          liger=False, sdpa=False, experts=True, longest=1024),
+          **EXPERTS, sdpa=False, longest=1024),
 )  # fmt: skip
 PAIRED_TRAINERS = ("dpo", "cpo", "orpo", "kto", "reward")
 OTHER_OPTIMIZERS = ("sgd", "adafactor", "rmsprop", "adagrad", "adamw_bnb_8bit", "lion_8bit", "lion_32bit")
 
 
 class Draw:
-    """One case. It leaves out the combinations that are known to crash, since those measure nothing."""
+    """One case. It leaves out the combinations that crash on every stack, since those measure nothing."""
 
-    def __init__(self, dice: random.Random) -> None:
-        self.dice = dice
-        self.model = dice.choice(MODELS)
-        self.sharding = self.weighted(single=8, ddp=2, fsdp1=4, fsdp2=4, deepspeed=4)
-        self.method = self.weighted(full=7, lora=7, qlora=5, frozen=1, int8=self.sharding == "single")
-        self.trainer = self.weighted(transformers=10, sft=6, dpo=2, cpo=1, orpo=1, kto=1, reward=1)
+    def __init__(self, dice: random.Random, everyday: bool, versions: Json) -> None:
+        self.dice, self.everyday, self.versions = dice, everyday, versions
+        models = [model for model in MODELS if self.has("transformers", model.since)]
+        self.model = dice.choice([model for model in models if model.everyday or not everyday])
+        rare, fsdp2 = not everyday, self.has("accelerate", "1.6")
+        self.sharding = self.weighted(single=8, ddp=2, fsdp1=4, fsdp2=4 * fsdp2, deepspeed=4 * rare)
+        self.method = self.weighted(full=7, lora=7, qlora=5, frozen=rare, int8=rare and self.sharding == "single")
+        sft, dpo = (12, 4) if everyday else (6, 2)
+        self.trainer = self.weighted(transformers=10, sft=sft, dpo=dpo, cpo=rare, orpo=rare, kto=1, reward=1)
         self.unsharded = self.sharding in ("single", "ddp")
         self.job: Json = {"trainer": self.trainer}
         self.flags: Json = {}
+
+    def has(self, library: str, release: str) -> bool:
+        return library not in self.versions or Version(self.versions[library]) >= Version(release)
 
     def weighted(self, **weights: int) -> str:
         return self.dice.choices(list(weights), list(weights.values()))[0]
@@ -92,14 +104,14 @@ class Draw:
             gradient_accumulation_steps=self.either(1, 1, 2, 3),
             gradient_checkpointing=self.chance(0.65),
         )
-        if self.unsharded and self.chance(0.3):
+        if self.unsharded and self.chance(0.3) and not self.everyday:
             self.job["optim"] = self.dice.choice(OTHER_OPTIMIZERS)
         if self.sharding == "single" and self.method == "lora" and self.chance(0.15):
             self.job.update(dtype="float16", bf16=False, fp16=True)
         reentrant = self.method != "frozen" and self.sharding == "single" and self.chance(0.2)
         if self.job["gradient_checkpointing"] and reentrant:
             self.job["gradient_checkpointing_kwargs"] = {"use_reentrant": True}
-        if self.model.experts and self.method == "full" and self.chance(0.3):
+        if self.model.experts and self.method == "full" and self.chance(0.3) and not self.everyday:
             self.job["experts_implementation"] = "eager"
         if self.chance(0.15):
             self.job["pytorch_cuda_alloc_conf"] = "expandable_segments:True"
@@ -142,7 +154,8 @@ class Draw:
         if self.trainer == "transformers" and self.chance(0.3):
             self.job["padded"] = True
         if self.trainer == "sft" and self.chance(0.4):
-            self.job[self.either("packing", "padding_free", "activation_offloading")] = True
+            offloading = ["activation_offloading"] * self.has("trl", "0.18")
+            self.job[self.either("packing", "padding_free", *offloading)] = True
         if self.trainer == "dpo" and self.unsharded and self.chance(0.3):
             self.job["precompute_ref_log_probs"] = True
 
@@ -216,20 +229,25 @@ class Draw:
         for part in (self.step, self.weights, self.loss, self.ranks, self.saving):
             part()
         model = {"model": self.model.name, "model_overrides": self.model.overrides}
+        if self.versions:  # the harness turns the Hub's kernels off
+            self.flags.update(versions=self.versions, environment={"USE_HUB_KERNELS": "NO"})
         return {"id": name, **model, **self.flags, "job": self.job, **self.hints()}
 
 
-def random_cases(seed: int, count: int) -> list[Json]:
-    dice = random.Random(seed)
-    return [Draw(dice).case(f"random{seed}-{number:03}") for number in range(count)]
+def random_cases(seed: int, count: int, everyday: bool = False, versions: Json | None = None) -> list[Json]:
+    dice, name = random.Random(seed), f"{'everyday' if everyday else 'random'}{seed}"
+    return [Draw(dice, everyday, versions or {}).case(f"{name}-{number:03}") for number in range(count)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--everyday", action="store_true", help="only common models, trainers and methods")
+    parser.add_argument("--versions", default="", help="the releases that they will run on, as LIBRARY=VERSION,...")
     args = parser.parse_args()
-    sys.stdout.write(as_lines(random_cases(args.seed, args.count)))
+    versions = dict(pin.partition("=")[::2] for pin in args.versions.split(",") if pin)
+    sys.stdout.write(as_lines(random_cases(args.seed, args.count, args.everyday, versions)))
 
 
 if __name__ == "__main__":

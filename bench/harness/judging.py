@@ -76,8 +76,9 @@ def judge_sizes(row: Json, result: Json) -> list[tuple[str, Mark]]:
         ("phases", max((error(predicted.get(name), peak("peak_allocated", name)) for name in sorted(names)), key=abs)),
     ]
     if peak("host_private_peak") and not row.get("trace"):  # a trace is kept in the same memory
-        marks.append(("host", error(dig(result, "host", "rank_peak"), peak("host_private_peak"))))
-    alone = "distributed_type" not in row["job"] and not deepspeed  # the fake process group has no NCCL
+        nccl = dig(result, "host", "nccl") if row.get("real_ranks") else 0  # the fake process group has none
+        marks.append(("host", error(dig(result, "host", "rank_peak"), peak("host_private_peak") - (nccl or 0))))
+    alone = "distributed_type" not in row["job"] and not deepspeed  # NCCL's sockets are not a real job's buffers
     if measured.get("outside_allocator") and alone:
         marks.append(("outside", error(dig(result, "gpu", "outside_allocator"), measured["outside_allocator"])))
     return marks

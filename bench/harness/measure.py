@@ -8,6 +8,7 @@ Rows are appended to RESULTS, and a case that already has a row there is skipped
 from __future__ import annotations
 
 import argparse
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from .keys import check_keys
 from .process import Worker, worker_environment
-from .rows import PROFILES, Json, as_lines, measured_config, read_rows, uses_deepspeed
+from .rows import PROFILES, Json, as_lines, each_rank, measured_config, read_rows, uses_deepspeed
 
 DEFAULT_HINTS = {"need_gib": 20, "need_host_gib": 4}
 SAMPLE_SECONDS = 0.02
@@ -34,7 +35,7 @@ def needs_cpu_adam(case: Json) -> bool:
 def was_crowded(case: Json, measured: Json) -> bool:
     """Whether the card ran short, which says nothing of a job that shared it and had no limit of its own."""
     ran_short = measured["outcome"] == "out_of_memory" or measured.get("allocator_retries", 0) > 0
-    return ran_short and "allocator_limit" not in case
+    return ran_short and "allocator_limit" not in case and not case.get("real_ranks")
 
 
 class Campaign:
@@ -52,8 +53,16 @@ class Campaign:
         compiling = self.compiler is not None and self.compiler.poll() is None
         return [case for case in self.waiting if not (compiling and needs_cpu_adam(case))]
 
+    def waiting_ranks(self) -> list[Json]:
+        """The rest of a job of real ranks whose first has started. They come before any other."""
+        ranks = [case for case in self.waiting if case.get("real_ranks")]
+        return list(itertools.takewhile(lambda case: case["rank"] > 0, ranks))
+
     def fits(self, case: Json) -> bool:
-        cases = [case, *(worker.case for worker in self.busy)]
+        if self.waiting_ranks():
+            return case in self.waiting_ranks()
+        ranks = case["job"]["num_processes"] if case.get("real_ranks") else 1
+        cases = [*[case] * ranks, *(worker.case for worker in self.busy)]
         return not self.busy or (
             len(cases) <= self.args.parallel
             and sum(need(each, "need_gib") for each in cases) <= self.args.card_gib
@@ -61,7 +70,7 @@ class Campaign:
         )
 
     def add_spare(self) -> None:
-        coming = [uses_deepspeed(case) for case in self.startable()[: self.args.spare]]
+        coming = [uses_deepspeed(case) for case in (self.waiting_ranks() + self.startable())[: self.args.spare]]
         for deepspeed in dict.fromkeys(coming):
             if coming.count(deepspeed) > sum(worker.deepspeed == deepspeed for worker in self.spare):
                 self.spare.append(Worker(self.args.models, self.args.traces, self.work, deepspeed))
@@ -126,7 +135,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def unmeasured(args: argparse.Namespace) -> list[Json]:
     done = {row["id"] for row in read_rows(args.results)} if args.results.exists() else set()
-    return [case for case in read_rows(args.cases) if case["id"] not in done]
+    return [rank for case in read_rows(args.cases) for rank in each_rank(case) if rank["id"] not in done]
 
 
 def main() -> None:
@@ -134,7 +143,8 @@ def main() -> None:
     cases = unmeasured(args)
     for case in cases:
         try:
-            check_keys(case["job"])
+            if "command" not in case:
+                check_keys(case["job"])
             measured_config(case, args.models)
         except (ValueError, FileNotFoundError) as error:
             sys.exit(f"{args.cases}: {case['id']}: {error}")

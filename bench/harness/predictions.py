@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shlex
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .rows import PROFILES, Json, as_lines, config_fields, measured_config, read_rows, uses_deepspeed
+from .rows import PROFILES, Json, as_lines, command_words, config_fields, measured_config, read_rows, uses_deepspeed
 
 STACK = {
     "torch": "2.11.0", "transformers": "5.17.0", "accelerate": "1.15.0", "peft": "0.21.0", "trl": "1.9.0",
@@ -20,7 +21,7 @@ DEEPSPEED_VERSION = "0.20.3"
 RECORD_FORMAT = 1
 CASE_KEYS = (
     "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
-    "save_checkpoint",
+    "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command",
 )  # fmt: skip
 
 
@@ -38,7 +39,10 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
         return {**row["request"], "model": config_fields(model, {}, models) if isinstance(model, str) else model}
     versions = {**STACK, "deepspeed": DEEPSPEED_VERSION} if uses_deepspeed(row) else STACK
     request = {"padded": False, **row["job"], "model": measured_config(row, models), "rank": row.get("rank", 0)}
-    request.update(versions=dig(row, "measured", "versions") or versions, gpu=dig(row, "measured", "gpu") or gpu)
+    versions = dig(row, "measured", "versions") or row.get("versions", versions)
+    request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
+    if "environment" in row:
+        request["env"] = {**request.get("env", {}), **row["environment"]}
     request["experts_checkpoint"] = "fused"  # the harness writes the parameters as the model holds them
     request["save_strategy"] = "steps" if row.get("gather_state_dict") or row.get("save_checkpoint") else "no"
     if row.get("gather_state_dict"):
@@ -69,6 +73,19 @@ class Memplan:
             raise ValueError(f"{len(requests)} requests gave {len(results)} results: {answer.stderr[-300:]}")
         return results
 
+    def of_command(self, row: Json) -> Json:
+        """The answer to a row's own command line and recipe, read as a user's would be."""
+        request = self.request(row)
+        described = {key: request[key] for key in ("model", "gpu", "versions", "env", "padded") if key in request}
+        with tempfile.TemporaryDirectory() as folder:
+            recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
+            recipe.write_text(json.dumps(row["job"] | {"model_name_or_path": row["model"], "save_strategy": "no"}))
+            script.write_text(shlex.join(command_words(row, recipe)) + "\n")
+            rest.write_text(json.dumps(described))
+            command = [self.command, "estimate", str(script), str(rest), "--json"]
+            answer = subprocess.run(command, capture_output=True, text=True, check=False)
+        return dict(json.loads(answer.stdout)) if answer.stdout else {"error": {"message": answer.stderr}}
+
     def plans(self, row: Json) -> list[Json]:
         with tempfile.TemporaryDirectory() as folder:
             request = Path(folder, "request.json")
@@ -90,7 +107,8 @@ class Memplan:
 def predict(rows: list[Json], memplan: Memplan) -> list[Json]:
     """A result for each row. One with a limit also gets `verdict_on_card`: that for a card of just that size."""
     requests = [memplan.request(row) for row in rows]
-    results = memplan.batch(requests)
+    answers = zip(rows, memplan.batch(requests), strict=True)
+    results = [memplan.of_command(row) if "command" in row else result for row, result in answers]
     limited = [index for index, row in enumerate(rows) if "allocator_limit" in row]
     for index in limited:
         outside = dig(results[index], "gpu", "outside_allocator") or 0

@@ -24,7 +24,8 @@ class Sample(NamedTuple):
 
 
 def worker_environment(work: Path) -> dict[str, str]:
-    environment = dict(os.environ, HF_HUB_OFFLINE="1", OMP_NUM_THREADS="4", PYTHONPYCACHEPREFIX=str(work / "pyc"))
+    environment = dict(os.environ, HF_HUB_OFFLINE="1", USE_HUB_KERNELS="NO", OMP_NUM_THREADS="4")
+    environment["PYTHONPYCACHEPREFIX"] = str(work / "pyc")
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(ROOT / "bench"), os.environ.get("PYTHONPATH"))))
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return environment
@@ -61,7 +62,12 @@ class Worker:
         """Whether it is still running."""
         if self.process.poll() is not None:
             return False
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        trainer = self.scratch / "pid"  # a real command trains in a process of its own
+        try:
+            pid = trainer.read_text() if trainer.exists() else self.process.pid
+            lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+        except OSError:  # that one has ended
+            return True
         rss = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines if line.startswith("Rss")}
         if "RssAnon" in rss:
             self.samples.append(Sample(time.time(), rss["RssAnon"] + rss["RssShmem"], rss["RssFile"]))

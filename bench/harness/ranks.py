@@ -1,7 +1,8 @@
-"""Runs one rank of a distributed job, with PyTorch's fake process group standing in for the others."""
+"""Runs one rank of a distributed job: among real ones on the same card, or with PyTorch's fake group for them."""
 
 from __future__ import annotations
 
+import datetime
 import functools
 import os
 from pathlib import Path
@@ -19,9 +20,8 @@ def is_distributed(job: Json) -> bool:
     return "deepspeed" in job or job.get("distributed_type", "NO") != "NO"
 
 
-def join_process_group(job: Json, rank: int, scratch: Path) -> None:
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
+def join_process_group(case: Json, scratch: Path) -> None:
+    job, rank = case["job"], case.get("rank", 0)
     if "deepspeed" not in job:
         os.environ.update(accelerate_environment(job, scratch))
     world = job["num_processes"]
@@ -29,13 +29,33 @@ def join_process_group(job: Json, rank: int, scratch: Path) -> None:
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(world))
     os.environ.update(LOCAL_RANK=str(rank % per_node), LOCAL_WORLD_SIZE=str(per_node))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
-    dist.init_process_group("fake", rank=rank, world_size=world, store=FakeStore())
-    gather_as_nccl_does()
-    hand_ddp_buckets_back()
+    if case.get("real_ranks"):
+        join_real_ranks(job, rank, scratch.parent / f"{case['id'].removesuffix(f'-rank{rank}')}.group")
+    else:
+        join_fake_ranks(job, rank, case.get("save_checkpoint", False))
     if rank % per_node:
         keep_barriers_on_this_card()
     if "HYBRID" in str(job.get("fsdp_config", {}).get("fsdp_sharding_strategy")):
         shard_within_nodes_of(per_node)
+
+
+def join_real_ranks(job: Json, rank: int, meeting_place: Path) -> None:
+    """NCCL refuses two ranks on one card of one host, so each claims a host of its own, and they talk by sockets."""
+    os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+    os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
+    backend = "cuda:nccl,cpu:gloo" if job.get("fsdp_config", {}).get("fsdp_offload_params") else "nccl"
+    patience = datetime.timedelta(minutes=2)
+    dist.init_process_group(backend, meeting_place.as_uri(), patience, world_size=job["num_processes"], rank=rank)
+
+
+def join_fake_ranks(job: Json, rank: int, saves: bool) -> None:
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", rank=rank, world_size=job["num_processes"], store=FakeStore())
+    gather_as_nccl_does()
+    hand_ddp_buckets_back()
+    if saves and "fsdp_config" in job:
+        save_shards_alone()
 
 
 def replace(owner: Any, name: str, function: Any) -> None:

@@ -51,3 +51,16 @@ def measured_config(case: Json, models: Path) -> Json:
 
 def uses_deepspeed(case: Json) -> bool:
     return "deepspeed" in case["job"]
+
+
+def each_rank(case: Json) -> list[Json]:
+    """The case itself, or with `real_ranks` one for each rank."""
+    if not case.get("real_ranks") or "rank" in case:
+        return [case]
+    return [{**case, "id": f"{case['id']}-rank{rank}", "rank": rank} for rank in range(case["job"]["num_processes"])]
+
+
+def command_words(case: Json, recipe: Path) -> list[str]:
+    """`trl sft` or `llamafactory-cli train`, given its recipe."""
+    words: list[str] = case["command"].split()
+    return [*words, *["--config"] * (words[0] == "trl"), str(recipe)]

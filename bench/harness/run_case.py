@@ -6,6 +6,7 @@ import contextlib
 import importlib.metadata
 import os
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from .checkpoint import zero_checkpoint
 from .keys import NO_CUDNN_ATTENTION
 from .predictions import STACK
-from .ranks import is_distributed, join_process_group, save_shards_alone
+from .ranks import is_distributed, join_process_group
 from .recorder import Recorder
 from .rows import Json, measured_config, uses_deepspeed
 from .tracing import Tracer
@@ -53,11 +54,9 @@ def set_up_attention(case: Json) -> None:
 
 
 def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> Any:
-    job, saves = case["job"], case.get("save_checkpoint", False)
+    job = case["job"]
     if is_distributed(job):
-        join_process_group(job, case.get("rank", 0), scratch)
-    if saves and "fsdp_config" in job:
-        save_shards_alone()
+        join_process_group(case, scratch)
     trainer = build_trainer(case, checkpoint, scratch / "output")
     recorder.close("load")
     recorder.watch(trainer)
@@ -72,15 +71,23 @@ def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> 
 
 
 def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
-    recorder = Recorder()
-    measured: Json = {"outcome": "ran", "phases": recorder.phases}
-    try:
+    def run(recorder: Recorder) -> Any:
         set_up_allocator(case)
         set_up_attention(case)
         checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent)
         if case.get("trace"):
             recorder.tracer = Tracer()
-        trainer = run_job(case, checkpoint, scratch, recorder)
+        return run_job(case, checkpoint, scratch, recorder)
+
+    return measure(case, traces, run)
+
+
+def measure(case: Json, traces: Path, run: Callable[[Recorder], Any]) -> Json:
+    """`run` trains, and returns its trainer."""
+    recorder = Recorder()
+    measured: Json = {"outcome": "ran", "phases": recorder.phases}
+    try:
+        trainer = run(recorder)
         measured.update(wrapper=type(trainer.model_wrapped).__name__, batch=recorder.batch)
         if uses_deepspeed(case) and trainer.deepspeed.skipped_steps:
             measured.update(outcome="invalid", error="DeepSpeed met an overflow and skipped an optimizer step")
@@ -95,5 +102,10 @@ def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     if torch.cuda.is_initialized():
         measured["gpu"] = torch.cuda.get_device_name()
         measured["allocator_retries"] = torch.cuda.memory_stats().get("num_alloc_retries", 0)
+    if "lengths" in case:
+        measured["batch_widths"] = recorder.widths
+        measured["steps_done"] = sum(phase["phase"] == "optimizer" for phase in recorder.phases)
     measured["versions"] = installed_versions(case)
+    if any(measured["versions"].get(name, version) != version for name, version in case.get("versions", {}).items()):
+        measured.update(outcome="invalid", error=f"the case is for other versions than {measured['versions']}")
     return measured

@@ -93,10 +93,14 @@ def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) ->
     if job["trainer"] == "sft" and job.get("padding_free") and not job.get("packing"):
         options["max_length"] = None  # TRL refuses a limit here; the rows have that length already
     args = config_class(**in_words_of(config_class, options))
+    dataset = datasets.Dataset.from_list(rows)
+    if job.get("precompute_ref_log_probs"):  # some releases need a folder for their cache
+        dataset.save_to_disk(f"{args.output_dir}/rows")
+        dataset = datasets.load_from_disk(f"{args.output_dir}/rows")
     return trainer_class(
         load_model(job, checkpoint),
         args=args,
-        train_dataset=datasets.Dataset.from_list(rows),
+        train_dataset=dataset,
         peft_config=lora_config(job),
         **{tokenizer_argument(trainer_class): word_tokenizer()},
     )

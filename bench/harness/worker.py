@@ -20,12 +20,16 @@ def main() -> None:
 
     import transformers
 
+    from .commands import run_command
     from .run_case import run_case
 
     _ = transformers.Trainer, transformers.AutoModelForCausalLM  # slow imports, done while waiting for a case
     print("ready", flush=True)
-    measured = run_case(json.loads(sys.stdin.readline()), models, traces, scratch)
-    (scratch / "result").write_text(json.dumps(measured))
+    case = json.loads(sys.stdin.readline())
+    if "command" in case:
+        run_command(case, models, traces, scratch)
+    else:
+        (scratch / "result").write_text(json.dumps(run_case(case, models, traces, scratch)))
     sys.stderr.flush()
     os._exit(0)
 

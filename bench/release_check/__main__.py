@@ -24,10 +24,10 @@ from ..harness.rows import PROFILES, ROOT, Json, as_lines
 from .environments import PACKAGES, environment, known_stacks, newest_versions
 from .fields import MODEL, compare_fields
 from .jobs import OTHERS, SMALL, case_named
-from .tensors import NOT_COMPARED, compare_tensors
+from .tensors import LEAST_BYTES, NOT_COMPARED, compare_tensors
 
 GPU = "A100-80GB"  # its attention kernels save what the CPU's does
-MOST_PERCENT = 1
+MOST_PERCENT = 2  # in so small a model, a copy that only the CPU's attention makes is over 1
 SYMPTOM_WORDS = 4
 RUNNER_SOURCES = ("runner.py", "like_cuda.py", "cpu_trace.py", "../harness/trainers.py", "../harness/data.py")
 
@@ -97,7 +97,7 @@ def judge(case: Json, request: Json, result: Json, args: argparse.Namespace) -> 
         return "OUTCOME", f"memplan says {said}, and it crashed: {error}", ran["log"].splitlines()[-12:]
     if errors:
         return "OUTCOME", f"memplan says {errors[0]['id']}, and it ran", []
-    found = compare_tensors(ran, predicted_rows(request, args.build / "memplan_events"))
+    found = compare_tensors(ran, predicted_rows(request, args.build / "memplan_events"), args.least_bytes)
     line = f"held {found.held_percent:+.1f}%, peak {found.peak_percent:+.1f}% ({found.worst_phase or 'all phases'}), "
     line += f"{found.unmatched} of {found.events} events unmatched"
     details = [line for parting in found.partings[: args.partings] for line in parting]
@@ -134,6 +134,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--job", dest="jobs", action="append", help="this job, spelt from the words of jobs.py")
     parser.add_argument("--strict", action="store_true", help="fail on a parting that moves no peak, too")
     parser.add_argument("--partings", type=int, default=1, help="how many to print for each job")
+    parser.add_argument("--least-bytes", type=int, default=LEAST_BYTES, help="leave smaller tensors out of the order")
     parser.add_argument("--python-lines", action="store_true", help="name the function behind each tensor; slower")
     parser.add_argument(
         "--build",

@@ -37,6 +37,10 @@ STEP = {
     "per_device_train_batch_size": 2, "gradient_checkpointing": False,
 }  # fmt: skip
 FSDP = {"fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP", "fsdp_cpu_ram_efficient_loading": False}
+FOUR_BITS = {
+    "load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16",
+    "bnb_4bit_quant_storage": "uint8",
+}  # fmt: skip
 RANKS = {"num_processes": 2, "num_machines": 1}
 
 
@@ -67,11 +71,12 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "attention": ({"lora_target_modules": ["q_proj", "v_proj"]}, {}),
     "head": ({"lora_target_modules": ["q_proj", "lm_head"]}, {}),
     "dora": ({"use_dora": True}, {}),
-    "4bit": ({"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16",
-              "bnb_4bit_quant_storage": "uint8"}, {"bitsandbytes": ">=0.48", "transformers": ">=4.57"}),
+    "4bit": (FOUR_BITS, {"bitsandbytes": ">=0.48", "transformers": ">=4.57"}),
+    "trl4bit": (FOUR_BITS, {"bitsandbytes": ">=0.48", "trl": ">=0.29"}),  # before, TRL took the CPU for FSDP's host
     "stored": ({"bnb_4bit_quant_storage": "bfloat16"}, {}),
     "prepared": ({"prepare_model_for_kbit_training": True}, {}),
     "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47"}),
+    "fusing": ({"use_liger_kernel": True}, {"trl": ">=1.15"}),  # Liger's own preference losses are compiled
     "nll": ({"loss_type": "nll"}, {}),
     "dft": ({"loss_type": "dft"}, {"trl": ">=1.15"}),
     "smoothed": ({"label_smoothing_factor": 0.1}, {}),
@@ -96,21 +101,21 @@ SMALL = """
 OTHERS = """
     llama-trainer-fp32-accumulating  llama-trainer-pure-eager  llama-trainer-smoothed  llama-trainer-evaluated-metrics
     llama-trainer-lora-reentrant-hooked  llama-trainer-lora-nonreentrant  llama-trainer-lora-dora  llama-trainer-renamed
-    llama-trainer-liger  llama-trainer-lora-4bit-prepared-checkpointed  llama-trainer-lora-4bit-checkpointed
+    llama-trainer-lora-liger  llama-trainer-lora-4bit-prepared-checkpointed  llama-trainer-lora-4bit-checkpointed
     mistral-trainer-padded  qwen2-trainer  qwen2-trainer-eager-lora  gemma-trainer  gemma2-trainer  gemma3-trainer
     phi3-trainer  olmo2-trainer  mixtral-trainer  qwen3moe-trainer-lora-undropped  gptoss-trainer-eager  wide-sft
-    llama-sft-pure-nll-lone  llama-sft-lora-reentrant  llama-sft-lora-nonreentrant  llama-sft-lora-4bit
-    llama-sft-lora-4bit-pure-checkpointed  llama-sft-packed  llama-sft-flat  llama-sft-flat-lone  llama-sft-lone-rounded
-    llama-sft-liger  llama-sft-nll-smoothed  llama-sft-dft  llama-sft-selective  llama-sft-evaluated-metrics-nll
+    llama-sft-pure-nll-lone  llama-sft-lora-reentrant  llama-sft-lora-nonreentrant  llama-sft-lora-trl4bit
+    llama-sft-lora-trl4bit-pure-checkpointed  llama-sft-packed  llama-sft-flat  llama-sft-flat-lone  llama-sft-lone-rounded
+    llama-sft-lora-liger  llama-sft-nll-smoothed  llama-sft-dft  llama-sft-selective  llama-sft-evaluated-metrics-nll
     llama-sft-evaluated
     gemma2-sft-eager  gemma3-sft-packed  qwen3moe-sft-checkpointed  llama-dpo  wide-dpo-fp32-checkpointed
-    llama-dpo-pure-lora-checkpointed  llama-dpo-lora-4bit  llama-dpo-precomputed  llama-dpo-lora-liger
+    llama-dpo-pure-lora-checkpointed  llama-dpo-lora-trl4bit  llama-dpo-precomputed  llama-dpo-lora-fusing
     llama-dpo-lora-head  llama-kto  llama-kto-lora-checkpointed  llama-kto-precomputed  llama-reward
-    llama-reward-lora-checkpointed  llama-reward-lora-4bit  llama-cpo  llama-orpo-lora-checkpointed  llama-trainer-ddp
+    llama-reward-lora-checkpointed  llama-reward-lora-trl4bit  llama-cpo  llama-orpo-lora-checkpointed  llama-trainer-ddp
     llama-sft-lora-checkpointed-ddp  llama-trainer-fsdp1  llama-sft-lora-checkpointed-fsdp1  llama-trainer-fsdp1-wrapped
     llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
     llama-sft-lora-checkpointed-fsdp2  llama-trainer-fsdp2-wrapped  llama-dpo-fsdp2  llama-dpo-lora-fsdp2
-    olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  llama-trainer-liger-fsdp2  llama-sft-lora-4bit-stored-fsdp2
+    olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2  llama-sft-lora-trl4bit-stored-fsdp2
 """
 
 

@@ -70,11 +70,13 @@ def launch_no_triton_kernel() -> None:
 
     for launcher in (jit.JITFunction, autotuner.Autotuner, autotuner.Heuristics):
         replace(launcher, "run", lambda *_, **__: None)
-    if "trl.trainer.utils" not in sys.modules:
-        return
     for name, module in list(sys.modules.items()):
+        if name.startswith("liger_kernel.") and "_can_use_mm_out" in vars(module):
+            replace(module, "_can_use_mm_out", lambda hidden, weight: hidden.dtype == weight.dtype == torch.bfloat16)
         if name.startswith("trl.") and "_use_triton" in vars(module):
             replace(module, "_use_triton", lambda _device: True)
+        if name.startswith("trl.") and "_supports_trl_loss_kernel" in vars(module):
+            replace(module, "_supports_trl_loss_kernel", lambda *_: True)
         if name.startswith("trl.") and "_addmm_fp32" in vars(module) and torch.__version__ >= "2.8":
             replace(module, "_addmm_fp32", lambda *_: None)  # cuBLAS adds in place
 
@@ -105,6 +107,15 @@ def collectives_leave_no_trace() -> None:
             reduce(whole, group=group)
             output.data.view(-1).copy_(whole.chunk(dist.get_world_size(group))[dist.get_rank(group)])
 
+    def gather_parts(tensor_list: list[Any], tensor: Any, group: Any = None, async_op: bool = False) -> None:
+        with torch.no_grad(), torch.profiler.record_function(KERNEL):
+            whole = tensor.new_empty(len(tensor_list), tensor.numel())
+            gather_into(whole, tensor, group)
+            for part, gathered in zip(tensor_list, whole, strict=True):
+                part.data.view(-1).copy_(gathered)
+            del whole, gathered
+
+    replace(dist, "all_gather", gather_parts)
     for name in ("all_gather_into_tensor", "all_gather_single"):
         replace(dist, name, gather_into)
     for name in ("reduce_scatter_tensor", "reduce_scatter_single"):
@@ -128,12 +139,14 @@ def join_as_cards(job: Json, rank: int, scratch: Path) -> None:
     replace(dist, "barrier", lambda group=None, **_: barrier(group))
     on_cpu = {"device_ids": None, "output_device": None}
     replace(torch.nn.parallel.DistributedDataParallel, "__init__", lambda *args, **kw: ddp(*args, **kw | on_cpu))
+    replace(torch.nn.parallel.distributed, "_sync_module_states", lambda **_: None)  # gloo would keep its buffer
     collectives_leave_no_trace()
 
 
 def act_like_cuda() -> None:
-    with contextlib.suppress(ImportError):
-        importlib.import_module("trl.kernels.chunked_logprob")
+    for name in ("trl.kernels.chunked_logprob", "liger_kernel.ops.fused_linear_cross_entropy"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
     autocast_as_cuda_does()
     dropout_with_boolean_mask()
     optimizers_take_lists()

@@ -51,6 +51,8 @@ def run_job(case: Json, rank: int, scratch: Path) -> Json:
         join_as_cards(job, rank, scratch)
     phases = TracedPhases()
     trainer = build_trainer(case, checkpoint, scratch / "output")
+    trainer.use_cpu_amp = False  # a second autocast, which transformers 4 opens only without a card
+    gc.collect()  # a copy of the model that `datasets` made to hash it
     phases.close("load")
     phases.watch(trainer)
     trainer.train()

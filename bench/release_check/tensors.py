@@ -16,15 +16,16 @@ NOT_COMPARED = (
     "streams, and the allocator's rounding and reserve",
     "where loading and offloading put tensors, and the host's memory",
     "fp16's scaler, fused and 8-bit optimizers, FlashAttention, Hub kernels and DeepSpeed",
+    "Liger's gradient of a trained head, which it adds in place only on a card",
     "eager experts, whose sizes depend on the routing",
 )
 # Besides workspaces, what the walk makes inside CUDA's kernels.
-CARD_ONLY = re.compile(r"(backward_scratch|expanded_(key|value)_grad)$")
+CARD_ONLY = re.compile(r"(backward_scratch|kernel_input|expanded_(key|value)_grad)$")
 
 
 @dataclass
 class Comparison:
-    held_percent: float = 0  # the walk's error in what is held when training starts
+    held_percent: float = 0  # the walk's error in what is held between steps
     peak_percent: float = 0  # its worst error in a phase's peak
     worst_phase: str = ""
     events: int = 0
@@ -36,8 +37,8 @@ def without_card_only(rows: list[Json]) -> list[Json]:
     return [row for row in rows if row["category"] != "workspace" and not CARD_ONLY.search(row["name"])]
 
 
-def sizable(stage: Stage) -> list[Event]:
-    return with_frees_sorted([event for event in stage.events if event.size >= LEAST_BYTES and event.action != "R"])
+def sizable(stage: Stage, least: int = LEAST_BYTES) -> list[Event]:
+    return with_frees_sorted([event for event in stage.events if event.size >= least and event.action != "R"])
 
 
 def peaks(stages: list[Stage], held: int) -> dict[str, int]:
@@ -50,9 +51,9 @@ def peaks(stages: list[Stage], held: int) -> dict[str, int]:
     return found
 
 
-def partings(real: Stage, walked: Stage) -> list[tuple[int, list[str]]]:
+def partings(real: Stage, walked: Stage, least: int) -> list[tuple[int, list[str]]]:
     """Each place where they part: how many events only one has, and those events after the last that both have."""
-    old, new = sizable(real), sizable(walked)
+    old, new = sizable(real, least), sizable(walked, least)
     found = []
     for a, b, c, d in differences(*([(event.action, event.size) for event in events] for events in (old, new))):
         lines = [f"{real.name}, after {a} of {len(old)} events ('-' only ran, '+' is only predicted):"]
@@ -63,21 +64,22 @@ def partings(real: Stage, walked: Stage) -> list[tuple[int, list[str]]]:
     return found
 
 
-def compare_tensors(ran: Json, predicted: list[Json]) -> Comparison:
+def compare_tensors(ran: Json, predicted: list[Json], least: int) -> Comparison:
     real, walked = read_stages(ran["trace"]), read_stages(without_card_only(predicted))
     held = next(stage.live_after for stage in walked if stage.phase == "prepare")
     by_name = {stage.phase if stage.phase == "evaluate" else stage.name: stage for stage in walked}
     pairs = [(stage, by_name.get(stage.phase if stage.phase == "evaluate" else stage.name)) for stage in real[2:]]
     really_held = real[1].live_after + ran["mapped"]
     real_peaks, walked_peaks = peaks(real[2:], really_held), peaks(walked[2:], held)
-    comparison = Comparison(held_percent=100 * (held / really_held - 1))
+    real_step, walked_step = (next(each for each in stages if each.phase == "optimizer") for stages in (real, walked))
+    comparison = Comparison(held_percent=100 * (walked_step.live_after / (real_step.live_after + ran["mapped"]) - 1))
     for old, new in pairs:
         new = new or Stage(old.phase, old.step, old.batch)
         error = 100 * (walked_peaks.get(new.name, 0) / real_peaks[old.name] - 1)
         if abs(error) > abs(comparison.peak_percent):
             comparison.peak_percent, comparison.worst_phase = error, old.name
-        comparison.events += len(sizable(old))
-        for count, lines in partings(old, new):
+        comparison.events += len(sizable(old, least))
+        for count, lines in partings(old, new, least):
             comparison.unmatched += count
             comparison.partings.append(lines)
     return comparison

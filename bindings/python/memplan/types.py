@@ -58,6 +58,7 @@ class Host:
     margin: int
     capacity: int | None
     peak_phase: PhaseName
+    nccl: int = 0
 
 
 @dataclass(frozen=True)

@@ -202,12 +202,14 @@ class Assessment {
   // Ranks wait for each other between phases but not within one, so their peaks in a phase can coincide.
   void add_node() {
     PhaseBytes node{};
+    result_.host_nccl = nccl_on_host(job_);
+    node.fill(result_.host_nccl * job_.parallelism.processes_per_node());
     for (const RankUsage& rank : result_.ranks) {
       for (std::size_t phase = 0; phase < node.size(); ++phase) {
         node[phase] += rank.kind.on_first_node * rank.host.phase_peaks[phase];
       }
     }
-    result_.node_peak = std::max(std::ranges::max(node), result_.host.peak);
+    result_.node_peak = std::max(std::ranges::max(node), result_.host.peak + result_.host_nccl);
     result_.host_margin = host_margin(job_, result_.node_peak);
     if (!job_.hardware.host_memory) return;
     const Bytes capacity = *job_.hardware.host_memory;

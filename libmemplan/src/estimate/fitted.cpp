@@ -22,6 +22,7 @@ Fitted read_fitted() {
       .int8_kernels = card("int8_kernels"),
       .nccl = card("nccl"),
       .interpreter = host("interpreter"),
+      .nccl_on_host = host("nccl"),
       .trl_imports = host("trl_imports"),
       .quantizing_kernels = host("quantizing_kernels"),
       .forward_kernels = host("forward_kernels"),

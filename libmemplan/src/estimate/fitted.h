@@ -16,6 +16,7 @@ struct Fitted {
 
   // On the host. CUDA loads a kernel's module at its first launch, so most of it comes with the first step.
   Bytes interpreter;  // with torch, transformers and peft imported
+  Bytes nccl_on_host;
   Bytes trl_imports;
   Bytes quantizing_kernels;  // loaded early: any other job loads them in its first forward
   Bytes forward_kernels;

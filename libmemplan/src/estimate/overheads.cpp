@@ -89,6 +89,8 @@ HostOverhead host_overhead(const Job& job) {
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step}};
 }
 
+Bytes nccl_on_host(const Job& job) { return when(uses_nccl(job.parallelism), fitted().nccl_on_host); }
+
 Bytes gpu_margin(const Job& job, Bytes least_limit) {
   const bool context_known = job.site.cuda_context || is_measured(job.hardware.card);
   const bool nccl_known = job.site.nccl || !uses_nccl(job.parallelism);

@@ -21,4 +21,7 @@ HostOverhead host_overhead(const Job& job);
 Bytes gpu_margin(const Job& job, Bytes least_limit);
 Bytes host_margin(const Job& job, Bytes node_peak);
 
+// In each process that communicates, beside what the walk and `host_overhead` count.
+Bytes nccl_on_host(const Job& job);
+
 }  // namespace memplan

@@ -28,6 +28,7 @@ struct Estimate {
   Bytes outside_allocator = 0;
   Bytes gpu_margin = 0;  // the stated error: a job that fits by less is `tight`
   HostUsage host;        // the worst rank's
+  Bytes host_nccl = 0;   // in each rank's process, beside that
   Bytes node_peak = 0;
   Bytes host_margin = 0;
   Phase host_fails_in{};  // if the verdict is host_oom

@@ -163,6 +163,7 @@ Quirk quirk_named(const Fields& fields, std::string_view name) {
                                    {"sliding_layers_copy_mask", sliding_layers_copy_mask},
                                    {"skips_cache_in_training", skips_cache_in_training},
                                    {"checkpointed_from_outside", checkpointed_from_outside},
+                                   {"norms_cast_before_weight", norms_cast_before_weight},
                                });
 }
 

@@ -139,7 +139,7 @@ Family gemma3_text_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = since({4, 57}),
       .quirks = Quirks{{Quirk::sliding_layers_copy_mask, before({4, 53})},
-                       {Quirk::names_tower_layers, before({5, 0})},
+                       {Quirk::names_tower_layers, before({5, 15})},
                        {Quirk::skips_cache_in_training, before({5, 0})},
                        {Quirk::checkpointed_from_outside, before({4, 53})}},
       .kernels =

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "torch/tensor.h"
 
 namespace memplan {
@@ -22,6 +24,7 @@ struct TokenBatch {
   Tensor position_ids;  // given if a row holds several sequences
 
   RowLayout layout;
+  std::vector<Tensor>* hidden_states = nullptr;  // `output_hidden_states`: each layer's input goes here
 
   // Without position ids, all rows share one table of positions.
   std::int64_t position_rows() const { return position_ids ? position_ids.size(0) : 1; }

@@ -85,6 +85,10 @@ Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
   const Scoped label(process().label, {decoder_->scope(), Category::activations});
   Outputs outputs;
   decoder_->decode(batch, use_cache && !(checkpointed_ && process().training), outputs);
+  if (batch.hidden_states != nullptr) {
+    outputs.hidden_states = std::exchange(*batch.hidden_states, {});
+    outputs.hidden_states.push_back(outputs.hidden);
+  }
   for (SparseBlock* block : sparse_blocks_) outputs.router_logits.push_back(block->take_router_logits());
   if (!process().grad_enabled) outputs.router_logits.clear();
   return outputs;

@@ -85,6 +85,7 @@ Tensor Decoder::look_up_positions(Embedding& table, const TokenBatch& batch, con
 Tensor Decoder::run_layers(const TokenBatch& batch, const LayerInputs& inputs, Tensor hidden,
                            std::vector<Tensor>* cache) {
   for (std::size_t i = 0; i < layers_.size(); ++i) {
+    if (batch.hidden_states != nullptr) batch.hidden_states->push_back(hidden);
     Inputs arguments = (architecture_.sliding_layers[i] ? inputs.sliding : inputs.full).with(std::move(hidden));
     arguments.cache = cache;
     arguments.layout = batch.layout;

@@ -16,6 +16,7 @@ struct Outputs {
   std::vector<Tensor> cache;
   std::vector<Tensor> router_logits;  // of each sparse layer, if the job has a loss on them
   Tensor router_loss;
+  std::vector<Tensor> hidden_states;  // if they are asked for
 };
 
 // The language model without its head: embedding, layers and final norm.

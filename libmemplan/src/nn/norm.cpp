@@ -63,7 +63,9 @@ Tensor Norm::forward(const Inputs& inputs) {
   const bool offset = norm_kind_ == NormKind::rms_offset;
   if (offset || norm_kind_ == NormKind::rms_float) return float_rms_norm(inputs.hidden, parameter(0), offset);
   if (rms_norm_multiplies_narrow_input(process().stack())) return narrow_rms_norm(inputs.hidden, parameter(0));
-  return rms_norm(inputs.hidden, parameter(0), norm_kind_ == NormKind::rms_wide);
+  const bool wide = norm_kind_ == NormKind::rms_wide &&
+                    !spec().architecture.text_family.has(Quirk::norms_cast_before_weight, process().stack());
+  return rms_norm(inputs.hidden, parameter(0), wide);
 }
 
 }  // namespace memplan

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "parallel/buckets.h"
+#include "spec/behaviour/models.h"
 #include "torch/views.h"
 
 namespace memplan {
@@ -45,7 +46,13 @@ class DataParallelRanks : public Distribution {
     Outputs outputs = Distribution::call(batch, body);
     if (job().parallelism.ddp.find_unused_parameters && outputs.logits && process().grad_enabled) {
       const Scoped label(process().label, {model().head().scope(), Category::logits});
-      outputs.logits = clone(outputs.logits);  // so that it can tell which outputs were used
+      const Tensor original = outputs.logits;
+      outputs.logits = clone(original);  // so that it can tell which outputs were used
+      if (returns_cache_as_tuples(job().stack)) {
+        const auto category = categorized(process(), Category::attention);
+        const std::vector<Tensor> originals = outputs.cache;
+        for (Tensor& cached : outputs.cache) cached = clone(cached);
+      }
     }
     return outputs;
   }

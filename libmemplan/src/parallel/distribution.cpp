@@ -15,10 +15,13 @@ namespace {
 // Under mixed precision, accelerate returns every 16-bit output as fp32.
 void widen(Outputs& outputs, const CausalLm& model) {
   const Scoped label(model.process().label, {model.head().scope(), Category::logits});
+  const Tensor narrow_logits = outputs.hidden_states.empty() ? Tensor() : outputs.logits;
+  const std::vector<Tensor> narrow_states = outputs.hidden_states;
   for (Tensor* output : {&outputs.loss, &outputs.logits, &outputs.hidden}) {
     if (*output && is_half(output->dtype())) *output = to(*output, DType::float32);
   }
   if (outputs.logits) outputs.logits.relabel(Category::logits, "logits");
+  for (Tensor& state : outputs.hidden_states) state = to(state, DType::float32);
   if (!returns_cache_as_tuples(model.process().stack())) return;
   const auto category = categorized(model.process(), Category::attention);
   const std::vector<Tensor> narrow = outputs.cache;
@@ -69,7 +72,7 @@ Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   if (!wrappers.empty()) {
     std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
     for (std::size_t i = wrappers.size(); i-- > 0;) wrappers[i].wrapper->leave(results);
-    outputs = {results[0], results[1], results[2], std::move(outputs.cache)};
+    outputs = {results[0], results[1], results[2], std::move(outputs.cache), {}, {}, std::move(outputs.hidden_states)};
   }
   return outputs;
 }

@@ -52,7 +52,7 @@ class Fsdp2 : public Distribution {
       process().raise(FaultKind::fsdp2_broadcasts_quantized);
     }
     if (broadcasts) broadcast_state_dict(loaded_on_card);
-    if (widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards();
+    if (std::vector<Tensor> old; widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards(model(), old);
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
 
@@ -138,17 +138,21 @@ class Fsdp2 : public Distribution {
         modules_running = 0;
         group.start_gather();
         scratch(group.finish_gather());
+        if (fsdp2_casts_for_recomputing(fsdp.job().stack)) fsdp.cast(inputs);
         return;
       }
       state = State::forward;
       fsdp.cast(inputs);
       group.start_gather();
-      if (Tensor buffer = group.finish_gather()) fsdp.gather_buffer_ = std::move(buffer);
+      if (fsdp2_frees_buffer_before_copying_out(fsdp.job().stack) && !group.members().empty()) fsdp.gather_buffer_ = {};
+      if (Tensor buffer = group.finish_gather(); buffer && !fsdp.process().in_backward)
+        fsdp.gather_buffer_ = std::move(buffer);
       inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
     }
 
     void leave(std::span<Tensor> outputs) override {
       if (began_backward || --modules_running > 0) return;
+      if (this == &fsdp.units_.back() && fsdp2_ends_unfinished_units(fsdp.job().stack)) fsdp.end_unfinished(outputs);
       if (!fsdp.process().in_backward && !group.members().empty()) {
         if (reshards_after_forward) group.reshard();
         post_forward_indices.push_back(fsdp.post_forward_order_.size());
@@ -194,6 +198,14 @@ class Fsdp2 : public Distribution {
     std::vector<std::size_t> post_forward_indices;
   };
 
+  void end_unfinished(std::span<Tensor> outputs) {
+    for (Unit& unit : units_) {
+      if (unit.modules_running <= 0) continue;
+      unit.modules_running = 1;
+      unit.leave(outputs);
+    }
+  }
+
   void cast(Tensor& tensor) const {
     const std::optional<DType> dtype = job().training.autocast;
     if (dtype && tensor && is_floating(tensor.dtype())) tensor = to(tensor, *dtype);
@@ -232,7 +244,9 @@ class Fsdp2 : public Distribution {
   void make_units() {
     const bool reshards = reshards_after_forward();
     for (Module* module : modules_to_wrap(job(), model())) {
-      if (settings_.activation_checkpointing) {
+      if (settings_.activation_checkpointing && fsdp2_checkpoints_parts_of_layers(job().stack)) {
+        for (const auto& part : module->children()) part->checkpoint.kind = Checkpointing::non_reentrant;
+      } else if (settings_.activation_checkpointing) {
         module->checkpoint.kind = Checkpointing::non_reentrant;
         module->checkpoint.inside_wrappers = fsdp2_shards_outside_checkpoints(job().stack);
         module->add_wrapper(WrapperOrder::enclosing_module, around_checkpoints_);
@@ -272,11 +286,17 @@ class Fsdp2 : public Distribution {
     shard({&root}, false);
   }
 
-  void upcast_shards() {
-    for (ShardedParameter* member : members_) {
-      if (member->shard.dtype() == DType::float32) continue;
-      const Scoped label(process().label, member->parameter->label());
-      member->shard = empty_like(member->shard, DType::float32, member->shard.place(), "shard");
+  // `model.to(float32)`. A unit lets go of its old shards only once all that lies below its module is cast.
+  void upcast_shards(Module& module, std::vector<Tensor>& of_outer_unit) {
+    std::vector<Tensor> of_this_unit;
+    auto& old = module.wrapper_at(WrapperOrder::weight_gathering) != nullptr ? of_this_unit : of_outer_unit;
+    for (const auto& child : module.children()) upcast_shards(*child, old);
+    for (const auto& parameter : module.own_parameters) {
+      if (!by_parameter_.contains(parameter.get())) continue;
+      Tensor& shard = member_of(*parameter).shard;
+      if (shard.dtype() == DType::float32) continue;
+      const Scoped label(process().label, parameter->label());
+      old.push_back(std::exchange(shard, empty_like(shard, DType::float32, shard.place(), "shard")));
     }
   }
 

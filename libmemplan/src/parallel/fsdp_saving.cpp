@@ -19,7 +19,10 @@ void write_shards(const StateDict& shards) {
 class Fsdp1Saver {
  public:
   Fsdp1Saver(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
-      : root_(root), process_(root.process()), shards_(job.parallelism.shards()), flat_of_(flat_of), full_(full) {}
+      : root_(root), process_(root.process()), shards_(job.parallelism.shards()),
+        // `rank0_only` means the first rank of each group that shards a copy.
+        gathers_(process_.rank() % (shards_ > 1 ? shards_ : job.parallelism.processes()) == 0),
+        flat_of_(flat_of), full_(full) {}
 
   void save_model(bool adapters_only) {
     StateDict entries;
@@ -41,7 +44,7 @@ class Fsdp1Saver {
       }
       for (const Tensor& whole : gathered) {
         if (!full_) entries.push_back(empty_beside(whole, shard.shape(), whole.dtype(), "state_dict"));
-        if (full_ && process_.rank() == 0) entries.push_back(to(whole, Place::host));
+        if (full_ && gathers_) entries.push_back(to(whole, Place::host));
       }
     }
     if (!full_) write_shards(entries);
@@ -54,7 +57,7 @@ class Fsdp1Saver {
     Tensor whole = flat != nullptr ? gather(*flat) : Tensor();
     const bool leaves_card = whole && full_ && flat->is_sharded();
     if (leaves_card) {
-      if (process_.rank() == 0) view_on_host(*flat, to(whole, Place::host));
+      if (gathers_) view_on_host(*flat, to(whole, Place::host));
       whole = {};
     }
     for (const auto& child : module.children()) visit(*child, entries, adapters_only);
@@ -63,7 +66,7 @@ class Fsdp1Saver {
     for (const Parameter* parameter : flat->parameters()) {
       for (long user = 0; user < uses_of(*parameter); ++user) add_entry(*parameter, *flat, entries, adapters_only);
     }
-    if (leaves_card && process_.rank() == 0) scratch(gather(*flat));
+    if (leaves_card && gathers_) scratch(gather(*flat));
   }
 
   void view_on_host(const FlatParameter& flat, Tensor copy) {
@@ -83,7 +86,7 @@ class Fsdp1Saver {
     const Shape& shape = parameter.value.shape();
     const DType dtype = flat.shard().dtype();
     if (full_) {
-      if (process_.rank() == 0) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
+      if (gathers_) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
       return;
     }
     const Shape chunk = shape.with(0, ceil_div(shape[0], shards_));
@@ -101,6 +104,7 @@ class Fsdp1Saver {
   Module& root_;
   Process& process_;
   int shards_;
+  bool gathers_;
   const std::function<const FlatParameter*(const Module&)>& flat_of_;
   bool full_;
   // The modules go on viewing the host's copy of each unit until their next forward pass.

@@ -51,6 +51,7 @@ Value gpu_value(const Estimate& estimate) {
 Value host_value(const Estimate& estimate) {
   Value value;
   value["rank_peak"] = estimate.host.peak;
+  value["nccl"] = estimate.host_nccl;
   value["pinned"] = estimate.host.pinned;
   value["node_peak"] = estimate.node_peak;
   value["margin"] = estimate.host_margin;

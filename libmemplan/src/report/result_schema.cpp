@@ -68,14 +68,16 @@ Value gpu_schema() {
 }
 
 Value host_schema() {
-  return a_record({
-      {"rank_peak", a_count("One process's private memory, anonymous and pinned.")},
+  Value schema = a_record({
+      {"rank_peak", a_count("One process's private memory, anonymous and pinned, without NCCL's.")},
       {"pinned", a_count()},
       {"node_peak", a_count("All the processes of a node together.")},
       {"margin", a_count("The stated error of node_peak.")},
       {"capacity", or_null(a_count())},
       {"peak_phase", defined_as("phase")},
   });
+  schema["properties"]["nccl"] = a_count("What NCCL adds to each process; `node_peak` has it. Stored results may lack it.");
+  return schema;
 }
 
 Value ranks_schema() {

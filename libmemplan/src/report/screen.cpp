@@ -22,7 +22,7 @@ std::string needs_table(const Estimate& estimate) {
                     gib(std::max<Bytes>(estimate.gpu.least_limit - estimate.gpu.peak_allocated, 0)),
                     gib(estimate.outside_allocator))},
        {"each host", gib(estimate.node_peak), known(estimate.resolved.job.hardware.host_memory),
-        fmt::format(" {} in the largest process{}", gib(host.peak), pinned)}},
+        fmt::format(" {} in the largest process{}", gib(host.peak + estimate.host_nccl), pinned)}},
       "<>><");
 }
 

@@ -10,6 +10,8 @@
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/deepspeed.h"
 #include "spec/behaviour/experts.h"
+#include "spec/behaviour/liger.h"
+#include "spec/behaviour/options.h"
 #include "spec/behaviour/trl.h"
 #include "trainers/registry.h"
 
@@ -96,9 +98,20 @@ bool hooks_input_gradients(Resolver& resolver) {
   if (const auto given = resolver.settings.given<bool>("enable_input_require_grads")) return *given;
   if (job.training.checkpointing != Checkpointing::reentrant || !job.lora) return false;
   if (job.weights.prepare_for_kbit && job.weights.quantization != Quantization::none) return true;
+  if (checkpointing_makes_inputs_need_gradient(job.stack) || !job.lora->applied_by_script || uses_tool(job.training) ||
+      trainer_does(job, &TrainerTraits::makes_inputs_need_gradient)) {
+    return false;
+  }
+  // Leaving that call out on purpose is how its upcasts are avoided, and a script that does so keeps its hook.
+  if (resolver.settings.has("prepare_model_for_kbit_training") && job.weights.quantization != Quantization::none) {
+    resolver.notice("input-gradients-assumed",
+                    resolver.where("prepare_model_for_kbit_training") +
+                        ": without that call the script must call `enable_input_require_grads` itself, or the first "
+                        "backward pass fails; it is taken to");
+    return true;
+  }
   const auto hides_code = [](const Notice& notice) { return is_listed(notice.id, "script-not-read script-unresolved"); };
-  return !checkpointing_makes_inputs_need_gradient(job.stack) && job.lora->applied_by_script &&
-         std::ranges::any_of(resolver.request().notices(), hides_code) &&
+  return std::ranges::any_of(resolver.request().notices(), hides_code) &&
          resolver.assume("enable_input_require_grads", true, "the script was not read whole, and crashes without it");
 }
 
@@ -122,6 +135,11 @@ void resolve_kernels(Resolver& resolver) {
   for (const KernelLibrary& library : kernel_libraries()) {
     const Key key = Key::named(library.setting);
     if (!resolver.settings.flag(key) || resolver.is_left_to_tool(key)) continue;
+    if (job.lora && !uses_tool(job.training) && !trainer_patches_adapted_models(job.stack) && has_liger_option(job.stack) &&
+        resolver.settings.find(key)->spelling == "use_liger_kernel") {
+      resolver.reaches_nothing(resolver.settings.find(key), "before 4.49, Trainer patches no model with adapters");
+      continue;
+    }
     const bool replaces_loss = library.covers(job.architecture, KernelPart::linear_cross_entropy) ||
                                library.covers(job.architecture, KernelPart::cross_entropy);
     if (replaces_loss && resolver.uses_trl() && !library.known_to_trl) {
@@ -163,7 +181,8 @@ void resolve_trainer(Resolver& resolver) {
   training.trainer = *trainer;
   training.tool = resolver.tool.traits;
   if (resolver.tool.adapt_trainer != nullptr) resolver.tool.adapt_trainer(training.trainer);
-  training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout");
+  training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout") &&
+ !trainer_does(resolver.job, &TrainerTraits::keeps_dropout);
 }
 
 bool trl_forces_reentrant(const Resolver& resolver) {

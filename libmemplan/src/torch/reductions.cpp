@@ -47,7 +47,7 @@ Tensor normalize_rows(const Tensor& x, DType dtype, const char* what, Function b
   const Tensor input = softmax_input(x, dtype);
   Op op({what}, input);
   const Tensor result = empty_beside(input, input.shape(), dtype, what);
-  if (!input.is_contiguous()) scratch(empty_like(input, "contiguous"));
+  if (!input.is_contiguous()) scratch(empty_like(input, "kernel_input"));
   op.save_output(result);
   return op.finish(result, backward);
 }

@@ -19,8 +19,8 @@ constexpr int saves_in_flight = 5;  // a tensor stays on the card until this man
 
 class Offloader : public Stash {
  public:
-  Offloader(CausalLm& model, bool calls_head)
-      : process_(model.process()), head_(calls_head ? &model.head() : nullptr) {}
+  Offloader(CausalLm& model, bool calls_head, Offloaded& kept)
+      : process_(model.process()), head_(calls_head ? &model.head() : nullptr), kept_(kept), leaks_(kept.stuck) {}
 
   int put(const Tensor& tensor) override {
     const int ticket = static_cast<int>(entries_.size());
@@ -74,7 +74,7 @@ class Offloader : public Stash {
       const Scoped stream(process_.stream, copy_stream);
       const Scoped label(process_.label, entry.label);
       tensor = alias(to(entry.on_host, Place::card0), entry.shape, entry.strides);
-      fetched_.push_back(tensor);
+      (leaks_ ? kept_.leaked : fetched_).push_back(tensor);
     }
     entry.on_host = {};
     node_pending_ = true;
@@ -91,6 +91,10 @@ class Offloader : public Stash {
 
   void drop(int ticket) noexcept override {
     finish_use();
+    if (entry_of(ticket).on_host && !offloader_starts_afresh(process_.stack())) {
+      kept_.stuck = true;
+      kept_.leaked.push_back(entry_of(ticket).on_host);
+    }
     forget(ticket);
     entry_of(ticket) = {};
   }
@@ -135,6 +139,8 @@ class Offloader : public Stash {
 
   Process& process_;
   const Linear* head_;
+  Offloaded& kept_;
+  bool leaks_;
   std::vector<Entry> entries_;
   std::unordered_map<const void*, int> owners_;  // the latest ticket for these bytes
   std::deque<int> in_flight_;
@@ -145,11 +151,11 @@ class Offloader : public Stash {
 
 }  // namespace
 
-std::unique_ptr<Stash> start_offloading(const Job& job, CausalLm& model, bool calls_head) {
+std::unique_ptr<Stash> start_offloading(const Job& job, CausalLm& model, bool calls_head, Offloaded& kept) {
   Process& process = model.process();
   // It empties the cache if bitsandbytes has been imported, which PEFT does.
   if (job.lora && offloader_empties_cache(job.stack)) process.empty_cache();
-  return std::make_unique<Offloader>(model, calls_head);
+  return std::make_unique<Offloader>(model, calls_head, kept);
 }
 
 }  // namespace memplan

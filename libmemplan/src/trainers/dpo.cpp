@@ -1,6 +1,7 @@
 // DPOTrainer (trl/trainer/dpo_trainer.py). A batch holds each prompt twice: with its chosen and its rejected answer.
 #include <memory>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/errors.h"
@@ -89,16 +90,13 @@ class DpoTrainer : public Trainer {
       const Outputs outputs = predict_fused(scorer, batch);
       return {outputs, {}, outputs.loss};
     }
-    // A checkpointed model keeps each layer's input anyway.
-    const bool already_kept = process().grad_enabled && job().training.checkpointing != Checkpointing::none;
     std::vector<Tensor> hidden_states;
-    if (dpo_asks_for_hidden_states(stack) && !already_kept) hidden_states = every_layer(batch, job().weights.dtype);
+    TokenBatch inputs = batch;
+    if (dpo_asks_for_hidden_states(stack)) inputs.hidden_states = &hidden_states;
     Scores scores;
-    scores.outputs = predict_logits(scorer, batch);
+    scores.outputs = predict_logits(scorer, inputs);
+    hidden_states = std::exchange(scores.outputs.hidden_states, {});
     const Tensor& logits = scores.outputs.logits;
-    if (dpo_asks_for_hidden_states(stack) && logits.dtype() == DType::float32 && is_half(job().weights.dtype)) {
-      hidden_states = every_layer(batch, DType::float32);  // accelerate widens them with the logits
-    }
     scores.shifted_logits = dpo_slices_logits(stack) ? without_last_token(logits) : logits;
     if (dpo_holds_logits(stack) && shifted_logits_are_copied(stack)) {
       scores.shifted_logits = contiguous(scores.shifted_logits);
@@ -106,17 +104,6 @@ class DpoTrainer : public Trainer {
     scores.log_probability = sum(target_log_probabilities(scores.shifted_logits), 1);
     if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack)) average_both_answers(scores.shifted_logits);
     return scores;
-  }
-
-  // `output_hidden_states`
-  std::vector<Tensor> every_layer(const TokenBatch& batch, DType dtype) const {
-    const auto category = categorized(process(), Category::activations);
-    const Shape shape = batch.ids.shape().inserted(-1, job().architecture.hidden_size);
-    std::vector<Tensor> states;
-    for (int i = 0; i <= job().architecture.layers; ++i) {
-      states.push_back(empty_beside(batch.ids, shape, dtype, "hidden_states"));
-    }
-    return states;
   }
 
   // It calls the decoders themselves, and so goes past accelerate's autocast.

@@ -2,6 +2,7 @@
 // term. Half of a batch's answers are taken to be desirable.
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "base/errors.h"
 #include "spec/behaviour/defaults.h"
@@ -17,6 +18,8 @@ namespace {
 
 // It took DPO's new form later, a piece at a time.
 bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
+bool kto_turns_cache_off(const Stack& stack) { return stack.trl >= Version{1, 14}; }
+bool kto_scores_swapped_rows_first(const Stack& stack) { return stack.trl >= Version{0, 17}; }
 
 Tensor log_probability(const Tensor& logits) {
   if (!logits) return {};
@@ -95,7 +98,7 @@ class KtoTrainer : public Trainer {
     Tensor reference_logits;
     reference_.run([&](Distribution& reference) {
       scratch(log_probability(swapped_logits(reference, batch)));
-      reference_logits = predict_logits(reference, batch).logits;
+      reference_logits = kto_turns_cache_off(job().stack) ? predict_logits(reference, batch).logits : logits_by_config(reference, batch);
       scratch(log_probability(reference_logits));
     });
     const Tensor shifted = without_last_token(detach(outputs.logits));
@@ -107,7 +110,8 @@ class KtoTrainer : public Trainer {
   // The older `forward`, which returns each model's logits sorted by label.
   Outputs score_and_sort(const TokenBatch& batch) {
     const auto forward = [&](Distribution& scorer, Tensor& score) {
-      const Tensor swapped = swapped_logits(scorer, batch);
+      Tensor swapped = swapped_logits(scorer, batch);
+      if (kto_scores_swapped_rows_first(job().stack)) scratch(log_probability(std::exchange(swapped, {})));
       const Tensor logits = logits_by_config(scorer, batch);
       score = sum_all(log_probability(logits));
       scratch(log_probability(swapped));

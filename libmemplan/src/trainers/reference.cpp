@@ -127,7 +127,7 @@ void Reference::run_before_training(const Pass& pass) {
 
 void Reference::run(const Pass& pass) {
   Process& process = policy_.model().process();
-  if (job_.training.precompute_reference) return;
+  if (job_.training.precompute_reference && !ignores_precomputed_reference(job_)) return;
   const auto grad_mode = no_grad(process);
   if (distributed_) {
     const Scoped eval_mode(process.training, false);

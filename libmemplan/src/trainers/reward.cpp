@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "spec/behaviour/defaults.h"
 #include "torch/ops.h"
 #include "trainers/trainer.h"
 
@@ -20,9 +21,11 @@ class RewardTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
-    Outputs outputs = predict_logits(model(), batch);
+    const bool use_cache = !joins_answers() && job().architecture.use_cache && !trainer_turns_cache_off(job().stack);
+    Outputs outputs = predict_logits(model(), batch, use_cache);
+    outputs.cache.clear();
     outputs.logits = select(outputs.logits, 1);  // the last token's
-    if (!joins_answers()) outputs.logits = sub(outputs.logits, select(predict_logits(model(), batch).logits, 1));
+    if (!joins_answers()) outputs.logits = sub(outputs.logits, select(predict_logits(model(), batch, use_cache).logits, 1));
     outputs.loss = sum_all(outputs.logits);
     process().synchronize();
     return outputs;
@@ -46,10 +49,11 @@ TrainerTraits reward_trainer() {
       .has_score_head = true,
       .no_length_means_no_limit = always,
       .pads_for_cudnn = since({1, 20}),
+      .keeps_dropout = before({0, 14}),
       .prepares_for_kbit = before({0, 26}),
       .spares_sharded_qlora = since({0, 22}),
       .narrows_embeddings = since({0, 22}),
-      .makes_inputs_need_gradient = always,
+      .makes_inputs_need_gradient = since({0, 22}),
       .forces_reentrant_for_zero3_adapters = since({1, 9}),
       .offloads_activations = since({0, 24}),
       .rejects_data_parallel = since({1, 16}),

@@ -33,7 +33,7 @@ Tensor chunk_loss(const Tensor& hidden, const Tensor& weight, const Tensor& bias
   const Tensor log_probabilities = log_softmax(logits);
   Tensor loss = nll_loss(log_probabilities, labels);
   const Tensor entropy = entropy_of(log_probabilities);
-  scratch(mul(entropy, compare(entropy)));
+  if (chunked_loss_sorts_tokens(hidden.process().stack())) scratch(mul(entropy, compare(entropy)));
   return loss;
 }
 
@@ -42,7 +42,9 @@ Tensor chunked_loss(const Job& job, const Tensor& hidden_states, const Tensor& w
                     const TokenBatch& batch) {
   Process& process = hidden_states.process();
   Tensor hidden = reshape(without_last_token(hidden_states), {-1, hidden_states.size(-1)});
-  const std::int64_t tokens = hidden.size(0);
+  const std::int64_t tokens = chunked_loss_sorts_tokens(job.stack)
+                                  ? hidden.size(0)
+                                  : std::clamp<std::int64_t>(batch.layout.labels, 1, hidden.size(0));
   const Tensor order = empty_beside(hidden, {tokens}, DType::int64, "order");
   process.synchronize();
   hidden = index_rows(hidden, order);
@@ -141,7 +143,7 @@ TrainerTraits sft_trainer() {
       .prepares_for_kbit = before({0, 26}),
       .spares_sharded_qlora = since({0, 8}),
       .narrows_embeddings = since({0, 7, 5}),
-      .makes_inputs_need_gradient = since({0, 26}),
+      .makes_inputs_need_gradient = since({0, 22}),
       .forces_reentrant_for_zero3_adapters = since({0, 28}),
       .offloads_activations = since({0, 18}),
       .rejects_data_parallel = since({1, 15}),

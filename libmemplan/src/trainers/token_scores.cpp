@@ -27,6 +27,16 @@ Tensor logsumexp(const Tensor& x) {
   });
 }
 
+// trl/kernels/logprob_entropy.py, which reads the logits where they lie.
+Tensor scored_by_kernel(const Tensor& logits) {
+  Op op({"logprob_entropy"}, logits);
+  op.save(logits);
+  return op.finish(empty_beside(logits, logits.shape().with(-1, 1), DType::float32, "log_probabilities"),
+                   [](Backward& pass) {
+                     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.input_dtype(0), "grad"));
+                   });
+}
+
 // `for row in x`
 std::vector<Tensor> rows_of(const Tensor& x) {
   return split(x, 0, std::vector<std::int64_t>(static_cast<std::size_t>(x.size(0)), 1));
@@ -48,6 +58,7 @@ Tensor pick_targets(const Tensor& x) {
 
 Tensor target_log_probabilities(const Tensor& logits) {
   if (!has_selective_log_softmax(logits.process().stack())) return pick_targets(log_softmax(logits));
+  if (scores_logits_by_kernel(logits.process().stack())) return scored_by_kernel(logits);
   std::vector<Tensor> parts;
   if (logits.dtype() == DType::float32) {
     const Tensor selected = pick_targets(logits);
@@ -69,6 +80,7 @@ Tensor entropy_of(const Tensor& log_probabilities) {
 }
 
 void measure_entropy(const Tensor& logits) {
+  if (scores_logits_by_kernel(logits.process().stack())) return;
   const auto grad_mode = no_grad(logits.process());
   const std::int64_t chunk = entropy_goes_by_tokens(logits.process().stack()) ? entropy_chunk_tokens : logits.size(1);
   const Tensor flat = reshape(logits, {-1, logits.size(-1)});

@@ -6,7 +6,6 @@
 #include "spec/behaviour/liger.h"
 #include "torch/node.h"
 #include "torch/ops.h"
-#include "trainers/activation_offloading.h"
 #include "trainers/token_scores.h"
 
 namespace memplan {
@@ -105,7 +104,7 @@ Outputs Trainer::predict_with_loss(CausalLm& model, const TokenBatch& batch, boo
 Tensor Trainer::training_loss(const TokenBatch& batch) {
   if (!job().training.activation_offloading) return compute_loss(batch).loss;
   const bool calls_head = !job().training.chunked_loss && !job().training.fused_head && !skips_logits();
-  const Stashing offloading(process(), start_offloading(job(), model_.model(), calls_head));
+  const Stashing offloading(process(), start_offloading(job(), model_.model(), calls_head, offloaded_));
   offloaded_graph_ = compute_loss(batch).loss;
   return offloaded_graph_;
 }

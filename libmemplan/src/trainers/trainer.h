@@ -5,6 +5,7 @@
 
 #include "kernels/library.h"
 #include "parallel/distribution.h"
+#include "trainers/activation_offloading.h"
 #include "trainers/schedule.h"
 
 namespace memplan {
@@ -51,6 +52,7 @@ class Trainer {
   Tensor training_loss(const TokenBatch& batch);
 
   Distribution& model_;
+  Offloaded offloaded_;
   Tensor offloaded_graph_;  // the offloader holds a node of the last batch, and so its leaves, until the next backward
 };
 

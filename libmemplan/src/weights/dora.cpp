@@ -43,14 +43,14 @@ Tensor Magnitude::base_weight() const {
 }
 
 // PEFT passes an identity through both factors, so that FSDP gathers them.
-Tensor Magnitude::adapter_weight() const {
-  if (!dora_multiplies_identity(process().stack())) {
-    return matmul(up_.weight().value, down_.weight().value, "adapter_weight");
-  }
-  const std::int64_t width = layer_.in_features();
-  const Tensor& beside = parameter(0);
-  const Tensor identity = empty_beside(beside, {width, width}, down_.weight().value.dtype(), "identity");
-  return transpose(up_(down_(identity)), 0, 1);
+Tensor Magnitude::identity(DType dtype) const {
+  if (!dora_multiplies_identity(process().stack())) return {};
+  return empty_beside(parameter(0), {layer_.in_features(), layer_.in_features()}, dtype, "identity");
+}
+
+Tensor Magnitude::adapter_weight(const Tensor& eye) const {
+  if (!eye) return matmul(up_.weight().value, down_.weight().value, "adapter_weight");
+  return transpose(up_(down_(eye)), 0, 1);
 }
 
 Tensor Magnitude::change(const Tensor& x, const Tensor& base_result) {
@@ -61,8 +61,13 @@ Tensor Magnitude::change(const Tensor& x, const Tensor& base_result) {
 Tensor Magnitude::forward(const Inputs& inputs) {
   const Tensor& x = inputs.hidden;
   Tensor base_result = std::exchange(base_result_, {});
-  Tensor adapter = adapter_weight();
-  adapter = to(adapter, x.dtype());
+  const bool casts = dora_casts_adapter_weight(process().stack());
+  Tensor eye = identity(casts ? down_.weight().value.dtype() : x.dtype());
+  Tensor adapter = adapter_weight(eye);
+  if (casts) {
+    eye = {};
+    adapter = to(adapter, x.dtype());
+  }
   Tensor base = base_weight();
   base = to(base, x.dtype());
   const Tensor norms = row_norms(detach(base), detach(adapter));

@@ -18,7 +18,8 @@ class Magnitude : public Module {
 
  private:
   Tensor base_weight() const;
-  Tensor adapter_weight() const;
+  Tensor identity(DType dtype) const;
+  Tensor adapter_weight(const Tensor& eye) const;
 
   Linear& layer_;
   Linear& down_;

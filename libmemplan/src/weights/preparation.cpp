@@ -73,9 +73,11 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
 }
 
 // With frozen embeddings, a reentrant checkpoint trains nothing without it. The tools see to it, and so does TRL if it
-// adds the adapters.
+// prepares a quantized model or adds SFT's adapters.
 bool enables_input_gradients(const Job& job) {
-  const bool by_others = (job.lora && !job.lora->applied_by_script) || uses_tool(job.training);
+  const bool by_trl = job.lora && !job.lora->applied_by_script &&
+                      (job.training.trainer.has_sft_config || uses_bitsandbytes(job.weights));
+  const bool by_others = by_trl || uses_tool(job.training);
   return job.training.hooks_input_gradients || (job.training.checkpointing == Checkpointing::reentrant && by_others) ||
          checkpointing_makes_inputs_need_gradient(job.stack) ||
          trainer_does(job, &TrainerTraits::makes_inputs_need_gradient);

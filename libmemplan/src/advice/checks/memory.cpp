@@ -4,6 +4,7 @@
 
 #include "advice/checks/fixes.h"
 #include "estimate/memory_findings.h"
+#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {
@@ -63,6 +64,15 @@ Outcome evaluation_batch_is_larger(const Subject& subject) {
                          job.evaluation->rows, torch_size_text(evaluating - otherwise))};
 }
 
+Outcome offloading_leaks(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.training.activation_offloading || !job.lora || !job.lora->dora || offloader_starts_afresh(job.stack) ||
+      job.training.checkpointing != Checkpointing::none) {
+    return {};
+  }
+  return Hit{{{"activation_offloading", false}}};
+}
+
 constexpr Check memory_rows[] = {
     {.id = "gpu-oom",
      .stage = Stage::forward,
@@ -95,6 +105,14 @@ constexpr Check memory_rows[] = {
      .symptoms = "Failed to clone() tensor with name",
      .cure = "Use `SHARDED_STATE_DICT`.",
      .rule = gathers_full_state},
+    {.id = "offloading-leaks",
+     .stage = Stage::backward,
+     .severity = Severity::warning,
+     .trigger = "DoRA saves tensors that its backward pass never reads, and TRL's offloader then frees nothing. Memory "
+                "grows with every batch until the job fails; the figures are for its first three steps.",
+     .versions = "trl before 1.5",
+     .cure = "Turn `activation_offloading` off, or use a newer TRL.",
+     .rule = offloading_leaks},
     {.id = "eval-logits-accumulate",
      .stage = Stage::evaluate,
      .severity = Severity::warning,

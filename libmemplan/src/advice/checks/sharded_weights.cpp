@@ -82,6 +82,15 @@ Outcome quantizer_skips_partitioning(const Subject& subject) {
   return Hit{};
 }
 
+Outcome tied_weights_split(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!runs_fsdp(job, 2) || !job.architecture.tied_embeddings || job.training.trainer.has_score_head ||
+      !fsdp2_splits_tied_weights(job.stack)) {
+    return {};
+  }
+  return Hit{with_version("accelerate", "1.15.0")};
+}
+
 Outcome weights_read_ahead(const Subject& subject) {
   const Weights& weights = subject.job.weights;
   if (!weights.loads_ahead || !uses_bitsandbytes(weights) || weights.prequantized) return {};
@@ -209,6 +218,13 @@ constexpr Check sharded_weight_rows[] = {
      .clue = "torch.Size([0])",
      .cure = "Set `use_reentrant: true`, or use deepspeed 0.19.3 or later.",
      .rule = recomputed_weights_vanish},
+    {.id = "fsdp2-tied-weights",
+     .stage = Stage::forward,
+     .trigger = "accelerate puts a tied embedding and head in two FSDP2 units, and torch refuses that.",
+     .versions = "accelerate 1.14, with torch 2.12 and later",
+     .symptoms = "is shared with a parameter already managed by another FSDP group",
+     .cure = "Use accelerate 1.15 or later.",
+     .rule = tied_weights_split},
     {.id = "fsdp2-4bit-ram-efficient",
      .stage = Stage::prepare,
      .trigger = "With RAM-efficient loading, FSDP2 broadcasts a 4-bit model's state dict, whose scales name no module.",

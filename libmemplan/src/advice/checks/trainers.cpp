@@ -2,6 +2,7 @@
 
 #include "advice/checks/fixes.h"
 #include "spec/behaviour/experts.h"
+#include "spec/behaviour/faults.h"
 #include "spec/mixture.h"
 
 namespace memplan {
@@ -41,6 +42,15 @@ Outcome router_loss_on_dense_model(const Subject& subject) {
 Outcome selective_needs_non_reentrant(const Subject& subject) {
   if (!subject.conflicts.selective_needs_non_reentrant) return {};
   return Hit{{{"gradient_checkpointing_kwargs", Fix{{"selective", false}}}}};
+}
+
+Outcome reference_lacks_fsdp2(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!runs_fsdp(job, 2) || !trainer_does(job, &TrainerTraits::fsdp_shards_reference) || job.lora ||
+      job.training.precompute_reference || trl_shards_reference_with_fsdp2(job.stack)) {
+    return {};
+  }
+  return Hit{with_version("trl", "0.29.1")};
 }
 
 Outcome experts_unreached(const Subject& subject) {
@@ -121,6 +131,13 @@ constexpr Check trainer_rows[] = {
      .symptoms = "`gradient_checkpointing_kwargs={'selective': True}`",
      .cure = "Drop `selective`, or checkpoint with `use_reentrant: false`.",
      .rule = selective_needs_non_reentrant},
+    {.id = "reference-fsdp2-old-trl",
+     .stage = Stage::trainer,
+     .trigger = "TRL wraps DPO's reference model in FSDP1, and hands it FSDP2's settings.",
+     .versions = "trl 0.16 to 0.28",
+     .symptoms = "'MixedPrecisionPolicy' object has no attribute '_module_classes_to_ignore'",
+     .cure = "Use trl 0.29 or later, FSDP1, or adapters.",
+     .rule = reference_lacks_fsdp2},
     {.id = "lora-experts-old-peft",
      .stage = Stage::trainer,
      .trigger = "LoRA names the experts' layers, which this PEFT cannot reach once they are fused.",

@@ -26,6 +26,11 @@ inline bool fsdp2_leaves_integer_weights_whole(const Stack& stack) {
   return stack.accelerate >= Version{1, 14} && stack.torch >= Version{2, 7};
 }
 
+// It put a tied embedding in the last unit, and left the head, with the same weight, to the root.
+inline bool fsdp2_splits_tied_weights(const Stack& stack) {
+  return stack.accelerate >= Version{1, 14} && stack.accelerate < Version{1, 15} && stack.torch >= Version{2, 12};
+}
+
 // transformers. Trainer hands the count of a step's tokens to a forward that takes keyword arguments for its loss.
 inline bool token_count_is_scalar_tensor(const Stack& stack, const Architecture& model) {
   if (stack.transformers >= Version{4, 50}) return stack.transformers < Version{4, 51};
@@ -34,5 +39,8 @@ inline bool token_count_is_scalar_tensor(const Stack& stack, const Architecture&
 
 // trl. Before, it knew sharded QLoRA only by weights on the CPU, and the other ranks' may be on meta.
 inline bool trl_sees_sharded_qlora_on_meta(const Stack& stack) { return stack.trl >= Version{0, 11, 4}; }
+
+// Before, it wrapped the reference in FSDP1 with FSDP2's settings.
+inline bool trl_shards_reference_with_fsdp2(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 
 }  // namespace memplan

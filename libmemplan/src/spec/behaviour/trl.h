@@ -14,6 +14,7 @@ inline bool sft_flattens_bins(const Stack& stack) { return stack.trl < Version{1
 // trainer/utils.py
 inline bool entropy_goes_by_tokens(const Stack& stack) { return stack.trl >= Version{0, 23}; }  // and not by rows
 inline bool has_selective_log_softmax(const Stack& stack) { return stack.trl >= Version{0, 15}; }
+inline bool scores_logits_by_kernel(const Stack& stack) { return stack.trl >= Version{1, 14}; }
 inline bool shifted_logits_are_copied(const Stack& stack) { return stack.trl < Version{1, 6}; }
 
 // A tool's own switch patches the model, and tells the trainer nothing.
@@ -28,6 +29,7 @@ inline bool fuses_head(const Job& job) {
 }
 inline bool fused_head_adds_in_place(const Stack& stack) { return stack.torch >= Version{2, 8}; }
 inline bool has_selective_checkpointing(const Stack& stack) { return stack.trl >= Version{1, 15}; }
+inline bool chunked_loss_sorts_tokens(const Stack& stack) { return stack.trl >= Version{1, 8}; }  // or picks the labelled
 inline bool chunked_loss_widens_head(const Stack& stack) { return stack.trl < Version{1, 13}; }
 inline bool liger_means_chunked_scores(const Stack& stack) { return stack.trl >= Version{1, 14}; }  // in DPO and KTO
 inline bool rejects_router_loss_on_dense_model(const Stack& stack) { return stack.trl >= Version{1, 14}; }
@@ -44,11 +46,17 @@ inline bool shards_reference_by_layer(const Stack& stack) {
 // models/activation_offloading.py
 inline bool offloader_knows_storages(const Stack& stack) { return stack.trl >= Version{0, 25}; }
 inline bool offloader_empties_cache(const Stack& stack) { return stack.trl >= Version{1, 5}; }
+inline bool offloader_starts_afresh(const Stack& stack) { return stack.trl >= Version{1, 5}; }
 inline bool offloader_copies_views(const Stack& stack) { return stack.trl >= Version{1, 0}; }
 inline bool offloader_copies_before_waiting(const Stack& stack) { return stack.trl >= Version{1, 14}; }
 inline bool offloader_takes_dense_views_whole(const Stack& stack) { return stack.trl >= Version{1, 17}; }
 
 // scripts/
 inline bool scripts_overwrite_model_init_kwargs(const Stack& stack) { return stack.trl < Version{1, 14}; }
+
+// It worked them out, and then ran the model as its own reference all the same.
+inline bool ignores_precomputed_reference(const Job& job) {
+  return job.training.trainer.has_pairs && job.stack.trl >= Version{0, 9, 4} && job.stack.trl < Version{0, 10};
+}
 
 }  // namespace memplan

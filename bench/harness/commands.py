@@ -1,0 +1,84 @@
+"""Runs a case through the real `trl` or `llamafactory-cli` command, on one card. Its `job` is that tool's recipe."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import transformers
+import yaml
+
+from .checkpoint import zero_checkpoint
+from .data import dataset_rows, word_tokenizer
+from .ranks import replace
+from .recorder import Recorder
+from .rows import STEPS, Json, as_lines, command_words, measured_config
+from .run_case import measure
+
+ROWS = 64
+# The command's own entry point, which needs no script on the PATH.
+START = """import sys; from importlib.metadata import entry_points; sys.argv.pop(0)
+(command,) = entry_points(group="console_scripts", name=sys.argv[0]); command.load()()"""
+# Python runs this in every process that the command starts.
+HOOK = "from harness.commands import record_training; record_training()"
+
+
+def trl_data(case: Json, folder: Path) -> Json:
+    job = {"trainer": case["command"].split()[1], "max_length": 1024, **case["job"]}
+    (folder / "train.jsonl").write_text(as_lines(dataset_rows({**case, "job": job}, ROWS)))
+    return {"dataset_name": str(folder)}
+
+
+def llamafactory_data(case: Json, folder: Path) -> Json:
+    answer = "b " * case["job"]["cutoff_len"]
+    pairs = case["job"]["stage"] != "sft"
+    row = {"instruction": "a", "input": "", **({"chosen": answer, "rejected": answer} if pairs else {"output": answer})}
+    (folder / "rows.json").write_text(json.dumps([row] * ROWS))
+    columns = {"ranking": True, "columns": {"chosen": "chosen", "rejected": "rejected"}} if pairs else {}
+    (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json", **columns}}))
+    return {"dataset_dir": str(folder), "dataset": "rows"}
+
+
+def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
+    """Leaves the result in `scratch`, unless the command fails before it trains."""
+    model, data, hook = scratch / "model", scratch / "data", scratch / "hook"
+    shutil.copytree(zero_checkpoint(measured_config(case, models), scratch.parent), model, copy_function=os.link)
+    word_tokenizer().save_pretrained(model)
+    for folder in (data, hook):
+        folder.mkdir()
+    recipe = case["job"] | (trl_data if case["command"].startswith("trl") else llamafactory_data)(case, data)
+    recipe |= {"model_name_or_path": str(model), "output_dir": str(scratch / "output"), "max_steps": STEPS}
+    (scratch / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"report_to": "none", "save_strategy": "no"}))
+    (hook / "sitecustomize.py").write_text(HOOK)
+    variables = os.environ | {"HARNESS_CASE": json.dumps([case, str(traces), str(scratch)])}
+    variables |= {"PYTHONPATH": os.pathsep.join([str(hook), os.environ["PYTHONPATH"]]), "DISABLE_VERSION_CHECK": "1"}
+    words = command_words(case, scratch / "recipe.yaml")
+    subprocess.run([sys.executable, "-c", START, *words], env=variables, cwd=scratch, check=False)
+
+
+def record_training() -> None:
+    """Measures this process, if it comes to load a model, up to the end of its training."""
+    case, traces, scratch = json.loads(os.environ["HARNESS_CASE"])
+    train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
+
+    def announce(*args: Any, **kwargs: Any) -> Any:
+        Path(scratch, "pid").write_text(str(os.getpid()))
+        return load(*args, **kwargs)
+
+    def measured_train(trainer: Any, *args: Any, **kwargs: Any) -> None:
+        def run(recorder: Recorder) -> Any:
+            recorder.close("load")
+            recorder.watch(trainer)
+            train(trainer, *args, **kwargs)
+            return trainer
+
+        Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), run)))
+        os._exit(0)
+
+    replace(transformers.PreTrainedModel, "from_pretrained", classmethod(announce))
+    replace(transformers.Trainer, "train", measured_train)
