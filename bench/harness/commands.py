@@ -62,7 +62,7 @@ def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
 
 
 def record_training() -> None:
-    """Measures this process, if it comes to load a model, up to the end of its training."""
+    """Measures this process, if it comes to load a model, until it has saved it."""
     case, traces, scratch = json.loads(os.environ["HARNESS_CASE"])
     train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
 
@@ -75,6 +75,8 @@ def record_training() -> None:
             recorder.close("load")
             recorder.watch(trainer)
             train(trainer, *args, **kwargs)
+            trainer.save_model()  # as each command does next
+            recorder.close("save")
             return trainer
 
         Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), run)))

@@ -3,8 +3,9 @@
     python -m bench.release_check newest
     python -m bench.release_check 2025-06 transformers=4.51.3,trl=0.17.0
 
-A stack is `newest` (on PyPI), `default`, a name in libmemplan/data/releases.json, or versions between commas, with
-the others as memplan assumes them. See docs/contributing/releases.md.
+A stack is `newest` (on PyPI), a day such as 2025-03-01 (the newest then), `default`, a name in
+libmemplan/data/releases.json, or versions between commas, with the others as memplan assumes them. `boundaries` stands
+for days on both sides of each release at which memplan's model changes. See docs/contributing/releases.md.
 """
 
 from __future__ import annotations
@@ -21,9 +22,10 @@ from pathlib import Path
 from ..harness.events import predicted_rows
 from ..harness.predictions import Memplan, request_of
 from ..harness.rows import PROFILES, ROOT, Json, as_lines
-from .environments import PACKAGES, environment, known_stacks, newest_versions
+from .environments import environment
 from .fields import MODEL, compare_fields
 from .jobs import OTHERS, SMALL, case_named
+from .stacks import PACKAGES, boundary_days, known_stacks, newest_on
 from .tensors import LEAST_BYTES, NOT_COMPARED, compare_tensors
 
 GPU = "A100-80GB"  # its attention kernels save what the CPU's does
@@ -34,7 +36,9 @@ RUNNER_SOURCES = ("runner.py", "like_cuda.py", "cpu_trace.py", "../harness/train
 
 def versions_of(stack: str, memplan: Memplan) -> Json:
     if stack == "newest":
-        return newest_versions()
+        return newest_on("9999")
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", stack):
+        return newest_on(stack)
     if stack in known_stacks():
         return known_stacks()[stack]
     given = {} if stack == "default" else dict(pin.partition("=")[::2] for pin in stack.replace("==", "=").split(","))
@@ -149,7 +153,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     memplan = Memplan(str(args.build / "memplan"), PROFILES, GPU)
-    passed = [check_stack(stack, memplan, args) for stack in args.stacks]
+    stacks = [each for stack in args.stacks for each in (boundary_days() if stack == "boundaries" else [stack])]
+    passed = [check_stack(stack, memplan, args) for stack in stacks]
     print("Not compared, since only a card shows it:", *NOT_COMPARED, sep="\n  - ")
     return 0 if all(passed) else 1
 

@@ -17,6 +17,7 @@ struct Fitted {
   // On the host. CUDA loads a kernel's module at its first launch, so most of it comes with the first step.
   Bytes interpreter;  // with torch, transformers and peft imported
   Bytes nccl_on_host;
+  Bytes bitsandbytes_import;  // a part of `interpreter`
   Bytes trl_imports;
   Bytes quantizing_kernels;  // loaded early: any other job loads them in its first forward
   Bytes forward_kernels;
@@ -42,6 +43,8 @@ struct Fitted {
   Bytes zero_init_kernels;  // loaded early, to fill the new weights on the card
   Bytes inductor;           // torch.compile, in Liger's preference loss
   Bytes kernels_that_liger_replaces;
+  Bytes kernels_that_fused_head_replaces;  // of those of a preference loss
+  Bytes least_mapped_block;                // glibc takes smaller blocks from its heap
 
   // The stated errors.
   Bytes context_margin;

@@ -52,7 +52,13 @@ Bytes first_forward_growth(const Job& job) {
          when(trainer.compares_answers, fitted().preference_loss_kernels) +
          when(job.training.label_smoothing, fitted().label_smoothing_kernels) +
          when(job.training.chunked_loss, fitted().chunked_loss_forward_kernels) + when(compiles, fitted().inductor) -
-         when(uses_liger(job.training), fitted().kernels_that_liger_replaces);
+         when(uses_liger(job.training), fitted().kernels_that_liger_replaces) -
+         when(trainer.compares_answers && job.training.fused_head, fitted().kernels_that_fused_head_replaces);
+}
+
+bool goes_without_bitsandbytes(const Job& job) {
+  return peft_imports_bitsandbytes_on_use(job.stack) && !job.lora && !uses_bitsandbytes(job.weights) &&
+         job.optimizer.implementation != OptimizerImplementation::bitsandbytes;
 }
 
 }  // namespace
@@ -83,10 +89,12 @@ HostOverhead host_overhead(const Job& job) {
                                  : when(zero.init_partitioned, fitted().zero_init_kernels);
   const Bytes first_step =
       when(!zero.offload_optimizer, fitted().optimizer_kernels) + when(deepspeed, fitted().deepspeed_step_kernels);
-  return {.at_start = job.site.interpreter.value_or(fitted().interpreter) +
+  return {.at_start = job.site.interpreter.value_or(fitted().interpreter) -
+                      when(!job.site.interpreter && goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
                       when(deepspeed, fitted().deepspeed_imports),
-          .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step}};
+          .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},
+          .least_mapped_block = fitted().least_mapped_block};
 }
 
 Bytes nccl_on_host(const Job& job) { return when(uses_nccl(job.parallelism), fitted().nccl_on_host); }

@@ -60,6 +60,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   const std::unique_ptr<Trainer> trainer = make_trainer(*distributed);
 
   process.begin(Phase::prepare);
+  process.empty_cache();  // Trainer starts with `accelerator.free_memory()`
   distributed->construct_optimizer();
   distributed->prepare();
   walk.training.begin = end_of(process.recording());

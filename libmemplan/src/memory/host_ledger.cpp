@@ -21,7 +21,10 @@ bool HostLedger::apply(Event event) {
   if (is_card(allocation.place) || event.kind == EventKind::free_later) return false;
   const bool takes = event.kind == EventKind::allocate;
   const Bytes change = takes ? allocation.bytes : -allocation.bytes;
-  if (allocation.place == Place::host) pageable_ += change;
+  // The heap cannot shrink when small weights leave for the card, since their tensors' own objects lie among them.
+  const bool in_heap = allocation.category == Category::weights && allocation.bytes < overhead_.least_mapped_block;
+  if (allocation.place == Place::host) (in_heap ? small_weights_ : pageable_) += change;
+  heap_ = std::max(heap_, small_weights_);
   if (allocation.place == Place::managed) managed_ += change;
   if (allocation.place == Place::pinned && takes) pinned_.allocate(allocation.bytes);
   if (allocation.place == Place::pinned && !takes) pinned_.free(allocation.bytes);
@@ -29,7 +32,7 @@ bool HostLedger::apply(Event event) {
 }
 
 Bytes HostLedger::bytes() const {
-  return pageable_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
+  return pageable_ + heap_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
 }
 
 [[gnu::flatten]] HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {

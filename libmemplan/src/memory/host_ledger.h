@@ -16,6 +16,7 @@ struct HostOverhead {
   Bytes at_start = 0;
   std::array<Bytes, 4> growth{};   // at each Milestone, the first time
   Bytes managed_room = unlimited;  // managed memory stays on the card up to here; the rest is paged out to the host
+  Bytes least_mapped_block = 0;    // malloc takes smaller ones from its heap
 };
 
 // One process's private memory as its events go by. Mapped, untouched and meta tensors hold none.
@@ -36,6 +37,8 @@ class HostLedger {
   HostOverhead overhead_;
   Phase phase_ = Phase::load;
   Bytes pageable_;
+  Bytes small_weights_ = 0;
+  Bytes heap_ = 0;
   Bytes managed_ = 0;
   PinnedAllocator pinned_;
 };

@@ -115,7 +115,7 @@ void FlatParameter::gather(bool fresh_views) {
   in_use_ = true;
   if (fresh_views) use_views(gathered_);
   if (!fsdp_.use_orig_params || fsdp_.offload) replaced_shard_ = {};
-  if (!is_sharded() && process_.in_backward) viewed_shard_ = staged_;
+  if (!is_sharded() && process_.in_backward && !fresh_views) viewed_shard_ = staged_;
   if (staged_) staged_.record_stream(unshard_stream_);
   staged_ = {};
 }

@@ -47,7 +47,7 @@ class FlatParameter {
   bool casts() const { return compute_dtype_ != shard_.dtype(); }
   // Under NO_SHARD there is nothing to gather, and a copy is made only to cast the vector or to bring it to the card.
   bool gathered_is_shard() const { return !is_sharded() && !casts() && !fsdp_.offload; }
-  bool views_keep_copy() const { return !is_sharded() && fsdp_.offload && !casts() && !fsdp_.use_orig_params; }
+  bool views_keep_copy() const { return !is_sharded() && fsdp_.offload && !casts(); }
 
   Stream pre_unshard_stream_;
   Stream unshard_stream_;

@@ -15,6 +15,16 @@
 namespace memplan {
 namespace {
 
+// The order in which a unit's weights go to the card. An adapted layer's lie a level down, in its `base_layer`.
+std::vector<Parameter*> breadth_first(std::vector<Parameter*> parameters) {
+  std::ranges::stable_sort(parameters, {}, [](const Parameter* parameter) {
+    int depth = parameter->owner->children().empty() || parameter->owner->kind() != ModuleKind::linear ? 0 : 1;
+    for (const Module* module = parameter->owner; module != nullptr; module = module->parent()) ++depth;
+    return depth;
+  });
+  return parameters;
+}
+
 class Fsdp1 : public Distribution {
  public:
   Fsdp1(const Job& job, CausalLm& model) : Distribution(job, model), settings_(job.parallelism.fsdp) {}
@@ -240,12 +250,14 @@ class Fsdp1 : public Distribution {
     module.add_wrapper(WrapperOrder::enclosing_module, unit);
     std::vector<Parameter*> parameters = unclaimed_parameters(module);
     if (parameters.empty()) return;
-    std::vector<Tensor> values;
-    for (Parameter* parameter : parameters) {
-      parameter->move(Place::card0, parameter->value.dtype());
-      values.push_back(parameter->value);
-    }
+    for (Parameter* parameter : breadth_first(parameters)) parameter->move(Place::card0, parameter->value.dtype());
     const Scoped label(process().label, {module.scope(), Category::communication});
+    std::vector<Tensor> values;
+    // The root's buffers lead, and so share a bucket with its first fp32 weight, which must then be copied.
+    if (const std::int64_t width = job().architecture.rotary_width; unit.is_root && width > 0) {
+      values.push_back(empty(process(), {width}, DType::float32, Place::card0, "inv_freq"));
+    }
+    for (const Parameter* parameter : parameters) values.push_back(parameter->value);
     if (settings_.sync_module_states) broadcast_coalesced(values);
     values.clear();
     unit.flat.emplace(job(), module, std::move(parameters), mixed_precision(), is_reference_ ? reference_streams : 1);

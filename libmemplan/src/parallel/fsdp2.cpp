@@ -145,8 +145,7 @@ class Fsdp2 : public Distribution {
       fsdp.cast(inputs);
       group.start_gather();
       if (fsdp2_frees_buffer_before_copying_out(fsdp.job().stack) && !group.members().empty()) fsdp.gather_buffer_ = {};
-      if (Tensor buffer = group.finish_gather(); buffer && !fsdp.process().in_backward)
-        fsdp.gather_buffer_ = std::move(buffer);
+      if (Tensor buffer = group.finish_gather()) fsdp.gather_buffer_ = std::move(buffer);
       inputs.hidden = with_backward_hook(inputs.hidden, Hook::of<&Unit::post_backward>(this));
     }
 
@@ -159,7 +158,8 @@ class Fsdp2 : public Distribution {
         fsdp.post_forward_order_.push_back(this);
       }
       state = State::idle;
-      if (this == &fsdp.units_.back()) fsdp.gather_buffer_ = {};
+      // A layer that a reentrant checkpoint recomputes is the root of that forward pass.
+      if (this == &fsdp.units_.back() || fsdp.process().in_backward) fsdp.gather_buffer_ = {};
       for (Tensor& output : outputs) {
         if (output && output.requires_grad() && fsdp.process().grad_enabled) {
           output.before_backward(Hook::of<&Unit::pre_backward>(this));
@@ -234,7 +234,10 @@ class Fsdp2 : public Distribution {
   // accelerate's checkpoint wrapper becomes a unit too, with no parameters, and so inputs are cast before it.
   struct EmptyUnit : Wrapper {
     explicit EmptyUnit(Fsdp2& owner) : fsdp(owner) {}
-    void enter(Inputs& inputs) override { fsdp.cast(inputs); }
+    void enter(Inputs& inputs) override {
+      fsdp.cast(inputs);
+      if (fsdp2_copies_cache(fsdp.job().stack)) inputs.cache = nullptr;
+    }
     void leave(std::span<Tensor> /*outputs*/) override {}
     Fsdp2& fsdp;
   };

@@ -171,6 +171,8 @@ DeviceMap device_map_given(const Resolver& resolver) {
 // TRL spreads a model that it loads itself, which its recipes and a missing dtype both point to.
 bool trl_spreads_model(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
+  const bool by_own_script = resolver.runs_script_of_trl() && scripts_leave_loading_to_trainers(resolver.stack);
+  if (by_own_script && !resolver.job.parallelism.is_distributed()) return true;
   return resolver.uses_trl() && trl_maps_devices_by_default(resolver.stack) &&
          resolver.job.parallelism.visible_gpus > 1 && !settings.flag("peft_in_script") &&
          !settings.given<bool>("model_in_script")

@@ -35,8 +35,8 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
   const bool model_only = settings.flag("save_only_model");
   const bool checkpoints = settings.text("save_strategy") != "no";
   const bool ends_whole = settings.text("fsdp_config.final_state_dict_type") == "FULL_STATE_DICT";
-  // A tool always saves the finished model.
-  if (checkpoints || uses_tool(resolver.job.training))
+  // A tool always saves the finished model, and so do TRL's scripts.
+  if (checkpoints || uses_tool(resolver.job.training) || resolver.runs_script_of_trl())
     resolver.job.saving = Saving{model_only || !checkpoints, ends_whole};
   resolver.assume_default("save_strategy", "Trainer's default");
   resolver.conflicts.save_only_model_with_best_model = sharded && model_only &&

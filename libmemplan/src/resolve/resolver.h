@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -34,6 +35,9 @@ class Resolver {
 
   bool is_left_to_tool(Key key) const { return tool.decides != nullptr && tool.decides(*this, key); }
   bool uses_trl() const { return job.training.trainer.of_trl; }
+  bool runs_script_of_trl() const {
+    return std::ranges::any_of(request_.layers(), [](const auto& layer) { return layer->of_trl; });
+  }
 
   // Returns `value`, and lists it as assumed.
   template <class T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "spec/behaviour/torch.h"
 #include "torch/autocast.h"
 #include "torch/autograd.h"
 #include "torch/elementwise.h"
@@ -81,6 +82,7 @@ Tensor sum(const Tensor& x, int axis) { return sum(x, axis, autocast_dtype(x)); 
 Tensor mean(const Tensor& x, int axis) {
   Op op({"mean"}, x);
   return op.finish(empty_beside(x, x.shape().with(axis, 1), x.dtype(), "mean"), [](Backward& pass) {
+    if (mean_expands_its_gradient(pass.grad().process().stack())) return give_expanded(pass);
     pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
   });
 }

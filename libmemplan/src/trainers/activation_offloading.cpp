@@ -118,7 +118,8 @@ class Offloader : public Stash {
     const bool weight =
         category == Category::weights || category == Category::quantized_weights || category == Category::adapters;
     const bool known = offloader_knows_storages(process_.stack()) ? weight : category == Category::quantized_weights;
-    if (known || tensor.impl()->is_parameter || tensor.bytes() < least_bytes) return true;
+    const bool transposed = !offloader_knows_storages(process_.stack()) && tensor.shape().rank() == 2;
+    if (known || (tensor.impl()->is_parameter && !transposed) || tensor.bytes() < least_bytes) return true;
     return head_ != nullptr && process_.label.scope == head_->scope() && tensor.size(-1) == head_->in_features();
   }
 
@@ -153,8 +154,9 @@ class Offloader : public Stash {
 
 std::unique_ptr<Stash> start_offloading(const Job& job, CausalLm& model, bool calls_head, Offloaded& kept) {
   Process& process = model.process();
-  // It empties the cache if bitsandbytes has been imported, which PEFT does.
-  if (job.lora && offloader_empties_cache(job.stack)) process.empty_cache();
+  // It empties the cache if bitsandbytes has been imported, as PEFT does for adapters, or when TRL imports it.
+  const bool imported = job.lora || peft_imports_bitsandbytes_at_once(job.stack);
+  if (imported && offloader_empties_cache(job.stack)) process.empty_cache();
   return std::make_unique<Offloader>(model, calls_head, kept);
 }
 

@@ -21,6 +21,7 @@ namespace {
 bool dpo_holds_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 bool dpo_averages_completion_logits(const Stack& stack) { return stack.trl >= Version{0, 12}; }
 bool dpo_slices_logits(const Stack& stack) { return stack.trl < Version{0, 14} || dpo_holds_logits(stack); }
+bool dpo_leaves_cache_on(const Stack& stack) { return stack.trl >= Version{0, 12} && stack.trl < Version{0, 18}; }
 bool dpo_asks_for_hidden_states(const Stack& stack) { return stack.trl >= Version{0, 19} && !dpo_holds_logits(stack); }
 
 // One model's view of a batch.
@@ -94,7 +95,8 @@ class DpoTrainer : public Trainer {
     TokenBatch inputs = batch;
     if (dpo_asks_for_hidden_states(stack)) inputs.hidden_states = &hidden_states;
     Scores scores;
-    scores.outputs = predict_logits(scorer, inputs);
+    scores.outputs = predict_logits(scorer, inputs, dpo_leaves_cache_on(stack) && job().architecture.use_cache);
+    scores.outputs.cache.clear();
     hidden_states = std::exchange(scores.outputs.hidden_states, {});
     const Tensor& logits = scores.outputs.logits;
     scores.shifted_logits = dpo_slices_logits(stack) ? without_last_token(logits) : logits;

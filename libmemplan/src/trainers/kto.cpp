@@ -18,12 +18,15 @@ namespace {
 
 // It took DPO's new form later, a piece at a time.
 bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
+bool kto_copies_shifted_logits(const Stack& stack) { return kto_holds_logits(stack) && stack.trl < Version{1, 7}; }
+bool kto_logs_as_dpo_does(const Stack& stack) { return stack.trl >= Version{1, 8}; }
 bool kto_turns_cache_off(const Stack& stack) { return stack.trl >= Version{1, 14}; }
 bool kto_scores_swapped_rows_first(const Stack& stack) { return stack.trl >= Version{0, 17}; }
 
 Tensor log_probability(const Tensor& logits) {
   if (!logits) return {};
-  return sum(target_log_probabilities(without_last_token(logits)), 1);
+  const Tensor shifted = without_last_token(logits);
+  return sum(target_log_probabilities(kto_copies_shifted_logits(logits.process().stack()) ? contiguous(shifted) : shifted), 1);
 }
 
 // `index_select` of the desirable rows, and of the others.
@@ -95,12 +98,15 @@ class KtoTrainer : public Trainer {
     scratch(log_probability(swapped_logits(model(), batch)));
     Outputs outputs = predict_logits(model(), batch);
     outputs.loss = sum_all(log_probability(outputs.logits));
+    const bool logs_as_dpo = kto_logs_as_dpo_does(job().stack);
+    const auto sorted = logs_as_dpo ? std::array<Tensor, 2>() : sort_by_label(outputs.logits);
     Tensor reference_logits;
     reference_.run([&](Distribution& reference) {
       scratch(log_probability(swapped_logits(reference, batch)));
       reference_logits = kto_turns_cache_off(job().stack) ? predict_logits(reference, batch).logits : logits_by_config(reference, batch);
       scratch(log_probability(reference_logits));
     });
+    if (!logs_as_dpo) return outputs;
     const Tensor shifted = without_last_token(detach(outputs.logits));
     measure_entropy(shifted);
     for (const Tensor& rows : sort_by_label(shifted)) average_completions(rows, rows.size(0) * rows.size(1));

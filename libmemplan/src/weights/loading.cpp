@@ -25,11 +25,27 @@ void collect_in_key_order(const Module& module, std::vector<Parameter*>& found) 
   for (const Module* child : children) collect_in_key_order(*child, found);
 }
 
+std::vector<Parameter*> loading_order(const Job& job, CausalLm& model) {
+  if (!maps_checkpoint(job.stack)) return model.parameters();
+  std::vector<Parameter*> parameters;
+  collect_in_key_order(model, parameters);
+  constexpr Bytes most_in_a_shard = 5'000'000'000;
+  std::int64_t values = 0;
+  for (const Parameter* parameter : parameters) values += parameter->shape.numel();
+  const bool one_shard = values * size_of(job.architecture.checkpoint_dtype.value_or(DType::float32)) <= most_in_a_shard;
+  if (!one_shard && !loads_all_shards_at_once(job.stack)) {
+    std::ranges::stable_partition(parameters, [&](const Parameter* each) { return each->owner != &model.head(); });
+  }
+  return parameters;
+}
+
 // A wrapper's plan is that of its language model, which has the head only if that is the embedding.
-bool is_in_tensor_parallel_plan(const CausalLm& model, const Parameter& parameter) {
+bool is_in_tensor_parallel_plan(const Job& job, const CausalLm& model, const Parameter& parameter) {
   const Architecture& architecture = model.architecture();
   if (!architecture.has_tensor_parallel_plan || model.in_tower(*parameter.owner)) return false;
-  if (&parameter == &model.head().weight()) return architecture.towers.empty() || architecture.tied_embeddings;
+  if (&parameter == &model.head().weight()) {
+    return warm_up_splits_head(job.stack) && (architecture.towers.empty() || architecture.tied_embeddings);
+  }
   return parameter.owner->kind() == ModuleKind::linear;
 }
 
@@ -42,7 +58,8 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
   Bytes total = 0;
   for (const Parameter* parameter : parameters) {
     if (layout.place_of(*parameter) != place) continue;
-    const bool split = is_in_tensor_parallel_plan(model, *parameter);
+    if (parameter->owner == &model.head() && warm_up_skips_head(job.stack)) continue;
+    const bool split = is_in_tensor_parallel_plan(job, model, *parameter);
     const Bytes bytes =
         guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(job, model, *parameter);
     total += bytes / (split ? job.parallelism.processes() : 1);
@@ -86,7 +103,7 @@ Tensor read_weight(const Job& job, const Parameter& parameter, const Shape& shap
   return is_card(destination) ? empty_like(on_host, dtype, destination, parameter.name) : on_host;
 }
 
-void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter, Place destination) {
+void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter, Place destination, bool on_one_card) {
   const Weights& weights = job.weights;
   if (weights.from_config)
     return parameter.assign(empty(model.process(), parameter.shape, weights.dtype, Place::host, parameter.name));
@@ -98,7 +115,10 @@ void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter,
   const auto read = is_dequantized_at_load(job, model, parameter) ? read_dequantized : read_weight;
   parameter.assign(
       read_converted(parameter, [&](const Shape& shape) { return read(job, parameter, shape, destination); }));
-  if (quantizable) quantize(weights, parameter);
+  if (!quantizable) return;
+  const Tensor first_copy = on_one_card && quantizes_a_second_copy(job.stack) ? parameter.value : Tensor();
+  if (first_copy) parameter.assign(empty_like(first_copy, parameter.name));
+  quantize(weights, parameter);
 }
 
 // Every weight, unquantized, as the loader's threads leave it on its card; the first comes last. How far ahead they get
@@ -121,12 +141,7 @@ std::vector<Tensor> read_ahead(const Job& job, CausalLm& model, const std::vecto
 void load_weights(const Job& job, CausalLm& model, bool mapped) {
   Process& process = model.process();
   use_stored_vocabulary(job, model);
-  std::vector<Parameter*> parameters;
-  if (loads_in_key_order(job.stack)) {
-    collect_in_key_order(model, parameters);
-  } else {
-    parameters = model.parameters();
-  }
+  const std::vector<Parameter*> parameters = loading_order(job, model);
 
   const bool quantized = job.weights.quantization != Quantization::none;
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
@@ -144,7 +159,7 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
     for (Parameter* parameter : parameters) {
       const Scoped label(process.label, parameter->label());
       if (!ahead.empty()) ahead.pop_back();
-      load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host);
+      load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host, layout.cards() == 1);
       if (quantized) park(job, *parameter);
     }
   }

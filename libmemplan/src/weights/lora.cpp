@@ -56,14 +56,14 @@ class LoraAdapter : public Adapter {
     const DType dtype = result.dtype();
 
     if (base_format_ != Quantization::bnb4 && base_format_ != Quantization::bnb8) {
-      const Tensor input = to(x, down_.weight().value.dtype());
+      Tensor input = to(x, down_.weight().value.dtype());
       result = magnitude_ != nullptr ? decomposed(input, result) : add_change(result, update(input));
       return to(result, dtype);
     }
     // Beside bitsandbytes' layers, PEFT leaves the casts to autocast if that is on.
     if (base_format_ == Quantization::bnb4) result = clone(result);
     const bool converts = !x.process().autocast;
-    const Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
+    Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
     if (magnitude_ != nullptr) {
       result = decomposed(input, result);
       return converts ? to(result, dtype) : result;
@@ -83,9 +83,10 @@ class LoraAdapter : public Adapter {
   }
 
   // With dropout, the base layer's result was of another input, and DoRA cannot use it.
-  Tensor decomposed(const Tensor& x, const Tensor& result) {
+  Tensor decomposed(Tensor& x, const Tensor& result) {
     const bool drops = has_dropout_module_ && x.process().training;
     const Tensor input = dropout(x, dropout_);
+    if (!dora_is_a_variant(x.process().stack())) x = input;
     return add(result, magnitude_->change(input, drops ? Tensor() : result), "output");
   }
 

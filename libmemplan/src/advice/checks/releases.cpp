@@ -6,6 +6,7 @@
 #include <string>
 
 #include "advice/checks/fixes.h"
+#include "spec/behaviour/liger.h"
 #include "spec/behaviour/options.h"
 #include "spec/behaviour/requirements.h"
 
@@ -35,6 +36,14 @@ Outcome option_too_new(const Subject& subject) {
   if (job.weights.quantization != Quantization::bnb4 || loads_in_4bit(job.stack)) return {};
   return Hit{with_version("transformers", "4.30.2"), "transformers takes `load_in_4bit` only from 4.30.",
              "unexpected keyword argument 'load_in_4bit'"};
+}
+
+Outcome liger_too_new(const Subject& subject) {
+  const Job& job = subject.job;
+  const auto& resolved = subject.estimate.resolved;
+  if (!uses_liger(job.training) || !liger_rejects_transformers(job.stack)) return {};
+  if (!is_given(resolved, "versions.liger_kernel") || !is_given(resolved, "versions.transformers")) return {};
+  return Hit{with_version("liger_kernel", "0.6.5")};
 }
 
 Outcome torch_too_old_for_transformers(const Subject& subject) {
@@ -76,6 +85,13 @@ constexpr Check release_rows[] = {
                  "unexpected keyword argument 'use_liger_kernel'",
      .cure = "Use a newer transformers.",
      .rule = option_too_new},
+    {.id = "liger-needs-newer-transformers",
+     .stage = Stage::load,
+     .trigger = "Liger refuses to be imported beside a transformers before 4.52.",
+     .versions = "liger-kernel 0.7 and later",
+     .symptoms = "liger-kernel requires transformers >= 4.52.0",
+     .cure = "Use liger-kernel 0.6.5, or a newer transformers.",
+     .rule = liger_too_new},
     {.id = "family-needs-newer-transformers",
      .stage = Stage::load,
      .trigger = "The model's family is newer than this transformers.",

@@ -79,6 +79,7 @@ inline bool trl_loads_checkpoint_dtype(const Stack& stack) {
 }
 inline bool trl_loads_float32(const Stack& stack) { return stack.trl >= Version{0, 27}; }
 inline bool trl_dequantizes_checkpoints(const Stack& stack) { return stack.trl >= Version{1, 20}; }
+inline bool scripts_leave_loading_to_trainers(const Stack& stack) { return stack.trl >= Version{1, 9}; }
 inline bool trl_maps_devices_by_default(const Stack& stack) { return stack.trl >= Version{0, 26}; }
 inline bool trl_stores_4bit_in_model_dtype(const Stack& stack) {
   return stack.trl >= Version{0, 10} && stack.trl < Version{0, 26};

@@ -29,14 +29,18 @@ inline bool fsdp2_upcasts_before_sharding(const Stack& stack) { return stack.acc
 inline bool fsdp2_splits_off_embeddings(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
 inline bool fsdp2_casts_outputs(const Stack& stack) { return stack.accelerate < Version{1, 16}; }
 inline bool fsdp2_shards_outside_checkpoints(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
-inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) { return stack.accelerate < Version{1, 15}; }
+inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) {
+  return stack.accelerate >= Version{1, 8} && stack.accelerate < Version{1, 15};
+}
+// The KV cache was a pytree, which FSDP2 takes apart and builds anew for each layer.
+inline bool fsdp2_copies_cache(const Stack& stack) { return stack.transformers < Version{4, 56}; }
 inline bool fsdp2_broadcasts_4bit_models(const Stack& stack) { return stack.accelerate < Version{1, 14}; }
 inline bool waiting_ranks_upcast_nothing(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
 inline bool fsdp2_reshards_root(const Stack& stack) { return stack.torch >= Version{2, 8}; }
 // A checkpoint's recomputation gets cast inputs too, and the root ends a unit whose last module was never called.
 inline bool fsdp2_casts_for_recomputing(const Stack& stack) { return stack.torch >= Version{2, 13}; }
 inline bool fsdp2_ends_unfinished_units(const Stack& stack) { return stack.torch >= Version{2, 13}; }
-inline bool fsdp2_frees_buffer_before_copying_out(const Stack& stack) { return stack.torch >= Version{2, 16}; }
+inline bool fsdp2_frees_buffer_before_copying_out(const Stack& stack) { return stack.torch >= Version{2, 15}; }
 inline bool fsdp2_skips_gather_on_one_rank(const Stack& stack) { return stack.torch >= Version{2, 9}; }
 inline bool fsdp2_compares_frozen_dtypes(const Stack& stack) { return stack.torch < Version{2, 8}; }
 

@@ -7,7 +7,11 @@ namespace memplan {
 
 inline bool always_builds_on_meta(const Stack& stack) { return stack.transformers >= Version{4, 51}; }
 // Earlier releases read shard by shard, and shards are cut in the order of the model.
-inline bool loads_in_key_order(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+inline bool loads_all_shards_at_once(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+// A weight that bitsandbytes will quantize is read onto the card, and then sent there again by way of the host.
+inline bool quantizes_a_second_copy(const Stack& stack) {
+  return stack.transformers >= Version{4, 50} && stack.transformers < Version{5, 0};
+}
 // Before, checkpoints were pickles, and each shard was read whole.
 inline bool maps_checkpoint(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
 
@@ -16,6 +20,12 @@ inline bool warms_up_allocator(const Stack& stack, bool quantized) {
 }
 // Before, a quantized model was taken to need half of its unquantized size.
 inline bool warm_up_knows_quantized_sizes(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+
+// It skips each weight that the model's class can tie, whatever the config says.
+inline bool warm_up_skips_head(const Stack& stack) {
+  return stack.transformers >= Version{4, 54} && stack.transformers < Version{5, 0};
+}
+inline bool warm_up_splits_head(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
 // Threads bring every weight to the card at once, and each is quantized only in its turn.
 inline bool loads_ahead_of_quantizing(const Stack& stack) {

@@ -14,6 +14,8 @@ inline bool int8_product_is_tiled(const Stack& stack) { return stack.bitsandbyte
 // peft.
 inline bool dora_multiplies_identity(const Stack& stack) { return stack.peft >= Version{0, 12}; }
 inline bool dora_casts_adapter_weight(const Stack& stack) { return stack.peft >= Version{0, 19}; }
+// It then runs in a function of its own, and the layer's input outlives dropout.
+inline bool dora_is_a_variant(const Stack& stack) { return stack.peft >= Version{0, 16}; }
 inline bool dora_reuses_base_result(const Stack& stack) { return stack.peft >= Version{0, 14}; }
 
 // transformers. From 4.30 to 4.51, Trainer gave 32-bit state only to a class of optimizer that it no longer built.

@@ -46,6 +46,10 @@ inline bool shards_reference_by_layer(const Stack& stack) {
 // models/activation_offloading.py
 inline bool offloader_knows_storages(const Stack& stack) { return stack.trl >= Version{0, 25}; }
 inline bool offloader_empties_cache(const Stack& stack) { return stack.trl >= Version{1, 5}; }
+inline bool peft_imports_bitsandbytes_on_use(const Stack& stack) { return stack.peft >= Version{0, 22}; }
+inline bool peft_imports_bitsandbytes_at_once(const Stack& stack) {
+  return stack.peft >= Version{0, 20} && !peft_imports_bitsandbytes_on_use(stack);
+}
 inline bool offloader_starts_afresh(const Stack& stack) { return stack.trl >= Version{1, 5}; }
 inline bool offloader_copies_views(const Stack& stack) { return stack.trl >= Version{1, 0}; }
 inline bool offloader_copies_before_waiting(const Stack& stack) { return stack.trl >= Version{1, 14}; }
