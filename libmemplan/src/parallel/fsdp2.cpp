@@ -58,6 +58,7 @@ class Fsdp2 : public Distribution {
 
   // TRL used to shard it as one unit, which a forward pass gathers whole.
   void prepare_reference() override {
+    is_reference_ = true;
     if (shards_reference_by_layer(job().stack)) {
       prepare();
       for (Unit& unit : units_) unit.group.copy_in_stream = reference_streams;
@@ -101,8 +102,10 @@ class Fsdp2 : public Distribution {
 
  protected:
   // accelerate leaves the casts to the mixed-precision policy.
-  std::optional<DType> autocast() const override { return std::nullopt; }
-  bool keeps_outer_autocast() const override { return true; }
+  std::optional<DType> autocast() const override {
+    return keeps_outer_autocast() ? std::nullopt : Distribution::autocast();
+  }
+  bool keeps_outer_autocast() const override { return is_reference_ || fsdp2_goes_without_autocast(job().stack); }
 
   std::vector<Trained> trained() override {
     std::vector<Trained> tensors;
@@ -152,7 +155,8 @@ class Fsdp2 : public Distribution {
     void leave(std::span<Tensor> outputs) override {
       if (began_backward || --modules_running > 0) return;
       if (this == &fsdp.units_.back() && fsdp2_ends_unfinished_units(fsdp.job().stack)) fsdp.end_unfinished(outputs);
-      if (!fsdp.process().in_backward && !group.members().empty()) {
+      const bool stays = fsdp.process().in_backward && fsdp2_stays_gathered_after_recomputing(fsdp.job().stack);
+      if (!stays && !group.members().empty()) {
         if (reshards_after_forward) group.reshard();
         post_forward_indices.push_back(fsdp.post_forward_order_.size());
         fsdp.post_forward_order_.push_back(this);
@@ -345,6 +349,7 @@ class Fsdp2 : public Distribution {
   }
 
   const Fsdp& settings_;
+  bool is_reference_ = false;
   std::deque<Unit> units_;  // the root is the last
   EmptyUnit around_checkpoints_{*this};
   std::unordered_map<const Parameter*, ShardedParameter*> by_parameter_;

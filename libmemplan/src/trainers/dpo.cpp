@@ -96,7 +96,6 @@ class DpoTrainer : public Trainer {
     if (dpo_asks_for_hidden_states(stack)) inputs.hidden_states = &hidden_states;
     Scores scores;
     scores.outputs = predict_logits(scorer, inputs, dpo_leaves_cache_on(stack) && job().architecture.use_cache);
-    scores.outputs.cache.clear();
     hidden_states = std::exchange(scores.outputs.hidden_states, {});
     const Tensor& logits = scores.outputs.logits;
     scores.shifted_logits = dpo_slices_logits(stack) ? without_last_token(logits) : logits;
@@ -105,6 +104,7 @@ class DpoTrainer : public Trainer {
     }
     scores.log_probability = sum(target_log_probabilities(scores.shifted_logits), 1);
     if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack)) average_both_answers(scores.shifted_logits);
+    scores.outputs.cache.clear();
     return scores;
   }
 

@@ -27,6 +27,9 @@ inline bool no_sync_reaches_fsdp2(const Stack& stack) { return stack.accelerate 
 inline bool fsdp2_upcasts_all_shards(const Stack& stack) { return stack.accelerate < Version{1, 13}; }
 inline bool fsdp2_upcasts_before_sharding(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
 inline bool fsdp2_splits_off_embeddings(const Stack& stack) { return stack.accelerate >= Version{1, 14}; }
+// Before, FSDP2 was prepared like any model, with autocast and fp32 outputs.
+inline bool fsdp2_goes_without_autocast(const Stack& stack) { return stack.accelerate >= Version{1, 8}; }
+inline bool fsdp2_stays_gathered_after_recomputing(const Stack& stack) { return stack.torch >= Version{2, 10}; }
 inline bool fsdp2_casts_outputs(const Stack& stack) { return stack.accelerate < Version{1, 16}; }
 inline bool fsdp2_shards_outside_checkpoints(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
 inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) {
