@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from .dialects import reward_columns
-from .rows import Json
+from .rows import Json, prompt_tokens
 
 
 def word_tokenizer() -> Any:
@@ -30,16 +30,16 @@ def dataset_rows(case: Json, count: int) -> list[Json]:
     """Enough of the job's trainer's input for `count` rows: `max_length` long, or of the case's `lengths`."""
     job = case["job"]
     lengths = case.get("lengths", [job["max_length"]])
-    made = {length: examples(job, length, case.get("prompt_tokens", length // 4)) for length in set(lengths)}
+    made = {length: examples(job, length, prompt_tokens(case, length)) for length in set(lengths)}
     rows = [example for index in range(count) for example in made[lengths[index % len(lengths)]]]
     if job["trainer"] == "kto":
         return [{**row, "label": index % 2 == 0} for index, row in enumerate(rows)]
     return rows
 
 
-def examples(job: Json, length: int, prompt_tokens: int) -> list[Json]:
+def examples(job: Json, length: int, of_prompt: int) -> list[Json]:
     """What fills one row of this length."""
-    prompt, answer = " ".join("a" * prompt_tokens), length - prompt_tokens - 1  # the trainer adds the end token
+    prompt, answer = " ".join("a" * of_prompt), length - of_prompt - 1  # the trainer adds the end token
     match job["trainer"]:
         case "transformers":
             ids = random_tokens(length)

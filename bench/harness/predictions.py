@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .rows import PROFILES, Json, as_lines, command_words, config_fields, measured_config, read_rows, uses_deepspeed
+from .rows import PROFILES, Json, as_lines, command_words, config_fields, measured_config, prompt_tokens, read_rows, uses_deepspeed
 
 STACK = {
     "torch": "2.11.0", "transformers": "5.17.0", "accelerate": "1.15.0", "peft": "0.21.0", "trl": "1.9.0",
@@ -43,6 +43,8 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
+    if request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto"):
+        request["min_prompt_length"] = prompt_tokens(row, min(row.get("lengths", [request.get("max_length", 1024)])))
     request["experts_checkpoint"] = "fused"  # the harness writes the parameters as the model holds them
     request["save_strategy"] = "steps" if row.get("gather_state_dict") or row.get("save_checkpoint") else "no"
     if row.get("gather_state_dict"):
@@ -76,7 +78,8 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
-        described = {key: request[key] for key in ("model", "gpu", "versions", "env", "padded") if key in request}
+        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length")
+        described = {key: request[key] for key in unwritten if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
             recipe.write_text(json.dumps(row["job"] | {"model_name_or_path": row["model"], "save_strategy": "no"}))

@@ -53,6 +53,11 @@ def uses_deepspeed(case: Json) -> bool:
     return "deepspeed" in case["job"]
 
 
+def prompt_tokens(case: Json, length: int) -> int:
+    """How much of a row is its prompt, with a trainer that has prompts."""
+    return int(case.get("prompt_tokens", length // 4))
+
+
 def each_rank(case: Json) -> list[Json]:
     """The case itself, or with `real_ranks` one for each rank."""
     if not case.get("real_ranks") or "rank" in case:

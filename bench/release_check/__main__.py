@@ -20,11 +20,12 @@ import sys
 from pathlib import Path
 
 from ..harness.events import predicted_rows
+from ..harness.generate import random_cases
 from ..harness.predictions import Memplan, request_of
-from ..harness.rows import PROFILES, ROOT, Json, as_lines
+from ..harness.rows import PROFILES, ROOT, Json, as_lines, read_rows
 from .environments import environment
 from .fields import MODEL, compare_fields
-from .jobs import OTHERS, SMALL, case_named
+from .jobs import OTHERS, SMALL, case_named, shrunk
 from .stacks import PACKAGES, boundary_days, known_stacks, newest_on
 from .tensors import LEAST_BYTES, NOT_COMPARED, compare_tensors
 
@@ -110,11 +111,23 @@ def judge(case: Json, request: Json, result: Json, args: argparse.Namespace) -> 
     return ("ORDER" if args.strict else "order", line, details) if found.unmatched else ("same", line, [])
 
 
+def chosen_cases(versions: Json, args: argparse.Namespace) -> list[Json | None]:
+    """None for each that these versions cannot run on the CPU. Random ones mix what the named ones try singly."""
+    if args.cases:
+        names, others = [], read_rows(args.cases)
+    elif args.jobs or args.small:
+        names, others = args.jobs or SMALL.split(), []
+    else:
+        names, others = (SMALL + OTHERS).split(), random_cases(args.seed, args.random, True, versions)
+    named = [case_named(name, versions) for name in names if args.only.search(name)]
+    return named + [shrunk(case, versions) for case in others if args.only.search(case["id"])]
+
+
 def check_stack(stack: str, memplan: Memplan, args: argparse.Namespace) -> bool:
     versions = versions_of(stack, memplan)
     print(f"== {stack}: {', '.join(f'{name} {version}' for name, version in versions.items())}", flush=True)
-    names = [name for name in args.jobs or (SMALL if args.small else SMALL + OTHERS).split() if args.only.search(name)]
-    cases = [case for name in names if (case := case_named(name, versions))]
+    wanted = chosen_cases(versions, args)
+    cases = [case for case in wanted if case]
     folder = environment(versions, args.environments.resolve())
     run_cases(cases, folder, args.python_lines)
     requests = [request_of(case, gpu=GPU) | {"versions": versions, "env": {"USE_HUB_KERNELS": "NO"}} for case in cases]
@@ -126,7 +139,7 @@ def check_stack(stack: str, memplan: Memplan, args: argparse.Namespace) -> bool:
     fields = compare_fields(json.loads((folder / "results/fields.json").read_text()), versions, memplan)
     print(*(f"FIELD   {line}\n" for line in fields), sep="", end="")
     counts = [f"{marks.count(mark)} {mark}" for mark in sorted(set(marks))] + [f"{len(fields)} fields differ"]
-    print(f"== {stack}: {', '.join(counts)}; {len(names) - len(cases)} jobs need other versions or a card")
+    print(f"== {stack}: {', '.join(counts)}; {len(wanted) - len(cases)} jobs need other versions or a card")
     return not fields and not any(map(str.isupper, marks))
 
 
@@ -136,6 +149,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--small", action="store_true", help="only the jobs that CI runs")
     parser.add_argument("--only", type=re.compile, default="", help="only the jobs whose names match")
     parser.add_argument("--job", dest="jobs", action="append", help="this job, spelt from the words of jobs.py")
+    parser.add_argument("--cases", type=Path, help="these cases or measured rows, made tiny")
+    parser.add_argument("--random", type=int, default=30, help="how many everyday jobs to draw")
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--strict", action="store_true", help="fail on a parting that moves no peak, too")
     parser.add_argument("--partings", type=int, default=1, help="how many to print for each job")
     parser.add_argument("--least-bytes", type=int, default=LEAST_BYTES, help="leave smaller tensors out of the order")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -41,6 +42,8 @@ FOUR_BITS = {
     "load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16",
     "bnb_4bit_quant_storage": "uint8",
 }  # fmt: skip
+SHORT = {"steps": 2, "prompt_tokens": 1}  # off the card, TRL's fused head scores the prompts too
+FOR_A_CARD = ("pytorch_cuda_alloc_conf", "activation_offloading", "experts_implementation")
 RANKS = {"num_processes": 2, "num_machines": 1}
 
 
@@ -124,17 +127,34 @@ def merged(job: Json, more: Json) -> Json:
     return job | more | nested
 
 
+def has_releases(versions: Json, words: list[str]) -> bool:
+    needs = [need for word in words for need in WORDS[word][1].items()]
+    return all(versions[library] in SpecifierSet(releases) for library, releases in needs)
+
+
 def case_named(name: str, versions: Json) -> Json | None:
     """The case that a name's words spell, or None if these versions cannot run it on the CPU."""
     family, *words = name.split("-")
     if unknown := [word for word in words if word not in WORDS] + [family] * (family not in MODELS):
         raise ValueError(f"{name}: `{unknown[0]}` is no model or word of bench/release_check/jobs.py")
     model, overrides, first_transformers = MODELS[family]
-    job, needs = STEP, [("transformers", f">={first_transformers}")]
-    for word in words:
-        job = merged(job, WORDS[word][0])
-        needs += WORDS[word][1].items()
-    if not all(versions[library] in SpecifierSet(releases) for library, releases in needs):
+    job = functools.reduce(merged, (WORDS[word][0] for word in words), STEP)
+    if versions["transformers"] not in SpecifierSet(f">={first_transformers}") or not has_releases(versions, words):
         return None
-    # memplan takes every token of a pair to be scored, which a prompt of one token makes true.
-    return {"id": name, "model": model, "model_overrides": TINY | overrides, "job": job, "steps": 2, "prompt_tokens": 1}
+    return {"id": name, "model": model, "model_overrides": TINY | overrides, "job": job, **SHORT}
+
+
+def shrunk(case: Json, versions: Json) -> Json | None:
+    """A case for a card, made tiny and rid of what needs one; or None if these versions cannot run it on the CPU."""
+    job = {key: value for key, value in case["job"].items() if key not in FOR_A_CARD}
+    words = ["trl4bit" if job["trainer"] != "transformers" else "4bit"] * job.get("load_in_4bit", False)
+    words += ["liger"] * job.get("use_liger_kernel", False)
+    job |= {"optim": STEP["optim"], "max_length": STEP["max_length"], **(RANKS if "num_processes" in job else {})}
+    if "fsdp_config" in job:
+        config = job["fsdp_config"] | FSDP | {"fsdp_offload_params": False, "fsdp_sync_module_states": False}
+        job["fsdp_config"] = {key: "FULL_SHARD" if value == "HYBRID_SHARD" else value for key, value in config.items()}
+        words.append(f"fsdp{config['fsdp_version']}")
+    overrides = next((overrides for model, overrides, _ in MODELS.values() if model == case["model"]), {})
+    if job.get("fp16") or "deepspeed" in job or not has_releases(versions, words):
+        return None
+    return {"id": case["id"], "model": case["model"], "model_overrides": TINY | overrides, "job": job, **SHORT}

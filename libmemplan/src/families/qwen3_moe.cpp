@@ -37,7 +37,7 @@ Family qwen3_moe_family() {
       .classifier = always,
       .quirks =
           Quirks{{Quirk::checkpointed_from_outside, before({4, 53})}, {Quirk::zero3_gathers_experts_whole, always}},
-      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, gated_mlp, norms, experts}}},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, rotary, gated_mlp, norms, late_head_norms, experts}}},
   };
 }
 

@@ -188,7 +188,7 @@ Family qwen3_next_family() {
       .classifier = always,
       .quirks = Quirks{},
       .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, layer_norms_copy, final_norm_copies, experts}}},
+          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
   };
 }
 
@@ -203,7 +203,7 @@ Family qwen3_5_text_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{},
-      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, layer_norms_copy, final_norm_copies}}},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
   };
 }
 
@@ -218,7 +218,7 @@ Family qwen3_5_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{},
-      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, layer_norms_copy, final_norm_copies}}},
+      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
   };
 }
 
@@ -234,7 +234,7 @@ Family qwen3_5_moe_text_family() {
       .classifier = never,
       .quirks = Quirks{},
       .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, layer_norms_copy, final_norm_copies, experts}}},
+          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
   };
 }
 
@@ -250,7 +250,7 @@ Family qwen3_5_moe_family() {
       .classifier = never,
       .quirks = Quirks{},
       .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, layer_norms_copy, final_norm_copies, experts}}},
+          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
   };
 }
 

@@ -35,6 +35,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      1, limits::tokens},
     {"max_length", Type::integer, "", "Tokens in a row, taken as reached. By default the trainer's own limit, or 1024. `unlimited` is what None means to TRL.",
      "max_seq_length model_max_length block_size seq_length", "unlimited", 1, limits::tokens},
+    {"min_prompt_length", Type::integer, "0", "Tokens at the start of every row that get no loss. Only TRL's fused head and chunked loss save by it.",
+     "", "", 0, limits::tokens},
     {"gradient_accumulation_steps", Type::integer, "1", "Batches to an optimizer step.",
      "accelerator_config.gradient_accumulation_kwargs.num_steps", "", 1, limits::steps},
     {"padded", Type::boolean, "", "Batches hold padding. By default true for several rows, unless packed."},

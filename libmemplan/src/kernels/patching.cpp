@@ -3,6 +3,7 @@
 #include "nn/attention.h"
 #include "nn/experts/fused_experts.h"
 #include "nn/norm.h"
+#include "spec/behaviour/liger.h"
 
 namespace memplan {
 namespace {
@@ -15,6 +16,9 @@ void patch_norm(KernelNames names, const CausalLm& model, Norm& norm) {
   const Architecture& architecture = model.architecture();
   const KernelLibrary* library =
       library_for(names, architecture, of_heads ? KernelPart::head_norms : KernelPart::norms);
+  if (library == nullptr && of_heads && liger_patches_late_head_norms(norm.process().stack())) {
+    library = library_for(names, architecture, KernelPart::late_head_norms);
+  }
   if (library == nullptr) return;
   const bool copies =
       library->covers(architecture, final ? KernelPart::final_norm_copies : KernelPart::layer_norms_copy);

@@ -39,6 +39,10 @@ FlatParameter::FlatParameter(const Job& job, Module& module, std::vector<Paramet
   if (!is_sharded()) replaced_shard_ = shard_;
   if (fsdp_.offload) shard_ = to(shard_, Place::host);
   if (fsdp_.use_orig_params) replaced_shard_ = shard_;
+  use_placeholders(dtype);
+}
+
+void FlatParameter::use_placeholders(DType dtype) {
   const Tensor nowhere = empty(process_, {numel_}, dtype, Place::meta, "");
   for (std::size_t i = parameters_.size(); i-- > 0;) parameters_[i]->value = alias(nowhere, shapes_[i]);
 }
@@ -133,6 +137,8 @@ bool FlatParameter::reshard(bool free_gathered) {
   in_use_ = false;
   const bool keeps_views = is_sharded() && !reshards(fsdp_.sharding) && !process_.in_backward && !free_gathered;
   if (!keeps_views) viewed_shard_ = replaced_shard_ = {};
+  // The original parameters go back to the shard's dtype, to which PEFT then casts an adapter's input.
+  if (!keeps_views && fsdp_.use_orig_params && casts()) use_placeholders(shard_.dtype());
   const bool frees = is_sharded() ? free_gathered : !gathered_is_shard() && !views_keep_copy();
   if (!frees) return false;
   gathered_.record_stream(process_.stream);

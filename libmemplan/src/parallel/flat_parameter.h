@@ -43,6 +43,7 @@ class FlatParameter {
 
  private:
   void check_uniform() const;
+  void use_placeholders(DType dtype);
   void use_views(const Tensor& flat);
   bool casts() const { return compute_dtype_ != shard_.dtype(); }
   // Under NO_SHARD there is nothing to gather, and a copy is made only to cast the vector or to bring it to the card.

@@ -1,4 +1,6 @@
 // The batch: its rows, how sequences lie in them, and their padding.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "resolve/resolver.h"
@@ -77,6 +79,10 @@ void resolve_batch(Resolver& resolver) {
   batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
   resolve_layout(resolver);
   batch.unpadded_length = row_length(resolver);
+  batch.unscored = std::max<std::int64_t>(settings.integer("min_prompt_length"), 1);
+  if (settings.integer("min_prompt_length") >= batch.unpadded_length) {
+    resolver.reject("min_prompt_length", fmt::format("leaves nothing to score in rows of {}", batch.unpadded_length));
+  }
   batch.multiple = padding_multiple(resolver);
   batch.length = batch.flattened ? batch.unpadded_length : round_up(batch.unpadded_length, batch.multiple);
   batch.padded = is_padded(resolver);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "resolve/resolver.h"
+#include "spec/behaviour/distribution.h"
 #include "spec/behaviour/defaults.h"
 
 namespace memplan {
@@ -295,6 +296,8 @@ class FsdpResolver {
       if (settings_.text("save_strategy") != "no") resolver_.assume(key.name(), type, "the default of these versions");
     }
     conflicts_.fsdp2_local_state_dict = fsdp_.version == 2 && type == "LOCAL_STATE_DICT";
+    conflicts_.fsdp2_full_state_dict =
+        fsdp_.version == 2 && type == "FULL_STATE_DICT" && fsdp2_saves_only_shards(stack_);
     const bool local = fsdp_.version == 1 && type == "LOCAL_STATE_DICT";
     fsdp_.state_dict_type = type == "FULL_STATE_DICT" ? StateDictType::full
                             : local                   ? StateDictType::local

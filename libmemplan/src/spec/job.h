@@ -88,6 +88,7 @@ struct Batch {
   std::int64_t rows = 1;  // per_device_train_batch_size
   std::int64_t length = 1024;          // of a row, with the padding that `multiple` adds unless it is flattened
   std::int64_t unpadded_length = 1024;
+  std::int64_t unscored = 1;  // tokens at the start of a row
   std::int64_t multiple = 1;  // pad_to_multiple_of
   std::int64_t accumulation = 1;
   bool sync_each_batch = false;

@@ -84,15 +84,23 @@ class Frame : public Stash {
       if (entry.dtype != tensor.dtype()) {
         process.raise(FaultKind::recomputed_metadata_differs, process.path_of(process.label.scope));
       }
-      if (entry.wanted) entry.tensor = tensor.requires_grad() ? detach(tensor) : tensor;
+      const Tensor saved = tensor.requires_grad() ? detach(tensor) : tensor;
       if (next_ == entries_.size()) process.abandoned = true;
-      return 0;
+      if (entry.wanted) {
+        entry.tensor = saved;
+        return 0;
+      }
+      unwanted_.push_back(saved);
+      return static_cast<int>(unwanted_.size());
     }
     Tensor take(int /*ticket*/) override { return {}; }
-    void drop(int /*ticket*/) noexcept override {}
+    void drop(int ticket) noexcept override {
+      if (ticket > 0) unwanted_[static_cast<std::size_t>(ticket) - 1] = {};
+    }
 
    private:
     std::vector<Entry>& entries_;
+    std::vector<Tensor> unwanted_;  // saved by a branch that gets no gradient, and held as long as that branch lives
     std::size_t next_ = 0;
   };
 

@@ -28,13 +28,13 @@ TokenBatch Trainer::collate(const BatchShape& shape) const {
                                           : Shape{rows, shape.length};
   const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
-  // The padding of a flattened row counts as one more sequence. Every token but a row's first is taken to be scored.
+  // The padding of a flattened row counts as one more sequence.
   batch.layout = {.sequences = settings.rows,
                   .length = shape.length,
                   .by_positions = settings.by_positions,
                   .packed = settings.packed || tokens.numel() > rows * shape.length,
                   .padded = shape.padded,
-                  .labels = rows * (std::min(shape.length, settings.unpadded_length) - 1)};
+                  .labels = rows * (std::min(shape.length, settings.unpadded_length) - settings.unscored)};
   batch.ids = field("input_ids");
   batch.labels = field("labels");
   if (settings.by_positions) {

@@ -58,6 +58,10 @@ Outcome keys_of_other_fsdp_version(const Subject& subject) {
                "FSDP1 takes a strategy's name for `reshard_after_forward`, and is given true or false.",
                "This is not supported with FSDP1"};
   }
+  if (conflicts.fsdp2_full_state_dict) {
+    return Hit{in_fsdp_config("state_dict_type", "SHARDED_STATE_DICT"),
+               "FSDP2 has a full state dict only from accelerate 1.7.", "FSDP2 only supports SHARDED_STATE_DICT"};
+  }
   if (!conflicts.fsdp2_local_state_dict) return {};
   return Hit{in_fsdp_config("state_dict_type", "SHARDED_STATE_DICT"), "FSDP2 has no local state dict.",
              "FSDP2 does not support LOCAL_STATE_DICT"};
@@ -149,7 +153,8 @@ constexpr Check sharding_setting_rows[] = {
      .versions = "accelerate 1.6 and later",
      .symptoms = "This is not supported with FSDP2\n"
                  "This is not supported with FSDP1\n"
-                 "FSDP2 does not support LOCAL_STATE_DICT",
+                 "FSDP2 does not support LOCAL_STATE_DICT\n"
+                 "FSDP2 only supports SHARDED_STATE_DICT",
      .cure = "Use the values of that version of FSDP.",
      .rule = keys_of_other_fsdp_version},
     {.id = "fsdp2-needs-newer-torch",

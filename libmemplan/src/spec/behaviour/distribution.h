@@ -30,6 +30,9 @@ inline bool fsdp2_splits_off_embeddings(const Stack& stack) { return stack.accel
 // Before, FSDP2 was prepared like any model, with autocast and fp32 outputs.
 inline bool fsdp2_goes_without_autocast(const Stack& stack) { return stack.accelerate >= Version{1, 8}; }
 inline bool fsdp2_stays_gathered_after_recomputing(const Stack& stack) { return stack.torch >= Version{2, 10}; }
+inline bool fsdp2_saves_only_shards(const Stack& stack) {
+  return stack.accelerate >= Version{1, 6} && stack.accelerate < Version{1, 7};
+}
 inline bool fsdp2_casts_outputs(const Stack& stack) { return stack.accelerate < Version{1, 16}; }
 inline bool fsdp2_shards_outside_checkpoints(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
 inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) {
