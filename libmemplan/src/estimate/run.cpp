@@ -61,6 +61,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
 
   process.begin(Phase::prepare);
   process.empty_cache();  // Trainer starts with `accelerator.free_memory()`
+  trainer->load_data();
   distributed->construct_optimizer();
   distributed->prepare();
   walk.training.begin = end_of(process.recording());

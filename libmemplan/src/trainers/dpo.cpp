@@ -59,6 +59,8 @@ class DpoTrainer : public Trainer {
     }
   }
 
+  void load_data() override { reference_.load_data(); }
+
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
     if (fuses_preference_loss(job())) return compute_fused_loss(batch);
@@ -155,6 +157,7 @@ TrainerTraits dpo_trainer() {
       .forces_reentrant_for_zero3_adapters = since({1, 9}),
       .offloads_activations = since({0, 29}),
       .loads_reference = since({0, 29}),
+      .precomputes_in_constructor = since({0, 29}),
       .precomputing_hashes_weights = since({0, 29}),
       .fsdp_shards_reference = since({0, 16}),
       .rejects_data_parallel = since({1, 15}),

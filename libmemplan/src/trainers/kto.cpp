@@ -19,7 +19,8 @@ namespace {
 // It took DPO's new form later, a piece at a time.
 bool kto_holds_logits(const Stack& stack) { return stack.trl >= Version{1, 6}; }
 bool kto_copies_shifted_logits(const Stack& stack) { return kto_holds_logits(stack) && stack.trl < Version{1, 7}; }
-bool kto_logs_as_dpo_does(const Stack& stack) { return stack.trl >= Version{1, 8}; }
+bool kto_logs_entropy(const Stack& stack) { return stack.trl >= Version{1, 8}; }
+bool kto_logs_as_dpo_does(const Stack& stack) { return stack.trl >= Version{1, 9}; }
 bool kto_turns_cache_off(const Stack& stack) { return stack.trl >= Version{1, 14}; }
 bool kto_scores_swapped_rows_first(const Stack& stack) { return stack.trl >= Version{0, 17}; }
 
@@ -55,6 +56,8 @@ class KtoTrainer : public Trainer {
       scratch(log_probability(swapped));
     });
   }
+
+  void load_data() override { reference_.load_data(); }
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
@@ -106,9 +109,9 @@ class KtoTrainer : public Trainer {
       reference_logits = kto_turns_cache_off(job().stack) ? predict_logits(reference, batch).logits : logits_by_config(reference, batch);
       scratch(log_probability(reference_logits));
     });
-    if (!logs_as_dpo) return outputs;
     const Tensor shifted = without_last_token(detach(outputs.logits));
-    measure_entropy(shifted);
+    if (kto_logs_entropy(job().stack)) measure_entropy(shifted);
+    if (!logs_as_dpo) return outputs;
     for (const Tensor& rows : sort_by_label(shifted)) average_completions(rows, rows.size(0) * rows.size(1));
     return outputs;
   }
@@ -155,6 +158,7 @@ TrainerTraits kto_trainer() {
       .forces_reentrant_for_zero3_adapters = since({1, 9}),
       .offloads_activations = since({1, 6}),
       .loads_reference = since({1, 2}),
+      .precomputes_in_constructor = since({1, 1}),
       .precomputing_hashes_weights = since({1, 4}),
       .fsdp_shards_reference = since({1, 3}),
       .rejects_data_parallel = since({1, 15}),

@@ -52,7 +52,13 @@ void Reference::set_up(const Pass& precompute) {
   }
   if (second_model && loaded) load();
   if (second_model) distribute_model(loaded);
-  if (job_.training.precompute_reference) run_before_training(precompute);
+  if (!job_.training.precompute_reference) return;
+  if (trainer_does(job_, &TrainerTraits::precomputes_in_constructor)) return run_before_training(precompute);
+  precompute_later_ = precompute;
+}
+
+void Reference::load_data() {
+  if (precompute_later_) run_before_training(precompute_later_);
 }
 
 // `create_reference_model`

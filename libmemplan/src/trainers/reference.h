@@ -18,6 +18,7 @@ class Reference {
 
   // The trainer's constructor: it places the policy too. `precompute` runs one batch through the model it is given.
   void set_up(const Pass& precompute);
+  void load_data();
   // Runs `pass` without gradients, unless its results are precomputed.
   void run(const Pass& pass);
   bool is_second_model() const { return model_ != nullptr; }
@@ -31,6 +32,7 @@ class Reference {
 
   const Job& job_;
   Distribution& policy_;
+  Pass precompute_later_;
   std::unique_ptr<CausalLm> model_;
   std::unique_ptr<Distribution> distributed_;
   std::vector<Tensor> frozen_adapters_;

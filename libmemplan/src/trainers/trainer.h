@@ -20,6 +20,8 @@ class Trainer {
 
   // What its constructor does with the model.
   virtual void set_up() { model_.place(); }
+  // `get_train_dataloader`, which comes before the model is prepared.
+  virtual void load_data() {}
   // The steps to walk, which stand for the whole run.
   virtual Schedule schedule() const;
   // Its phases: forward and backward for each batch, then the optimizer's.

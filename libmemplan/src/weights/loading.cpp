@@ -62,6 +62,8 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
     const bool split = is_in_tensor_parallel_plan(job, model, *parameter);
     const Bytes bytes =
         guesses ? parameter->shape.numel() * size_of(job.weights.dtype) : expected_bytes(job, model, *parameter);
+    const bool tied = parameter == &model.head().weight() && parameter->owner != &model.head();
+    if (tied && warm_up_counts_tied_head(job.stack)) total += bytes;
     total += bytes / (split ? job.parallelism.processes() : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
