@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..harness.predictions import Memplan, dig
+from ..harness.predictions import Memplan
 from ..harness.rows import Json
 
 MODEL = "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
@@ -39,14 +39,13 @@ def compare_launcher(options: dict[str, bool], memplan: Memplan) -> Iterator[str
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "launch.sh")
         for option, takes_value in options.items():
-            script.write_text(f"accelerate launch {option}{' 1' * takes_value} train.py --max_length 77\n")
-            command = [memplan.command, "check", str(script), "--model", MODEL, "--json"]
+            script.write_text(f"accelerate launch {option}{' 1' * takes_value} train.py --max_length 64\n")
+            command = [memplan.command, "estimate", str(script), "--model", MODEL, "--gpu", memplan.gpu, "--json"]
             answer = subprocess.run(command, capture_output=True, text=True, check=False)
-            said = answer.stdout + answer.stderr
-            if "not a known" in said or "unknown option" in said or "no option" in said:
+            if "has no option" in answer.stdout:
                 yield f"accelerate launch {option}: it is in no table"
-            elif '"given"' in said and "77" not in json.dumps(dig(json.loads(answer.stdout), "given")):
-                yield f"accelerate launch {option}: the script's own options are lost after it"
+            elif "no script to run" in answer.stderr or (answer.stdout and "train.py" not in answer.stdout):
+                yield f"accelerate launch {option}: memplan is wrong on whether it takes a value"
 
 
 def compare_fields(fields: Json, versions: Json, memplan: Memplan) -> list[str]:

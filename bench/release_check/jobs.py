@@ -93,6 +93,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
                "fsdp_use_orig_params": False, "fsdp_sync_module_states": False}}, {}),
     "fsdp2": ({**RANKS, "distributed_type": "FSDP", "fsdp_config": {**FSDP, "fsdp_version": 2,
                "fsdp_reshard_after_forward": True}}, {"accelerate": ">=1.6", "torch": ">=2.6"}),
+    "original": ({"fsdp_config": {"fsdp_use_orig_params": True}}, {}),
     "wrapped": ({"fsdp_config": {"fsdp_activation_checkpointing": True}}, {}),
 }  # fmt: skip
 
@@ -116,6 +117,7 @@ OTHERS = """
     llama-dpo-lora-head  llama-kto  llama-kto-lora-checkpointed  llama-kto-precomputed  llama-reward
     llama-reward-lora-checkpointed  llama-reward-lora-trl4bit  llama-cpo  llama-orpo-lora-checkpointed  llama-trainer-ddp
     llama-sft-lora-checkpointed-ddp  llama-trainer-fsdp1  llama-sft-lora-checkpointed-fsdp1  llama-trainer-fsdp1-wrapped
+    llama-trainer-lora-fsdp1-wrapped  llama-trainer-lora-fsdp1-original-wrapped  qwen3-sft-liger
     llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
     llama-sft-lora-checkpointed-fsdp2  llama-trainer-fsdp2-wrapped  llama-dpo-fsdp2  llama-dpo-lora-fsdp2
     olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2  llama-sft-lora-trl4bit-stored-fsdp2

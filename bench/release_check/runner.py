@@ -44,6 +44,13 @@ class TracedPhases(Phases):
             self.mapped = mapped_bytes()
 
 
+def leave_the_file(*models: Any) -> None:
+    """As the move to a card does. Weights in the checkpoint's pages may be unaligned, and one keeps all of it mapped."""
+    for model in filter(None, models):
+        for parameter in model.parameters():
+            parameter.data = parameter.data.clone()
+
+
 def run_job(case: Json, rank: int, scratch: Path) -> Json:
     job = case["job"]
     checkpoint = zero_checkpoint(measured_config(case, PROFILES), scratch.parent)
@@ -52,6 +59,8 @@ def run_job(case: Json, rank: int, scratch: Path) -> Json:
     phases = TracedPhases()
     trainer = build_trainer(case, checkpoint, scratch / "output")
     trainer.use_cpu_amp = False  # a second autocast, which transformers 4 opens only without a card
+    if not is_distributed(job):
+        leave_the_file(trainer.model, getattr(trainer, "ref_model", None))
     gc.collect()  # a copy of the model that `datasets` made to hash it
     phases.close("load")
     phases.watch(trainer)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from harness.plans import laid_over
-from jobs import TINY_MODEL
+from jobs import SUMMER_2026, TINY_MODEL
 
 
 class Case(NamedTuple):
@@ -40,6 +40,7 @@ def model(**keys):
 
 
 MID_2024 = versions(transformers="4.41.2")
+LATE_2025 = versions(transformers="4.57.6")
 SPRING_2023 = versions(transformers="4.28.1", torch="2.0.1")
 LORA = {"use_peft": True}
 QLORA = LORA | {"load_in_4bit": True, "bnb_4bit_quant_storage": "bfloat16", "bnb_4bit_compute_dtype": "bfloat16"}
@@ -58,6 +59,7 @@ WIDE = model(hidden_size=4096, num_attention_heads=32, vocab_size=128000)
 DEEP = model(hidden_size=8192, intermediate_size=32768, num_attention_heads=64, num_hidden_layers=12)
 FP8 = model(quantization_config={"quant_method": "fp8"})
 ZERO3 = TWO | {"bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}
+GEMMA2 = model(model_type="gemma2", num_key_value_heads=2, head_dim=64)
 GPT2 = model(model_type="gpt2", n_embd=128, n_layer=1, n_head=2, n_positions=64)
 MIXTRAL = model(model_type="mixtral", num_local_experts=4, num_experts_per_tok=2, num_key_value_heads=2)
 LLAMA4 = model(
@@ -166,13 +168,13 @@ CASES = [
         "warning",
     ),
     Case(
-        "chunked-loss-fsdp2-offload", job(FSDP2, LORA, SFT, fsdp(offload_params=True)), model(tie_word_embeddings=True)
+        "chunked-loss-fsdp2-offload", job(FSDP2, LORA, SFT, SUMMER_2026, fsdp(offload_params=True)), model(tie_word_embeddings=True)
     ),
     Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
     Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER), {"use_peft": False}),
     Case(
         "fsdp1-checkpoint-adapters",
-        job(FSDP1, LORA, fsdp(activation_checkpointing=True), bf16=True),
+        job(FSDP1, LORA, fsdp(activation_checkpointing=True, use_orig_params=False), bf16=True),
         {"use_peft": False},
     ),
     Case("zero3-device-map", job(ZERO3, device_map="cuda"), {"deepspeed": {"zero_optimization": {"stage": 2}}}),
@@ -197,7 +199,7 @@ CASES = [
     Case("fp16-unscale", job(dtype="float16", fp16=True), FSDP1),
     Case("fp16-unscale", job(LORA, MID_2024, dtype="float16", fp16=True), versions(peft="0.12.0")),
     Case("fp16-with-bf16-weights", job(fp16=True), LORA),
-    Case("fp16-with-bf16-weights", job(QLORA, SFT, gpu="T4", dtype="float16", fp16=True), {"trainer": "transformers"}),
+    Case("fp16-with-bf16-weights", job(QLORA, SFT, SUMMER_2026, gpu="T4", dtype="float16", fp16=True), {"trainer": "transformers"}),
     Case("sdpa-unsupported", job(GPT2, MID_2024, attn_implementation="sdpa"), versions(transformers="4.42.4")),
     Case("flash-unsupported", job(LLAMA4, FLASH), {"attn_implementation": "sdpa"}),
     Case("fa2-needs-ampere", job(FLASH, gpu="T4"), {"gpu": "L4"}),
@@ -224,10 +226,10 @@ CASES = [
     ),
     Case(
         "chunked-loss-conflict",
-        job(SFT, LORA, lora_target_modules=["q_proj", "lm_head"]),
+        job(SFT, LORA, SUMMER_2026, lora_target_modules=["q_proj", "lm_head"]),
         {"lora_target_modules": "all-linear"},
     ),
-    Case("chunked-loss-conflict", job(SFT, LIGER, loss_type="chunked_nll"), {"loss_type": None}),
+    Case("chunked-loss-conflict", job(SFT, LIGER, SUMMER_2026, loss_type="chunked_nll"), {"loss_type": None}),
     Case(
         "chunked-loss-needs-newer-trl", job(SFT, versions(trl="1.3.0"), loss_type="chunked_nll"), versions(trl="1.4.0")
     ),
@@ -269,7 +271,7 @@ CASES = [
     ),
     Case(
         "chunked-loss-device-map",
-        job(SFT, model(num_hidden_layers=4), visible_gpus=2, device_map="auto"),
+        job(SFT, SUMMER_2026, model(num_hidden_layers=4), visible_gpus=2, device_map="auto"),
         {"visible_gpus": 1},
     ),
     Case("dataparallel-patched-forward", job(LIGER, visible_gpus=2), {"visible_gpus": 1}),
@@ -282,7 +284,7 @@ CASES = [
         fsdp(sharding_strategy="FULL_SHARD"),
     ),
     Case("kto-batch-of-one", job(trainer="kto"), {"loss_type": "apo_zero_unpaired"}),
-    Case("padding-free-with-max-length", job(SFT, FLASH, padding_free=True), versions(trl="0.29.0"), "warning"),
+    Case("padding-free-with-max-length", job(SFT, FLASH, SUMMER_2026, padding_free=True), versions(trl="0.29.0"), "warning"),
     Case("torch-too-old-for-transformers", job(versions(torch="2.1.2", transformers="5.3.0")), versions(torch="2.4.0")),
     Case("torch-too-old-for-card", job(versions(torch="2.5.1"), gpu="B200"), {"gpu": "H200"}),
     Case(
@@ -305,7 +307,7 @@ CASES = [
     ),
     Case(
         "zero3-keeps-frozen-weights",
-        job(ZERO3, DEEP, LORA, trainer="dpo", gpu="H200"),
+        job(ZERO3, DEEP, LORA, SUMMER_2026, trainer="dpo", gpu="H200"),
         {"trainer": "transformers"},
         "warning",
     ),
@@ -320,14 +322,14 @@ CASES = [
     Case("dora-fsdp1-orig-params", job(FSDP1, LORA, use_dora=True, bf16=True), {"use_dora": False}),
     Case(
         "wrap-class-missing",
-        job(FSDP2, model(model_type="gemma4_text", num_key_value_heads=2, hidden_size_per_layer_input=0)),
+        job(FSDP2, SUMMER_2026, model(model_type="gemma4_text", num_key_value_heads=2, hidden_size_per_layer_input=0)),
         {"distributed_type": "MULTI_GPU"},
     ),
     Case("fp8-needs-ada", job(FP8, LORA, versions(transformers="4.57.1")), {"gpu": "L4"}),
     Case("quantization-not-trainable", job(FP8, LORA, gpu="L4"), {"gpu": "A40"}),
     Case(
         "fsdp2-checkpoint-inputs",
-        job(FSDP2, model(model_type="olmo2"), bf16=True, gradient_checkpointing=True),
+        job(FSDP2, SUMMER_2026, model(model_type="olmo2"), bf16=True, gradient_checkpointing=True),
         model(model_type="llama"),
     ),
     Case("gpu-oom", job(WIDE, gpu_memory="4GiB"), {"gpu_memory": "40GiB"}),
@@ -345,4 +347,60 @@ CASES = [
         "warning",
     ),
     Case("eval-batch-default", job(WIDE, LORA, EVALUATING), {"per_device_train_batch_size": 8}, "warning"),
+    Case("nothing-requires-grad", job(LORA, LATE_2025, gradient_checkpointing=True), {"trainer": "sft"}),
+    Case("sdpa-unsupported", job(GEMMA2, attn_implementation="sdpa"), SUMMER_2026),
+    Case(
+        "quantized-load-reads-ahead",
+        job(DEEP, QLORA, versions(transformers="5.2.0")),
+        versions(transformers="5.4.0"),
+        "warning",
+    ),
+    Case("quantizer-skips-zero-init", job(ZERO3, DEEP, LORA, FP8), model(quantization_config=None), "warning"),
+    Case(
+        "zero3-checkpoint-frozen-weights",
+        job(ZERO3, LORA, SUMMER_2026, versions(deepspeed="0.18.9"), gradient_checkpointing=True),
+        versions(deepspeed="0.19.3"),
+    ),
+    Case(
+        "fsdp2-tied-weights",
+        job(FSDP2, model(tie_word_embeddings=True), versions(accelerate="1.14.0", torch="2.12.1")),
+        versions(torch="2.11.0"),
+    ),
+    Case(
+        "fsdp2-4bit-ram-efficient",
+        job(FSDP2, QLORA, LATE_2025, fsdp(cpu_ram_efficient_loading=True)),
+        versions(accelerate="1.14.0"),
+    ),
+    Case("fsdp-checkpoint-cache", job(FSDP1, LATE_2025, fsdp(activation_checkpointing=True)), SUMMER_2026),
+    Case(
+        "fsdp-version-keys",
+        job(FSDP2, fsdp(state_dict_type="FULL_STATE_DICT"), versions(accelerate="1.6.0", transformers="4.51.3")),
+        versions(accelerate="1.7.0"),
+    ),
+    Case("hub-kernels-offline", job(env={"HF_HUB_OFFLINE": "1"}), {"hub_kernels_cached": True}),
+    Case("trl-rejects-dataparallel", job(SFT, visible_gpus=2, model_in_script=True), {"visible_gpus": 1}),
+    Case("fused-head-adapter", job(SFT, LORA, lora_target_modules=["q_proj", "lm_head"]), {"trainer": "transformers"}),
+    Case("router-loss-dense-model", job(SFT, router_aux_loss_coef=0.001), MIXTRAL),
+    Case(
+        "selective-checkpointing-conflict",
+        job(SFT, REENTRANT, gradient_checkpointing_kwargs={"selective": True}),
+        {"gradient_checkpointing_kwargs": {"use_reentrant": False}},
+    ),
+    Case("reference-fsdp2-old-trl", job(FSDP2, LATE_2025, trainer="dpo"), LORA),
+    Case(
+        "lora-experts-old-peft",
+        job(SFT, LORA, MIXTRAL, versions(trl="1.21.0", peft="0.18.1"), lora_target_modules=["w2"], lora_dropout=0),
+        {"lora_target_modules": ["q_proj"]},
+    ),
+    Case(
+        "liger-needs-newer-transformers",
+        job(LIGER, versions(transformers="4.51.3", liger_kernel="0.7.0")),
+        versions(transformers="4.52.4"),
+    ),
+    Case(
+        "offloading-leaks",
+        job(SFT, LORA, LATE_2025, use_dora=True, activation_offloading=True),
+        {"use_dora": False},
+        "warning",
+    ),
 ]

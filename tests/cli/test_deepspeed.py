@@ -50,7 +50,8 @@ def test_stage_3_keeps_less_gathered_when_told_to(memplan):
 def test_offload_replaces_an_8_bit_optimizer(memplan):
     offload = {"offload_optimizer": {"device": "cpu"}}
     plain, narrow = memplan.batch([job(2, offload), job(2, offload, optim="adamw_bnb_8bit")])
-    assert narrow["host"]["rank_peak"] == plain["host"]["rank_peak"] > 16 * PARAMETERS / 8
+    assert 0 <= narrow["host"]["rank_peak"] - plain["host"]["rank_peak"] < 2**27  # bitsandbytes is imported
+    assert plain["host"]["rank_peak"] > 16 * PARAMETERS / 8
 
 
 def test_the_model_is_whole_on_the_card_without_zero_init(memplan):

@@ -129,8 +129,9 @@ def test_a_symptom_that_no_setting_predicts(explain):
 def test_every_symptom_leads_to_its_check(explain, memplan):
     checks = [check for check in json.loads(memplan.output("list", "checks", "--json"))["checks"] if check["symptoms"]]
     checks = [check for check in checks if check["id"] != "cancelled-by-scheduler"]  # it hides a kill, as below
+    clues = "flash_attn in replica checkpoint_wrapper torch.Size([0])"
     for choice in (0, -1):
-        log = "\n".join(f"{check['id']} flash_attn in replica {check['symptoms'][choice]}" for check in checks)
+        log = "\n".join(f"{check['id']} {clues} {check['symptoms'][choice]}" for check in checks)
         assert {check["id"] for check in checks} - set(ids(explain(log + " 1.00 GiB"))) == set()
 
 

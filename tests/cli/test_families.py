@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from jobs import TINY_MODEL
+from jobs import SUMMER_2026, TINY_MODEL
 
 JOB = {"gpu": "A40", "max_length": 64, "per_device_train_batch_size": 1, "torch_dtype": "bfloat16", "bf16": True}
 ALL_LINEAR = {"use_peft": True, "lora_r": 16, "lora_target_modules": "all-linear"}
@@ -109,6 +109,7 @@ def test_default_lora_targets(memplan, family, adapters):
     ],
 )
 def test_a_fault_of_a_family_fires_and_its_fix_cures_it(memplan, fault, family, settings, near_miss):
+    settings = settings | SUMMER_2026
     fix = errors(answer(memplan, tiny(family), **settings))[fault]["fix"]
     fixed = settings | {
         key: settings.get(key, {}) | value if isinstance(value, dict) else value for key, value in fix.items()

@@ -41,7 +41,7 @@ def test_without_its_file_the_family_is_refused(memplan, bring):
     assert "--profiles" in message
 
 
-@pytest.mark.parametrize(("transformers", "verdict"), [("9.1.0", "will_crash"), ("9.2.0", "fits")])
+@pytest.mark.parametrize(("transformers", "verdict"), [("9.1.0", "will_crash"), ("9.2.0", "tight")])
 def test_a_family_may_be_newer_than_every_known_release(memplan, bring, transformers, verdict):
     arguments = bring(SEED_OSS | {"first_transformers": "9.2"})
     assert memplan.estimate(*arguments, "--versions.transformers", transformers)["verdict"] == verdict

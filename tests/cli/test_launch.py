@@ -32,8 +32,9 @@ class Folder:
         (self.path / name).write_text(text)
         return self.path / name
 
-    def estimate(self, words, **options):
-        return self.memplan.estimate("config.json", *shlex.split(words), cwd=self.path, **options)
+    def estimate(self, words, vouch=True, **options):
+        vouched = ["--script_follows_options", "true"] if vouch else []
+        return self.memplan.estimate("config.json", *vouched, *shlex.split(words), cwd=self.path, **options)
 
     def refusal(self, words, **options):
         return self.memplan.refusal("check", "config.json", *shlex.split(words), cwd=self.path, **options)

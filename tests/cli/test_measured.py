@@ -87,8 +87,8 @@ def test_evidence_calls_measured_what_was_measured(memplan, root):
         ({"gpu": "A40"}, "this generation of card"),
         ({"optim": "paged_adamw_8bit"}, "paged optimizers"),
         ({"attn_implementation": "flash_attention_2"}, "FlashAttention"),
-        ({"versions": {"transformers": "4.46.0"}}, "these library versions"),
-        ({"versions": {"transformers": "6.3.0"}}, "these library versions"),
+        ({"versions": {"transformers": "4.46.0"}}, "transformers 4.46"),
+        ({"versions": {"transformers": "6.3.0"}}, "transformers 6.3"),
     ],
 )
 def test_evidence_names_what_was_not(memplan, root, change, named):

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from jobs import TINY, TINY_MODEL
+from jobs import SUMMER_2026, TINY, TINY_MODEL
 
 MODEL = TINY_MODEL | {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 8, "vocab_size": 8000}
 JOB = TINY | {
@@ -174,8 +174,8 @@ OLD_BNB = {"optim": "adamw_bnb_8bit", "versions": {"bitsandbytes": "0.45.0"}}
         (FP8 | {"gpu": "A40", "versions": {"transformers": "4.57.1"}}, "capability >= 8.9", {"versions": {}}),
         (fsdp(2) | {"optim": "adafactor"}, "mixed torch.Tensor and DTensor", fsdp(1)),
         (fsdp(1, fsdp_offload_params=True) | OLD_BNB, "Expected a cuda device", {"versions": {}}),
-        ({"trainer": "sft", "visible_gpus": 2}, "on the same device", {"visible_gpus": 1}),
-        ({"trainer": "sft", "visible_gpus": 2, "device_map": "auto"}, "indices should be", {"visible_gpus": 1}),
+        (SUMMER_2026 | {"trainer": "sft", "visible_gpus": 2}, "on the same device", {"visible_gpus": 1}),
+        (SUMMER_2026 | {"trainer": "sft", "visible_gpus": 2, "device_map": "auto"}, "indices should be", {"visible_gpus": 1}),
     ],
 )
 def test_a_fault_fires_and_is_cured(memplan, job, symptom, near_miss):

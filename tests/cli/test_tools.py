@@ -71,6 +71,7 @@ def messages(result):
 def test_axolotl_packs_into_the_row_of_a_padding_free_job(folder):
     packed = folder.estimate(AXOLOTL | FLASH | {"sample_packing": True})
     plain = {"model": "model", "max_length": 512, "per_device_train_batch_size": 2, "padding_free": True, "bf16": True}
+    plain["versions"] = packed["versions"]
     assert peak(packed) == peak(folder.estimate(plain | FLASH, *EXPANDABLE))
     assert messages(packed) == ""
 

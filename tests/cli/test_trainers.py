@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from jobs import TINY, TINY_MODEL
+from jobs import SUMMER_2026, TINY, TINY_MODEL
 
 MODEL = TINY_MODEL | {"vocab_size": 32000}
 JOB = TINY | {"model": MODEL, "max_length": 512, "dtype": "bfloat16", "bf16": True, "save_strategy": "no"}
@@ -122,7 +122,7 @@ def test_offloading_trades_the_card_for_the_host(memplan):
     ],
 )
 def test_what_is_not_modelled_is_refused_by_name(memplan, change, named):
-    (result,) = results(memplan, change)
+    (result,) = results(memplan, SUMMER_2026 | change)
     assert result["error"]["status"] == "unsupported"
     assert named in result["error"]["message"]
 
@@ -130,6 +130,6 @@ def test_what_is_not_modelled_is_refused_by_name(memplan, change, named):
 def test_every_trainer_runs_under_every_sharding(memplan):
     trainers = [{"trainer": name} for name in ("sft", "dpo", "cpo", "orpo", "kto", "reward")]
     shardings = [{}, {"distributed_type": "MULTI_GPU", "num_processes": 2}, fsdp(1), fsdp(2)]
-    others = [{"eval_strategy": "epoch"}, {"use_peft": True}, {"versions": {"trl": "0.19.1"}}]
+    others = [{"eval_strategy": "epoch"}, {"use_peft": True}, {"versions": {"trl": "0.19.1"}, "use_peft": True}]
     changes = [a | b | c for a, b, c in itertools.product(trainers, shardings, others)]
     assert [result["verdict"] for result in results(memplan, *changes)] == ["fits"] * len(changes)

@@ -33,7 +33,8 @@ def largest(result):
 
 def test_the_reported_scratch_on_an_a40(memplan):
     job = {"model": "meta-llama/Meta-Llama-3-8B", "max_length": 8192, "padded": True, "gradient_checkpointing": True}
-    tensor = largest(estimate(memplan, JOB | QLORA | job | {"versions": {"torch": "2.3.1"}}))
+    old = {"versions": {"torch": "2.3.1"}, "enable_input_require_grads": True}
+    tensor = largest(estimate(memplan, JOB | QLORA | job | old))
     assert tensor["name"].endswith("backward_scratch")
     assert tensor["bytes"] == 34_494_087_168
 
@@ -53,9 +54,10 @@ def test_what_cures_the_quadratic_scratch(memplan, cure):
     assert estimate(memplan, job | cure)["gpu"]["peak_allocated"] < 2**30
 
 
-def test_grouped_queries_fall_back_to_math_on_a_t4(memplan):
+def test_grouped_queries_fall_back_to_math_on_a_t4_before_torch_2_14(memplan):
     job = JOB | {"gpu": "T4", "dtype": "float16"}
-    assert largest(estimate(memplan, job))["bytes"] == 4 * SCORES
+    assert largest(estimate(memplan, job | {"versions": {"torch": "2.13.0"}}))["bytes"] == 4 * SCORES
+    assert largest(estimate(memplan, job | {"versions": {"torch": "2.14.0"}}))["bytes"] < SCORES
     assert largest(estimate(memplan, job | {"versions": {"transformers": "4.53.0"}}))["bytes"] < SCORES
 
 

@@ -163,3 +163,13 @@ def test_a_reference_is_counted_only_if_it_is_like_the_policy(script, reference,
     """)
     result = memplan.estimate(path, gpu="H200")
     assert result.verdict == verdict and all("`ref_model`" in message for message in unresolved(result))
+
+
+@pytest.mark.parametrize(
+    ("before", "crashes"),
+    [("", True), ("model.enable_input_require_grads()\n", False), ("model.gradient_checkpointing_enable()\n", False)],
+)
+def test_checkpointed_adapters_need_a_hook_on_transformers_4(script, before, crashes):
+    train = "Trainer(model, args=TrainingArguments(gradient_checkpointing=True)).train()"
+    result = memplan.estimate(script(LOAD + before + ADAPT + train), gpu="H200", versions={"transformers": "4.57.6"})
+    assert (result.verdict == "will_crash") == crashes

@@ -314,11 +314,12 @@ TEST_CASE("evidence names what was not measured") {
   Job job{.architecture = {.model_type = "llama"},
           .stack = default_stack(),
           .training = {.trainer = {.name = "transformers"}}};
+  job.stack.torch = {2, 11};
   CHECK(evidence_for(job).measured);
   job.stack.torch = {2, 3, 1};
   job.training.attention = Attention::flash2;
   CHECK_FALSE(evidence_for(job).measured);
-  CHECK_THAT(evidence_for(job).note, Catch::Contains("these library versions, FlashAttention"));
+  CHECK_THAT(evidence_for(job).note, Catch::Contains("torch 2.3, FlashAttention"));
 }
 
 TEST_CASE("sizes are printed in the largest unit that they exceed, as PyTorch does") {

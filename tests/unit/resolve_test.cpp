@@ -44,12 +44,14 @@ TEST_CASE("Defaults follow the trainer and the versions") {
         Attention::flash1);
 
   const Job sft = job_of("trainer: sft");
-  CHECK((sft.weights.dtype == DType::float32 && sft.training.autocast == DType::bfloat16 && sft.training.chunked_loss));
+  CHECK((sft.weights.dtype == DType::float32 && sft.training.autocast == DType::bfloat16 && sft.training.fused_head));
+  CHECK(job_of("trainer: sft, versions: {trl: 1.9.0}").training.chunked_loss);
   CHECK(sft.training.checkpointing == Checkpointing::non_reentrant);
   const Job old_sft = job_of(mid_2024 + "trainer: sft, packing: true");
   CHECK((!old_sft.training.autocast && !old_sft.training.chunked_loss && !old_sft.batch.flattened &&
          !old_sft.batch.padded));
-  CHECK(job_of("trainer: sft, packing: true").batch.flattened);
+  CHECK(job_of("trainer: sft, packing: true, versions: {trl: 1.9.0}").batch.flattened);
+  CHECK_FALSE(job_of("trainer: sft, packing: true").batch.flattened);
   CHECK(job_of("trainer: dpo, use_peft: true, lora_dropout: 0.1").lora->dropout == 0);
   CHECK(job_of("mixed_precision: fp16, bf16: false").training.autocast == DType::float16);
   CHECK(job_of("max_length: 100, pad_to_multiple_of: 64").batch.length == 128);
@@ -57,10 +59,10 @@ TEST_CASE("Defaults follow the trainer and the versions") {
 
 TEST_CASE("Versions are filled from the period, and held to those known") {
   CHECK(job_of(mid_2024).stack.torch == Version{2, 3, 1});
-  CHECK(job_of("versions: {torch: 2.11.0}").stack.transformers == default_stack().transformers);
+  CHECK(job_of("versions: {torch: 2.16.0}").stack.transformers == default_stack().transformers);
   const ResolvedJob future = resolved("versions: {transformers: 9.0.0, torch: 1.13.1}");
   CHECK((future.job.stack.transformers == default_stack().transformers && future.job.stack.torch == Version{2, 0}));
-  CHECK(future.notices.size() == 2);
+  CHECK(future.notices.size() == 1);
 }
 
 TEST_CASE("Adapters and quantization") {
@@ -205,9 +207,9 @@ TEST_CASE("What the real tools stop on is kept as a fact, and a near miss is not
       {&Conflicts::sdpa_unsupported,
        "model: mistralai/Mistral-7B-v0.1, attn_implementation: sdpa, versions: {transformers: 4.36.2}",
        "attn_implementation: null"},
-      {&Conflicts::chunked_loss_with_liger, "trainer: sft, loss_type: chunked_nll, use_liger_kernel: true",
+      {&Conflicts::chunked_loss_with_liger, "versions: {trl: 1.9.0}, trainer: sft, loss_type: chunked_nll, use_liger_kernel: true",
        "loss_type: null"},
-      {&Conflicts::chunked_loss_with_head_adapter, "trainer: sft, use_peft: true, lora_target_modules: [lm_head]",
+      {&Conflicts::chunked_loss_with_head_adapter, "versions: {trl: 1.9.0}, trainer: sft, use_peft: true, lora_target_modules: [lm_head]",
        "loss_type: nll"},
       {&Conflicts::chunked_loss_too_new, mid_2024 + "trainer: sft, loss_type: chunked_nll", "versions: null"},
       {&Conflicts::peft_model_and_config, "trainer: sft, peft_in_script: true, passes_peft_config: true", mid_2024},

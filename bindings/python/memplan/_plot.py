@@ -154,7 +154,7 @@ def plot_run(title: str, points: list[TimelinePoint], gpu: Gpu, host: Host, size
     host_sizes = [point.host / GIB for point in points]
     host_axes.fill_between(places, host_sizes, color=HOST, linewidth=0)
     # A node's capacity says nothing about one process among several.
-    alone = host.node_peak == host.rank_peak
+    alone = host.node_peak == host.rank_peak + host.nccl
     _memory_axes(host_axes, "host process, GiB", max(host_sizes), host.capacity if alone else None)
     if not alone:
         capacity = f" of {host.capacity / GIB:.1f}" if host.capacity else ""

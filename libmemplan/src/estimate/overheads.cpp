@@ -90,7 +90,7 @@ HostOverhead host_overhead(const Job& job) {
   const Bytes first_step =
       when(!zero.offload_optimizer, fitted().optimizer_kernels) + when(deepspeed, fitted().deepspeed_step_kernels);
   return {.at_start = job.site.interpreter.value_or(fitted().interpreter) -
-                      when(!job.site.interpreter && goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
+                      when(goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
                       when(deepspeed, fitted().deepspeed_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},

@@ -164,7 +164,8 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
               .message = place(path.string(), 0) + ": what the script sets in code is not counted: " +
                          (found ? how_to_read_python : "there is no such file") +
                          ". If it sets nothing, give --script_follows_options",
-              .unknown = "what " + path.filename().string() + " sets in code"});
+              .unknown = "what " + path.filename().string() + " sets in code",
+              .of_launched_script = true});
 }
 
 void Request::add_layer(const Value& settings, const LayerOptions& options) {

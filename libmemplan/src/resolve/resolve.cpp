@@ -60,7 +60,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   // What is said of the user's own files and keys comes first.
   const std::vector<Notice> about_releases = std::exchange(result.notices, resolver.request().notices());
   if (resolver.settings.flag("script_follows_options")) {
-    std::erase_if(result.notices, [](const Notice& notice) { return notice.id == "script-not-read"; });
+    std::erase_if(result.notices, [](const Notice& notice) { return notice.of_launched_script; });
   }
   review_other_keys(resolver);
   check_named_files(resolver);

@@ -1,0 +1,107 @@
+"""How sure memplan sounds about a stack, where it reads one from, and what other releases change."""
+
+import json
+
+import pytest
+from jobs import SUMMER_2026, TINY, TINY_MODEL
+
+MEASURED = TINY | {"gpu": "H200", "dtype": "bfloat16", "env": {"USE_HUB_KERNELS": "NO"}}
+NEWEST_MEASURED = {"transformers": "5.27.1", "trl": "1.21.0", "torch": "2.11.0"}
+ZERO = {"num_processes": 2, "bf16": True, "deepspeed": {"zero_optimization": {"stage": 2}}}
+
+
+def findings(result):
+    return [finding["id"] for finding in result["findings"]]
+
+
+def gaps(result):
+    return {gap["what"]: gap["value"] for gap in result["evidence"]["gaps"]}
+
+
+@pytest.fixture
+def folder(memplan, tmp_path):
+    (tmp_path / "job.json").write_text(json.dumps(TINY))
+
+    def estimate(*words, **files):
+        for name, text in files.items():
+            (tmp_path / name.replace("_", ".")).write_text(text)
+        return memplan.estimate("job.json", *words, cwd=tmp_path)
+
+    return estimate
+
+
+def test_a_measured_stack_has_no_gaps(memplan):
+    [result] = memplan.batch([MEASURED | {"versions": NEWEST_MEASURED}])
+    assert (result["verdict"], result["evidence"]["level"], gaps(result)) == ("fits", "measured", {})
+
+
+def test_newer_releases_get_one_warning_and_never_fit(memplan):
+    [result] = memplan.batch([MEASURED | {"trainer": "sft", "versions": {"transformers": "7.0.0", "trl": "3.1.0"}}])
+    assert result["verdict"] == "tight"
+    assert findings(result).count("version-unknown") == 1
+    assert {"7.0.0", "3.1.0"} <= set(gaps(result).values())
+
+
+def test_a_newer_deepspeed_counts_only_where_it_is_used(memplan):
+    job = MEASURED | {"versions": SUMMER_2026["versions"] | {"deepspeed": "2.0.0"}}
+    used, unused = memplan.batch([job | ZERO, job])
+    assert used["verdict"] == "tight" and "2.0.0" in gaps(used).values()
+    assert (unused["verdict"], gaps(unused)) == ("fits", {})
+
+
+def test_a_script_that_was_not_read_is_an_unknown_value(folder):
+    unread = folder("--", "python", "train.py")
+    assert unread["verdict"] == "tight" and "train.py" in unread["summary"]
+    assert folder("--script_follows_options", "true", "--", "python", "train.py")["verdict"] == "fits"
+
+
+@pytest.mark.parametrize(
+    "install",
+    [
+        "pip install -q transformers==4.51.3 'peft==0.15.2'",
+        "python -m pip install --no-cache-dir transformers[torch]==4.51.3",
+        "uv pip install -r pins.txt",
+    ],
+)
+def test_what_a_script_installs_is_its_stack(folder, install):
+    result = folder("run.sh", run_sh=f"{install}\ntrl sft\n", pins_txt="transformers==4.51.3\n")
+    assert result["versions"]["transformers"] == "4.51.3"
+
+
+def test_what_is_installed_after_the_job_is_not(folder):
+    assert folder("run.sh", run_sh="trl sft\npip install transformers==4.51.3\n")["versions"] == folder()["versions"]
+
+
+@pytest.mark.parametrize("install", ["pip install -r missing.txt", "pip install $PACKAGES", "pip install -U trl"])
+def test_an_install_that_names_no_version_is_reported(folder, install):
+    assert "version-not-pinned" in findings(folder("run.sh", run_sh=f"{install}\ntrl sft\n"))
+
+
+@pytest.mark.parametrize("text", ["", "# none yet\n", "numpy==2.1.0\n"])
+def test_requirements_without_our_libraries_are_reported(folder, text):
+    assert "version-not-pinned" in findings(folder("requirements.txt", requirements_txt=text))
+
+
+def test_a_release_that_cures_the_job_is_a_plan_of_its_own_kind(memplan):
+    job = ["examples/accelerate_fsdp.yaml", "examples/sft_qlora.yaml", "--node", "g5.12xlarge"]
+    plans = json.loads(memplan.output("plan", *job, "--json"))["plans"]
+    [plan] = [plan for plan in plans if plan["kind"] == "other_release"]
+    assert plan["result"]["verdict"] == "fits"
+    assert plan["result"]["versions"]["transformers"].startswith("4.")
+
+
+def test_a_prompt_shrinks_the_fused_heads_tile(memplan):
+    job = MEASURED | {"trainer": "dpo", "use_peft": True, "max_length": 1024, "per_device_train_batch_size": 1}
+    job |= {"attn_implementation": "sdpa", "model": TINY_MODEL | {"vocab_size": 64000}}
+    whole, half, refused = memplan.batch([job, job | {"min_prompt_length": 513}, job | {"min_prompt_length": 1024}])
+    tile_rows = 2 * 512 * 32768 * 2
+    assert whole["gpu"]["peak_allocated"] - half["gpu"]["peak_allocated"] == pytest.approx(tile_rows, rel=0.05)
+    assert "min_prompt_length" in refused["error"]["message"]
+
+
+def test_trls_own_script_loads_past_the_host_and_always_saves(memplan):
+    words = ["--gpu", "H200", "--model", "Qwen/Qwen2.5-7B", "--use_peft", "--save_strategy", "no"]
+    by_command = memplan.estimate(*words, "--", "trl", "sft")
+    by_script = memplan.estimate(*words, "--trainer", "sft", "--dtype", "float32")
+    assert by_command["host"]["rank_peak"] < 4 * 2**30 < 28 * 10**9 < by_script["host"]["rank_peak"]
+    assert [result["phases"][-1]["phase"] for result in (by_command, by_script)] == ["save", "optimizer"]
