@@ -40,6 +40,7 @@ def write_sparse_shards(config: Any, dtype: Any, folder: Path) -> None:
     stored = SAFETENSORS_DTYPES[dtype]
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, **{DTYPE_KEY: dtype})
+    model.tie_weights()  # transformers 5.0 leaves that out on the meta device
     shards: list[Json] = [{}]
     ends = [0]
     for name, weight in model.named_parameters():

@@ -32,7 +32,10 @@ from .tensors import LEAST_BYTES, NOT_COMPARED, compare_tensors
 GPU = "A100-80GB"  # its attention kernels save what the CPU's does
 MOST_PERCENT = 2  # in so small a model, a copy that only the CPU's attention makes is over 1
 SYMPTOM_WORDS = 4
-RUNNER_SOURCES = ("runner.py", "like_cuda.py", "cpu_trace.py", "../harness/trainers.py", "../harness/data.py")
+RUNNER_SOURCES = (
+    "runner.py", "like_cuda.py", "cpu_trace.py", "../harness/trainers.py", "../harness/data.py",
+    "../harness/checkpoint.py",
+)  # fmt: skip
 
 
 def versions_of(stack: str, memplan: Memplan) -> Json:

@@ -59,6 +59,34 @@ def dropout_with_boolean_mask() -> None:
     replace(torch.nn.functional, "dropout", dropout)
 
 
+class GroupedAttention(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
+    """Saves and makes what a card's flash kernel does."""
+
+    @staticmethod
+    def forward(context: Any, query: Any, key: Any, value: Any) -> Any:
+        output = query.new_zeros(query.transpose(1, 2).shape).transpose(1, 2)
+        context.save_for_backward(query, key, value, output)
+        return output
+
+    @staticmethod
+    def backward(context: Any, _gradient: Any) -> Any:
+        return tuple(x.new_zeros(x.transpose(1, 2).shape).transpose(1, 2) for x in context.saved_tensors[:3])
+
+
+def attend_in_groups() -> None:
+    """Before torch 2.9, the CPU's flash kernel wants as many heads of keys as of queries."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def grouped(*tensors: Any, **options: Any) -> Any:
+        if not options.get("enable_gqa"):
+            return attend(*tensors, **options)
+        cast = torch.is_autocast_cpu_enabled()
+        return GroupedAttention.apply(*(x.to(torch.get_autocast_cpu_dtype()) if cast else x for x in tensors))
+
+    if torch.__version__ < "2.9":
+        replace(torch.nn.functional, "scaled_dot_product_attention", grouped)
+
+
 def optimizers_take_lists() -> None:
     for name in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
         replace(importlib.import_module(name), "_get_foreach_kernels_supported_devices", lambda: ["cpu"])
@@ -149,6 +177,7 @@ def act_like_cuda() -> None:
             importlib.import_module(name)
     autocast_as_cuda_does()
     dropout_with_boolean_mask()
+    attend_in_groups()
     optimizers_take_lists()
     launch_no_triton_kernel()
     allow_mixed_precision()

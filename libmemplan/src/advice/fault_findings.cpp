@@ -308,7 +308,9 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               Fix{{"lora_target_modules", "all-linear"}}};
     case FaultKind::all_linear_read_as_letters:
       return {"lora-experts-all-linear", "For fused experts, this PEFT reads `all-linear` as a list of letters.",
-              "not found in the base model. Please check the target modules and try again.",
+              job.training.trainer.has_score_head
+                  ? "No modules were targeted for adaptation."
+                  : "not found in the base model. Please check the target modules and try again.",
               Fix{{"versions", Fix{{"peft", "0.20.0"}}}}};
     case FaultKind::nothing_requires_grad:
       return {"nothing-requires-grad",

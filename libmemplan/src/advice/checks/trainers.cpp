@@ -218,7 +218,8 @@ constexpr Check trainer_rows[] = {
      .stage = Stage::trainer,
      .trigger = "For a model with fused experts, PEFT reads `all-linear` as a list of letters.",
      .versions = "peft 0.19, with transformers 5",
-     .symptoms = "not found in the base model",
+     .symptoms = "not found in the base model\n"
+                 "No modules were targeted for adaptation",
      .clue = "all-linear",
      .cure = "Use peft 0.20 or later, or name the modules."},
     {.id = "nothing-requires-grad",
