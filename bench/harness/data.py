@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from .dialects import reward_columns
+from .dialects import reward_columns, sft_columns
 from .rows import Json, prompt_tokens
 
 
@@ -45,9 +45,9 @@ def examples(job: Json, length: int, of_prompt: int) -> list[Json]:
             ids = random_tokens(length)
             return [{"input_ids": ids, "labels": ids, "attention_mask": [1] * length}]
         case "sft" if job.get("packing"):  # two sequences fill a row
-            return [{"input_ids": random_tokens(half)} for half in (length // 2, length - length // 2)]
+            return [sft_columns(random_tokens(half)) for half in (length // 2, length - length // 2)]
         case "sft":
-            return [{"input_ids": random_tokens(length)}]
+            return [sft_columns(random_tokens(length))]
         case "dpo" | "cpo" | "orpo":
             return [{"prompt": prompt, "chosen": " a" * answer, "rejected": " b" * answer}]
         case "kto":

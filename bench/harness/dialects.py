@@ -29,6 +29,12 @@ def trl_classes(trainer: str) -> tuple[Any, Any]:
     return getattr(module, f"{prefix}Config"), getattr(module, f"{prefix}Trainer")
 
 
+def sft_columns(tokens: list[int]) -> Json:
+    """TRL 0.15 cuts the mask along with the tokens, and so needs one."""
+    masked = importlib.import_module("trl").__version__.startswith("0.15.")
+    return {"input_ids": tokens, **({"attention_mask": [1] * len(tokens)} if masked else {})}
+
+
 def loads_reference(trainer: str) -> bool:
     """Whether it loads its reference by `model_init_kwargs`. The earlier ones copy the model, and refuse those."""
     first = {"dpo": "0.29", "kto": "1.2"}.get(trainer)
@@ -42,6 +48,8 @@ def in_words_of(config: Any, options: Json) -> Json:
         options["max_seq_length"] = options.pop("max_length")
     if takes(config, "max_prompt_length") and options["max_length"]:  # its default would cut rows short
         options["max_prompt_length"] = options["max_length"] // 2
+    if takes(config, "dataset_text_field"):  # TRL 0.10 wants one even for rows that are tokenized
+        options["dataset_text_field"] = "text"
     if options.get("loss_type") == "nll" and not takes(config, "loss_type"):  # the only loss there was
         del options["loss_type"]
     return options

@@ -105,11 +105,12 @@ def judge(case: Json, request: Json, result: Json, args: argparse.Namespace) -> 
         return "OUTCOME", f"memplan says {said}, and it crashed: {error}", ran["log"].splitlines()[-12:]
     if errors:
         return "OUTCOME", f"memplan says {errors[0]['id']}, and it ran", []
-    found = compare_tensors(ran, predicted_rows(request, args.build / "memplan_events"), args.least_bytes)
+    predicted = predicted_rows(request, args.build / "memplan_events")
+    found = compare_tensors(ran, predicted, args.least_bytes, request["model"]["vocab_size"])
     line = f"held {found.held_percent:+.1f}%, peak {found.peak_percent:+.1f}% ({found.worst_phase or 'all phases'}), "
-    line += f"{found.unmatched} of {found.events} events unmatched"
+    line += f"logits {found.logits_percent:+.1f}%, {found.unmatched} of {found.events} events unmatched"
     details = [line for parting in found.partings[: args.partings] for line in parting]
-    if max(abs(found.held_percent), abs(found.peak_percent)) > MOST_PERCENT:
+    if max(abs(found.held_percent), abs(found.peak_percent), abs(found.logits_percent)) > MOST_PERCENT:
         return "SIZE", line, details
     return ("ORDER" if args.strict else "order", line, details) if found.unmatched else ("same", line, [])
 
@@ -173,7 +174,13 @@ def main() -> int:
     args = parse_arguments()
     memplan = Memplan(str(args.build / "memplan"), PROFILES, GPU)
     stacks = [each for stack in args.stacks for each in (boundary_days() if stack == "boundaries" else [stack])]
-    passed = [check_stack(stack, memplan, args) for stack in stacks]
+    passed = []
+    for stack in stacks:
+        try:
+            passed.append(check_stack(stack, memplan, args))
+        except subprocess.CalledProcessError:  # uv has said why
+            print(f"== {stack}: these releases cannot be installed together")
+            passed.append(stack not in args.stacks)  # on some days the newest ones were at odds
     print("Not compared, since only a card shows it:", *NOT_COMPARED, sep="\n  - ")
     return 0 if all(passed) else 1
 

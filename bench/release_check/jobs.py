@@ -78,7 +78,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "trl4bit": (FOUR_BITS, {"bitsandbytes": ">=0.48", "trl": ">=0.29"}),  # before, TRL took the CPU for FSDP's host
     "stored": ({"bnb_4bit_quant_storage": "bfloat16"}, {}),
     "prepared": ({"prepare_model_for_kbit_training": True}, {}),
-    "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47"}),
+    "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47", "liger_kernel": "!=0.5.4"}),
     "fusing": ({"use_liger_kernel": True}, {"trl": ">=1.15"}),  # Liger's own preference losses are compiled
     "nll": ({"loss_type": "nll"}, {}),
     "dft": ({"loss_type": "dft"}, {"trl": ">=1.15"}),
@@ -92,7 +92,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "fsdp1": ({**RANKS, "distributed_type": "FSDP", "fsdp_config": {**FSDP, "fsdp_sharding_strategy": "FULL_SHARD",
                "fsdp_use_orig_params": False, "fsdp_sync_module_states": False}}, {}),
     "fsdp2": ({**RANKS, "distributed_type": "FSDP", "fsdp_config": {**FSDP, "fsdp_version": 2,
-               "fsdp_reshard_after_forward": True}}, {"accelerate": ">=1.6", "torch": ">=2.6"}),
+               "fsdp_reshard_after_forward": True}}, {"accelerate": ">=1.6", "torch": ">=2.7"}),
     "original": ({"fsdp_config": {"fsdp_use_orig_params": True}}, {}),
     "wrapped": ({"fsdp_config": {"fsdp_activation_checkpointing": True}}, {}),
 }  # fmt: skip

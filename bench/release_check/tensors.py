@@ -27,6 +27,7 @@ CARD_ONLY = re.compile(r"(backward_scratch|kernel_input|expanded_(key|value)_gra
 class Comparison:
     held_percent: float = 0  # the walk's error in what is held between steps
     peak_percent: float = 0  # its worst error in a phase's peak
+    logits_percent: float = 0  # the same among the tensors that grow with the vocabulary, in a forward pass
     worst_phase: str = ""
     events: int = 0
     unmatched: int = 0
@@ -41,12 +42,13 @@ def sizable(stage: Stage, least: int = LEAST_BYTES) -> list[Event]:
     return with_frees_sorted([event for event in stage.events if event.size >= least and event.action != "R"])
 
 
-def peaks(stages: list[Stage], held: int) -> dict[str, int]:
+def peaks(stages: list[Stage], held: int, multiple_of: int = 1) -> dict[str, int]:
     found = {}
     for stage in stages:
         found[stage.name] = held
         for event in sizable(stage):
-            held += event.size if event.action == "A" else -event.size
+            if event.size % multiple_of == 0:
+                held += event.size if event.action == "A" else -event.size
             found[stage.name] = max(found[stage.name], held)
     return found
 
@@ -64,13 +66,15 @@ def partings(real: Stage, walked: Stage, least: int) -> list[tuple[int, list[str
     return found
 
 
-def compare_tensors(ran: Json, predicted: list[Json], least: int) -> Comparison:
+def compare_tensors(ran: Json, predicted: list[Json], least: int, vocabulary: int) -> Comparison:
     real, walked = read_stages(ran["trace"]), read_stages(without_card_only(predicted))
     held = next(stage.live_after for stage in walked if stage.phase == "prepare")
     by_name = {stage.phase if stage.phase == "evaluate" else stage.name: stage for stage in walked}
     pairs = [(stage, by_name.get(stage.phase if stage.phase == "evaluate" else stage.name)) for stage in real[2:]]
     really_held = real[1].live_after + ran["mapped"]
     real_peaks, walked_peaks = peaks(real[2:], really_held), peaks(walked[2:], held)
+    # In a tiny job the logits seldom set the peak, and in a real one they often do.
+    real_logits, walked_logits = (peaks(stages[2:], 0, vocabulary) for stages in (real, walked))
     real_step, walked_step = (next(each for each in stages if each.phase == "optimizer") for stages in (real, walked))
     comparison = Comparison(held_percent=100 * (walked_step.live_after / (real_step.live_after + ran["mapped"]) - 1))
     for old, new in pairs:
@@ -78,6 +82,9 @@ def compare_tensors(ran: Json, predicted: list[Json], least: int) -> Comparison:
         error = 100 * (walked_peaks.get(new.name, 0) / real_peaks[old.name] - 1)
         if abs(error) > abs(comparison.peak_percent):
             comparison.peak_percent, comparison.worst_phase = error, old.name
+        if old.phase == "forward" and real_logits[old.name] > 0:
+            error = 100 * (walked_logits.get(new.name, 0) / real_logits[old.name] - 1)
+            comparison.logits_percent = max(comparison.logits_percent, error, key=abs)
         comparison.events += len(sizable(old, least))
         for count, lines in partings(old, new, least):
             comparison.unmatched += count

@@ -46,7 +46,7 @@ def test_a_job_is_left_out_of_a_stack_that_lacks_its_model():
 
 
 def test_a_run_like_the_walk_has_no_partings(walked):
-    found = compare_tensors({"trace": without_card_only(walked), "mapped": 0}, walked, LEAST_BYTES)
+    found = compare_tensors({"trace": without_card_only(walked), "mapped": 0}, walked, LEAST_BYTES, 2000)
     assert (found.unmatched, found.peak_percent, found.held_percent) == (0, 0, 0)
     assert found.events > 500
 
@@ -55,9 +55,18 @@ def test_a_tensor_that_only_ran_is_the_first_parting(walked):
     trace = without_card_only(walked)
     at = next(index for index, row in enumerate(trace) if row["phase"] == "backward" and row["action"] == "alloc")
     extra = trace[at] | {"address": "extra", "bytes": "7654321", "name": "unseen"}
-    found = compare_tensors({"trace": [*trace[:at], extra, *trace[at:]], "mapped": 0}, walked, LEAST_BYTES)
+    found = compare_tensors({"trace": [*trace[:at], extra, *trace[at:]], "mapped": 0}, walked, LEAST_BYTES, 2000)
     assert found.peak_percent < -10
     assert found.partings[0][0].startswith("backward 1") and "- A     7654321" in found.partings[0][-1]
+
+
+def test_a_copy_of_the_logits_counts_though_it_moves_no_peak(walked):
+    trace = without_card_only(walked)
+    at = next(index for index, row in enumerate(trace) if "log_softmax" in row["name"]) + 1
+    extra = trace[at] | {"action": "alloc", "address": "extra", "bytes": str(2000 * 50)}
+    trace[at:at] = [extra, *(extra | {"action": action} for action in ("free_requested", "free_completed"))]
+    found = compare_tensors({"trace": trace, "mapped": 0}, walked, LEAST_BYTES, 2000)
+    assert found.logits_percent < -2 < found.peak_percent
 
 
 def test_a_new_field_and_a_changed_default_are_found(asked):

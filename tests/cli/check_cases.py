@@ -397,6 +397,22 @@ CASES = [
         job(LIGER, versions(transformers="4.51.3", liger_kernel="0.7.0")),
         versions(transformers="4.52.4"),
     ),
+    Case("fsdp-needs-other-transformers", job(FSDP1, versions(transformers="4.53.0")), versions(transformers="4.53.1")),
+    Case(
+        "fsdp-needs-other-transformers",
+        job(FSDP2, versions(transformers="4.50.3", accelerate="1.6.0", torch="2.6.0")),
+        versions(transformers="4.51.0"),
+    ),
+    Case(
+        "trl-too-old-for-transformers",
+        job(versions(transformers="4.46.1", trl="0.11.4"), trainer="dpo"),
+        {"trainer": "sft"},
+    ),
+    Case(
+        "trl-too-old-for-transformers",
+        job(versions(transformers="4.52.3", trl="0.17.0"), trainer="kto", per_device_train_batch_size=2),
+        {"trainer": "dpo"},
+    ),
     Case(
         "offloading-leaks",
         job(SFT, LORA, LATE_2025, use_dora=True, activation_offloading=True),

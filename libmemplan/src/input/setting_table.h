@@ -170,7 +170,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"launcher", Type::choice, "", "By default `accelerate` with a `distributed_type`, `torchrun` with several processes.",
      "", "none=python=false=no accelerate torchrun deepspeed"},
     {"distributed_type", Type::choice, "", "As in accelerate's config file. Those from `MEGATRON_LM` on are refused.", "",
-     "NO=false=off MULTI_GPU=ddp FSDP DEEPSPEED MEGATRON_LM MULTI_CPU MULTI_NPU MULTI_MLU MULTI_MUSA MULTI_SDAA "
+     "NO=false=off MULTI_GPU=ddp FSDP DEEPSPEED MEGATRON_LM TP MULTI_CPU MULTI_NPU MULTI_MLU MULTI_MUSA MULTI_SDAA "
      "MULTI_XPU MULTI_HPU MULTI_NEURON XLA=tpu"},
     {"num_processes", Type::integer, "", "Ranks on all nodes. By default one, or a launched job takes every card known.",
      "world_size", "", 1, limits::ranks},

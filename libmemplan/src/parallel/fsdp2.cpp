@@ -318,7 +318,7 @@ class Fsdp2 : public Distribution {
       for (const auto& parameter : module->own_parameters) {
         ShardedParameter& member = member_of(*parameter);
         const Scoped label(process().label, parameter->label());
-        if (process().rank() == 0) whole = {};
+        if (process().rank() == 0 && first_rank_drops_last_broadcast(job().stack)) whole = {};
         whole = empty(process(), member.shape, member.shard.dtype(), destination, parameter->name);
         const bool uneven = member.shape[0] % job().parallelism.shards() != 0;
         const Tensor padded_chunk = uneven ? empty_like(member.shard, whole.dtype(), Place::card0, "padded") : Tensor();

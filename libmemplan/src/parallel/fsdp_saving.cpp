@@ -85,6 +85,10 @@ class Fsdp1Saver {
   void add_entry(const Parameter& parameter, const FlatParameter& flat, StateDict& entries, bool adapters_only) {
     const Shape& shape = parameter.value.shape();
     const DType dtype = flat.shard().dtype();
+    if (full_ && !flat.is_sharded()) {  // NO_SHARD ignores `offload_to_cpu` and `rank0_only`
+      entries.push_back(empty(process_, shape, dtype, result_place(flat.shard().place()), "state_dict"));
+      return;
+    }
     if (full_) {
       if (gathers_) entries.push_back(empty(process_, shape, dtype, Place::host, "state_dict"));
       return;

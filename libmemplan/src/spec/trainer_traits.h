@@ -47,6 +47,8 @@ struct TrainerTraits {
   VersionRange makes_inputs_need_gradient = never;
   VersionRange forces_reentrant_for_zero3_adapters = never;
   VersionRange offloads_activations = never;
+  VersionRange has_old_sampler = never;  // one that takes no data set
+
   // The reference model.
   VersionRange loads_reference = never;  // from the checkpoint; the earlier ones copy the model
   VersionRange precomputes_in_constructor = always;  // the earlier ones wait for the data loader

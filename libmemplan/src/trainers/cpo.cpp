@@ -9,11 +9,6 @@
 namespace memplan {
 namespace {
 
-Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels) {
-  const Tensor shifted = contiguous(without_last_token(slice(logits, 0, logits.size(0) / 2)));
-  return cross_entropy(reshape(shifted, {-1, shifted.size(-1)}), labels);
-}
-
 class CpoTrainer : public Trainer {
  public:
   using Trainer::Trainer;

@@ -20,6 +20,8 @@ namespace {
 // It was written anew for 0.29: the logits of both models live until the loss is returned.
 bool dpo_holds_logits(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 bool dpo_averages_completion_logits(const Stack& stack) { return stack.trl >= Version{0, 12}; }
+// Whether or not `rpo_alpha` asks for it.
+bool dpo_takes_chosen_loss(const Stack& stack) { return stack.trl >= Version{0, 9, 6} && stack.trl < Version{0, 12}; }
 bool dpo_slices_logits(const Stack& stack) { return stack.trl < Version{0, 14} || dpo_holds_logits(stack); }
 bool dpo_leaves_cache_on(const Stack& stack) { return stack.trl >= Version{0, 12} && stack.trl < Version{0, 18}; }
 bool dpo_asks_for_hidden_states(const Stack& stack) { return stack.trl >= Version{0, 19} && !dpo_holds_logits(stack); }
@@ -29,6 +31,7 @@ struct Scores {
   Outputs outputs;
   Tensor shifted_logits;
   Tensor log_probability;
+  Tensor chosen_loss;
 };
 
 void average_both_answers(const Tensor& logits) {
@@ -105,6 +108,7 @@ class DpoTrainer : public Trainer {
       scores.shifted_logits = contiguous(scores.shifted_logits);
     }
     scores.log_probability = sum(target_log_probabilities(scores.shifted_logits), 1);
+    if (dpo_takes_chosen_loss(stack)) scores.chosen_loss = chosen_cross_entropy(logits, batch.labels);
     if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack)) average_both_answers(scores.shifted_logits);
     scores.outputs.cache.clear();
     return scores;

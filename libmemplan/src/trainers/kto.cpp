@@ -157,6 +157,7 @@ TrainerTraits kto_trainer() {
       .makes_inputs_need_gradient = always,
       .forces_reentrant_for_zero3_adapters = since({1, 9}),
       .offloads_activations = since({1, 6}),
+      .has_old_sampler = before({0, 18}),
       .loads_reference = since({1, 2}),
       .precomputes_in_constructor = since({1, 1}),
       .precomputing_hashes_weights = since({1, 4}),

@@ -71,7 +71,9 @@ void log_token_metrics(const Tensor& logits) {
   if (sft_logs_entropy(stack) && !sft_shifts_before_entropy(stack)) measure_entropy(logits);
   Tensor shifted = without_last_token(logits);
   if (shifted_logits_are_copied(stack)) shifted = contiguous(shifted);
-  if (sft_shifts_before_entropy(stack)) measure_entropy(shifted);
+  if (!sft_shifts_before_entropy(stack)) return;
+  measure_entropy(shifted);
+  if (shifted_logits_are_copied(stack)) shifted = contiguous(without_last_token(logits));  // again, for the accuracy
 }
 
 class SftTrainer : public Trainer {

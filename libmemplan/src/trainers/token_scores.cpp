@@ -73,6 +73,11 @@ Tensor target_log_probabilities(const Tensor& logits) {
   return cat(parts, 0);
 }
 
+Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels) {
+  const Tensor shifted = contiguous(without_last_token(slice(logits, 0, logits.size(0) / 2)));
+  return cross_entropy(reshape(shifted, {-1, shifted.size(-1)}), labels);
+}
+
 Tensor entropy_of(const Tensor& log_probabilities) {
   Tensor terms = exp(log_probabilities);
   terms = mul(terms, log_probabilities);

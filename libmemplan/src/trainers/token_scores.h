@@ -14,6 +14,8 @@ Tensor without_last_token(const Tensor& logits);
 Tensor pick_targets(const Tensor& x);
 // The log-probability of each token's target: `selective_log_softmax`, or what came before it.
 Tensor target_log_probabilities(const Tensor& logits);
+// Of the first half of the rows.
+Tensor chosen_cross_entropy(const Tensor& logits, const Tensor& labels);
 
 Tensor entropy_of(const Tensor& log_probabilities);
 // `entropy_from_logits`, for a metric.

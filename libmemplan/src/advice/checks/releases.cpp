@@ -6,6 +6,7 @@
 #include <string>
 
 #include "advice/checks/fixes.h"
+#include "spec/behaviour/faults.h"
 #include "spec/behaviour/liger.h"
 #include "spec/behaviour/options.h"
 #include "spec/behaviour/requirements.h"
@@ -44,6 +45,36 @@ Outcome liger_too_new(const Subject& subject) {
   if (!uses_liger(job.training) || !liger_rejects_transformers(job.stack)) return {};
   if (!is_given(resolved, "versions.liger_kernel") || !is_given(resolved, "versions.transformers")) return {};
   return Hit{with_version("liger_kernel", "0.6.5")};
+}
+
+Outcome fsdp_mishandled(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!is_given(subject.estimate.resolved, "versions.transformers")) return {};
+  if (runs_fsdp(job, 2) && !trainer_prepares_fsdp2(job.stack)) {
+    return Hit{with_version("transformers", "4.51.3"), "Trainer can use FSDP2 only from transformers 4.51.",
+               "When using FSDP2, a model and optimizer must be passed together"};
+  }
+  if (!runs_fsdp(job, 1) || !trainer_skips_fsdp1_root(job.stack)) return {};
+  return Hit{with_version("transformers", "4.53.3"),
+             "transformers 4.53.0 goes past FSDP1's outer wrapper, so the embeddings are never gathered.",
+             job.lora ? "are out of bounds for storage of size 0"
+                      : "is a view and its base or another view of its base has been modified inplace"};
+}
+
+Outcome trl_too_old(const Subject& subject) {
+  const Job& job = subject.job;
+  const auto& resolved = subject.estimate.resolved;
+  const TrainerTraits& trainer = job.training.trainer;
+  if (!trainer.compares_answers || uses_tool(job.training)) return {};
+  if (!is_given(resolved, "versions.trl") || !is_given(resolved, "versions.transformers")) return {};
+  const bool old_sampler =
+      trainer_does(job, &TrainerTraits::has_old_sampler) && trainer_passes_dataset_to_sampler(job.stack);
+  if (old_sampler) return Hit{with_version("trl", "0.18.2"), {}, "_get_train_sampler() takes 1 positional argument"};
+  if (!trl_misses_counting_of_tokens(job.stack)) return {};
+  return Hit{with_version("trl", "0.13.0"),
+             {},
+             trainer.trains_reward ? "got an unexpected keyword argument 'num_items_in_batch'"
+                                   : "'generator' object has no attribute 'generate'"};
 }
 
 Outcome torch_too_old_for_transformers(const Subject& subject) {
@@ -92,6 +123,24 @@ constexpr Check release_rows[] = {
      .symptoms = "liger-kernel requires transformers >= 4.52.0",
      .cure = "Use liger-kernel 0.6.5, or a newer transformers.",
      .rule = liger_too_new},
+    {.id = "fsdp-needs-other-transformers",
+     .stage = Stage::prepare,
+     .trigger = "This release's Trainer cannot set up this version of FSDP.",
+     .versions = "for FSDP2, transformers before 4.51; for FSDP1, 4.53.0",
+     .symptoms = "When using FSDP2, a model and optimizer must be passed together\n"
+                 "are out of bounds for storage of size 0\n"
+                 "is a view and its base or another view of its base has been modified inplace",
+     .cure = "Use a newer transformers.",
+     .rule = fsdp_mishandled},
+    {.id = "trl-too-old-for-transformers",
+     .stage = Stage::prepare,
+     .trigger = "TRL's trainer overrides a method that this transformers calls in another way.",
+     .versions = "trl before 0.12 with transformers 4.46 and later; for KTO, before 0.18 with 4.52 and later",
+     .symptoms = "'generator' object has no attribute 'generate'\n"
+                 "got an unexpected keyword argument 'num_items_in_batch'\n"
+                 "_get_train_sampler() takes 1 positional argument",
+     .cure = "Use a newer TRL.",
+     .rule = trl_too_old},
     {.id = "family-needs-newer-transformers",
      .stage = Stage::load,
      .trigger = "The model's family is newer than this transformers.",

@@ -19,9 +19,9 @@ constexpr std::string_view accelerate_switches =
     "quiet q cpu multi_gpu tpu ipex enable_cpu_affinity dynamo_use_fullgraph dynamo_use_dynamic "
     "dynamo_use_regional_compilation use_deepspeed use_fsdp use_parallelism_config use_megatron_lm use_xpu "
     "same_network m module no_python tpu_cluster no_tpu_cluster tpu_use_sudo downcast_bf16 debug "
-    "fp8_use_autocast_during_eval";
+    "fp8_use_autocast_during_eval use_tp";
 constexpr std::string_view accelerate_settings =
-    "mixed_precision num_processes num_machines gpu_ids dynamo_backend deepspeed_config_file";
+    "mixed_precision num_processes num_machines gpu_ids dynamo_backend deepspeed_config_file tp_size";
 constexpr std::string_view accelerate_deepspeed_options =
     "zero_stage offload_optimizer_device offload_param_device offload_optimizer_nvme_path offload_param_nvme_path "
     "gradient_accumulation_steps gradient_clipping zero3_init_flag zero3_save_16bit_model deepspeed_hostfile "
@@ -31,11 +31,12 @@ constexpr std::string_view accelerate_harmless_options =
     "main_process_port t tee log_dir role rdzv_backend rdzv_conf max_restarts monitor_interval vm env "
     "main_training_function aws_access_key_id aws_secret_access_key mpirun_hostfile mpirun_ccl";
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6> paradigms = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> paradigms = {{
     {"multi_gpu", "MULTI_GPU"},
     {"use_fsdp", "FSDP"},
     {"use_deepspeed", "DEEPSPEED"},
     {"use_megatron_lm", "MEGATRON_LM"},
+    {"use_tp", "TP"},
     {"tpu", "XLA"},
     {"cpu", "MULTI_CPU"},
 }};

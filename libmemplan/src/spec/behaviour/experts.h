@@ -21,6 +21,7 @@ inline bool grouped_mm_masks_its_rows(const Stack& stack) {
   return stack.transformers >= Version{5, 5} && stack.transformers < Version{5, 18};
 }
 inline bool experts_weigh_rows_in_chunks(const Stack& stack) { return stack.transformers >= Version{5, 26}; }
+inline bool experts_add_biases_in_place(const Stack& stack) { return stack.transformers >= Version{5, 8}; }
 inline bool takes_auto_experts(const Stack& stack) { return stack.transformers >= Version{5, 27}; }
 inline bool router_loss_joins_all_layers(const Stack& stack) { return stack.transformers < Version{5, 16}; }
 

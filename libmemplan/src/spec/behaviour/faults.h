@@ -43,4 +43,13 @@ inline bool trl_sees_sharded_qlora_on_meta(const Stack& stack) { return stack.tr
 // Before, it wrapped the reference in FSDP1 with FSDP2's settings.
 inline bool trl_shards_reference_with_fsdp2(const Stack& stack) { return stack.trl >= Version{0, 29}; }
 
+// Trainer called the model itself, and not FSDP1's wrapper around it.
+inline bool trainer_skips_fsdp1_root(const Stack& stack) { return stack.transformers == Version{4, 53, 0}; }
+inline bool trainer_prepares_fsdp2(const Stack& stack) { return stack.transformers >= Version{4, 51}; }
+// Trainer came to count a step's tokens, in a method whose name TRL's preference trainers had taken.
+inline bool trl_misses_counting_of_tokens(const Stack& stack) {
+  return stack.trl < Version{0, 12} && stack.transformers >= Version{4, 46};
+}
+inline bool trainer_passes_dataset_to_sampler(const Stack& stack) { return stack.transformers >= Version{4, 52}; }
+
 }  // namespace memplan
