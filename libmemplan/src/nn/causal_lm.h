@@ -34,6 +34,8 @@ class CausalLm : public Module {
 
   // What the model has dropped, and reference cycles keep until Python collects them.
   std::vector<Tensor> garbage;
+  // The real job stops at its first backward pass. This one goes on as `enable_input_require_grads` would have it.
+  bool lacks_input_gradients = false;
 
  private:
   const Architecture& architecture_;

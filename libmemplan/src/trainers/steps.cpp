@@ -39,6 +39,7 @@ void Trainer::take_step(const Step& step, int index) {
     Tensor loss = training_loss(batch);
     if (empties_cache_before_backward(job().stack)) process.empty_cache();
     process.begin(Phase::backward);
+    if (model_.model().lacks_input_gradients) process.raise(FaultKind::nothing_requires_grad);
     model_.backward(loss);
     loss = {};
     process.reach(Milestone::first_backward);

@@ -83,6 +83,12 @@ bool enables_input_gradients(const Job& job) {
          trainer_does(job, &TrainerTraits::makes_inputs_need_gradient);
 }
 
+bool trains_only_layers(CausalLm& model) {
+  std::ptrdiff_t outside = std::ranges::count_if(model.parameters(), &Parameter::trained);
+  for (Module* layer : model.layers()) outside -= std::ranges::count_if(layer->parameters(), &Parameter::trained);
+  return outside == 0;
+}
+
 }  // namespace
 
 void prepare_for_training(const Job& job, CausalLm& model) {
@@ -100,7 +106,9 @@ void prepare_for_training(const Job& job, CausalLm& model) {
   if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing, job.training.selective_checkpointing);
-    model.embedding().output_requires_grad = enables_input_gradients(job);
+    model.lacks_input_gradients = job.lora && job.training.checkpointing == Checkpointing::reentrant &&
+                                  !enables_input_gradients(job) && trains_only_layers(model);
+    model.embedding().output_requires_grad = enables_input_gradients(job) || model.lacks_input_gradients;
   }
   if (tool.before_training != nullptr) tool.before_training(job, model);
 }
