@@ -54,7 +54,7 @@ def checkpointing(**options: bool) -> Json:
 # A word of a job's name, what it sets, and the releases in which it can run on the CPU.
 WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "trainer": ({}, {}),
-    **{trainer: ({"trainer": trainer}, {}) for trainer in ("sft", "dpo", "kto", "reward", "cpo", "orpo")},
+    **{trainer: ({"trainer": trainer}, {"trl": ">=0.9"}) for trainer in ("sft", "dpo", "kto", "reward", "cpo", "orpo")},
     "fp32": ({"dtype": "float32"}, {}),
     "pure": ({"bf16": False}, {}),
     "eager": ({"attn_implementation": "eager"}, {}),
@@ -150,7 +150,7 @@ def shrunk(case: Json, versions: Json) -> Json | None:
     """A case for a card, made tiny and rid of what needs one; or None if these versions cannot run it on the CPU."""
     job = {key: value for key, value in case["job"].items() if key not in FOR_A_CARD}
     words = ["trl4bit" if job["trainer"] != "transformers" else "4bit"] * job.get("load_in_4bit", False)
-    words += ["liger"] * job.get("use_liger_kernel", False)
+    words += [job["trainer"]] * (job["trainer"] in WORDS) + ["liger"] * job.get("use_liger_kernel", False)
     job |= {"optim": STEP["optim"], "max_length": STEP["max_length"], **(RANKS if "num_processes" in job else {})}
     if "fsdp_config" in job:
         config = job["fsdp_config"] | FSDP | {"fsdp_offload_params": False, "fsdp_sync_module_states": False}

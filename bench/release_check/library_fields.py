@@ -34,7 +34,7 @@ def defaults_of(config: Any) -> Json:
 def library_fields() -> Json:
     with tempfile.TemporaryDirectory() as output:
         trainers = {"transformers": transformers.TrainingArguments}
-        trainers |= {trainer: trl_classes(trainer)[0] for trainer in TRL_PREFIXES}
+        trainers |= {trainer: trl_classes(trainer)[0] for trainer in TRL_PREFIXES if hasattr(trl, "SFTConfig")}
         arguments = {trainer: defaults_of(config(output_dir=output)) for trainer, config in trainers.items()}
     return {
         "arguments": arguments,

@@ -74,16 +74,21 @@ class GroupedAttention(torch.autograd.Function):  # type: ignore[misc, unused-ig
 
 
 def attend_in_groups() -> None:
-    """Before torch 2.9, the CPU's flash kernel wants as many heads of keys as of queries."""
+    """The CPU's flash kernel takes fewer keys than queries only from torch 2.9, and then in fp32 too."""
     attend = torch.nn.functional.scaled_dot_product_attention
 
     def grouped(*tensors: Any, **options: Any) -> Any:
         if not options.get("enable_gqa"):
             return attend(*tensors, **options)
         cast = torch.is_autocast_cpu_enabled()
+        if not cast and tensors[0].dtype == torch.float32:
+            with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+                return attend(*tensors, **options)
+        if torch.__version__ >= "2.9":
+            return attend(*tensors, **options)
         return GroupedAttention.apply(*(x.to(torch.get_autocast_cpu_dtype()) if cast else x for x in tensors))
 
-    if torch.__version__ < "2.9":
+    if torch.__version__ < "2.14":
         replace(torch.nn.functional, "scaled_dot_product_attention", grouped)
 
 

@@ -131,7 +131,9 @@ Tensor FusedExperts::grouped(const Tensor& x) const {
 
   Tensor hidden = grouped_linear(rows, matrices, out_features(Matrix::gate_up), row_biases);
   if (masks) hidden = masked_fill(hidden, elsewhere);
+  const Tensor first_product = grouped_mm_holds_first_product(stack) ? hidden : Tensor();
   hidden = apply_gate(hidden);
+  const Tensor gated = grouped_mm_holds_gated_rows(stack) ? hidden : Tensor();
   matrices = matrix(Matrix::down);
   row_biases = rows_of(bias(Matrix::down), experts);
   hidden = grouped_linear(hidden, matrices, out_features(Matrix::down), row_biases);

@@ -72,7 +72,8 @@ Tensor choose_experts(const Tensor& logits, const MixtureOfExperts& mixture) {
   }
   if (mixture.normalizes) weights = normalize_in_place(weights);
   if (is_deepseek(mixture.kind)) return scale(weights, "routing_weights");
-  return mixture.kind == MixtureKind::qwen ? to(weights, logits.dtype()) : weights;
+  const bool narrows = mixture.kind == MixtureKind::qwen && !qwen_router_returns_fp32(logits.process().stack());
+  return narrows ? to(weights, logits.dtype()) : weights;
 }
 
 Tensor load_balancing_loss(const std::vector<Tensor>& logits, const TokenBatch& batch,

@@ -21,6 +21,12 @@ inline bool grouped_mm_masks_its_rows(const Stack& stack) {
   return stack.transformers >= Version{5, 5} && stack.transformers < Version{5, 18};
 }
 inline bool experts_weigh_rows_in_chunks(const Stack& stack) { return stack.transformers >= Version{5, 26}; }
+// The rows between the two products had names of their own, and so lived until it returned.
+inline bool grouped_mm_holds_first_product(const Stack& stack) { return stack.transformers < Version{5, 3}; }
+inline bool grouped_mm_holds_gated_rows(const Stack& stack) { return stack.transformers < Version{5, 4}; }
+inline bool qwen_router_returns_fp32(const Stack& stack) {
+  return experts_are_fused(stack) && stack.transformers < Version{5, 6};
+}
 inline bool experts_add_biases_in_place(const Stack& stack) { return stack.transformers >= Version{5, 8}; }
 inline bool takes_auto_experts(const Stack& stack) { return stack.transformers >= Version{5, 27}; }
 inline bool router_loss_joins_all_layers(const Stack& stack) { return stack.transformers < Version{5, 16}; }
