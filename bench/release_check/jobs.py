@@ -78,7 +78,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "trl4bit": (FOUR_BITS, {"bitsandbytes": ">=0.48", "trl": ">=0.29"}),  # before, TRL took the CPU for FSDP's host
     "stored": ({"bnb_4bit_quant_storage": "bfloat16"}, {}),
     "prepared": ({"prepare_model_for_kbit_training": True}, {}),
-    "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47", "liger_kernel": "!=0.5.4"}),
+    "liger": ({"use_liger_kernel": True}, {"transformers": ">=4.47"}),
     "fusing": ({"use_liger_kernel": True}, {"trl": ">=1.15"}),  # Liger's own preference losses are compiled
     "nll": ({"loss_type": "nll"}, {}),
     "dft": ({"loss_type": "dft"}, {"trl": ">=1.15"}),
@@ -117,7 +117,7 @@ OTHERS = """
     llama-dpo-lora-head  llama-kto  llama-kto-lora-checkpointed  llama-kto-precomputed  llama-reward
     llama-reward-lora-checkpointed  llama-reward-lora-trl4bit  llama-cpo  llama-orpo-lora-checkpointed  llama-trainer-ddp
     llama-sft-lora-checkpointed-ddp  llama-trainer-fsdp1  llama-sft-lora-checkpointed-fsdp1  llama-trainer-fsdp1-wrapped
-    llama-trainer-lora-fsdp1-wrapped  llama-trainer-lora-fsdp1-original-wrapped  qwen3-sft-liger
+    llama-trainer-lora-fsdp1-wrapped  llama-trainer-lora-fsdp1-original-wrapped  qwen3-sft-liger  gemma3-sft
     llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
     llama-sft-lora-checkpointed-fsdp2  llama-trainer-fsdp2-wrapped  llama-dpo-fsdp2  llama-dpo-lora-fsdp2
     olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2  llama-sft-lora-trl4bit-stored-fsdp2

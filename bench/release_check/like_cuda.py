@@ -178,7 +178,7 @@ def join_as_cards(job: Json, rank: int, scratch: Path) -> None:
 
 def act_like_cuda() -> None:
     for name in ("trl.kernels.chunked_logprob", "liger_kernel.ops.fused_linear_cross_entropy"):
-        with contextlib.suppress(ImportError, AttributeError):  # Liger 0.5.4 cannot be imported without a card
+        with contextlib.suppress(ImportError):
             importlib.import_module(name)
     autocast_as_cuda_does()
     dropout_with_boolean_mask()

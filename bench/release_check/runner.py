@@ -12,6 +12,7 @@ import multiprocessing
 import sys
 import tempfile
 import traceback
+import types
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ import transformers
 
 from ..harness.checkpoint import zero_checkpoint
 from ..harness.dialects import TRL_PREFIXES, trl_classes
-from ..harness.ranks import is_distributed
+from ..harness.ranks import is_distributed, replace
 from ..harness.recorder import Phases
 from ..harness.rows import PROFILES, Json, measured_config
 from ..harness.trainers import build_trainer, evaluation_rows
@@ -102,6 +103,7 @@ def main() -> None:
     results = Path(sys.argv[1])
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    replace(torch, "hip", types.SimpleNamespace(is_available=lambda: True))  # Liger 0.5.4 asks, if there is no card
     _ = transformers.Trainer, transformers.AutoModelForCausalLM, transformers.LlamaForCausalLM
     for trainer in TRL_PREFIXES:
         with contextlib.suppress(Exception):  # its jobs will then say why

@@ -380,6 +380,11 @@ CASES = [
     Case("hub-kernels-offline", job(env={"HF_HUB_OFFLINE": "1"}), {"hub_kernels_cached": True}),
     Case("trl-rejects-dataparallel", job(SFT, visible_gpus=2, model_in_script=True), {"visible_gpus": 1}),
     Case("fused-head-adapter", job(SFT, LORA, lora_target_modules=["q_proj", "lm_head"]), {"trainer": "transformers"}),
+    Case(
+        "fused-head-old-model",
+        job(SFT, GEMMA2, model(model_type="gemma3_text"), versions(transformers="4.57.6", trl="1.21.0")),
+        GEMMA2,
+    ),
     Case("router-loss-dense-model", job(SFT, router_aux_loss_coef=0.001), MIXTRAL),
     Case(
         "selective-checkpointing-conflict",

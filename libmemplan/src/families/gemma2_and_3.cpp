@@ -141,6 +141,7 @@ Family gemma3_text_family() {
       .quirks = Quirks{{Quirk::sliding_layers_copy_mask, before({4, 53})},
                        {Quirk::names_tower_layers, before({5, 15})},
                        {Quirk::skips_cache_in_training, before({5, 0})},
+                       {Quirk::misnames_base_model, before({5, 0})},
                        {Quirk::checkpointed_from_outside, before({4, 53})}},
       .kernels =
           Kernels{{"liger",

@@ -97,13 +97,14 @@ bool hooks_input_gradients(Resolver& resolver) {
   const Job& job = resolver.job;
   if (const auto given = resolver.settings.given<bool>("enable_input_require_grads")) return *given;
   if (job.training.checkpointing != Checkpointing::reentrant || !job.lora) return false;
-  if (job.weights.prepare_for_kbit && job.weights.quantization != Quantization::none) return true;
+  const bool prepared = job.weights.prepare_for_kbit && job.weights.quantization != Quantization::none;
+  if (prepared && kbit_preparation_hooks_inputs(job.stack)) return true;
   if (checkpointing_makes_inputs_need_gradient(job.stack) || !job.lora->applied_by_script || uses_tool(job.training) ||
       trainer_does(job, &TrainerTraits::makes_inputs_need_gradient)) {
     return false;
   }
   // Leaving that call out on purpose is how its upcasts are avoided, and a script that does so keeps its hook.
-  if (resolver.settings.has("prepare_model_for_kbit_training") && job.weights.quantization != Quantization::none) {
+  if (!prepared && resolver.settings.has("prepare_model_for_kbit_training") && job.weights.quantization != Quantization::none) {
     resolver.notice("input-gradients-assumed",
                     resolver.where("prepare_model_for_kbit_training") +
                         ": without that call the script must call `enable_input_require_grads` itself, or the first "

@@ -30,6 +30,7 @@ enum class Quirk : std::uint8_t {
   norms_cast_before_weight,     // as Llama's do, where `rms_wide` would cast after
   names_tower_layers,           // `_no_split_modules` has those of the wrapper's tower, which it lacks
   refuses_flash,                // when it is loaded, since that would lose the mask over images
+  misnames_base_model,          // `base_model` is then the whole model, where TRL looks for the decoder
   routers_stay_fp32,            // whatever dtype it is loaded in
   zero3_gathers_experts_whole,  // DeepSpeed lists its sparse block as a leaf
 };

@@ -13,14 +13,18 @@
 namespace memplan {
 namespace {
 
-// The model before accelerate has prepared it: under no autocast, unless the trainer opens one.
+// The model before accelerate has prepared it: under no autocast, unless the trainer opens one, as the older
+// ones do once they have cast a 4-bit model's adapters to bf16.
 class Unprepared : public Distribution {
  public:
   using Distribution::Distribution;
 
  protected:
   std::optional<DType> autocast() const override {
-    return precomputes_under_autocast(job().stack) ? job().training.autocast : std::nullopt;
+    const bool narrowed = job().lora && !job().lora->applied_by_script && job().training.autocast == DType::bfloat16 &&
+                          job().weights.quantization == Quantization::bnb4 &&
+                          trainer_does(job(), &TrainerTraits::prepares_for_kbit);
+    return precomputes_under_autocast(job().stack) || narrowed ? job().training.autocast : std::nullopt;
   }
 };
 

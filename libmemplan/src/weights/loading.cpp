@@ -146,6 +146,7 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
   const std::vector<Parameter*> parameters = loading_order(job, model);
 
   const bool quantized = job.weights.quantization != Quantization::none;
+  if (loads_for_node(job) && fsdp_overrides_device_map(job.stack)) mapped = false;
   const bool onto_card = mapped || quantized || job.parallelism.device_map != DeviceMap::none;
   const bool left_to_rank_zero =
       loads_for_node(job) && process.local_rank() != 0 && !quantized && !job.weights.from_config;

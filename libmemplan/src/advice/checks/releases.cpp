@@ -44,7 +44,7 @@ Outcome liger_too_new(const Subject& subject) {
   const auto& resolved = subject.estimate.resolved;
   if (!uses_liger(job.training) || !liger_rejects_transformers(job.stack)) return {};
   if (!is_given(resolved, "versions.liger_kernel") || !is_given(resolved, "versions.transformers")) return {};
-  return Hit{with_version("liger_kernel", "0.6.5")};
+  return Hit{with_version("liger_kernel", job.stack.transformers < Version{4, 52} ? "0.6.5" : "0.8.4")};
 }
 
 Outcome fsdp_mishandled(const Subject& subject) {
@@ -118,10 +118,10 @@ constexpr Check release_rows[] = {
      .rule = option_too_new},
     {.id = "liger-needs-newer-transformers",
      .stage = Stage::load,
-     .trigger = "Liger refuses to be imported beside a transformers before 4.52.",
-     .versions = "liger-kernel 0.7 and later",
-     .symptoms = "liger-kernel requires transformers >= 4.52.0",
-     .cure = "Use liger-kernel 0.6.5, or a newer transformers.",
+     .trigger = "Liger refuses to be imported beside a transformers that is too old for it.",
+     .versions = "liger-kernel 0.7 needs transformers 4.52, and 0.8.5 needs 5",
+     .symptoms = "liger-kernel requires transformers >=",
+     .cure = "Use an older liger-kernel, or a newer transformers.",
      .rule = liger_too_new},
     {.id = "fsdp-needs-other-transformers",
      .stage = Stage::prepare,

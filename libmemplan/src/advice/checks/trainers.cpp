@@ -25,6 +25,12 @@ Outcome chunked_loss_conflict(const Subject& subject) {
              "is not compatible with `use_liger_kernel=True`"};
 }
 
+Outcome fused_head_without_decoder(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.training.fused_head || !job.architecture.family.has(Quirk::misnames_base_model, job.stack)) return {};
+  return Hit{with_version("trl", "1.14.1")};
+}
+
 Outcome fused_head_with_adapter(const Subject& subject) {
   if (!subject.conflicts.fused_head_with_adapter || !subject.job.lora) return {};
   Value::Array others;
@@ -117,6 +123,13 @@ constexpr Check trainer_rows[] = {
      .symptoms = "Applying a PEFT adapter to `lm_head` is not supported",
      .cure = "Drop it from the targets, or train it whole through `lora_modules_to_save`.",
      .rule = fused_head_with_adapter},
+    {.id = "fused-head-old-model",
+     .stage = Stage::forward,
+     .trigger = "TRL's fused head asks Gemma 3 for its decoder, and gets the whole model.",
+     .versions = "trl 1.15 and later, with transformers before 5",
+     .symptoms = "object has no attribute 'last_hidden_state'",
+     .cure = "Use transformers 5, or trl 1.14.",
+     .rule = fused_head_without_decoder},
     {.id = "router-loss-dense-model",
      .stage = Stage::trainer,
      .trigger = "`router_aux_loss_coef` is not zero, and the model has no routers. Older configs hold 0.001.",

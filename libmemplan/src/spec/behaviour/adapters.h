@@ -20,6 +20,7 @@ inline bool input_overrides_compute_dtype(const Stack& stack) {
 }
 
 // transformers.
+inline bool kbit_preparation_hooks_inputs(const Stack& stack) { return stack.peft < Version{0, 22}; }
 inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 
 // trl, given a quantized model.

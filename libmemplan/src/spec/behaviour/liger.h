@@ -21,6 +21,7 @@ inline bool liger_has_fused_experts(const Stack& stack) { return stack.liger_ker
 inline bool trainer_asks_liger_to_skip_logits(const Stack& stack) { return stack.transformers >= Version{5, 15}; }
 
 inline bool liger_rejects_transformers(const Stack& stack) {
+  if (stack.liger_kernel >= Version{0, 8, 5}) return stack.transformers < Version{5, 0};
   return stack.liger_kernel >= Version{0, 7} && stack.transformers < Version{4, 52};
 }
 inline bool trainer_patches_adapted_models(const Stack& stack) { return stack.transformers >= Version{4, 49}; }

@@ -43,6 +43,7 @@ inline bool quantized_weights_leave_card(const Stack& stack) {
 inline bool only_first_rank_keeps_quantized_model(const Stack& stack) {
   return quantized_weights_leave_card(stack) && stack.transformers >= Version{4, 45};
 }
+inline bool fsdp_overrides_device_map(const Stack& stack) { return stack.transformers < Version{5, 0}; }
 inline bool waiting_ranks_load_and_discard(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
 inline bool waiting_ranks_fill_with_zeros(const Stack& stack) {
   return stack.transformers >= Version{5, 6} && stack.transformers < Version{5, 23};
