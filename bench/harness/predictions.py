@@ -11,7 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .rows import PROFILES, Json, as_lines, command_words, config_fields, measured_config, prompt_tokens, read_rows, uses_deepspeed
+from .rows import (
+    PROFILES,
+    Json,
+    as_lines,
+    command_words,
+    config_fields,
+    measured_config,
+    prompt_tokens,
+    read_rows,
+    uses_deepspeed,
+)
 
 STACK = {
     "torch": "2.11.0", "transformers": "5.17.0", "accelerate": "1.15.0", "peft": "0.21.0", "trl": "1.9.0",

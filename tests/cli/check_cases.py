@@ -168,7 +168,9 @@ CASES = [
         "warning",
     ),
     Case(
-        "chunked-loss-fsdp2-offload", job(FSDP2, LORA, SFT, SUMMER_2026, fsdp(offload_params=True)), model(tie_word_embeddings=True)
+        "chunked-loss-fsdp2-offload",
+        job(FSDP2, LORA, SFT, SUMMER_2026, fsdp(offload_params=True)),
+        model(tie_word_embeddings=True),
     ),
     Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER, fsdp(offload_params=True)), model(tie_word_embeddings=True)),
     Case("liger-fsdp2-untied", job(FSDP2, LORA, LIGER), {"use_peft": False}),
@@ -199,7 +201,11 @@ CASES = [
     Case("fp16-unscale", job(dtype="float16", fp16=True), FSDP1),
     Case("fp16-unscale", job(LORA, MID_2024, dtype="float16", fp16=True), versions(peft="0.12.0")),
     Case("fp16-with-bf16-weights", job(fp16=True), LORA),
-    Case("fp16-with-bf16-weights", job(QLORA, SFT, SUMMER_2026, gpu="T4", dtype="float16", fp16=True), {"trainer": "transformers"}),
+    Case(
+        "fp16-with-bf16-weights",
+        job(QLORA, SFT, SUMMER_2026, gpu="T4", dtype="float16", fp16=True),
+        {"trainer": "transformers"},
+    ),
     Case("sdpa-unsupported", job(GPT2, MID_2024, attn_implementation="sdpa"), versions(transformers="4.42.4")),
     Case("flash-unsupported", job(LLAMA4, FLASH), {"attn_implementation": "sdpa"}),
     Case("fa2-needs-ampere", job(FLASH, gpu="T4"), {"gpu": "L4"}),
@@ -284,7 +290,12 @@ CASES = [
         fsdp(sharding_strategy="FULL_SHARD"),
     ),
     Case("kto-batch-of-one", job(trainer="kto"), {"loss_type": "apo_zero_unpaired"}),
-    Case("padding-free-with-max-length", job(SFT, FLASH, SUMMER_2026, padding_free=True), versions(trl="0.29.0"), "warning"),
+    Case(
+        "padding-free-with-max-length",
+        job(SFT, FLASH, SUMMER_2026, padding_free=True),
+        versions(trl="0.29.0"),
+        "warning",
+    ),
     Case("torch-too-old-for-transformers", job(versions(torch="2.1.2", transformers="5.3.0")), versions(torch="2.4.0")),
     Case("torch-too-old-for-card", job(versions(torch="2.5.1"), gpu="B200"), {"gpu": "H200"}),
     Case(

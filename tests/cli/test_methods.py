@@ -175,7 +175,11 @@ OLD_BNB = {"optim": "adamw_bnb_8bit", "versions": {"bitsandbytes": "0.45.0"}}
         (fsdp(2) | {"optim": "adafactor"}, "mixed torch.Tensor and DTensor", fsdp(1)),
         (fsdp(1, fsdp_offload_params=True) | OLD_BNB, "Expected a cuda device", {"versions": {}}),
         (SUMMER_2026 | {"trainer": "sft", "visible_gpus": 2}, "on the same device", {"visible_gpus": 1}),
-        (SUMMER_2026 | {"trainer": "sft", "visible_gpus": 2, "device_map": "auto"}, "indices should be", {"visible_gpus": 1}),
+        (
+            SUMMER_2026 | {"trainer": "sft", "visible_gpus": 2, "device_map": "auto"},
+            "indices should be",
+            {"visible_gpus": 1},
+        ),
     ],
 )
 def test_a_fault_fires_and_is_cured(memplan, job, symptom, near_miss):

@@ -185,7 +185,7 @@ KernelPart kernel_part_named(const Fields& fields, std::string_view library, std
                                         {"gated_mlp", gated_mlp},
                                         {"norms", norms},
                                         {"head_norms", head_norms},
-{"late_head_norms", late_head_norms},
+                                        {"late_head_norms", late_head_norms},
                                         {"layer_norms_copy", layer_norms_copy},
                                         {"final_norm_copies", final_norm_copies},
                                     });

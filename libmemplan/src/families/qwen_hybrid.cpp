@@ -187,8 +187,9 @@ Family qwen3_next_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{},
-      .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
+      .kernels = Kernels{{"liger",
+                          {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies,
+                           experts}}},
   };
 }
 
@@ -203,7 +204,9 @@ Family qwen3_5_text_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{},
-      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
+      .kernels =
+          Kernels{{"liger",
+                   {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
   };
 }
 
@@ -218,7 +221,9 @@ Family qwen3_5_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = always,
       .quirks = Quirks{},
-      .kernels = Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
+      .kernels =
+          Kernels{{"liger",
+                   {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies}}},
   };
 }
 
@@ -233,8 +238,9 @@ Family qwen3_5_moe_text_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = never,
       .quirks = Quirks{},
-      .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
+      .kernels = Kernels{{"liger",
+                          {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies,
+                           experts}}},
   };
 }
 
@@ -249,8 +255,9 @@ Family qwen3_5_moe_family() {
       .sdpa = sdpa_from_the_start,
       .classifier = never,
       .quirks = Quirks{},
-      .kernels =
-          Kernels{{"liger", {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies, experts}}},
+      .kernels = Kernels{{"liger",
+                          {linear_cross_entropy, gated_mlp, norms, late_head_norms, layer_norms_copy, final_norm_copies,
+                           experts}}},
   };
 }
 

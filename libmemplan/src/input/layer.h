@@ -40,8 +40,8 @@ struct Entry {
 struct Notice {
   std::string id;
   std::string message;
-  std::string supplied_by;  // not empty: it reports a missing value, and lapses if a later layer gives this key
-  std::string unknown;      // not empty: what cannot be known, where no one key would supply it
+  std::string supplied_by;          // not empty: it reports a missing value, and lapses if a later layer gives this key
+  std::string unknown;              // not empty: what cannot be known, where no one key would supply it
   bool of_launched_script = false;  // it lapses with `script_follows_options`
 };
 

@@ -189,8 +189,8 @@ void read_requirements(const std::string& text, const std::filesystem::path& pat
   packages.add_text(text, path);
   packages.finish();
   if (packages.names_a_library()) return;
-  request.add_notice({"version-not-pinned",
-                      place(path.string(), 0) + ": names none of the libraries that memplan models, so their versions "
+  request.add_notice({"version-not-pinned", place(path.string(), 0) +
+                                                ": names none of the libraries that memplan models, so their versions "
                                                 "are assumed; give the output of `pip freeze` instead"});
 }
 

@@ -9,11 +9,11 @@ namespace memplan {
 // How a batch's sequences lie in its rows.
 struct RowLayout {
   std::int64_t sequences = 1;
-  std::int64_t length = 0;  // of the longest
+  std::int64_t length = 0;    // of the longest
   bool by_positions = false;  // position ids tell them apart, and there is no mask
-  bool packed = false;      // a row held several before any flattening
-  bool padded = false;      // the attention mask holds a zero
-  std::int64_t labels = 0;  // the tokens that a loss scores, at most
+  bool packed = false;        // a row held several before any flattening
+  bool padded = false;        // the attention mask holds a zero
+  std::int64_t labels = 0;    // the tokens that a loss scores, at most
 };
 
 // What the collator hands to the model. Any but `ids` may be `None`.

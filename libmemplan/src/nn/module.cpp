@@ -62,7 +62,8 @@ Tensor Module::operator()(const Inputs& inputs) {
   if (checkpoint.kind == Checkpointing::none || !process_.training) {
     output = call_forward(inputs, all);
   } else {
-    auto outside = static_cast<std::size_t>(std::ranges::count(all, WrapperOrder::enclosing_module, &PlacedWrapper::order));
+    auto outside =
+        static_cast<std::size_t>(std::ranges::count(all, WrapperOrder::enclosing_module, &PlacedWrapper::order));
     if (checkpoint.encloses_wrappers) outside = 0;
     if (checkpoint.inside_wrappers) outside = all.size();
     output = call_wrapped(all.first(outside), process_, inputs,

@@ -31,7 +31,7 @@ struct Parameter {
   Shape shape;  // as if unquantized
   Category category = Category::weights;
   bool trained = true;
-  bool sharded = false;  // a unit of FSDP has claimed it
+  bool sharded = false;     // a unit of FSDP has claimed it
   bool stays_fp32 = false;  // whatever dtype the model is loaded in
   // What the forward pass reads: a leaf, unless sharding has put a gathered copy or a view in its place.
   Tensor value;
@@ -51,8 +51,8 @@ struct Inputs {
   Tensor mask;
   Tensor cos;
   Tensor sin;
-  std::vector<Tensor>* cache = nullptr;  // the keys and values, if the model keeps them
-  Tensor* attention_weights = nullptr;   // eager attention's second result, which its caller holds
+  std::vector<Tensor>* cache = nullptr;           // the keys and values, if the model keeps them
+  Tensor* attention_weights = nullptr;            // eager attention's second result, which its caller holds
   std::vector<Tensor>* kept_attention = nullptr;  // a selective checkpoint's, until it recomputes
   RowLayout layout;
 
@@ -82,8 +82,8 @@ enum class WrapperOrder : std::uint8_t {
 // How a module's call is checkpointed.
 struct Checkpoint {
   Checkpointing kind = Checkpointing::none;
-  bool encloses_wrappers = false;     // its caller checkpoints it, and not the module itself
-  bool inside_wrappers = false;       // it wraps `forward`, so no hook runs again
+  bool encloses_wrappers = false;  // its caller checkpoints it, and not the module itself
+  bool inside_wrappers = false;    // it wraps `forward`, so no hook runs again
   bool keeps_attention = false;
   bool input_needs_gradient = false;  // even where all that comes before is frozen
 };

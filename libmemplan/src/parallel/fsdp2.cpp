@@ -72,7 +72,8 @@ class Fsdp2 : public Distribution {
 
   Tensor borrow(Parameter& parameter) override {
     if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
-    if (settings_.offload && !job().training.fused_head) process().raise(FaultKind::head_on_host, parameter.owner->path());
+    if (settings_.offload && !job().training.fused_head)
+      process().raise(FaultKind::head_on_host, parameter.owner->path());
     return gather_whole(member_of(parameter));
   }
 
@@ -340,12 +341,11 @@ class Fsdp2 : public Distribution {
     const Tensor source = detach(member.shard).as_parameter(member.parameter->trained);
     Op op({"full_tensor"}, source);
     const Place place = job().training.fused_head ? result_place(source.place()) : Place::card0;
-    return op.finish(
-        empty(process(), member.shape, source.dtype(), place, "gathered"), [&member](Backward& pass) {
-          const auto category = categorized(pass.process(), Category::gradients);
-          const Tensor part = empty_beside(pass.grad(), member.shard.shape(), member.shard.dtype(), "grad");
-          if (!member.grad) member.grad = part;
-        });
+    return op.finish(empty(process(), member.shape, source.dtype(), place, "gathered"), [&member](Backward& pass) {
+      const auto category = categorized(pass.process(), Category::gradients);
+      const Tensor part = empty_beside(pass.grad(), member.shard.shape(), member.shard.dtype(), "grad");
+      if (!member.grad) member.grad = part;
+    });
   }
 
   const Fsdp& settings_;

@@ -19,10 +19,13 @@ void write_shards(const StateDict& shards) {
 class Fsdp1Saver {
  public:
   Fsdp1Saver(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
-      : root_(root), process_(root.process()), shards_(job.parallelism.shards()),
+      : root_(root),
+        process_(root.process()),
+        shards_(job.parallelism.shards()),
         // `rank0_only` means the first rank of each group that shards a copy.
         gathers_(process_.rank() % (shards_ > 1 ? shards_ : job.parallelism.processes()) == 0),
-        flat_of_(flat_of), full_(full) {}
+        flat_of_(flat_of),
+        full_(full) {}
 
   void save_model(bool adapters_only) {
     StateDict entries;

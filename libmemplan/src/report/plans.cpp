@@ -13,9 +13,10 @@
 namespace memplan::report {
 namespace {
 
-constexpr std::array<std::string_view, 4> kind_words = {"same_model", "other_release", "changes_model", "other_hardware"};
-constexpr std::array<std::string_view, 4> kind_titles = {"trains the same model", "needs another release", "CHANGES WHAT IS TRAINED",
-                                                         "needs other hardware"};
+constexpr std::array<std::string_view, 4> kind_words = {"same_model", "other_release", "changes_model",
+                                                        "other_hardware"};
+constexpr std::array<std::string_view, 4> kind_titles = {"trains the same model", "needs another release",
+                                                         "CHANGES WHAT IS TRAINED", "needs other hardware"};
 
 constexpr std::array<std::string_view, 3> edit_kind_words = {"setting", "code", "hardware"};
 

@@ -146,8 +146,9 @@ Value result_value(const Estimate& estimate) {
   for (const Gap& gap : estimate.evidence.gaps) {
     gaps.emplace_back(Value::Object{{"what", gap.what}, {"value", gap.value}, {"why", gap.why}});
   }
-  value["evidence"] =
-      Value::Object{{"level", estimate.evidence.measured ? "measured" : "derived"}, {"note", estimate.evidence.note}, {"gaps", std::move(gaps)}};
+  value["evidence"] = Value::Object{{"level", estimate.evidence.measured ? "measured" : "derived"},
+                                    {"note", estimate.evidence.note},
+                                    {"gaps", std::move(gaps)}};
   if (!estimate.gpu.timeline.empty()) value["timeline"] = timeline_value(estimate);
   return value;
 }

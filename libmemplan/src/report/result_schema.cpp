@@ -76,7 +76,8 @@ Value host_schema() {
       {"capacity", or_null(a_count())},
       {"peak_phase", defined_as("phase")},
   });
-  schema["properties"]["nccl"] = a_count("What NCCL adds to each process; `node_peak` has it. Stored results may lack it.");
+  schema["properties"]["nccl"] =
+      a_count("What NCCL adds to each process; `node_peak` has it. Stored results may lack it.");
   return schema;
 }
 

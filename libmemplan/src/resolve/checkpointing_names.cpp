@@ -1,4 +1,5 @@
-// From transformers 5.23, `activation_checkpointing` and its `_kwargs` replace the `gradient_` names, and win over them.
+// From transformers 5.23, `activation_checkpointing` and its `_kwargs` replace the `gradient_` names, and win over
+// them.
 #include <algorithm>
 #include <utility>
 #include <vector>

@@ -43,8 +43,8 @@ struct Conflicts {
   bool fsdp2_strategy_name = false;             // for reshard_after_forward, or hybrid in `fsdp`; its meaning
   bool fsdp1_boolean_reshard = false;           // full sharding
   bool fsdp2_full_state_dict = false;
-  bool fsdp2_local_state_dict = false;          // a sharded one
-  bool double_checkpointing = false;            // gradient_checkpointing alone
+  bool fsdp2_local_state_dict = false;                     // a sharded one
+  bool double_checkpointing = false;                       // gradient_checkpointing alone
   RaisedBy ram_efficient_without_sync = RaisedBy::nobody;  // sync_module_states on
   bool save_only_model_with_best_model = false;            // save_only_model
   bool save_only_model_with_sharded_state = false;         // as asked

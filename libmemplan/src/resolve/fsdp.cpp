@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "resolve/resolver.h"
-#include "spec/behaviour/distribution.h"
 #include "spec/behaviour/defaults.h"
+#include "spec/behaviour/distribution.h"
 
 namespace memplan {
 namespace {

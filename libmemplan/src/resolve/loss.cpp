@@ -45,8 +45,7 @@ bool chunks_loss(Resolver& resolver) {
   conflicts.chunked_loss_too_new = !sft_has_chunked_loss(job.stack);
   if (conflicts.chunked_loss_too_new) return false;
   conflicts.chunked_loss_with_liger = uses_liger(job.training);
-  conflicts.chunked_loss_with_head_adapter =
-      !uses_liger(job.training) && adapts_head(job);
+  conflicts.chunked_loss_with_head_adapter = !uses_liger(job.training) && adapts_head(job);
   return !conflicts.chunked_loss_with_liger && !conflicts.chunked_loss_with_head_adapter;
 }
 

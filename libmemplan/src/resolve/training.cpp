@@ -7,8 +7,8 @@
 #include "kernels/library.h"
 #include "resolve/resolver.h"
 #include "spec/behaviour/adapters.h"
-#include "spec/behaviour/defaults.h"
 #include "spec/behaviour/deepspeed.h"
+#include "spec/behaviour/defaults.h"
 #include "spec/behaviour/experts.h"
 #include "spec/behaviour/liger.h"
 #include "spec/behaviour/options.h"
@@ -104,14 +104,17 @@ bool hooks_input_gradients(Resolver& resolver) {
     return false;
   }
   // Leaving that call out on purpose is how its upcasts are avoided, and a script that does so keeps its hook.
-  if (!prepared && resolver.settings.has("prepare_model_for_kbit_training") && job.weights.quantization != Quantization::none) {
+  if (!prepared && resolver.settings.has("prepare_model_for_kbit_training") &&
+      job.weights.quantization != Quantization::none) {
     resolver.notice("input-gradients-assumed",
                     resolver.where("prepare_model_for_kbit_training") +
                         ": without that call the script must call `enable_input_require_grads` itself, or the first "
                         "backward pass fails; it is taken to");
     return true;
   }
-  const auto hides_code = [](const Notice& notice) { return is_listed(notice.id, "script-not-read script-unresolved"); };
+  const auto hides_code = [](const Notice& notice) {
+    return is_listed(notice.id, "script-not-read script-unresolved");
+  };
   return std::ranges::any_of(resolver.request().notices(), hides_code) &&
          resolver.assume("enable_input_require_grads", true, "the script was not read whole, and crashes without it");
 }
@@ -136,8 +139,8 @@ void resolve_kernels(Resolver& resolver) {
   for (const KernelLibrary& library : kernel_libraries()) {
     const Key key = Key::named(library.setting);
     if (!resolver.settings.flag(key) || resolver.is_left_to_tool(key)) continue;
-    if (job.lora && !uses_tool(job.training) && !trainer_patches_adapted_models(job.stack) && has_liger_option(job.stack) &&
-        resolver.settings.find(key)->spelling == "use_liger_kernel") {
+    if (job.lora && !uses_tool(job.training) && !trainer_patches_adapted_models(job.stack) &&
+        has_liger_option(job.stack) && resolver.settings.find(key)->spelling == "use_liger_kernel") {
       resolver.reaches_nothing(resolver.settings.find(key), "before 4.49, Trainer patches no model with adapters");
       continue;
     }
@@ -183,7 +186,7 @@ void resolve_trainer(Resolver& resolver) {
   training.tool = resolver.tool.traits;
   if (resolver.tool.adapt_trainer != nullptr) resolver.tool.adapt_trainer(training.trainer);
   training.dropout_disabled = trainer->compares_answers && resolver.settings.flag("disable_dropout") &&
- !trainer_does(resolver.job, &TrainerTraits::keeps_dropout);
+                              !trainer_does(resolver.job, &TrainerTraits::keeps_dropout);
 }
 
 bool trl_forces_reentrant(const Resolver& resolver) {
@@ -192,8 +195,7 @@ bool trl_forces_reentrant(const Resolver& resolver) {
       settings.uses_deepspeed() && settings.given<std::int64_t>("deepspeed.zero_optimization.stage") == 3;
   return zero3 && resolver.job.lora &&
          trainer_does(resolver.job, &TrainerTraits::forces_reentrant_for_zero3_adapters) &&
-         !trl_trusts_zero3_to_recompute(resolver.stack) &&
-         !resolver.is_left_to_tool(reentrant_key);
+         !trl_trusts_zero3_to_recompute(resolver.stack) && !resolver.is_left_to_tool(reentrant_key);
 }
 
 void resolve_training(Resolver& resolver) {

@@ -44,9 +44,8 @@ inline constexpr std::array trl_fields = std::to_array<TrlField>({
 
 // Settings that describe what a user's own script does in code, which TRL's scripts never do.
 inline bool is_done_in_code(const Setting* setting) {
-  constexpr auto keys =
-      std::to_array<Key>({"upcast_trainable", "upcast_layernorm", "autocast_adapter_dtype", "trainable_modules",
- "enable_input_require_grads"});
+  constexpr auto keys = std::to_array<Key>({"upcast_trainable", "upcast_layernorm", "autocast_adapter_dtype",
+                                            "trainable_modules", "enable_input_require_grads"});
   return std::ranges::any_of(keys, [setting](Key key) { return &key.setting() == setting; });
 }
 

@@ -146,8 +146,8 @@ void follow_stored_format(Resolver& resolver) {
                   resolver.given_or("dequantize", true, "without the `kernels` package, MXFP4 is widened at load");
   } else if (method == Quantization::fp8 && dequantizes_fp8(job.stack)) {
     const bool by_trl = trl_loads_model(resolver) && trl_dequantizes_checkpoints(job.stack);
-    dequantizes = capability < 89 ||
-                  resolver.given_or("dequantize", by_trl, by_trl ? "TRL asks for it" : "FineGrainedFP8Config's default");
+    dequantizes = capability < 89 || resolver.given_or("dequantize", by_trl,
+                                                       by_trl ? "TRL asks for it" : "FineGrainedFP8Config's default");
   } else if (resolver.settings.given<bool>("dequantize").value_or(false)) {
     resolver.reaches_nothing(resolver.settings.find("dequantize"), "it is for MXFP4, and for FP8 from transformers 5");
   }

@@ -22,10 +22,10 @@ namespace {
 constexpr std::int64_t largest_mebibytes = std::int64_t{1} << 30;  // beyond any card, and far from overflow
 
 // These change timing, or CUDA graphs, which no modelled trainer captures.
-constexpr auto options_without_effect = std::to_array<std::string_view>({
-    "release_lock_on_cudamalloc",       "release_lock_on_hipmalloc",   "pinned_use_cuda_host_register",
-    "pinned_use_hip_host_register",     "pinned_num_register_threads", "pinned_use_background_threads",
-    "graph_capture_record_stream_reuse", "pinned_free_catch_all", "throw_on_cudamalloc_oom"});
+constexpr auto options_without_effect = std::to_array<std::string_view>(
+    {"release_lock_on_cudamalloc", "release_lock_on_hipmalloc", "pinned_use_cuda_host_register",
+     "pinned_use_hip_host_register", "pinned_num_register_threads", "pinned_use_background_threads",
+     "graph_capture_record_stream_reuse", "pinned_free_catch_all", "throw_on_cudamalloc_oom"});
 
 struct AllocatorOption {
   std::string_view key;

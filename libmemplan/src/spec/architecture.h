@@ -131,8 +131,8 @@ struct Architecture {
   // The parts of a multimodal wrapper that text never reaches.
   std::vector<std::shared_ptr<const Tower>> towers;
   bool image_tokens_see_both_ways = true;  // in the families that can have it so
-  bool auto_class_drops_towers = false;   // AutoModelForCausalLM builds the language model alone
-  bool wrapper_passes_use_cache = false;  // its own config's, to the language model
+  bool auto_class_drops_towers = false;    // AutoModelForCausalLM builds the language model alone
+  bool wrapper_passes_use_cache = false;   // its own config's, to the language model
 
   bool slides(int layer) const { return sliding_layers[static_cast<std::size_t>(layer)]; }
   template <class Details>

@@ -47,8 +47,8 @@ enum class KernelPart : std::uint8_t {
   rotary,
   gated_mlp,
   experts,
-  norms,       // the final one, and each layer's own
-  head_norms,  // of queries and keys
+  norms,            // the final one, and each layer's own
+  head_norms,       // of queries and keys
   late_head_norms,  // the same, but only from Liger 0.8.5
   // These norms leave the gradient of their output as it is, and make another.
   layer_norms_copy,

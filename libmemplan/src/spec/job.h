@@ -85,8 +85,8 @@ struct Optimizer {
 };
 
 struct Batch {
-  std::int64_t rows = 1;  // per_device_train_batch_size
-  std::int64_t length = 1024;          // of a row, with the padding that `multiple` adds unless it is flattened
+  std::int64_t rows = 1;       // per_device_train_batch_size
+  std::int64_t length = 1024;  // of a row, with the padding that `multiple` adds unless it is flattened
   std::int64_t unpadded_length = 1024;
   std::int64_t unscored = 1;  // tokens at the start of a row
   std::int64_t multiple = 1;  // pad_to_multiple_of
@@ -95,7 +95,7 @@ struct Batch {
   bool padded = false;
   bool by_positions = false;  // padding-free or bin-packed: position_ids tell the sequences apart, and no mask
   bool flattened = false;     // and all lie in one row
-  bool packed = false;     // a row holds several sequences before any flattening
+  bool packed = false;        // a row holds several sequences before any flattening
 };
 
 struct Training {

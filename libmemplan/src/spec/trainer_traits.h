@@ -50,7 +50,7 @@ struct TrainerTraits {
   VersionRange has_old_sampler = never;  // one that takes no data set
 
   // The reference model.
-  VersionRange loads_reference = never;  // from the checkpoint; the earlier ones copy the model
+  VersionRange loads_reference = never;              // from the checkpoint; the earlier ones copy the model
   VersionRange precomputes_in_constructor = always;  // the earlier ones wait for the data loader
   VersionRange precomputing_hashes_weights = never;
   VersionRange fsdp_shards_reference = never;

@@ -35,9 +35,9 @@ class Offloader : public Stash {
     const bool whole = tensor.bytes() >= allocation->bytes;
     const bool gathered_part = !whole && allocation->category == Category::communication;
     const void* key = !offloader_knows_storages(stack) ? nullptr
-                      : whole ? static_cast<const void*>(tensor.impl()->storage)
-                      : gathered_part ? tensor.impl()
-                                      : nullptr;
+                      : whole                          ? static_cast<const void*>(tensor.impl()->storage)
+                      : gathered_part                  ? tensor.impl()
+                                                       : nullptr;
     if (const auto known = owners_.find(key); known != owners_.end()) {
       known->second = ticket;
       entries_.push_back({tensor, {}, key});

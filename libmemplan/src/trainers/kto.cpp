@@ -27,7 +27,8 @@ bool kto_scores_swapped_rows_first(const Stack& stack) { return stack.trl >= Ver
 Tensor log_probability(const Tensor& logits) {
   if (!logits) return {};
   const Tensor shifted = without_last_token(logits);
-  return sum(target_log_probabilities(kto_copies_shifted_logits(logits.process().stack()) ? contiguous(shifted) : shifted), 1);
+  return sum(
+      target_log_probabilities(kto_copies_shifted_logits(logits.process().stack()) ? contiguous(shifted) : shifted), 1);
 }
 
 // `index_select` of the desirable rows, and of the others.
@@ -106,7 +107,8 @@ class KtoTrainer : public Trainer {
     Tensor reference_logits;
     reference_.run([&](Distribution& reference) {
       scratch(log_probability(swapped_logits(reference, batch)));
-      reference_logits = kto_turns_cache_off(job().stack) ? predict_logits(reference, batch).logits : logits_by_config(reference, batch);
+      reference_logits = kto_turns_cache_off(job().stack) ? predict_logits(reference, batch).logits
+                                                          : logits_by_config(reference, batch);
       scratch(log_probability(reference_logits));
     });
     const Tensor shifted = without_last_token(detach(outputs.logits));

@@ -25,7 +25,8 @@ class RewardTrainer : public Trainer {
     Outputs outputs = predict_logits(model(), batch, use_cache);
     outputs.cache.clear();
     outputs.logits = select(outputs.logits, 1);  // the last token's
-    if (!joins_answers()) outputs.logits = sub(outputs.logits, select(predict_logits(model(), batch, use_cache).logits, 1));
+    if (!joins_answers())
+      outputs.logits = sub(outputs.logits, select(predict_logits(model(), batch, use_cache).logits, 1));
     outputs.loss = sum_all(outputs.logits);
     process().synchronize();
     return outputs;

@@ -24,8 +24,8 @@ Tensor smoothed_loss(const Tensor& logits) {
 TokenBatch Trainer::collate(const BatchShape& shape) const {
   const Batch& settings = job().batch;
   const std::int64_t rows = shape.rows * answers_in_a_pass();
-  const Shape tokens = settings.flattened ? Shape{1, round_up(rows * shape.length, settings.multiple)}
-                                          : Shape{rows, shape.length};
+  const Shape tokens =
+      settings.flattened ? Shape{1, round_up(rows * shape.length, settings.multiple)} : Shape{rows, shape.length};
   const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
   // The padding of a flattened row counts as one more sequence.

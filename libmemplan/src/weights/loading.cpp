@@ -32,7 +32,8 @@ std::vector<Parameter*> loading_order(const Job& job, CausalLm& model) {
   constexpr Bytes most_in_a_shard = 5'000'000'000;
   std::int64_t values = 0;
   for (const Parameter* parameter : parameters) values += parameter->shape.numel();
-  const bool one_shard = values * size_of(job.architecture.checkpoint_dtype.value_or(DType::float32)) <= most_in_a_shard;
+  const bool one_shard =
+      values * size_of(job.architecture.checkpoint_dtype.value_or(DType::float32)) <= most_in_a_shard;
   if (!one_shard && !loads_all_shards_at_once(job.stack)) {
     std::ranges::stable_partition(parameters, [&](const Parameter* each) { return each->owner != &model.head(); });
   }
@@ -162,7 +163,8 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
     for (Parameter* parameter : parameters) {
       const Scoped label(process.label, parameter->label());
       if (!ahead.empty()) ahead.pop_back();
-      load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host, layout.cards() == 1);
+      load_parameter(job, model, *parameter, onto_card ? layout.place_of(*parameter) : Place::host,
+                     layout.cards() == 1);
       if (quantized) park(job, *parameter);
     }
   }

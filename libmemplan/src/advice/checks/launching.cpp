@@ -52,8 +52,8 @@ Outcome accidental_data_parallel(const Subject& subject) {
 Outcome data_parallel_rejected(const Subject& subject) {
   const Job& job = subject.job;
   const Parallelism& parallelism = job.parallelism;
-  const bool several = !parallelism.is_distributed() && parallelism.visible_gpus > 1 &&
-                       parallelism.device_map <= DeviceMap::first_card;
+  const bool several =
+      !parallelism.is_distributed() && parallelism.visible_gpus > 1 && parallelism.device_map <= DeviceMap::first_card;
   if (!several || !trainer_does(job, &TrainerTraits::rejects_data_parallel)) return {};
   return Hit{launched_instead(job)};
 }

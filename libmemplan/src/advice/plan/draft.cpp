@@ -148,7 +148,8 @@ Plan Draft::finish(std::string_view goal) const {
   // A release that is only held where it was is nothing to do.
   for (const Library& library : libraries) {
     if (before.job.stack.*library.version != plan.result.resolved.job.stack.*library.version) continue;
-    std::erase_if(plan.edits, [key = "versions." + std::string(library.name)](const Edit& edit) { return edit.key == key; });
+    std::erase_if(plan.edits,
+                  [key = "versions." + std::string(library.name)](const Edit& edit) { return edit.key == key; });
   }
   return plan;
 }

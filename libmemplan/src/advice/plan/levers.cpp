@@ -119,8 +119,9 @@ Offer checkpointing(const Pull& pull) {
 
 Offer chunked_loss(const Pull& pull) {
   const Training& training = pull.job.training;
-  return offer_if(training.trainer.has_sft_config && !training.chunked_loss && !training.fused_head && !uses_liger(training),
-                  {{"loss_type", "chunked_nll"}}, "The logits are made in chunks, and twice.");
+  return offer_if(
+      training.trainer.has_sft_config && !training.chunked_loss && !training.fused_head && !uses_liger(training),
+      {{"loss_type", "chunked_nll"}}, "The logits are made in chunks, and twice.");
 }
 
 Offer liger(const Pull& pull) {

@@ -53,10 +53,12 @@ void add_release_plans(const Draft& start, std::size_t most_plans, Plans& found)
     const std::optional<Draft> draft = start.with(change, PlanKind::other_release);
     if (!draft || !trains_alike(start.job(), draft->job())) continue;
     Plans here{.plans = {draft->finish()}};
-    if (!here.plans.front().result.has_room) here = has_own_cure ? Plans{} : search_plans(*draft, PlanKind::same_model, 1);
+    if (!here.plans.front().result.has_room)
+      here = has_own_cure ? Plans{} : search_plans(*draft, PlanKind::same_model, 1);
     if (here.plans.empty() || here.plans.front().kind != PlanKind::other_release) continue;
     std::vector<Plan> plans = std::move(found.plans);
-    const auto place = std::ranges::find_if(plans, [](const Plan& plan) { return plan.kind > PlanKind::other_release; });
+    const auto place =
+        std::ranges::find_if(plans, [](const Plan& plan) { return plan.kind > PlanKind::other_release; });
     // It takes the last place if there is no better, so that the choice is seen.
     const auto last = static_cast<std::ptrdiff_t>(std::max<std::size_t>(most_plans, 2) - 1);
     plans.insert(std::min(place, plans.begin() + std::min(last, std::ssize(plans))), std::move(here.plans.front()));

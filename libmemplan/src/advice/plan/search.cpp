@@ -144,8 +144,7 @@ class Search {
           next = both;
       }
       if (excess(next) == 0) return next;
-      const double worth =
-          (before - excess(next)) / (levers()[lever].harm + 20 * gravity_of(levers()[lever]));
+      const double worth = (before - excess(next)) / (levers()[lever].harm + 20 * gravity_of(levers()[lever]));
       if (worth <= best_worth) continue;
       best_worth = worth;
       best = next;

@@ -32,7 +32,8 @@ Tensor rows_of(const Tensor& table, const Tensor& rows) { return table ? index_r
 Tensor grouped_linear(const Tensor& rows, const Tensor& matrices, std::int64_t out_features, const Tensor& row_biases) {
   const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
   if (!row_biases) return product;
-  return experts_add_biases_in_place(rows.process().stack()) ? add_in_place(product, row_biases) : add(product, row_biases);
+  return experts_add_biases_in_place(rows.process().stack()) ? add_in_place(product, row_biases)
+                                                             : add(product, row_biases);
 }
 
 // `empty_like(rows).index_copy_(0, order, rows)`, which saves its source for its shape alone.

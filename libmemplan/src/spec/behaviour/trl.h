@@ -6,7 +6,7 @@
 // What TRL's trainers do with a batch and its logits.
 namespace memplan {
 
-inline bool sft_rejects_limit_on_flat_rows(const Stack& stack) { 
+inline bool sft_rejects_limit_on_flat_rows(const Stack& stack) {
   return stack.trl >= Version{1, 0} && stack.trl < Version{1, 20};
 }
 inline bool sft_flattens_bins(const Stack& stack) { return stack.trl < Version{1, 20}; }
@@ -29,7 +29,9 @@ inline bool fuses_head(const Job& job) {
 }
 inline bool fused_head_adds_in_place(const Stack& stack) { return stack.torch >= Version{2, 8}; }
 inline bool has_selective_checkpointing(const Stack& stack) { return stack.trl >= Version{1, 15}; }
-inline bool chunked_loss_sorts_tokens(const Stack& stack) { return stack.trl >= Version{1, 8}; }  // or picks the labelled
+inline bool chunked_loss_sorts_tokens(const Stack& stack) {
+  return stack.trl >= Version{1, 8};
+}  // or picks the labelled
 inline bool chunked_loss_widens_head(const Stack& stack) { return stack.trl < Version{1, 13}; }
 inline bool liger_means_chunked_scores(const Stack& stack) { return stack.trl >= Version{1, 14}; }  // in DPO and KTO
 inline bool rejects_router_loss_on_dense_model(const Stack& stack) { return stack.trl >= Version{1, 14}; }
