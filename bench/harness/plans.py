@@ -43,7 +43,7 @@ def harness_can_run(job: Json) -> bool:
 def planned_cases(seed: int, memplan: Memplan) -> Iterator[Json]:
     dice = random.Random(seed)
     for number in itertools.count():
-        case = Draw(dice).case(f"plan{seed}-{number:03}")
+        case = Draw(dice, everyday=False, versions={}).case(f"plan{seed}-{number:03}")
         [unchanged] = memplan.batch([memplan.request(case)])
         if unchanged.get("verdict") != "fits":
             continue

@@ -117,8 +117,9 @@ def judge(case: Json, request: Json, result: Json, args: argparse.Namespace) -> 
 
 def chosen_cases(versions: Json, args: argparse.Namespace) -> list[Json | None]:
     """None for each that these versions cannot run on the CPU. Random ones mix what the named ones try singly."""
+    names: list[str] = []
     if args.cases:
-        names, others = [], read_rows(args.cases)
+        others = read_rows(args.cases)
     elif args.jobs or args.small:
         names, others = args.jobs or SMALL.split(), []
     else:

@@ -104,23 +104,24 @@ SMALL = """
 """
 OTHERS = """
     llama-trainer-fp32-accumulating  llama-trainer-pure-eager  llama-trainer-smoothed  llama-trainer-evaluated-metrics
-    llama-trainer-lora-reentrant-hooked  llama-trainer-lora-nonreentrant  llama-trainer-lora-dora  llama-trainer-renamed
-    llama-trainer-lora-liger  llama-trainer-lora-4bit-prepared-checkpointed  llama-trainer-lora-4bit-checkpointed
-    mistral-trainer-padded  qwen2-trainer  qwen2-trainer-eager-lora  gemma-trainer  gemma2-trainer  gemma3-trainer
-    phi3-trainer  olmo2-trainer  mixtral-trainer  qwen3moe-trainer-lora-undropped  gptoss-trainer-eager  wide-sft
-    llama-sft-pure-nll-lone  llama-sft-lora-reentrant  llama-sft-lora-nonreentrant  llama-sft-lora-trl4bit
-    llama-sft-lora-trl4bit-pure-checkpointed  llama-sft-packed  llama-sft-flat  llama-sft-flat-lone  llama-sft-lone-rounded
-    llama-sft-lora-liger  llama-sft-nll-smoothed  llama-sft-dft  llama-sft-selective  llama-sft-evaluated-metrics-nll
-    llama-sft-evaluated
-    gemma2-sft-eager  gemma3-sft-packed  qwen3moe-sft-checkpointed  llama-dpo  wide-dpo-fp32-checkpointed
+    llama-trainer-lora-reentrant-hooked  llama-trainer-lora-nonreentrant  llama-trainer-lora-dora
+    llama-trainer-renamed  llama-trainer-lora-liger  llama-trainer-lora-4bit-prepared-checkpointed
+    llama-trainer-lora-4bit-checkpointed  mistral-trainer-padded  qwen2-trainer  qwen2-trainer-eager-lora
+    gemma-trainer  gemma2-trainer  gemma3-trainer  phi3-trainer  olmo2-trainer  mixtral-trainer
+    qwen3moe-trainer-lora-undropped  gptoss-trainer-eager  wide-sft  llama-sft-pure-nll-lone  llama-sft-lora-reentrant
+    llama-sft-lora-nonreentrant  llama-sft-lora-trl4bit  llama-sft-lora-trl4bit-pure-checkpointed  llama-sft-packed
+    llama-sft-flat  llama-sft-flat-lone  llama-sft-lone-rounded  llama-sft-lora-liger  llama-sft-nll-smoothed
+    llama-sft-dft  llama-sft-selective  llama-sft-evaluated-metrics-nll  llama-sft-evaluated  gemma2-sft-eager
+    gemma3-sft-packed  qwen3moe-sft-checkpointed  llama-dpo  wide-dpo-fp32-checkpointed
     llama-dpo-pure-lora-checkpointed  llama-dpo-lora-trl4bit  llama-dpo-precomputed  llama-dpo-lora-fusing
     llama-dpo-lora-head  llama-kto  llama-kto-lora-checkpointed  llama-kto-precomputed  llama-reward
-    llama-reward-lora-checkpointed  llama-reward-lora-trl4bit  llama-cpo  llama-orpo-lora-checkpointed  llama-trainer-ddp
-    llama-sft-lora-checkpointed-ddp  llama-trainer-fsdp1  llama-sft-lora-checkpointed-fsdp1  llama-trainer-fsdp1-wrapped
-    llama-trainer-lora-fsdp1-wrapped  llama-trainer-lora-fsdp1-original-wrapped  qwen3-sft-liger  gemma3-sft
-    llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
+    llama-reward-lora-checkpointed  llama-reward-lora-trl4bit  llama-cpo  llama-orpo-lora-checkpointed
+    llama-trainer-ddp  llama-sft-lora-checkpointed-ddp  llama-trainer-fsdp1  llama-sft-lora-checkpointed-fsdp1
+    llama-trainer-fsdp1-wrapped  llama-trainer-lora-fsdp1-wrapped  llama-trainer-lora-fsdp1-original-wrapped
+    qwen3-sft-liger  gemma3-sft  llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
     llama-sft-lora-checkpointed-fsdp2  llama-trainer-fsdp2-wrapped  llama-dpo-fsdp2  llama-dpo-lora-fsdp2
-    olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2  llama-sft-lora-trl4bit-stored-fsdp2
+    olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2
+    llama-sft-lora-trl4bit-stored-fsdp2
 """
 
 
@@ -156,7 +157,7 @@ def shrunk(case: Json, versions: Json) -> Json | None:
         config = job["fsdp_config"] | FSDP | {"fsdp_offload_params": False, "fsdp_sync_module_states": False}
         job["fsdp_config"] = {key: "FULL_SHARD" if value == "HYBRID_SHARD" else value for key, value in config.items()}
         words.append(f"fsdp{config['fsdp_version']}")
-    overrides = next((overrides for model, overrides, _ in MODELS.values() if model == case["model"]), {})
+    overrides: Json = next((overrides for model, overrides, _ in MODELS.values() if model == case["model"]), {})
     if job.get("fp16") or "deepspeed" in job or not has_releases(versions, words):
         return None
     return {"id": case["id"], "model": case["model"], "model_overrides": TINY | overrides, "job": job, **SHORT}

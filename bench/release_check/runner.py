@@ -33,7 +33,7 @@ from .like_cuda import act_like_cuda, join_as_cards
 MOST_SECONDS = 120
 
 
-class TracedPhases(Phases):
+class TracedPhases(Phases):  # type: ignore[misc, unused-ignore]
     def __init__(self) -> None:
         super().__init__()
         self.trace = CpuTrace("--python-lines" in sys.argv)
@@ -46,7 +46,7 @@ class TracedPhases(Phases):
 
 
 def leave_the_file(*models: Any) -> None:
-    """As the move to a card does. Weights in the checkpoint's pages may be unaligned, and one keeps all of it mapped."""
+    """As the move to a card does. Weights in the file's pages may be unaligned, and one keeps all mapped."""
     for model in filter(None, models):
         for parameter in model.parameters():
             parameter.data = parameter.data.clone()

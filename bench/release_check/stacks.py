@@ -8,7 +8,9 @@ import json
 import os
 import re
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
@@ -38,7 +40,7 @@ def release_days(library: str) -> dict[Version, str]:
     accept = {"Accept": "application/vnd.pypi.simple.v1+json"}
     with urllib.request.urlopen(urllib.request.Request(f"{INDEX}/{PACKAGES[library]}/", headers=accept)) as response:
         files = [file for file in json.load(response)["files"] if not file.get("yanked")]
-    parsers = {".whl": parse_wheel_filename, ".gz": parse_sdist_filename}
+    parsers: dict[str, Callable[[str], tuple[Any, ...]]] = {".whl": parse_wheel_filename, ".gz": parse_sdist_filename}
     days = {
         parsers[suffix](file["filename"])[1]: file["upload-time"][:10]
         for file in sorted(files, key=lambda file: str(file["upload-time"]), reverse=True)

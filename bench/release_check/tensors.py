@@ -39,7 +39,7 @@ def without_card_only(rows: list[Json]) -> list[Json]:
 
 
 def sizable(stage: Stage, least: int = LEAST_BYTES) -> list[Event]:
-    return with_frees_sorted([event for event in stage.events if event.size >= least and event.action != "R"])
+    return list(with_frees_sorted([event for event in stage.events if event.size >= least and event.action != "R"]))
 
 
 def peaks(stages: list[Stage], held: int, multiple_of: int = 1) -> dict[str, int]:

@@ -430,6 +430,11 @@ CASES = [
         {"trainer": "dpo"},
     ),
     Case(
+        "offloading-reentrant",
+        job(SFT, REENTRANT, versions(trl="0.21.0"), activation_offloading=True),
+        versions(trl="0.24.0"),
+    ),
+    Case(
         "offloading-leaks",
         job(SFT, LORA, LATE_2025, use_dora=True, activation_offloading=True),
         {"use_dora": False},

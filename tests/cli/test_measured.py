@@ -6,12 +6,19 @@ import sys
 
 import pytest
 from count_measured import count_traits
+from harness.judging import ERROR_BARS, judge
 from harness.predictions import request_of
 from harness.rows import read_rows
 
-RESERVED_MISS = "trace-dpo-fsdp1-offload"
+# In docs/accuracy.md: a row, the bar that it misses, and the error that it must not pass, in percent.
+MISSED_SIZES = {
+    "trace-dpo-fsdp1-offload": ("reserved", 21.1),
+    "miss-042": ("reserved", 32.6),
+    "everyday53-007": ("phases", 32.4),
+    "everyday57-058": ("phases", 11.7),
+    "everyday58-002": ("allocated", 3.3),
+}
 REPORT_MISS = "case-001-8bit-device-map"
-KNOWN_MISSES = {RESERVED_MISS: "reserved", REPORT_MISS: "reports"}  # in docs/accuracy.md
 
 
 def score(memplan, root, *words):
@@ -25,33 +32,29 @@ def score(memplan, root, *words):
 def test_meets_every_bar(memplan, root, rows):
     files = sorted((root / "tests/data").glob(rows))
     assert files
-    scored = score(memplan, root, *files, "--skip", f"^({'|'.join(KNOWN_MISSES)})$")
+    scored = score(memplan, root, *files, "--skip", f"^({'|'.join([*MISSED_SIZES, REPORT_MISS])})$")
     assert scored.returncode == 0, scored.stdout + scored.stderr
 
 
-def missed_bars(memplan, root, row):
-    scored = score(memplan, root, *(root / "tests/data").glob("*/*.jsonl"), "--only", f"^{row}$")
-    short = [line.split()[1] for line in scored.stdout.splitlines() if line.startswith("SHORT")]
-    return [name for name in short if name != "allocated"]  # one row is its own median
+@pytest.fixture(scope="module")
+def rows(root):
+    return {row["id"]: row for file in (root / "tests/data").glob("*/*.jsonl") for row in read_rows(file)}
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known miss")
-@pytest.mark.parametrize(("row", "bar"), KNOWN_MISSES.items())
-def test_a_known_miss_meets_its_bar(memplan, root, row, bar):
-    assert bar not in missed_bars(memplan, root, row)
+@pytest.mark.parametrize("name", MISSED_SIZES)
+def test_a_known_miss_neither_grows_nor_is_mended_unnoticed(memplan, rows, name):
+    [result] = memplan.batch([request_of(rows[name])])
+    marks = dict(judge(rows[name], result))
+    assert marks.pop("outcome")
+    bar, ceiling = MISSED_SIZES[name]
+    assert ERROR_BARS[bar][-1] < abs(marks.pop(bar)) <= ceiling
+    assert [other for other, error in marks.items() if abs(error) > ERROR_BARS[other][-1]] == []
 
 
-@pytest.mark.parametrize(("row", "bar"), KNOWN_MISSES.items())
-def test_a_known_miss_misses_no_other_bar(memplan, root, row, bar):
-    assert set(missed_bars(memplan, root, row)) <= {bar}
-
-
-def test_the_known_misses_do_not_grow(memplan, root):
-    rows = {row["id"]: row for file in (root / "tests/data").glob("*/*.jsonl") for row in read_rows(file)}
-    reserved, report = memplan.batch(request_of(rows[name]) for name in (RESERVED_MISS, REPORT_MISS))
-    measured = max(phase["peak_reserved"] for phase in rows[RESERVED_MISS]["measured"]["phases"])
-    assert abs(reserved["gpu"]["peak_reserved"] / measured - 1) <= 0.303
-    assert report["gpu"]["required"] <= 59 * 2**30
+def test_the_missed_report_neither_grows_nor_is_mended_unnoticed(memplan, rows):
+    [result] = memplan.batch([request_of(rows[REPORT_MISS])])
+    assert judge(rows[REPORT_MISS], result) == [("reports", False)]
+    assert result["gpu"]["required"] <= 59 * 2**30
 
 
 def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, root, tmp_path):

@@ -94,7 +94,8 @@ HostOverhead host_overhead(const Job& job) {
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
                       when(deepspeed, fitted().deepspeed_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},
-          .least_mapped_block = fitted().least_mapped_block};
+          // FSDP replaces the parameters themselves, so nothing stays behind among them.
+          .least_mapped_block = when(!uses_fsdp(job), fitted().least_mapped_block)};
 }
 
 Bytes nccl_on_host(const Job& job) { return when(uses_nccl(job.parallelism), fitted().nccl_on_host); }

@@ -60,7 +60,8 @@ class Models:
             given = call.named("model", "use_gradient_checkpointing", "gradient_checkpointing_kwargs")
             changes = {"prepare_model_for_kbit_training": Field(True, place)}
             changes["checkpointing_if_quantized"] = given.get("use_gradient_checkpointing", Field(True, place))
-            changes |= {"gradient_checkpointing_kwargs": given[key] for key in given if key.endswith("ing_kwargs")}
+            for key in given.keys() & {"gradient_checkpointing_kwargs", "activation_checkpointing_kwargs"}:
+                changes["gradient_checkpointing_kwargs"] = given[key]
         elif callee.name == "get_peft_model":
             given = call.named("model", "peft_config")
             changes = {"peft_in_script": Field(True, place), "peft_config": Field(UNKNOWN, place)}

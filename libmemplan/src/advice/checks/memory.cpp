@@ -64,6 +64,13 @@ Outcome evaluation_batch_is_larger(const Subject& subject) {
                          job.evaluation->rows, torch_size_text(evaluating - otherwise))};
 }
 
+Outcome offloading_meets_recomputing(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.training.activation_offloading || job.training.checkpointing != Checkpointing::reentrant) return {};
+  if (offloader_allows_recomputing(job.stack) || uses_tool(job.training)) return {};
+  return Hit{{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}};
+}
+
 Outcome offloading_leaks(const Subject& subject) {
   const Job& job = subject.job;
   if (!job.training.activation_offloading || !job.lora || !job.lora->dora || offloader_starts_afresh(job.stack) ||
@@ -105,6 +112,13 @@ constexpr Check memory_rows[] = {
      .symptoms = "Failed to clone() tensor with name",
      .cure = "Use `SHARDED_STATE_DICT`.",
      .rule = gathers_full_state},
+    {.id = "offloading-reentrant",
+     .stage = Stage::backward,
+     .trigger = "TRL's offloader takes a reentrant checkpoint's recomputation for the next forward pass.",
+     .versions = "trl before 0.24",
+     .symptoms = "Backward pass should have cleared tracker of all tensors",
+     .cure = "Set `use_reentrant: false`, or use trl 0.24 or later.",
+     .rule = offloading_meets_recomputing},
     {.id = "offloading-leaks",
      .stage = Stage::backward,
      .severity = Severity::warning,

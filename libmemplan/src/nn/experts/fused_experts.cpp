@@ -30,7 +30,7 @@ Tensor clamped_gate(const Tensor& gate_up) {
 Tensor rows_of(const Tensor& table, const Tensor& rows) { return table ? index_rows(table, rows) : table; }
 
 Tensor grouped_linear(const Tensor& rows, const Tensor& matrices, std::int64_t out_features, const Tensor& row_biases) {
-  const Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
+  Tensor product = grouped_matmul(to(rows, matrices.dtype()), matrices, out_features);
   if (!row_biases) return product;
   return experts_add_biases_in_place(rows.process().stack()) ? add_in_place(product, row_biases)
                                                              : add(product, row_biases);

@@ -46,6 +46,7 @@ inline bool shards_reference_by_layer(const Stack& stack) {
 }
 
 // models/activation_offloading.py
+inline bool offloader_allows_recomputing(const Stack& stack) { return stack.trl >= Version{0, 24}; }
 inline bool offloader_knows_storages(const Stack& stack) { return stack.trl >= Version{0, 25}; }
 inline bool offloader_empties_cache(const Stack& stack) { return stack.trl >= Version{1, 5}; }
 inline bool peft_imports_bitsandbytes_on_use(const Stack& stack) { return stack.peft >= Version{0, 22}; }
