@@ -22,6 +22,9 @@ An answer's `evidence` is `derived` if any part of the job is, and its note name
 <!-- scripts/supported_page.py generates this page. -->"""
 MODEL = {"model_type": "llama", "num_hidden_layers": 2}
 JOB = {"model": MODEL, "gpu": "H100", "max_length": 64, "dtype": "bfloat16", "bf16": True, "rank": 0}
+JOB |= {"env": {"USE_HUB_KERNELS": "NO"}}
+TOOL_STACK = {"transformers": "4.57.6", "accelerate": "1.11.0", "peft": "0.18.1", "trl": "0.24.0", "torch": "2.11.0"}
+MOST_MEASURED = "transformers-5.17"
 
 
 def zero(stage: int, **keys: Json) -> Json:
@@ -61,7 +64,8 @@ def status(result: Json) -> str:
 
 
 def statuses(memplan: str, changes: dict[str, Json]) -> dict[str, str]:
-    requests = "".join(json.dumps(JOB | change) + "\n" for change in changes.values())
+    job = JOB | {"versions": known_stacks()[MOST_MEASURED]}
+    requests = "".join(json.dumps(job | change) + "\n" for change in changes.values())
     return dict(zip(changes, map(status, ask(memplan, "batch", requests=requests)), strict=True))
 
 
@@ -79,7 +83,7 @@ def features(memplan: str) -> list[str]:
     families = {
         f"`{each['name']}`": each["evidence"] for each in ask(memplan, "list", "families", "--json")[0]["families"]
     }
-    tools = {f"`{name}`": {"tool": name, "versions": default_stack()} for name in choices["tool"] if name != "none"}
+    tools = {f"`{name}`": {"tool": name, "versions": TOOL_STACK} for name in choices["tool"] if name != "none"}
     return [
         row("", "measured", "derived", "refused"),
         "|---|---|---|---|",
@@ -116,9 +120,10 @@ def libraries(memplan: str) -> list[str]:
 def main() -> None:
     memplan = sys.argv[1]
     print(INTRODUCTION, "", *features(memplan), "", "## Libraries", "", sep="\n")
-    print("Each row is a set of releases that were in use together. Those between the rows are known too, and derived.")
+    print("Each row is a set of releases that were in use together. Those between the rows are known too.")
+    print("[Accuracy](accuracy.md#other-releases) lists the further ones that were measured, all with torch 2.11.")
     print(
-        "One outside them is sized as the nearest, with a warning. [Versions](versions.md) says what changes.",
+        "One outside them is sized as the nearest, with a warning, and a newer one is `tight` at best. [Versions](versions.md) says what changes.",
         end="\n\n",
     )
     print(*libraries(memplan), sep="\n")

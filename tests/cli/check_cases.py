@@ -396,6 +396,7 @@ CASES = [
         job(SFT, GEMMA2, model(model_type="gemma3_text"), versions(transformers="4.57.6", trl="1.21.0")),
         GEMMA2,
     ),
+    Case("chunked-loss-fsdp2-offload", job(FSDP2, LORA, fsdp(offload_params=True), trainer="dpo"), {"trainer": "sft"}),
     Case("router-loss-dense-model", job(SFT, router_aux_loss_coef=0.001), MIXTRAL),
     Case(
         "selective-checkpointing-conflict",

@@ -264,7 +264,8 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
     case FaultKind::head_on_host:
       return {"chunked-loss-fsdp2-offload",
               "The loss reads the head's weight without calling the head, so FSDP2 still has it on the host.",
-              "RuntimeError: Expected all tensors to be on the same device", plain_loss(job)};
+              "RuntimeError: Expected all tensors to be on the same device",
+              job.training.fused_head ? Fix{{"fsdp_config", Fix{{"offload_params", false}}}} : plain_loss(job)};
     case FaultKind::head_sharded:
       return {"liger-fsdp2-untied",
               "The fused loss reads the head's weight without calling the head, so FSDP2 has not gathered it.",

@@ -52,6 +52,9 @@ class Fsdp2 : public Distribution {
       process().raise(FaultKind::fsdp2_broadcasts_quantized);
     }
     if (broadcasts) broadcast_state_dict(loaded_on_card);
+    if (broadcasts && job().architecture.tied_embeddings && fsdp2_unties_weights(job().stack)) {
+      member_of(model().head().weight()).shard = member_of(model().embedding().weight()).shard;  // `tie_weights`
+    }
     if (std::vector<Tensor> old; widens && fsdp2_upcasts_all_shards(job().stack)) upcast_shards(model(), old);
     for (const Unit& unit : units_) unit.group.check_dtypes();
   }
@@ -72,8 +75,9 @@ class Fsdp2 : public Distribution {
 
   Tensor borrow(Parameter& parameter) override {
     if (parameter.value.is_resident() && is_card(parameter.value.place())) return parameter.value;
-    if (settings_.offload && !job().training.fused_head)
-      process().raise(FaultKind::head_on_host, parameter.owner->path());
+    // SFT's fused head then works on the host. DPO and KTO multiply its results by a mask on the card.
+    const bool works_on_host = job().training.fused_head && !job().training.trainer.compares_answers;
+    if (settings_.offload && !works_on_host) process().raise(FaultKind::head_on_host, parameter.owner->path());
     return gather_whole(member_of(parameter));
   }
 
@@ -275,6 +279,15 @@ class Fsdp2 : public Distribution {
     }
   }
 
+  // The head is left to the root, which shards its weight a second time.
+  void shard_apart(const std::vector<Module*>& tail, Linear& head) {
+    std::shared_ptr<Parameter>& weight = head.own_parameters.front();
+    weight = std::make_shared<Parameter>(*weight);
+    weight->owner = &head;
+    shard(tail, false);
+    shard({&model()}, false);
+  }
+
   void shard_ends() {
     CausalLm& root = model();
     // accelerate's own variables keep these two whole.
@@ -286,6 +299,7 @@ class Fsdp2 : public Distribution {
     if (decoder.parent() == &root && !(job().lora && decoder.name() == "model")) tail.push_back(&root.final_norm());
     if (&root.embedding().weight() == &root.head().weight()) {
       tail.push_back(&root.embedding());
+      if (fsdp2_unties_weights(job().stack)) return shard_apart(tail, root.head());
     } else {
       shard({&root.embedding()}, reshards_after_forward());
     }

@@ -2,6 +2,7 @@
 #include "trainers/fused_head.h"
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "base/errors.h"
@@ -15,7 +16,8 @@ namespace {
 
 constexpr std::int64_t tile_tokens = 4096;
 constexpr std::int64_t tile_words = 32768;
-constexpr std::int64_t running_sums = 11;  // of a number for each token
+constexpr std::size_t saved_after_weight = 5;  // the targets, the sums, and the masks that scatter them
+constexpr std::int64_t running_sums = 11;      // of a number for each token
 
 // The lengths of the tiles along one side: those between the second and the last repeat the second.
 std::vector<std::int64_t> tile_lengths(std::int64_t total, std::int64_t each) {
@@ -93,6 +95,8 @@ Tensor tiled_log_probabilities(const Tensor& hidden, const Tensor& weight) {
   rows = {};
   op.save(hidden);
   op.save(weight);
+  // Small, but enough of them follow for the offloader to take the weight off the card.
+  for (const Tensor& sum : std::span(sums).first(saved_after_weight)) op.save(sum);
   return op.finish(std::move(result), [dtype](Backward& pass) { give_head_gradients(pass, dtype); });
 }
 

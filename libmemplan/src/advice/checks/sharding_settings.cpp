@@ -183,11 +183,11 @@ constexpr Check sharding_setting_rows[] = {
      .stage = Stage::forward,
      .trigger =
          "With LoRA, SFT's chunked loss reads an untied head's weight without calling the head, so FSDP2 with offload "
-         "still has it on the host.",
-     .versions = "trl 1.4 and later; the default loss from 1.7",
+         "still has it on the host. So does the fused head of DPO and KTO.",
+     .versions = "for SFT, trl 1.4 to 1.14, and by default from 1.7; for DPO and KTO, 1.15 and later",
      .symptoms = "Expected all tensors to be on the same device",
      .clue = "chunk",
-     .cure = "Set `loss_type: nll`, or do not offload."},
+     .cure = "Do not offload; or for SFT, set `loss_type: nll`."},
     {.id = "fsdp1-checkpoint-adapters",
      .stage = Stage::backward,
      .trigger = "FSDP1's own `activation_checkpointing` meets fp32 LoRA adapters under mixed precision.",

@@ -40,6 +40,9 @@ inline bool fsdp2_checkpoints_parts_of_layers(const Stack& stack) {
 }
 // The KV cache was a pytree, which FSDP2 takes apart and builds anew for each layer.
 inline bool fsdp2_copies_cache(const Stack& stack) { return stack.transformers < Version{4, 56}; }
+inline bool fsdp2_unties_weights(const Stack& stack) {
+  return stack.accelerate >= Version{1, 14} && stack.accelerate < Version{1, 15};
+}
 inline bool fsdp2_broadcasts_4bit_models(const Stack& stack) { return stack.accelerate < Version{1, 14}; }
 inline bool first_rank_drops_last_broadcast(const Stack& stack) { return stack.accelerate < Version{1, 16}; }
 inline bool waiting_ranks_upcast_nothing(const Stack& stack) { return stack.accelerate >= Version{1, 16}; }
