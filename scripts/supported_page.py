@@ -123,7 +123,8 @@ def main() -> None:
     print("Each row is a set of releases that were in use together. Those between the rows are known too.")
     print("[Accuracy](accuracy.md#other-releases) lists the further ones that were measured, all with torch 2.11.")
     print(
-        "One outside them is sized as the nearest, with a warning, and a newer one is `tight` at best. [Versions](versions.md) says what changes.",
+        "One outside them is sized as the nearest, with a warning, and a newer one is `tight` at best.",
+        "[Versions](versions.md) says what changes.",
         end="\n\n",
     )
     print(*libraries(memplan), sep="\n")

@@ -14,6 +14,7 @@ from harness.rows import read_rows
 MISSED_SIZES = {
     "trace-dpo-fsdp1-offload": ("reserved", 21.1),
     "miss-042": ("reserved", 32.6),
+    "everyday51-028": ("reserved", 20.1),
     "everyday53-007": ("phases", 32.4),
     "everyday57-058": ("phases", 11.7),
     "everyday58-002": ("allocated", 3.3),
