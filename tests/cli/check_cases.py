@@ -406,7 +406,14 @@ CASES = [
     Case("reference-fsdp2-old-trl", job(FSDP2, LATE_2025, trainer="dpo"), LORA),
     Case(
         "lora-experts-old-peft",
-        job(SFT, LORA, MIXTRAL, versions(trl="1.21.0", peft="0.18.1"), lora_target_modules=["w2"], lora_dropout=0),
+        job(
+            SFT,
+            LORA,
+            MIXTRAL,
+            versions(trl="1.21.0", peft="0.18.1"),
+            lora_target_modules=["q_proj", "w2"],
+            lora_dropout=0,
+        ),
         {"lora_target_modules": ["q_proj"]},
     ),
     Case(

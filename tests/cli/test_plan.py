@@ -6,6 +6,7 @@ import re
 
 import pytest
 from harness.plans import laid_over
+from jobs import SUMMER_2026
 
 MODEL = {
     "model_type": "llama",
@@ -210,7 +211,7 @@ def test_a_failing_estimate_ends_with_the_best_plan(memplan, tmp_path):
 
 
 def test_values_are_written_as_the_libraries_take_them(memplan, plan):
-    assert plan(SFT, "--node", "g5.12xlarge")["plans"][0]["changes"]["loss_type"] == "nll"
+    assert plan(SFT | SUMMER_2026, "--node", "g5.12xlarge")["plans"][0]["changes"]["loss_type"] == "nll"
     no_targets = JOB | {"use_peft": True, "lora_target_modules": ["absent"]}
     fixes = [
         each["fix"]
@@ -222,7 +223,8 @@ def test_values_are_written_as_the_libraries_take_them(memplan, plan):
 
 
 def test_a_cure_that_another_change_makes_needless_is_left_out(plan):
-    changes = [each["changes"] for each in plan(SFT, "--node", "g5.12xlarge")["plans"]]
+    plans = plan(SFT | SUMMER_2026, "--node", "g5.12xlarge")["plans"]
+    changes = [each["changes"] for each in plans if each["kind"] != "other_release"]
     assert {"gradient_checkpointing": True, "use_liger_kernel": True} in changes
     assert all(("loss_type" in each) != ("use_liger_kernel" in each) for each in changes)
 

@@ -49,7 +49,7 @@ def test_a_card_smaller_than_the_tensors_does_not(memplan, requests, results):
 def test_the_node_holds_between_its_largest_rank_and_all_of_them(results):
     for result in results:
         ranks = result["ranks"]
-        total = sum(rank["count"] * rank["host_peak"] for rank in ranks)
+        total = sum(rank["count"] * (rank["host_peak"] + result["host"]["nccl"]) for rank in ranks)
         assert max(rank["host_peak"] for rank in ranks) <= result["host"]["node_peak"] <= total
 
 

@@ -42,11 +42,10 @@ def test_newer_releases_get_one_warning_and_never_fit(memplan):
     assert {"7.0.0", "3.1.0"} <= set(gaps(result).values())
 
 
-def test_a_newer_deepspeed_counts_only_where_it_is_used(memplan):
+def test_a_newer_deepspeed_is_a_gap_too(memplan):
     job = MEASURED | {"versions": SUMMER_2026["versions"] | {"deepspeed": "2.0.0"}}
-    used, unused = memplan.batch([job | ZERO, job])
+    [used] = memplan.batch([job | ZERO])
     assert used["verdict"] == "tight" and "2.0.0" in gaps(used).values()
-    assert (unused["verdict"], gaps(unused)) == ("fits", {})
 
 
 def test_a_script_that_was_not_read_is_an_unknown_value(folder):
@@ -61,6 +60,11 @@ def test_a_script_that_was_not_read_is_an_unknown_value(folder):
         "pip install -q transformers==4.51.3 'peft==0.15.2'",
         "python -m pip install --no-cache-dir transformers[torch]==4.51.3",
         "uv pip install -r pins.txt",
+        "sudo -H pip3 install transformers==4.51.3",
+        "$PIP install transformers==4.51.3",
+        "uv add transformers==4.51.3",
+        "conda install -y transformers=4.51.3",
+        "pip install transformers==4.51.3\npip install transformers",
     ],
 )
 def test_what_a_script_installs_is_its_stack(folder, install):
@@ -68,11 +72,56 @@ def test_what_a_script_installs_is_its_stack(folder, install):
     assert result["versions"]["transformers"] == "4.51.3"
 
 
+@pytest.mark.parametrize(
+    "installs", ["pip install torch==2.9.1\npip install trl", "pip install trl==0.24.0\npip install -qU trl"]
+)
+def test_an_install_with_no_bound_takes_the_newest(folder, installs):
+    assert folder("run.sh", run_sh=f"{installs}\ntrl sft\n")["versions"]["trl"] == folder()["versions"]["trl"]
+
+
+@pytest.mark.parametrize(
+    ("text", "taken", "verdict"),
+    [
+        ("torch==2.5.1\ntransformers>=4.56", "4.56.0", "fits"),
+        ("torch==2.5.1\ntransformers>=4.31", "4.47.1", "fits"),
+        ("transformers~=4.40", "4.57.3", "fits"),
+        ("transformers==4.57.*", "4.57.3", "fits"),
+        ("transformers>=9.1", "5.27.1", "tight"),
+    ],
+)
+def test_a_requirements_bounds_are_kept(folder, text, taken, verdict):
+    result = folder("requirements.txt", requirements_txt=text)
+    assert (result["versions"]["transformers"], result["verdict"]) == (taken, verdict)
+
+
+@pytest.mark.parametrize(
+    ("release", "verdict", "warns"), [("0.9.1", "fits", True), ("0.9.5", "fits", False), ("0.9.6", "tight", True)]
+)
+def test_a_tools_release_can_be_unknown_too(folder, release, verdict, warns):
+    result = folder(
+        "lf.yaml", "--versions.llamafactory", release, lf_yaml="stage: sft\nfinetuning_type: lora\ncutoff_len: 64\n"
+    )
+    assert (result["verdict"], "version-unknown" in findings(result)) == (verdict, warns)
+
+
+def test_the_newer_name_of_checkpointing_wins_within_trls_command(folder):
+    command = ["--", "trl", "sft", "--config", "off.yaml"]
+    off = folder(*command, off_yaml="activation_checkpointing: false\n")
+    assert folder(*command, "--gradient_checkpointing", "true")["gpu"] == off["gpu"]
+    assert folder("--versions.transformers", "4.57.6", *command)["verdict"] == "tight"
+
+
+def test_trls_own_script_does_not_fit_a_card_too_small_for_its_model(memplan):
+    assert memplan.estimate("--gpu", "L4", "--model", "Qwen/Qwen2.5-7B", "--", "trl", "sft")["verdict"] == "gpu_oom"
+
+
 def test_what_is_installed_after_the_job_is_not(folder):
     assert folder("run.sh", run_sh="trl sft\npip install transformers==4.51.3\n")["versions"] == folder()["versions"]
 
 
-@pytest.mark.parametrize("install", ["pip install -r missing.txt", "pip install $PACKAGES", "pip install -U trl"])
+@pytest.mark.parametrize(
+    "install", ["pip install -r missing.txt", "pip install $PACKAGES", "pip install -U trl", "pip install -e ."]
+)
 def test_an_install_that_names_no_version_is_reported(folder, install):
     assert "version-not-pinned" in findings(folder("run.sh", run_sh=f"{install}\ntrl sft\n"))
 

@@ -77,6 +77,12 @@ class Request {
   // memplan's name for a key that the tool only spells differently; or else `key`.
   std::string name_for(const std::string& key) const;
 
+  // A library's requirement with no upper bound. It raises a release that would be assumed.
+  void add_least_release(const std::string& key, const std::string& least) {
+    least_releases_.insert_or_assign(key, least);
+  }
+  const std::map<std::string, std::string, std::less<>>& least_releases() const { return least_releases_; }
+
   // The notices of all layers that have not lapsed.
   std::vector<Notice> notices() const;
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
@@ -91,6 +97,7 @@ class Request {
   Environment environment_;
   std::vector<std::shared_ptr<const Layer>> layers_;
   std::vector<Entry> flags_;  // the one in force for each setting
+  std::map<std::string, std::string, std::less<>> least_releases_;
   ScriptReader script_reader_ = nullptr;
 };
 

@@ -11,6 +11,7 @@
 #include "input/file_kinds.h"
 #include "input/launch/command.h"
 #include "input/request.h"
+#include "spec/releases.h"
 
 namespace memplan {
 namespace {
@@ -72,6 +73,18 @@ std::string_view allowed_versions(std::string_view constraint) {
   return constraint.substr(0, constraint.find_first_of(", \t"));
 }
 
+// `~=4.40` and `==4.57.*` as the ranges that they are. Anything else comes back as it is.
+std::string spelt_out(std::string_view constraint) {
+  constraint = trim(constraint);
+  const bool any_patch = constraint.starts_with("==") && constraint.ends_with(".*");
+  const bool any_minor = constraint.starts_with("~=") && std::ranges::count(constraint, '.') == 1;
+  if (!any_patch && !any_minor) return std::string(constraint);
+  const Version least = parse_version(trim(constraint.substr(2, constraint.size() - (any_patch ? 4 : 2))));
+  const bool whole_major = any_minor || std::ranges::count(constraint, '.') == 1;
+  const Version past = whole_major ? Version{least.major + 1} : Version{least.major, least.minor + 1};
+  return fmt::format(">={},<{}", to_text(least), to_text(past));
+}
+
 // The file of `-r other.txt` or `-c constraints.txt`, or empty.
 std::string_view included_file(std::string_view line) {
   for (const std::string_view option : {"--requirement", "--constraint", "-r", "-c"}) {
@@ -84,7 +97,11 @@ std::string_view included_file(std::string_view line) {
 
 class Packages {
  public:
-  explicit Packages(Request& request) : request_(request) {}
+  // What is done with a library that has no upper bound: a file may be old, but a command takes the newest.
+  enum class Unbounded : std::uint8_t { by_period, newest, upgraded };
+
+  explicit Packages(Request& request, Unbounded unbounded = Unbounded::by_period)
+      : request_(request), unbounded_(unbounded) {}
 
   void add_text(const std::string& text, const std::filesystem::path& path) {
     int number = 0;
@@ -97,7 +114,8 @@ class Packages {
     const Requirement requirement = parse_line(line);
     if (requirement.key.empty()) return;
     const std::string key(meaning_of("versions." + requirement.key).setting->name);
-    Value version = allowed_versions(requirement.constraint);
+    const std::string constraint = spelt_out(requirement.constraint);
+    Value version = allowed_versions(constraint);
     version.set_line(number);
     const bool is_pin = !is_off(version) && !parse_version_range(*version.get<std::string>());
     if (pinned_.contains(key) && !is_pin) return;
@@ -110,6 +128,7 @@ class Packages {
       bounded_.insert(key);
       request_.add_layer(Value::Object{{key, version}}, {path.string()});
     } else {
+      take_unbounded(key, constraint, path);
       unpinned_[key] =
           fmt::format("{}: {} is not pinned to a version, so one is assumed; give the output of `pip freeze` instead",
                       place(path.string(), number), requirement.key);
@@ -125,6 +144,17 @@ class Packages {
   }
 
  private:
+  void take_unbounded(const std::string& key, std::string_view constraint, const std::filesystem::path& path) {
+    const auto* library = std::ranges::find(libraries, key.substr(key.find('.') + 1), &Library::name);
+    if (library == libraries.end() || bounded_.contains(key)) return;
+    Version least = unbounded_ == Unbounded::by_period ? Version{} : default_stack().*library->version;
+    if (constraint.starts_with('>')) {
+      least = std::max(least, parse_version(trim(constraint.substr(constraint.starts_with(">=") ? 2 : 1))));
+    }
+    if (unbounded_ == Unbounded::upgraded) request_.add_layer(Value::Object{{key, to_text(least)}}, {path.string()});
+    request_.add_least_release(key, to_text(least));
+  }
+
   void include(std::string_view name, const std::filesystem::path& from, int number) {
     const std::filesystem::path path = from.parent_path() / name;
     const std::string where = place(from.string(), number);
@@ -137,6 +167,7 @@ class Packages {
   }
 
   Request& request_;
+  Unbounded unbounded_;
   std::set<std::filesystem::path> included_;
   std::set<std::string> pinned_;
   std::set<std::string> bounded_;  // pinned, or in a range with an upper bound
@@ -195,14 +226,19 @@ void read_requirements(const std::string& text, const std::filesystem::path& pat
 }
 
 void read_pip_install(const Command& command, std::size_t first, Request& request) {
-  Packages packages(request);
   const Words& words = command.words;
+  const bool upgrades = std::ranges::any_of(words, [](const Word& word) {
+    const bool short_options = word.text.starts_with('-') && !word.text.starts_with("--");
+    return word.text == "--upgrade" || (short_options && word.text.find('U') != std::string::npos);
+  });
+  Packages packages(request, upgrades ? Packages::Unbounded::upgraded : Packages::Unbounded::newest);
   for (std::size_t at = first; at < words.size(); ++at) {
     const bool names_file = is_listed(words[at].text, "-r -c --requirement --constraint") && at + 1 < words.size();
     const Word& word = words[names_file ? ++at : at];
-    if (word.known() && !names_file) {
+    const bool is_project = word.text.starts_with('.') && !names_file;  // its own requirements are not read
+    if (word.known() && !names_file && !is_project) {
       if (!word.text.starts_with('-')) packages.add_line(word.text, command.source, word.line);
-    } else if (word.known() && request.environment().is_file(command.path(word))) {
+    } else if (word.known() && names_file && request.environment().is_file(command.path(word))) {
       packages.add_text(request.environment().read_text(command.path(word)), command.path(word));
     } else {
       request.add_notice({"version-not-pinned",

@@ -216,7 +216,8 @@ void resolve_device_map(Resolver& resolver) {
   map = device_map_given(resolver);
   if (!resolver.settings.has("device_map") && !resolver.is_left_to_tool("device_map") && trl_spreads_model(resolver)) {
     resolver.assume("device_map", "auto", "TRL's default for a model that it loads");
-    map = DeviceMap::balanced;
+    // What one card cannot hold would go to the host, where it cannot be trained: the job does not fit.
+    map = job.parallelism.visible_gpus > 1 ? DeviceMap::balanced : DeviceMap::own_card;
   }
   const bool spreads = map != DeviceMap::none && map != DeviceMap::own_card && map != DeviceMap::first_card;
   const bool several = job.parallelism.processes_per_node() > 1;

@@ -76,6 +76,40 @@ std::pair<Stack, std::string> assumed_stack(const Resolver& resolver, const std:
   return {period, fmt::format("those not given are from the period of {} {}", name, to_text(given[0].known))};
 }
 
+// A requirement's lower bound holds even where the period of the others is older.
+void raise_to_bounds(const Resolver& resolver, const Stack& assumed, std::vector<GivenRelease>& given) {
+  if (resolver.request().least_releases().empty()) return;
+  for (const Library& library : libraries) {
+    const Key key = key_of(library.name);
+    const auto bound = resolver.request().least_releases().find(key.setting().name);
+    if (bound == resolver.request().least_releases().end() || resolver.settings.has(key)) continue;
+    const Version least = parse_version(bound->second);
+    const bool left_to_tool = pins_of_tool(resolver) != nullptr && least == default_stack().*library.version;
+    if (least <= assumed.*library.version || left_to_tool) continue;
+    given.push_back({&library, key, least, nearest_known(library, least)});
+  }
+}
+
+void note_unknown_tool(Resolver& resolver) {
+  const Pins* pins = pins_of_tool(resolver);
+  if (pins == nullptr) return;
+  const Key key = key_of(resolver.tool.traits.name);
+  const std::string_view given = resolver.settings.text(key);
+  if (given.empty() || parse_version_range(given)) return;
+  const Version release = parse_version(given);
+  // LLaMA-Factory's releases differ in their last number, and Axolotl's in the second.
+  const Version past = pins->release.patch > 0
+                           ? Version{pins->release.major, pins->release.minor, pins->release.patch + 1}
+                           : Version{pins->release.major, pins->release.minor + 1};
+  const bool newer = release >= past && pins == pins_of(resolver.tool.traits.name, std::nullopt);
+  if (!newer && release >= pins->release) return;
+  resolver.notice(
+      "version-unknown",
+      fmt::format("{}: {} {} is taken as {}, the nearest that memplan knows, with the libraries that that allows",
+                  resolver.where(key), resolver.tool.title, given, to_text(pins->release)),
+      newer ? fmt::format("what {} {} does", resolver.tool.title, given) : "");
+}
+
 // One warning for them all.
 void note_unknown_releases(Resolver& resolver, const std::vector<GivenRelease>& given) {
   Job& job = resolver.job;
@@ -85,7 +119,7 @@ void note_unknown_releases(Resolver& resolver, const std::vector<GivenRelease>& 
     if (release.known == release.version) continue;
     if (!job.stack_as_given) {
       job.stack_as_given = job.stack;
-      where = resolver.where(release.key);
+      where = resolver.settings.has(release.key) ? resolver.where(release.key) : "a requirement's lower bound";
     }
     (*job.stack_as_given).*release.library->version = release.version;
     unknown.push_back(
@@ -102,8 +136,10 @@ void note_unknown_releases(Resolver& resolver, const std::vector<GivenRelease>& 
 }  // namespace
 
 void resolve_stack(Resolver& resolver) {
-  const std::vector<GivenRelease> given = given_releases(resolver);
+  std::vector<GivenRelease> given = given_releases(resolver);
   auto [stack, why] = assumed_stack(resolver, given);
+  raise_to_bounds(resolver, stack, given);
+  note_unknown_tool(resolver);
   for (const GivenRelease& release : given) stack.*release.library->version = release.known;
   resolver.job.stack = stack;
   note_unknown_releases(resolver, given);

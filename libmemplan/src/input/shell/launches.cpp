@@ -73,16 +73,20 @@ std::vector<std::string> words_that_matter(const Command& command) {
   return kept;
 }
 
-// Where the packages of `pip install`, `python -m pip install` or `uv pip install` begin; 0 for another command.
+// Where the packages begin in `pip install`, `sudo python -m pip install`, `uv add` and the like; 0 in another command.
 std::size_t first_package_of(const Command& command) {
   const Words& words = command.words;
-  const auto pip = std::ranges::find_if(words, [](const Word& word) {
+  if (words.empty() || is_listed(words[0].text, "echo printf")) return 0;
+  const auto installer = std::ranges::find_if(words, [&](const Word& word) {
+    if (!word.known()) return &word == words.data();  // `$PIP`
     const std::string program = program_name(word);
-    return program == "pip" || program.starts_with("pip3");
+    return is_listed(program, "pip uv poetry conda mamba micromamba") || program.starts_with("pip3");
   });
-  const bool runs_it = pip == words.begin() || (pip != words.end() && is_listed(pip[-1].text, "-m uv"));
-  const auto install = std::ranges::find(pip, words.end(), "install", &Word::text);
-  return runs_it && install != words.end() ? static_cast<std::size_t>(install - words.begin()) + 1 : 0;
+  const auto verb =
+      std::find_if(installer, words.end(), [](const Word& word) { return is_listed(word.text, "install add"); });
+  const bool runs_it =
+      installer != words.end() && (installer == words.begin() || words[0].text == "sudo" || installer[-1].text == "-m");
+  return runs_it && verb != words.end() ? static_cast<std::size_t>(verb - words.begin()) + 1 : 0;
 }
 
 std::string place_of(const Command& command) { return place(command.source, command.words[0].line); }
