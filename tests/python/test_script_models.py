@@ -171,5 +171,7 @@ def test_a_reference_is_counted_only_if_it_is_like_the_policy(script, reference,
 )
 def test_checkpointed_adapters_need_a_hook_on_transformers_4(script, before, crashes):
     train = "Trainer(model, args=TrainingArguments(gradient_checkpointing=True)).train()"
-    result = memplan.estimate(script(LOAD + before + ADAPT + train), gpu="H200", versions={"transformers": "4.57.6"})
+    result = memplan.estimate(
+        script(LOAD + before + ADAPT + train), gpu="H200", max_length=64, versions={"transformers": "4.57.6"}
+    )
     assert (result.verdict == "will_crash") == crashes
