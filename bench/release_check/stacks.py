@@ -23,7 +23,7 @@ PACKAGES = {
     "bitsandbytes": "bitsandbytes", "liger_kernel": "liger-kernel",
 }  # fmt: skip
 INDEX = os.environ.get("UV_DEFAULT_INDEX", "https://pypi.org/simple").rstrip("/")
-FIRST_DAY = "2024-04-23"  # transformers 4.40, before which the jobs cannot be written
+FIRST_DAY = "2024-04-24"  # transformers 4.40 and torch 2.3, before which the jobs cannot be traced
 
 Minor = tuple[str, int, int]
 
