@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import tempfile
@@ -34,7 +35,9 @@ def defaults_of(config: Any) -> Json:
 def library_fields() -> Json:
     with tempfile.TemporaryDirectory() as output:
         trainers = {"transformers": transformers.TrainingArguments}
-        trainers |= {trainer: trl_classes(trainer)[0] for trainer in TRL_PREFIXES if hasattr(trl, "SFTConfig")}
+        for trainer in TRL_PREFIXES:
+            with contextlib.suppress(AttributeError, RuntimeError):  # TRL lacks it, or its jobs say why it fails
+                trainers[trainer] = trl_classes(trainer)[0]
         arguments = {trainer: defaults_of(config(output_dir=output)) for trainer, config in trainers.items()}
     return {
         "arguments": arguments,
