@@ -23,7 +23,6 @@ An answer's `evidence` is `derived` if any part of the job is, and its note name
 MODEL = {"model_type": "llama", "num_hidden_layers": 2}
 JOB = {"model": MODEL, "gpu": "H100", "max_length": 64, "dtype": "bfloat16", "bf16": True, "rank": 0}
 JOB |= {"env": {"USE_HUB_KERNELS": "NO"}}
-TOOL_STACK = {"transformers": "4.57.6", "accelerate": "1.11.0", "peft": "0.18.1", "trl": "0.24.0", "torch": "2.11.0"}
 MOST_MEASURED = "transformers-5.17"
 
 
@@ -83,7 +82,7 @@ def features(memplan: str) -> list[str]:
     families = {
         f"`{each['name']}`": each["evidence"] for each in ask(memplan, "list", "families", "--json")[0]["families"]
     }
-    tools = {f"`{name}`": {"tool": name, "versions": TOOL_STACK} for name in choices["tool"] if name != "none"}
+    tools = {f"`{name}`": {"tool": name} for name in choices["tool"] if name != "none"}
     return [
         row("", "measured", "derived", "refused"),
         "|---|---|---|---|",

@@ -1,6 +1,7 @@
 // CPOTrainer and ORPOTrainer (trl/experimental/): no reference, and a cross-entropy of the chosen answers besides.
 #include <memory>
 
+#include "spec/behaviour/adapters.h"
 #include "torch/autocast.h"
 #include "torch/ops.h"
 #include "trainers/token_scores.h"
@@ -15,7 +16,8 @@ class CpoTrainer : public Trainer {
 
   Outputs compute_loss(const TokenBatch& batch) override {
     const auto label = as_logits();
-    const Autocast autocast(process(), narrowed_adapters() ? std::optional(DType::float16) : std::nullopt);
+    // That autocast is the default one, in fp16.
+    const Autocast autocast(process(), trl_narrowed_adapters(job()) ? std::optional(DType::float16) : std::nullopt);
     Outputs outputs = predict_logits(model(), batch);
     const Tensor chosen_loss = job().training.adds_chosen_loss
                                    ? chosen_cross_entropy(outputs.logits, batch.labels)
@@ -26,13 +28,6 @@ class CpoTrainer : public Trainer {
     outputs.logits = {};  // evaluation gets their means
     process().synchronize();
     return outputs;
-  }
-
- private:
-  // Having cast a 4-bit model's adapters to bf16, it computes the whole loss under autocast, whose default is fp16.
-  bool narrowed_adapters() const {
-    return job().lora && !job().lora->applied_by_script && job().weights.quantization == Quantization::bnb4 &&
-           job().training.autocast == DType::bfloat16;
   }
 };
 

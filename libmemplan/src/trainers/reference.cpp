@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "kernels/patching.h"
 #include "parallel/from_pretrained.h"
+#include "spec/behaviour/adapters.h"
 #include "spec/behaviour/trl.h"
 #include "torch/ops.h"
 #include "weights/lora.h"
@@ -13,18 +14,15 @@
 namespace memplan {
 namespace {
 
-// The model before accelerate has prepared it: under no autocast, unless the trainer opens one, as the older
-// ones do once they have cast a 4-bit model's adapters to bf16.
+// The model before accelerate has prepared it: under no autocast, unless the trainer opens one.
 class Unprepared : public Distribution {
  public:
   using Distribution::Distribution;
 
  protected:
   std::optional<DType> autocast() const override {
-    const bool narrowed = job().lora && !job().lora->applied_by_script && job().training.autocast == DType::bfloat16 &&
-                          job().weights.quantization == Quantization::bnb4 &&
-                          trainer_does(job(), &TrainerTraits::prepares_for_kbit);
-    return precomputes_under_autocast(job().stack) || narrowed ? job().training.autocast : std::nullopt;
+    return precomputes_under_autocast(job().stack) || trl_narrowed_adapters(job()) ? job().training.autocast
+                                                                                   : std::nullopt;
   }
 };
 

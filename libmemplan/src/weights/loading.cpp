@@ -25,13 +25,18 @@ void collect_in_key_order(const Module& module, std::vector<Parameter*>& found) 
   for (const Module* child : children) collect_in_key_order(*child, found);
 }
 
+std::int64_t count_of(const std::vector<Parameter*>& parameters) {
+  std::int64_t values = 0;
+  for (const Parameter* parameter : parameters) values += parameter->shape.numel();
+  return values;
+}
+
 std::vector<Parameter*> loading_order(const Job& job, CausalLm& model) {
   if (!maps_checkpoint(job.stack)) return model.parameters();
   std::vector<Parameter*> parameters;
   collect_in_key_order(model, parameters);
   constexpr Bytes most_in_a_shard = 5'000'000'000;
-  std::int64_t values = 0;
-  for (const Parameter* parameter : parameters) values += parameter->shape.numel();
+  const std::int64_t values = count_of(parameters);
   const bool one_shard =
       values * size_of(job.architecture.checkpoint_dtype.value_or(DType::float32)) <= most_in_a_shard;
   if (!one_shard && !loads_all_shards_at_once(job.stack)) {
@@ -77,8 +82,7 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
 Tensor read_shard(const Job& job, Process& process, const std::vector<Parameter*>& parameters) {
   if (maps_checkpoint(process.stack())) return {};
   const DType dtype = job.architecture.checkpoint_dtype.value_or(DType::float32);
-  std::int64_t values = 0;
-  for (const Parameter* parameter : parameters) values += parameter->shape.numel();
+  const std::int64_t values = count_of(parameters);
   const Scoped label(process.label, {0, Category::weights});
   return empty(process, {std::min(values, 10'000'000'000 / size_of(dtype))}, dtype, Place::host, "checkpoint_shard");
 }

@@ -41,4 +41,10 @@ inline bool trl_upcasts_only_norms(const Job& job) {
   return trainer_does(job, &TrainerTraits::spares_sharded_qlora) && job.stack.trl >= Version{0, 25};
 }
 
+// A TRL trainer that prepares a 4-bit model casts its own adapters to bf16, and from then on opens autocast itself.
+inline bool trl_narrowed_adapters(const Job& job) {
+  return job.lora && !job.lora->applied_by_script && job.weights.quantization == Quantization::bnb4 &&
+         job.training.autocast == DType::bfloat16 && trainer_does(job, &TrainerTraits::prepares_for_kbit);
+}
+
 }  // namespace memplan
