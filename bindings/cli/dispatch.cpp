@@ -24,6 +24,7 @@ giving a job:
                      recognised by its content, and later ones override earlier ones
   --KEY VALUE        any setting, under the name it has in your files; flags override files
   --model MODEL      a hub id, a folder or a config.json (`memplan list models`)
+  --row_lengths FILE the tokens in each row of your data; the Python package's `memplan lengths` counts them
   --gpu, --node      a card, or a whole machine (`memplan list gpus`, `memplan list nodes`)
   -- COMMAND         your launch command, which is read and never run
   --profiles FOLDER  your own families, models, cards and nodes; also from MEMPLAN_PATH

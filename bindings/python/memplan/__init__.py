@@ -30,6 +30,7 @@ __all__ = [
     "Plan",
     "Plans",
     "Result",
+    "RowLengths",
     "Sweep",
     "UnknownModelError",
     "UnsupportedError",
@@ -46,6 +47,7 @@ __all__ = [
     "list_settings",
     "peak_allocated",
     "plan",
+    "row_lengths",
     "schema",
     "sweep",
 ]
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from ._calibration import Calibration, calibrate
     from ._callback import MemplanCallback as MemplanCallback
     from ._explain import Explanation, explain
+    from ._lengths import RowLengths, row_lengths
     from ._plan import Plan, Plans, plan
     from ._result import Result
     from ._sweep import Sweep, sweep
@@ -77,6 +80,8 @@ else:
         "explain": "_explain",
         "MemplanCallback": "_callback",
         "Result": "_result",
+        "RowLengths": "_lengths",
+        "row_lengths": "_lengths",
         "Sweep": "_sweep",
         "sweep": "_sweep",
         "Calibration": "_calibration",

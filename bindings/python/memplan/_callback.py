@@ -15,6 +15,7 @@ from . import _live, _native
 from ._api import estimate_request
 from ._context import Profiles
 from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
+from ._lengths import stored_lengths
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
 from ._optimizers import describe_optimizer, unwrapped
 from ._optional import require
@@ -28,8 +29,6 @@ else:
     TrainerCallback = require("transformers", "MemplanCallback").TrainerCallback
 
 RECORD_VERSION = 1
-# An estimate refuses these arguments. They do not change a training step, so the callback drops them with a notice.
-_BESIDE_THE_STEPS = {"resume_from_checkpoint": "reading the checkpoint", "do_predict": "prediction on a test set"}
 
 
 def _warn(message: str) -> None:
@@ -131,6 +130,8 @@ class MemplanCallback(TrainerCallback):
             self._host, self._batches = HostMeter(), BatchMeter(model)
             self._request = _live.trainer_request(args, self._model or _live.describe_model(model), self._hardware())
             self._set_aside_refused(args)
+            if state.global_step > 0:
+                self._request = self._with({"resume_from_checkpoint": True})
             self._read_optimizer(unwrapped(optimizer))
             self._read_length(args, train_dataloader)
             self.result = self._estimate_with_all_trained(args, model)
@@ -168,10 +169,10 @@ class MemplanCallback(TrainerCallback):
             self._not_counted.append(message)
 
     def _set_aside_refused(self, args: Any) -> None:
-        for key, what in _BESIDE_THE_STEPS.items():
-            if getattr(args, key, None):
-                self._request = self._with({key: None})
-                self._doubt(f"{key}: {what} is not counted")
+        """An estimate refuses `do_predict`, which changes no training step."""
+        if getattr(args, "do_predict", None):
+            self._request = self._with({"do_predict": None})
+            self._doubt("do_predict: prediction on a test set is not counted")
 
     def _read_optimizer(self, optimizer: Any) -> None:
         """Reads the live optimizer, which may not be the one that the arguments name."""
@@ -189,13 +190,16 @@ class MemplanCallback(TrainerCallback):
         collator = _live.library_collator(loader)
         if multiple := getattr(collator, "pad_to_multiple_of", None):
             self._request = self._with({"pad_to_multiple_of": multiple})
+        lengths = stored_lengths(dataset)
+        padded = _live.padded_length(collator)
+        # A length that the callback was given may be about rows that it cannot see.
+        if lengths and collator is not None and not {"max_length", "row_lengths"} & self._settings.keys():
+            self._request = self._with({"row_lengths": lengths, "pad_to_max_length": bool(padded)})
         if _live.cuts_rows(args):
             return
-        if length := _live.longest_row(dataset):
-            self._request = self._with({"max_length": max(length, _live.padded_length(collator))})
-            if len(dataset) > _live.MOST_ROWS:
-                self._doubt(f"train_dataset: only {_live.MOST_ROWS} rows were read; give `max_length`", "max_length")
-            elif collator is None:
+        if lengths:
+            self._request = self._with({"max_length": max(*lengths, padded)})
+            if collator is None:
                 self._doubt("data_collator: it may lengthen the rows; give the longest as `max_length`", "max_length")
         else:
             self._doubt("train_dataset: the longest row is not known; give it as `max_length`", "max_length")
@@ -249,7 +253,8 @@ class MemplanCallback(TrainerCallback):
         self._sample_card(args)
         card = self._card
         outside = card.outside_allocator() if card else None
-        request = self._with({"versions": installed_versions()}, self._settings, self._batch_seen(args))
+        of_widest_batch = dict.fromkeys(("row_lengths", "prompt_lengths")) | self._batch_seen(args)
+        request = self._with({"versions": installed_versions()}, self._settings, of_widest_batch)
         return {
             "memplan_record": RECORD_VERSION,
             "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),

@@ -24,6 +24,10 @@ def main() -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
+        if sys.argv[1:2] == ["lengths"]:
+            from ._lengths.command import run
+
+            return run(sys.argv[2:])
         return _run([os.fsencode(word) for word in sys.argv[1:]])
     except MemplanError as error:
         print("memplan:", "".join(c if c.isprintable() else "?" for c in str(error)), file=sys.stderr)

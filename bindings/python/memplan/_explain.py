@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _native, types
 from ._context import Profiles, run
+from ._errors import UnsupportedError
 from ._request import build_request
 from ._typed import convert
 
@@ -52,13 +53,17 @@ def explain(
     Raises:
         InputError: The log cannot be read, or the job is wrong.
     """
-    request = build_request(sources, settings)
+    options = {}
+    try:
+        request = build_request(sources, settings)
+    except UnsupportedError as error:
+        request, options = _native.Request(), {"refusal": str(error)}
     if isinstance(log, BaseException):
         log = "".join(traceback.format_exception(log))
     if isinstance(log, os.PathLike) or (isinstance(log, str) and _is_path(log)):
-        return Explanation(run("explain", request, {"log_file": os.fspath(log)}, profiles))
+        return Explanation(run("explain", request, options | {"log_file": os.fspath(log)}, profiles))
     # Passed as a file, because the options' JSON is limited in size and must be UTF-8.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log")
         path.write_bytes(log.encode(errors="replace") if isinstance(log, str) else log)
-        return Explanation(run("explain", request, {"log_file": str(path)}, profiles))
+        return Explanation(run("explain", request, options | {"log_file": str(path)}, profiles))

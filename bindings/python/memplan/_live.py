@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from typing import Any
 
@@ -13,7 +12,6 @@ from ._versions import new_request
 
 torch = require("torch", "MemplanCallback")
 
-MOST_ROWS = 100_000  # how many of a dataset's rows are read to find the longest
 _DEEPSPEED_ENVIRONMENT = {
     "ACCELERATE_DEEPSPEED_CONFIG_FILE": "deepspeed_config_file",
     "ACCELERATE_DEEPSPEED_ZERO_STAGE": "zero_stage",
@@ -125,18 +123,6 @@ def padded_length(collator: Any) -> int:
     if getattr(collator, "padding", None) != "max_length":
         return 0
     return int(collator.max_length or collator.tokenizer.model_max_length)
-
-
-def longest_row(dataset: Any) -> int | None:
-    """The longest of the first MOST_ROWS rows, or None if reading them would run the dataset's own code."""
-    if isinstance(dataset, list):
-        lengths = [len(row.get("input_ids", ())) for row in dataset[:MOST_ROWS] if isinstance(row, dict)]
-    elif type(dataset).__module__ == "datasets.arrow_dataset" and "input_ids" in dataset.column_names:
-        batches = itertools.islice(dataset.with_format("arrow", columns=["input_ids"]).iter(1000), MOST_ROWS // 1000)
-        lengths = [max(map(len, batch["input_ids"])) for batch in batches]
-    else:
-        return None
-    return max(lengths, default=0) or None
 
 
 def trained_parameters(model: Any) -> int:

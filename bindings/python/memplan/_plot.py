@@ -151,15 +151,9 @@ def plot_run(title: str, points: list[TimelinePoint], gpu: Gpu, host: Host, size
         labelcolor=INK,
     )
 
-    host_sizes = [point.host / GIB for point in points]
+    host_sizes = [max(point.node, point.host) / GIB for point in points]
     host_axes.fill_between(places, host_sizes, color=HOST, linewidth=0)
-    # A node's capacity says nothing about one process among several.
-    alone = host.node_peak == host.rank_peak + host.nccl
-    _memory_axes(host_axes, "host process, GiB", max(host_sizes), host.capacity if alone else None)
-    if not alone:
-        capacity = f" of {host.capacity / GIB:.1f}" if host.capacity else ""
-        note = f"all processes of a node:\n{host.node_peak / GIB:.1f}{capacity} GiB"
-        host_axes.text(1.015, 0.5, note, transform=host_axes.transAxes, va="center", fontsize=9, color=INK)
+    _memory_axes(host_axes, "host, GiB", max(host_sizes), host.capacity)
     host_axes.set(xlim=(0, 1), xticks=[])
     host_axes.set_xlabel("the run, phase by phase (not to scale in time)", color=QUIET, fontsize=9)
 

@@ -129,6 +129,10 @@ def add_source(request: _native.Request, source: Any, name: str) -> None:
 
 
 def add_keywords(request: _native.Request, settings: Mapping[str, Any], source: str = "keyword arguments") -> None:
+    if settings.get("row_lengths") is not None:
+        from ._lengths import length_settings
+
+        settings = length_settings(settings["row_lengths"]) | {k: v for k, v in settings.items() if k != "row_lengths"}
     if settings:
         request.add_keywords(to_json(settings, source), source)
 

@@ -29,6 +29,7 @@ class Result:
     summary = Member[str]()
     model = Member[str]()
     parameters = Member[types.Parameters]()
+    batch = Member[types.Batch]()
     gpu = Member[types.Gpu]()
     host = Member[types.Host]()
     phases = Member[list[types.Phase]]()

@@ -35,5 +35,5 @@ class Member(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         (kind,) = typing.get_args(vars(self)["__orig_class__"])
-        value: T = vars(instance).setdefault(self.name, convert(kind, instance._data[self.name]))
+        value: T = vars(instance).setdefault(self.name, convert(kind, instance._data.get(self.name)))
         return value

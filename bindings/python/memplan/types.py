@@ -17,6 +17,17 @@ class Parameters:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """The widest batch, which the sizes are for."""
+
+    rows: int
+    length: int
+    tokens: int
+    alike: bool
+    why: str
+
+
+@dataclass(frozen=True)
 class Tensor:
     name: str
     shape: list[int]
@@ -31,6 +42,7 @@ class FailedAllocation(Tensor):
 
     tensor_bytes: int
     phase: PhaseName
+    step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Gpu:
     at_peak: dict[str, int]
     largest_tensors: list[Tensor]
     failed_allocation: FailedAllocation | None
+    recommended: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,9 @@ class Host:
     capacity: int | None
     peak_phase: PhaseName
     nccl: int = 0
+    workers: int = 0
+    recommended: int = 0
+    at_peak: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,22 @@ class Rank:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """A key that a plan or a fix changes, as you spell it, and where you set it. A `value` of None removes it.
+
+    `where` is that place in words, or where a new key goes, and `text` is what to write there.
+    """
+
+    key: str
+    value: Any
+    source: str | None
+    line: int | None
+    where: str
+    kind: Literal["setting", "code", "hardware"]
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """`symptom` is the error that the run would show, and `fix` holds the settings that cure it."""
 
@@ -96,6 +128,7 @@ class Finding:
     message: str
     symptom: str
     fix: dict[str, Any]
+    edits: list[Edit] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -141,28 +174,14 @@ class Evidence:
 
 @dataclass(frozen=True)
 class TimelinePoint:
-    """One moment of the run, on the fullest card and in its process. `allocated` is by category."""
+    """One moment of the run, on the fullest card, in the largest process and on the node. `allocated` is by category."""
 
     event: int
     phase: PhaseName
     allocated: dict[str, int]
     reserved: int
     host: int
-
-
-@dataclass(frozen=True)
-class Edit:
-    """A key that a plan changes, as you spell it, and where you set it. A `value` of None removes it.
-
-    `where` is that place in words, or where a new key goes.
-    """
-
-    key: str
-    value: Any
-    source: str | None
-    line: int | None
-    where: str
-    kind: Literal["setting", "code", "hardware"]
+    node: int = 0
 
 
 @dataclass(frozen=True)

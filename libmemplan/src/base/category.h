@@ -25,4 +25,8 @@ inline constexpr std::array<std::string_view, 10> category_names = {
     "activations", "attention",         "logits",   "communication", "workspace"};
 constexpr std::string_view name_of(Category category) { return category_names[static_cast<int>(category)]; }
 
+constexpr bool goes_with_width(Category category) {
+  return category == Category::activations || category == Category::attention || category == Category::logits;
+}
+
 }  // namespace memplan

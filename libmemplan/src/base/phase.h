@@ -13,4 +13,6 @@ inline constexpr std::array<std::string_view, 7> phase_names = {"load",      "pr
                                                                 "optimizer", "evaluate", "save"};
 constexpr std::string_view name_of(Phase phase) { return phase_names[static_cast<int>(phase)]; }
 
+constexpr bool begins_step(Phase before, Phase next) { return next == Phase::forward && before != Phase::backward; }
+
 }  // namespace memplan

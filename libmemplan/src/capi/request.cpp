@@ -84,5 +84,5 @@ memplan_flag_kind memplan_flag_kind_of(const char* key) {
   });
   if (setting == nullptr) return MEMPLAN_FLAG_UNKNOWN;
   if (setting->type == Type::boolean) return MEMPLAN_FLAG_SWITCH;
-  return setting->type == Type::list ? MEMPLAN_FLAG_LIST : MEMPLAN_FLAG_VALUE;
+  return setting->type == Type::list || setting->type == Type::lengths ? MEMPLAN_FLAG_LIST : MEMPLAN_FLAG_VALUE;
 }

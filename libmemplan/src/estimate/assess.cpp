@@ -8,8 +8,11 @@
 #include <optional>
 #include <utility>
 
+#include "estimate/long_run.h"
 #include "estimate/memory_findings.h"
+#include "estimate/node.h"
 #include "estimate/overheads.h"
+#include "estimate/room.h"
 #include "estimate/unknown_values.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
@@ -58,11 +61,16 @@ class Assessment {
     result_.evidence = evidence_for(job_);
     for (const RankWalk& rank : walks_) add_rank(rank);
     agree_on_limit();
+    const Replayed& neediest = size_cards();
+    judge_cards();
     for (TimedFinding& timed : diagnose(result_, walks_)) add_finding(std::move(timed));
-    choose_worst_card(options);
+    if (wants_long_run(options.long_run)) replay_long_run(neediest);
+    choose_worst_card();
     add_gpu_failure();
     choose_worst_host();
-    add_node();
+    const PhaseBytes node = node_by_phase(job_, result_.ranks);
+    add_node(node);
+    if (options.timeline) add_timeline(node);
     conclude();
     std::erase_if(result_.ranks, [](const RankUsage& rank) { return rank.kind.count == 0; });
     return std::move(result_);
@@ -90,10 +98,8 @@ class Assessment {
     } else {
       for (int device = 0; device < rank.walk.recording.cards; ++device) {
         CardLedger& ledger = ledgers_.emplace_back(rank.walk.recording, device, job_.allocator, limit_);
-        const CardUsage& card = usage.cards.emplace_back(ledger.usage(is_first ? nullptr : &first.front()));
-        if (!is_reported(rank.kind)) continue;
-        replayed_.push_back({&ledger, result_.ranks.size() - 1, usage.cards.size() - 1});
-        if (is_tight(card, ledger) || hangs_on_data(card) || hangs_on_timing(card, rank.walk.recording)) tight_ = true;
+        usage.cards.push_back(ledger.usage(is_first ? nullptr : &first.front()));
+        if (is_reported(rank.kind)) replayed_.push_back({&ledger, result_.ranks.size() - 1, usage.cards.size() - 1});
       }
     }
     for (const CardUsage& card : usage.cards) reserved = std::max(reserved, card.peak_reserved);
@@ -119,27 +125,65 @@ class Assessment {
     }
   }
 
-  // Success is not monotonic in the limit, so the run must also finish with the margin taken away.
-  bool is_tight(const CardUsage& card, CardLedger& ledger) const {
-    if (limit_.bytes == unlimited || card.failed_allocation) return false;
-    const Bytes less_margin = limit_.bytes - gpu_margin(job_, card.least_limit);
-    return less_margin < card.least_limit ||
-           (less_margin < card.peak_reserved && ledger.failure_under(less_margin).has_value());
+  // What each card needs beyond its walk. Returns the card that needs most.
+  const Replayed& size_cards() {
+    const Replayed* neediest = &replayed_.front();
+    for (const Replayed& entry : replayed_) {
+      const SafeLimits limits = safe_limits(job_, card_of(entry), recording(entry.rank));
+      if (limits.least > safe_.least) neediest = &entry;
+      safe_ = {std::max(safe_.least, limits.least), std::max(safe_.recommended, limits.recommended)};
+    }
+    const Bytes size = safe_.recommended + card_margin(job_, safe_.recommended) + result_.outside_allocator;
+    result_.gpu_recommended = round_up(size, MiB);
+    return *neediest;
   }
 
-  // DPO and KTO make tensors as large as a batch's completions, so which segments can be given back depends on the
-  // data.
-  bool hangs_on_data(const CardUsage& card) const {
-    return job_.training.trainer.has_reference && !job_.allocator.expandable_segments && !card.failed_allocation &&
-           card.peak_reserved > limit_.bytes - gpu_margin(job_, card.least_limit);
+  bool has_recommended_card() const { return limit_.bytes >= result_.gpu_recommended - result_.outside_allocator; }
+  bool a_card_fails() {
+    return std::ranges::any_of(replayed_,
+                               [&](const Replayed& entry) { return card_of(entry).failed_allocation.has_value(); });
+  }
+  bool has_margin_over(Bytes need) const { return limit_.bytes - gpu_margin(job_, need) >= need; }
+
+  void judge_cards() {
+    if (has_recommended_card() || a_card_fails()) return;
+    for (const Replayed& entry : replayed_) {
+      if (result_.squeeze != Squeeze::none) return;
+      result_.squeeze = squeeze_on(job_, card_of(entry), recording(entry.rank), *entry.ledger, limit_);
+    }
+    if (result_.squeeze == Squeeze::none && !has_margin_over(safe_.least)) result_.squeeze = Squeeze::uneven_rows;
   }
 
-  // The walk holds blocks back for as long as streams can. A card that keeps up with its host frees them at once, which
-  // leaves other holes, and a job that fits only one way may fail on any day.
-  bool hangs_on_timing(const CardUsage& card, const Recording& recording) const {
-    if (card.failed_allocation || limit_.bytes / 5 * 4 > card.peak_reserved) return false;
-    const std::optional<Recording> prompt = with_prompt_frees(recording);
-    return prompt && CardLedger(*prompt, card.device, job_.allocator, limit_).failure_under(limit_.bytes).has_value();
+  // A verdict on an `allocator_limit` is about the batches that were given.
+  bool answers_for_uneven_rows() const { return is_uneven(job_) && (!limit_.is_fraction || job_.batch.data); }
+
+  bool wants_long_run(Replaying when) {
+    if (!answers_for_uneven_rows() || when == Replaying::never || !failures_.empty()) return false;
+    if (limit_.bytes == unlimited) return when == Replaying::always;
+    return !has_recommended_card() && (when == Replaying::always || may_fit());
+  }
+  bool may_fit() { return limit_.bytes != unlimited && result_.squeeze == Squeeze::none && !a_card_fails(); }
+
+  void replay_long_run(const Replayed& entry) {
+    CardUsage& card = card_of(entry);
+    const LongRun run(job_, walks_[entry.rank], card.device);
+    Bytes need = run.limit_from({card.least_limit, limit_.is_fraction});
+    if (may_fit() && has_margin_over(need)) {  // more room can fail where less did not
+      const Bytes near = limit_.bytes - gpu_margin(job_, need);
+      if (const Bytes raised = run.confirmed({near, limit_.is_fraction}); raised > near) need = raised;
+    }
+    card.least_limit = std::max(card.least_limit, std::min(need, safe_.recommended));
+    if (limit_.bytes == unlimited) return;
+    if (may_fit() && !has_margin_over(card.least_limit)) result_.squeeze = Squeeze::uneven_rows;
+    if (card.least_limit <= limit_.bytes || (card.failed_allocation && !job_.batch.data)) return;
+    deaths_ = run.deaths_under(limit_);
+    if (card.failed_allocation) {
+      if (card.failed_allocation->step > 0) card.failed_allocation->step = deaths_.typical ? deaths_.typical->step : 0;
+    } else if (deaths_.of_most && job_.batch.data) {
+      card.failed_allocation = deaths_.typical;
+    } else {
+      result_.squeeze = Squeeze::uneven_rows;
+    }
   }
 
   void add_finding(TimedFinding timed) {
@@ -151,20 +195,22 @@ class Assessment {
     }
   }
 
-  void choose_worst_card(const EstimateOptions& options) {
-    const auto need = [](const CardUsage& card) { return std::pair(card.least_limit, card.peak_allocated); };
-    std::optional<std::size_t> worst;
-    for (std::size_t rank = 0; rank < walks_.size(); ++rank) {
-      if (!is_reported(walks_[rank].kind)) continue;
-      for (const CardUsage& card : result_.ranks[rank].cards) {
-        if (worst && need(card) <= need(result_.gpu)) continue;
-        worst = rank;
-        result_.gpu = card;
-      }
+  void choose_worst_card() {
+    const auto peak = [](const CardUsage& card) { return std::pair(card.peak_allocated, card.least_limit); };
+    const CardUsage* neediest = &card_of(replayed_.front());
+    for (const Replayed& entry : replayed_) {
+      const CardUsage& card = card_of(entry);
+      if (card.least_limit > neediest->least_limit) neediest = &card;
+      if (&entry != &replayed_.front() && peak(card) <= peak(result_.gpu)) continue;
+      fullest_rank_ = entry.rank;
+      result_.gpu = card;
     }
-    if (!limit_.is_fraction) result_.gpu_margin = gpu_margin(job_, result_.gpu.least_limit);
-    if (worst && options.timeline) {
-      result_.gpu.timeline = timeline(recording(*worst), result_.gpu.device, job_.allocator, overheads_[*worst]);
+    const Bytes need = result_.gpu.least_limit = neediest->least_limit;
+    result_.gpu.failed_allocation = neediest->failed_allocation;
+    const Bytes safe = is_uneven(job_) ? std::max(need, safe_.least) : need;
+    if (!limit_.is_fraction) result_.gpu_margin = safe - need + gpu_margin(job_, safe);
+    if (result_.squeeze == Squeeze::uneven_rows && !a_card_fails()) {
+      remarks_.push_back(uneven_rows_warning(job_, deaths_.typical, deaths_.of_most, result_.gpu_recommended));
     }
   }
 
@@ -190,31 +236,53 @@ class Assessment {
   }
 
   void choose_worst_host() {
-    Bytes managed_room = unlimited;
     for (std::size_t rank = 0; rank < walks_.size(); ++rank) {
       if (!is_reported(walks_[rank].kind) || result_.ranks[rank].host.peak <= result_.host.peak) continue;
       result_.host = result_.ranks[rank].host;
-      managed_room = overheads_[rank].managed_room;
+      largest_rank_ = rank;
     }
-    if (result_.host.managed > 0) remarks_.push_back(managed_memory_note(result_.host.managed, managed_room));
+    if (result_.host.managed > 0)
+      remarks_.push_back(managed_memory_note(result_.host.managed, overheads_[largest_rank_].managed_room));
   }
 
-  // Ranks wait for each other between phases but not within one, so their peaks in a phase can coincide.
-  void add_node() {
-    PhaseBytes node{};
+  Bytes peak_of(const PhaseBytes& node) const {
+    return std::max(std::ranges::max(node), result_.host.peak + beside_each_rank(job_, result_.host.peak_phase));
+  }
+
+  void add_node(const PhaseBytes& node) {
     result_.host_nccl = nccl_on_host(job_);
-    node.fill(result_.host_nccl * job_.parallelism.processes_per_node());
-    for (const RankUsage& rank : result_.ranks) {
-      for (std::size_t phase = 0; phase < node.size(); ++phase) {
-        node[phase] += rank.kind.on_first_node * rank.host.phase_peaks[phase];
-      }
-    }
-    result_.node_peak = std::max(std::ranges::max(node), result_.host.peak + result_.host_nccl);
+    result_.host_workers = loader_workers(job_, Phase::evaluate);
+    result_.node_peak = peak_of(node);
     result_.host_margin = host_margin(job_, result_.node_peak);
+    const Bytes most = result_.host.managed > 0 ? peak_with_all_paged_out() : result_.node_peak;
+    result_.host_recommended = round_up(most + host_margin(job_, most), MiB);
     if (!job_.hardware.host_memory) return;
     const Bytes capacity = *job_.hardware.host_memory;
-    if (result_.node_peak + result_.host_margin > capacity && !limit_.is_fraction) tight_ = true;
+    const bool lacks_margin = result_.node_peak + result_.host_margin > capacity && !limit_.is_fraction;
+    if (lacks_margin && result_.squeeze == Squeeze::none) result_.squeeze = Squeeze::host_margin;
     if (result_.node_peak > capacity) add_host_failure(node, capacity);
+  }
+
+  // How much of a paged optimizer's state the host gets depends on the card.
+  Bytes peak_with_all_paged_out() const {
+    std::vector<RankUsage> ranks = result_.ranks;
+    HostOverhead overhead = host_overhead(job_);
+    overhead.managed_room = 0;
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) ranks[rank].host = host_usage(recording(rank), overhead);
+    return peak_of(node_by_phase(job_, ranks));
+  }
+
+  void add_timeline(const PhaseBytes& node) {
+    std::vector<TimelinePoint>& points = result_.gpu.timeline;
+    points = timeline(recording(fullest_rank_), result_.gpu.device, job_.allocator, overheads_[fullest_rank_]);
+    if (largest_rank_ != fullest_rank_) {
+      replace_host(points, recording(fullest_rank_), recording(largest_rank_), overheads_[largest_rank_]);
+    }
+    for (TimelinePoint& point : points) {  // the other processes are taken at their peaks, as in the verdict
+      const auto phase = static_cast<std::size_t>(point.phase);
+      point.node =
+          point.host + std::max(node[phase] - result_.host.phase_peaks[phase], beside_each_rank(job_, point.phase));
+    }
   }
 
   // The node fails when its first ranks outgrow what the others leave them.
@@ -245,8 +313,10 @@ class Assessment {
     if (!failures_.empty()) {
       result_.verdict = failures_.begin()->second.verdict;
     } else if (limit_.bytes != unlimited) {
-      result_.has_room = !tight_;
-      const bool clear = !tight_ || limit_.is_fraction;  // a verdict on `allocator_limit` has no margin; a plan has
+      result_.has_room = result_.squeeze == Squeeze::none;
+      result_.is_roomy = result_.has_room && has_recommended_card();
+      // A verdict on `allocator_limit` has no margin; a plan has.
+      const bool clear = result_.has_room || (limit_.is_fraction && !answers_for_uneven_rows());
       const bool known = unknown_values(result_.resolved).empty() && !has_unknown_new_release(job_);
       result_.verdict = clear && known ? Verdict::fits : Verdict::tight;
     }
@@ -261,7 +331,10 @@ class Assessment {
   std::vector<Replayed> replayed_;
   std::multimap<Moment, Failure> failures_;
   std::vector<Finding> remarks_;
-  bool tight_ = false;
+  SafeLimits safe_;  // of all the reported cards
+  LongRun::Deaths deaths_;
+  std::size_t fullest_rank_ = 0;  // on a card
+  std::size_t largest_rank_ = 0;  // on the host
 };
 
 }  // namespace

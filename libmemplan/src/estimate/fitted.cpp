@@ -25,6 +25,7 @@ Fitted read_fitted() {
       .nccl_on_host = host("nccl"),
       .bitsandbytes_import = host("bitsandbytes_import"),
       .trl_imports = host("trl_imports"),
+      .loader_worker = host("loader_worker"),
       .quantizing_kernels = host("quantizing_kernels"),
       .forward_kernels = host("forward_kernels"),
       .power_kernels = host("power_kernels"),

@@ -19,6 +19,7 @@ struct Fitted {
   Bytes nccl_on_host;
   Bytes bitsandbytes_import;  // a part of `interpreter`
   Bytes trl_imports;
+  Bytes loader_worker;       // the pages that a forked process comes to own
   Bytes quantizing_kernels;  // loaded early: any other job loads them in its first forward
   Bytes forward_kernels;
   Bytes power_kernels;

@@ -124,7 +124,7 @@ Sample sample(const Job& job, Host host) {
     if (host == Host::left_out) return;
     const PhaseBytes peaks = host_usage(walk.recording, host_overhead(job)).phase_peaks;
     for (std::size_t phase = 0; phase < peaks.size(); ++phase)
-      found.needs.node[phase] += kind.on_first_node * peaks[phase];
+      found.needs.node[phase] += kind.on_first_node * (peaks[phase] + loader_workers(job, static_cast<Phase>(phase)));
   });
   return found;
 }

@@ -11,6 +11,11 @@ namespace {
 
 double in_units(Bytes bytes, Bytes unit) { return static_cast<double>(bytes) / static_cast<double>(unit); }
 
+Value::Object expandable_segments_for(const Job& job) {
+  if (!can_turn_on_expandable_segments(job)) return {};
+  return {{"pytorch_cuda_alloc_conf", "expandable_segments:True"}};
+}
+
 }  // namespace
 
 std::string torch_size_text(Bytes bytes) {
@@ -18,6 +23,27 @@ std::string torch_size_text(Bytes bytes) {
   if (bytes <= MiB) return fmt::format("{:.2f} KiB", in_units(bytes, KiB));
   if (bytes <= GiB) return fmt::format("{:.2f} MiB", in_units(bytes, MiB));
   return fmt::format("{:.2f} GiB", in_units(bytes, GiB));
+}
+
+std::string step_words(const Job& job, const FailedAllocation& failed) {
+  const bool is_given = !job.batch.widths.empty();
+  const bool is_drawn = job.batch.data && !job.batch.alike;
+  if (failed.step == 0 || failed.phase > Phase::optimizer || !(is_given || is_drawn)) return {};
+  return fmt::format(" at {}step {}", is_given ? "" : "about ", failed.step);
+}
+
+Finding uneven_rows_warning(const Job& job, const std::optional<FailedAllocation>& death, bool of_most_runs,
+                            Bytes recommended) {
+  const std::string fate = death ? fmt::format("{} replayed runs die of that, at about step {}.",
+                                               of_most_runs ? "Most" : "Some", death->step)
+                                 : "Some order of the batches may run out of memory.";
+  const char* advice =
+      job.batch.data ? "" : " Give `row_lengths` for a closer answer, or `pad_to_max_length` if all batches are alike.";
+  return {"uneven-rows", Severity::warning,
+          fmt::format("The widest batch fits, but blocks that were cut for one width do not serve the next. {} A card "
+                      "of {} has room for that.{}",
+                      fate, torch_size_text(recommended), advice),
+          "CUDA out of memory", expandable_segments_for(job)};
 }
 
 Finding gpu_out_of_memory(const Job& job, int rank, const CardUsage& card, const FailedAllocation& failed) {
@@ -31,11 +57,15 @@ Finding gpu_out_of_memory(const Job& job, int rank, const CardUsage& card, const
                         torch_size_text(hardware.gpu_memory.value_or(0)));
   const std::string whose =
       job.parallelism.processes() > 1 ? fmt::format("Rank {}'s card", rank) : fmt::format("Card {}", card.device);
+  const bool tensors_fit =
+      card.peak_allocated < hardware.allocator_limit.value_or(hardware.gpu_memory.value_or(0) - outside_allocator(job));
   return {"gpu-oom", Severity::error,
-          fmt::format("{} runs out of memory in the {} phase, at {} ({}). {}", whose, name_of(failed.phase),
-                      failed.tensor.name, torch_size_text(failed.tensor.bytes), shortfall),
+          fmt::format("{} runs out of memory{} in the {} phase, at {} ({}). {}{}", whose, step_words(job, failed),
+                      name_of(failed.phase), failed.tensor.name, torch_size_text(failed.tensor.bytes), shortfall,
+                      tensors_fit ? " Its tensors alone would fit: the rest is fragmentation." : ""),
           fmt::format("{} out of memory. Tried to allocate {}", hardware.card.rocm ? "HIP" : "CUDA",
-                      torch_size_text(failed.tried_to_allocate))};
+                      torch_size_text(failed.tried_to_allocate)),
+          tensors_fit ? expandable_segments_for(job) : Value::Object{}};
 }
 
 Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes capacity) {

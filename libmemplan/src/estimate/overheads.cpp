@@ -10,8 +10,6 @@ namespace {
 
 constexpr Bytes when(bool cause, Bytes bytes) { return cause ? bytes : 0; }
 
-bool shards(const Parallelism& parallelism) { return parallelism.fsdp.enabled || parallelism.zero.enabled; }
-
 bool uses_nccl(const Parallelism& parallelism) {
   const bool data_parallel = parallelism.visible_gpus > 1 && parallelism.device_map == DeviceMap::none &&
                              parallelism.launcher == Launcher::none;
@@ -61,11 +59,15 @@ bool goes_without_bitsandbytes(const Job& job) {
          job.optimizer.implementation != OptimizerImplementation::bitsandbytes;
 }
 
+Bytes margin_inside(const Job& job, Bytes least_limit) {
+  return least_limit / 100 *
+         (fitted().walk_margin_percent + when(uses_side_streams(job), fitted().stream_timing_margin_percent));
+}
+
 }  // namespace
 
 Bytes outside_allocator(const Job& job) {
-  return job.site.cuda_context.value_or(fitted().cuda_context) +
-         when(shards(job.parallelism) || job.training.activation_offloading, fitted().side_streams) +
+  return job.site.cuda_context.value_or(fitted().cuda_context) + when(uses_side_streams(job), fitted().side_streams) +
          when(job.weights.quantization == Quantization::bnb8, fitted().int8_kernels) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(fitted().nccl));
 }
@@ -100,14 +102,22 @@ HostOverhead host_overhead(const Job& job) {
 
 Bytes nccl_on_host(const Job& job) { return when(uses_nccl(job.parallelism), fitted().nccl_on_host); }
 
+// Training's workers live through an evaluation or a save, unless that ends an epoch.
+Bytes loader_workers(const Job& job, Phase phase) {
+  if (phase < Phase::forward) return 0;
+  const bool evaluates = job.evaluation && (phase == Phase::evaluate || job.data_loading.persistent);
+  return (evaluates ? 2 : 1) * job.data_loading.workers * fitted().loader_worker;
+}
+
 Bytes gpu_margin(const Job& job, Bytes least_limit) {
+  return job.hardware.allocator_limit ? margin_inside(job, least_limit) : card_margin(job, least_limit);
+}
+
+Bytes card_margin(const Job& job, Bytes least_limit) {
   const bool context_known = job.site.cuda_context || is_measured(job.hardware.card);
   const bool nccl_known = job.site.nccl || !uses_nccl(job.parallelism);
-  const bool has_streams = shards(job.parallelism) || job.training.activation_offloading;
-  const Bytes inside =
-      least_limit / 100 * (fitted().walk_margin_percent + when(has_streams, fitted().stream_timing_margin_percent));
-  if (job.hardware.allocator_limit) return inside;
-  return inside + fitted().context_margin + when(!context_known || !nccl_known, fitted().unmeasured_outside_margin);
+  return margin_inside(job, least_limit) + fitted().context_margin +
+         when(!context_known || !nccl_known, fitted().unmeasured_outside_margin);
 }
 
 Bytes host_margin(const Job& job, Bytes node_peak) {

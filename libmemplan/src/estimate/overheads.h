@@ -19,9 +19,13 @@ HostOverhead host_overhead(const Job& job);
 
 // The stated errors. A job that fits by less is `tight`.
 Bytes gpu_margin(const Job& job, Bytes least_limit);
+Bytes card_margin(const Job& job, Bytes least_limit);  // the same for a card, though the job has an `allocator_limit`
 Bytes host_margin(const Job& job, Bytes node_peak);
 
 // In each process that communicates, beside what the walk and `host_overhead` count.
 Bytes nccl_on_host(const Job& job);
+// The data loaders' processes that one rank has in this phase.
+Bytes loader_workers(const Job& job, Phase phase);
+inline Bytes beside_each_rank(const Job& job, Phase phase) { return nccl_on_host(job) + loader_workers(job, phase); }
 
 }  // namespace memplan

@@ -13,6 +13,9 @@ namespace memplan {
 
 enum class Verdict : std::uint8_t { fits, tight, gpu_oom, host_oom, will_crash, unknown };
 
+// Why a job that finishes its walk is still too near its card's or host's size.
+enum class Squeeze : std::uint8_t { none, margin, host_margin, nearby_failure, completions, timing, uneven_rows };
+
 struct RankUsage {
   RankKind kind;
   std::vector<CardUsage> cards;
@@ -23,13 +26,19 @@ struct Estimate {
   ResolvedJob resolved;
   Verdict verdict = Verdict::unknown;
   bool has_room = false;  // it fits by more than the margins; if still `tight`, that is for what is unknown
+  bool is_roomy = false;  // and it has the recommended sizes
+  Squeeze squeeze = Squeeze::none;
   ParameterCounts parameters;
-  CardUsage gpu;  // the worst card of all
+  CardUsage gpu;  // the card with the highest peak; but the least limit and the failure are the neediest one's
+  Bytes gpu_recommended = 0;
   Bytes outside_allocator = 0;
-  Bytes gpu_margin = 0;  // the stated error: a job that fits by less is `tight`
-  HostUsage host;        // the worst rank's
-  Bytes host_nccl = 0;   // in each rank's process, beside that
+  Bytes gpu_margin =
+      0;           // the stated error, and room for a rare order of uneven batches: a job that fits by less is `tight`
+  HostUsage host;  // the worst rank's
+  Bytes host_nccl = 0;     // in each rank's process, beside that
+  Bytes host_workers = 0;  // each rank's data loaders, in processes of their own
   Bytes node_peak = 0;
+  Bytes host_recommended = 0;
   Bytes host_margin = 0;
   Phase host_fails_in{};  // if the verdict is host_oom
   std::vector<RankUsage> ranks;
@@ -37,8 +46,12 @@ struct Estimate {
   Evidence evidence;
 };
 
+// When a long run of uneven batches is replayed, on a card below the recommended size.
+enum class Replaying : std::uint8_t { always, if_it_may_fit, never };
+
 struct EstimateOptions {
   bool timeline = false;
+  Replaying long_run = Replaying::always;
 };
 
 }  // namespace memplan

@@ -175,6 +175,7 @@ Value coerce(const Setting& setting, const Value& value) {
     case Type::text:
       if (value.get<Value::Array>() != nullptr || value.get<Value::Object>() != nullptr) expected("text", value);
       return as_text(value);
+    case Type::lengths:  // read_lengths
     case Type::file:
     case Type::any: break;
   }

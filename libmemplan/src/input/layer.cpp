@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "input/document.h"
+#include "input/lengths.h"
 #include "input/setting_table.h"
 
 namespace memplan {
@@ -103,7 +104,9 @@ class Flattener {
     // accelerate writes -1 for "every card".
     if (is(entry.setting, "num_processes") && value == Value(-1)) return;
     try {
-      entry.value = coerce(*entry.setting, value);
+      entry.value = entry.setting->type == Type::lengths
+                        ? read_lengths(*entry.setting, value, options_.folder, environment_)
+                        : coerce(*entry.setting, value);
     } catch (const InputError& error) {
       throw InputError(entry.where() + ": " + error.what());
     }

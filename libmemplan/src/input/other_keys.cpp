@@ -38,7 +38,6 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "Apex mixed precision", "half_precision_backend fp16_backend deepspeed.amp.enabled", "auto cuda_amp"},
     {Effect::refused, "FairScale", "sharded_ddp"},
     {Effect::refused, "the use of deterministic algorithms", "full_determinism env.FLASH_ATTENTION_DETERMINISTIC"},
-    {Effect::refused, "a sampler that varies the rows in a batch", "train_sampling_strategy", "random sequential group_by_length"},
     {Effect::refused, "DDP's static graph", "ddp_static_graph"},
     {Effect::refused, "splitting a batch among the ranks", "split_batches accelerator_config.split_batches"},
     {Effect::refused, "checkpointing only some layers", "gradient_checkpointing_kwargs.every_n_layers", "1"},
@@ -51,7 +50,6 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {.effect = Effect::refused, .what = "DPO with a cross-entropy besides", .names = "rpo_alpha", .only_null_is_off = true},
     {Effect::refused, "a reference model that is loaded, or run, unlike the trained one",
      "ref_model_init_kwargs precompute_ref_batch_size"},
-    {Effect::refused, "reading a checkpoint to resume from", "resume_from_checkpoint"},
     {Effect::refused, "an encoder-decoder model", "is_encoder_decoder"},
     {Effect::refused, "a limit on what a device map may place", "max_memory offload_folder llm_int8_enable_fp32_cpu_offload"},
     {Effect::refused, "keeping 8-bit weights in fp16", "llm_int8_has_fp16_weight"},
@@ -92,7 +90,6 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "deepspeed.bf16.bf16_optimizer_states"},
     {Effect::refused, "running without PyTorch's caching allocator", "env.PYTORCH_NO_CUDA_MEMORY_CACHING"},
 
-    {Effect::noted, "each data loader's worker is a further process on the host, which is not counted", "dataloader_num_workers"},
     {Effect::noted, "TRL then cuts no row, and each is taken to be no longer than `max_length`", "dataset_kwargs.skip_prepare_dataset"},
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "torch_empty_cache_steps"},
     {Effect::noted, "the estimate is for the batch size given, which Trainer lowers if it runs out of memory", "auto_find_batch_size"},
@@ -123,8 +120,8 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "chars_per_token completion_only_loss assistant_only_loss chat_template chat_template_format "
      "auto_insert_empty_system_msg add_special_tokens append_concat_token eos_token pad_token padding_value "
      "label_pad_token_id tools max_prompt_length max_completion_length max_target_length remove_unused_columns "
-     "label_names group_by_length length_column_name sortish_sampler dataloader_drop_last "
-     "dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_in_order "
+     "label_names length_column_name sortish_sampler dataloader_drop_last "
+     "dataloader_in_order "
      "dataloader_multiprocessing_context dispatch_batches accelerator_config.dispatch_batches "
      "accelerator_config.even_batches accelerator_config.use_seedable_sampler accelerator_config.non_blocking "
      "accelerator_config.use_configured_state accelerator_config.gradient_accumulation_kwargs.adjust_scheduler "

@@ -19,7 +19,8 @@ enum class Type : std::uint8_t {
   size,  // bytes, or text with a unit
   text,
   choice,
-  list,  // of words
+  list,     // of words
+  lengths,  // whole numbers, or the path of a file of them
   version,
   file,  // an object whose keys are settings, or the path of a file that holds one
   any,

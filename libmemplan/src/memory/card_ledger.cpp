@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t largest_tensors_listed = 10;
 // In replayed events. A longer recording may spend as many as it has.
 constexpr std::size_t least_search_budget = 30'000;
+constexpr std::size_t most_states = 64;  // and as many again, evenly spread, in a run of many steps
 constexpr std::size_t events_to_copy_a_state = 200;
 
 }  // namespace
@@ -24,13 +25,14 @@ CardLedger::CardLedger(const Recording& recording, int device, const AllocatorOp
 
 CardUsage CardLedger::usage(const CardUsage* sibling) {
   CardUsage usage = measure_peaks();
-  usage.failed_allocation = failure_under(limit_.bytes);
   const bool as_full =
       sibling != nullptr && std::abs(sibling->peak_allocated - usage.peak_allocated) <= usage.peak_allocated / 1000;
-  usage.least_limit = finishing_limit_from(as_full ? sibling->least_limit : round_up(usage.peak_allocated, 2 * MiB));
+  usage.least_limit = finishing_limit_from(as_full ? sibling->found_limit : round_up(usage.peak_allocated, 2 * MiB));
   if (usage.least_limit > usage.peak_reserved && !failure_under(usage.peak_reserved)) {
     usage.least_limit = usage.peak_reserved;
   }
+  usage.found_limit = usage.least_limit;
+  usage.failed_allocation = failure_under(limit_.bytes);
   // Success is not monotonic in the limit, so the search and the replay under the real limit can disagree.
   if (!usage.failed_allocation) {
     usage.least_limit = std::min(usage.least_limit, limit_.bytes);
@@ -112,7 +114,9 @@ Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
 }
 
 [[gnu::noinline]] void CardLedger::save(const CachingAllocator& allocator, std::size_t event) {
-  saved_.push_back({allocator, event});
+  const bool is_crowded =
+      saved_.size() >= most_states && event - saved_.back().event < recording_.events.size() / most_states;
+  if (!is_crowded) saved_.push_back({allocator, event});
 }
 
 std::optional<FailedAllocation> CardLedger::failure_under(Bytes limit) {
@@ -122,7 +126,8 @@ std::optional<FailedAllocation> CardLedger::failure_under(Bytes limit) {
   saved_.pop_back();  // it is halfway through an event, so no replay can resume from it
   const TensorInfo tensor = describe(recording_, recording_.events[failed.event].operand);
   return FailedAllocation{tensor, phase_after(recording_, failed.event),
-                          failed.allocator.tried_to_allocate(tensor.bytes), failed.event};
+                          failed.allocator.tried_to_allocate(tensor.bytes), failed.event,
+                          step_of(recording_, failed.event)};
 }
 
 // A failed replay fails alike under every limit below the least that it was refused, so stepping from one such limit

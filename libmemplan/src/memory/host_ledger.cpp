@@ -1,6 +1,7 @@
 #include "memory/host_ledger.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "memory/replay.h"
@@ -8,12 +9,12 @@
 namespace memplan {
 
 HostLedger::HostLedger(const Recording& recording, const HostOverhead& overhead)
-    : recording_(recording), overhead_(overhead), pageable_(overhead.at_start) {}
+    : recording_(recording), overhead_(overhead), libraries_(overhead.at_start) {}
 
 bool HostLedger::apply(Event event) {
   if (!CardReplay::names_allocation(event)) {
     if (event.kind == EventKind::phase) phase_ = static_cast<Phase>(event.operand);
-    if (event.kind == EventKind::milestone) pageable_ += std::exchange(overhead_.growth[event.operand], 0);
+    if (event.kind == EventKind::milestone) libraries_ += std::exchange(overhead_.growth[event.operand], 0);
     return true;
   }
   const Allocation& allocation = recording_.allocations[event.operand];
@@ -24,6 +25,9 @@ bool HostLedger::apply(Event event) {
   // The heap cannot shrink when small weights leave for the card, since their tensors' own objects lie among them.
   const bool in_heap = allocation.category == Category::weights && allocation.bytes < overhead_.least_mapped_block;
   if (allocation.place == Place::host) (in_heap ? small_weights_ : pageable_) += change;
+  if (allocation.place == Place::host || allocation.place == Place::pinned) {
+    tensors_[static_cast<std::size_t>(allocation.category)] += change;
+  }
   heap_ = std::max(heap_, small_weights_);
   if (allocation.place == Place::managed) managed_ += change;
   if (allocation.place == Place::pinned && takes) pinned_.allocate(allocation.bytes);
@@ -32,12 +36,19 @@ bool HostLedger::apply(Event event) {
 }
 
 Bytes HostLedger::bytes() const {
-  return pageable_ + heap_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
+  return libraries_ + pageable_ + heap_ + pinned_.held() + std::max(managed_ - overhead_.managed_room, Bytes{0});
+}
+
+HostParts HostLedger::parts() const {
+  HostParts parts{tensors_, libraries_};
+  parts.tensors[static_cast<std::size_t>(Category::optimizer)] += std::max(managed_ - overhead_.managed_room, Bytes{0});
+  parts.cached = bytes() - std::accumulate(parts.tensors.begin(), parts.tensors.end(), libraries_);
+  return parts;
 }
 
 [[gnu::flatten]] HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {
   HostLedger ledger(recording, overhead);
-  HostUsage usage{.peak = overhead.at_start, .phase_peaks = {overhead.at_start}};
+  HostUsage usage{.peak = overhead.at_start, .at_peak = ledger.parts(), .phase_peaks = {overhead.at_start}};
   for (const Event event : recording.events) {
     if (!ledger.apply(event)) continue;
     const Bytes bytes = ledger.bytes();
@@ -47,6 +58,7 @@ Bytes HostLedger::bytes() const {
     if (bytes > usage.peak) {
       usage.peak = bytes;
       usage.peak_phase = ledger.phase();
+      usage.at_peak = ledger.parts();
     }
   }
   usage.pinned = ledger.pinned();

@@ -29,6 +29,7 @@ class HostLedger {
 
   Phase phase() const { return phase_; }
   Bytes bytes() const;
+  HostParts parts() const;
   Bytes pinned() const { return pinned_.held(); }
   Bytes managed() const { return managed_; }
 
@@ -36,7 +37,9 @@ class HostLedger {
   const Recording& recording_;
   HostOverhead overhead_;
   Phase phase_ = Phase::load;
-  Bytes pageable_;
+  Bytes libraries_;
+  Bytes pageable_ = 0;
+  CategoryBytes tensors_{};  // pageable or pinned
   Bytes small_weights_ = 0;
   Bytes heap_ = 0;
   Bytes managed_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -108,6 +109,17 @@ Phase phase_after(const Recording& recording, std::size_t event) {
     if (recording.events[index].kind == EventKind::phase) return static_cast<Phase>(recording.events[index].operand);
   }
   return Phase::load;
+}
+
+std::int64_t step_of(const Recording& recording, std::size_t event) {
+  std::int64_t step = 0;
+  Phase phase = Phase::load;
+  for (const auto [kind, operand] : std::span(recording.events).first(event)) {
+    if (kind != EventKind::phase) continue;
+    const Phase before = std::exchange(phase, static_cast<Phase>(operand));
+    step += begins_step(before, phase) ? 1 : 0;
+  }
+  return step;
 }
 
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options) {

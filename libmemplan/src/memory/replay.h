@@ -60,6 +60,8 @@ class CardReplay {
 TensorInfo describe(const Recording& recording, AllocationId id);
 // The phase that the run is in once `event` has happened.
 Phase phase_after(const Recording& recording, std::size_t event);
+// The optimizer's step that the event belongs to or follows, from 1; 0 before the first.
+std::int64_t step_of(const Recording& recording, std::size_t event);
 // What the allocator has reserved after the last event, with room to spare.
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options);
 

@@ -32,6 +32,16 @@ void thin(std::vector<TimelinePoint>& stretch, bool ends_phase, std::vector<Time
   stretch.clear();
 }
 
+// Each phase's first event, and then the end.
+std::vector<std::size_t> phase_bounds(const Recording& recording) {
+  std::vector<std::size_t> bounds;
+  for (std::size_t index = 0; index < recording.events.size(); ++index) {
+    if (recording.events[index].kind == EventKind::phase) bounds.push_back(index);
+  }
+  bounds.push_back(recording.events.size());
+  return bounds;
+}
+
 }  // namespace
 
 std::vector<TimelinePoint> timeline(const Recording& recording, int device, const AllocatorOptions& options,
@@ -57,6 +67,26 @@ std::vector<TimelinePoint> timeline(const Recording& recording, int device, cons
   }
   thin(stretch, true, kept);
   return kept;
+}
+
+// A point gets the most that the other rank held since the point before, so no peak is lost.
+void replace_host(std::vector<TimelinePoint>& points, const Recording& own, const Recording& other,
+                  const HostOverhead& overhead) {
+  const std::vector<std::size_t> from = phase_bounds(own);
+  const std::vector<std::size_t> to = phase_bounds(other);
+  if (from.size() != to.size()) return;
+  HostLedger host(other, overhead);
+  std::size_t applied = 0;
+  for (TimelinePoint& point : points) {
+    const auto phase = static_cast<std::size_t>(std::ranges::upper_bound(from, point.event) - from.begin() - 1);
+    const std::size_t end =
+        to[phase] + (to[phase + 1] - to[phase]) * (point.event + 1 - from[phase]) / (from[phase + 1] - from[phase]);
+    point.host = host.bytes();
+    for (; applied < end; ++applied) {
+      host.apply(other.events[applied]);
+      point.host = applied == to[phase] ? host.bytes() : std::max(point.host, host.bytes());
+    }
+  }
 }
 
 }  // namespace memplan

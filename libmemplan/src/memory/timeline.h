@@ -14,4 +14,8 @@ namespace memplan {
 std::vector<TimelinePoint> timeline(const Recording& recording, int device, const AllocatorOptions& options,
                                     const HostOverhead& overhead);
 
+// Gives the points of `own` the host memory of another rank, which goes through the same phases.
+void replace_host(std::vector<TimelinePoint>& points, const Recording& own, const Recording& other,
+                  const HostOverhead& overhead);
+
 }  // namespace memplan

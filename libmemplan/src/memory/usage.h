@@ -29,6 +29,7 @@ struct FailedAllocation {
   Phase phase{};
   Bytes tried_to_allocate = 0;  // the segment's size, which is what PyTorch prints
   std::size_t event = 0;
+  std::int64_t step = 0;  // of the optimizer, from 1; 0 before the first
 };
 
 struct PhasePeak {
@@ -43,7 +44,8 @@ struct TimelinePoint {
   Phase phase{};
   CategoryBytes allocated{};
   Bytes reserved = 0;
-  Bytes host = 0;
+  Bytes host = 0;  // of the largest process
+  Bytes node = 0;  // of all on the first node
 };
 
 // What one process does to one card, inside PyTorch's allocator.
@@ -52,6 +54,7 @@ struct CardUsage {
   Bytes peak_allocated = 0;
   Bytes peak_reserved = 0;
   Bytes least_limit = 0;  // the least that the allocator must be allowed to reserve for the run to finish
+  Bytes found_limit = 0;  // the same before the real limit was tried, and so whatever that is
   Phase peak_phase{};
   CategoryBytes at_peak{};
   std::vector<TensorInfo> largest_tensors;  // alive at the peak
@@ -60,12 +63,20 @@ struct CardUsage {
   std::vector<TimelinePoint> timeline;  // on request
 };
 
+// What a process holds on the host.
+struct HostParts {
+  CategoryBytes tensors{};
+  Bytes libraries = 0;  // the interpreter, and the kernels loaded so far
+  Bytes cached = 0;     // freed or rounded up, and kept by the pinned allocator or malloc
+};
+
 // One process's private memory, the interpreter and libraries included.
 struct HostUsage {
   Bytes peak = 0;
   Bytes pinned = 0;
   Bytes managed = 0;  // the most CUDA managed memory at once; `peak` counts what the card has no room for
   Phase peak_phase{};
+  HostParts at_peak;
   std::array<Bytes, phase_names.size()> phase_peaks{};
 };
 

@@ -232,15 +232,12 @@ class TimelinePlot {
   }
 
   std::string host_panel() const {
-    // A node's capacity says nothing about one process among several.
-    const Job& job = estimate_.resolved.job;
-    const std::optional<Bytes> none;
-    const std::optional<Bytes>& capacity = job.parallelism.processes_per_node() == 1 ? job.hardware.host_memory : none;
+    const std::optional<Bytes>& capacity = estimate_.resolved.job.hardware.host_memory;
     Bytes peak = 0;
-    for (const TimelinePoint& at : points_) peak = std::max(peak, at.host);
+    for (const TimelinePoint& at : points_) peak = std::max(peak, at.node);
     const Scale y{extent_for(peak, capacity, 2), host_bottom, host_top};
-    return svg_text(plot_left, host_top - 10, "start", "strong", "Its process on the host, GiB") + gridlines(y, 4) +
-           area(y, "host", host_colour, [](const TimelinePoint& at) { return at.host; }) + capacity_line(y, capacity);
+    return svg_text(plot_left, host_top - 10, "start", "strong", "All processes on the host, GiB") + gridlines(y, 4) +
+           area(y, "host", host_colour, [](const TimelinePoint& at) { return at.node; }) + capacity_line(y, capacity);
   }
 
   const Estimate& estimate_;

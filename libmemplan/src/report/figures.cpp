@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "base/json.h"
-#include "base/leaves.h"
 #include "base/text.h"
+#include "estimate/memory_findings.h"
 #include "estimate/unknown_values.h"
 
 namespace memplan::report {
@@ -69,9 +71,10 @@ std::string host_need(const Estimate& estimate) {
 
 std::string gpu_oom_sentence(const Estimate& estimate) {
   const auto& failed = estimate.gpu.failed_allocation;
-  return fmt::format("Does not fit: {} {}, and runs out {}.", card_word(estimate),
+  return fmt::format("Does not fit: {} {}, and runs out {}{}.", card_word(estimate),
                      shortfall(gpu_required(estimate), gpu_capacity(estimate).value_or(0)),
-                     during(failed ? failed->phase : estimate.gpu.peak_phase));
+                     during(failed ? failed->phase : estimate.gpu.peak_phase),
+                     failed ? step_words(estimate.resolved.job, *failed) : "");
 }
 
 std::string crash_sentence(const Estimate& estimate) {
@@ -99,19 +102,34 @@ std::string placement_text(const Estimate& estimate) {
   return parallelism.ddp.enabled ? "DDP on " + text : text;
 }
 
+std::string squeeze_words(const Estimate& estimate) {
+  const std::string sure = fmt::format("; {} GiB would be safe", gib_or_more(estimate.gpu_recommended));
+  switch (estimate.squeeze) {
+    case Squeeze::none: return {};
+    case Squeeze::margin: return ", within the estimate's error";
+    case Squeeze::host_margin: return ", which leaves the host less than the estimate's error";
+    case Squeeze::nearby_failure: return ", but fragmentation fails it on a card that is slightly smaller" + sure;
+    case Squeeze::completions:
+      return ", but whether the cache's blocks can be used again depends on the completions' lengths" + sure;
+    case Squeeze::timing: return ", but it runs out if the card keeps up with the host, and frees blocks sooner" + sure;
+    case Squeeze::uneven_rows: break;
+  }
+  return ", and batches of uneven width may fragment it past that" + sure;
+}
+
 std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
   constexpr std::size_t most_named = 6;
   std::vector<std::string> unknown = unknown_values(estimate.resolved);
   if (unknown.empty() && estimate.has_room && has_unknown_new_release(estimate.resolved.job)) {
     return fmt::format("Tight, since a library is newer than any that memplan knows: with the nearest, {}.", needs);
   }
-  if (unknown.empty()) return fmt::format("Tight: {}, within the estimate's error.", needs);
+  if (unknown.empty()) return fmt::format("Tight: {}{}.", needs, squeeze_words(estimate));
   if (const std::size_t count = unknown.size(); count > most_named) {
     unknown.resize(most_named);
     unknown.push_back(fmt::format("and {} more", count - most_named));
   }
   return fmt::format("Tight, since values that bear on memory are unknown ({}): without them, {}{}.",
-                     join(unknown, ", "), needs, estimate.has_room ? "" : ", within the estimate's error");
+                     join(unknown, ", "), needs, squeeze_words(estimate));
 }
 
 }  // namespace
@@ -139,6 +157,41 @@ std::vector<Category> categories_by_size(const CategoryBytes& bytes) {
   return categories;
 }
 
+std::vector<HostPart> host_parts(const HostUsage& host) {
+  std::vector<HostPart> parts = {{"libraries", host.at_peak.libraries}, {"cached", host.at_peak.cached}};
+  for (std::size_t i = 0; i < category_names.size(); ++i) parts.push_back({category_names[i], host.at_peak.tensors[i]});
+  return parts;
+}
+
+std::vector<HostPart> node_parts(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
+  std::vector<HostPart> parts = host_parts(estimate.host);
+  const Bytes beyond = estimate.node_peak - estimate.host.peak;
+  const bool is_alone = job.parallelism.processes_per_node() == 1;
+  parts.push_back({"nccl", estimate.host_nccl});
+  parts.push_back({is_alone ? "loader workers" : "other processes", beyond - estimate.host_nccl});
+  std::erase_if(parts, [](const HostPart& part) { return part.bytes <= 0; });
+  std::ranges::stable_sort(parts, std::greater(), &HostPart::bytes);
+  return parts;
+}
+
+std::int64_t tokens_in_widest_batch(const Batch& batch) {
+  const std::int64_t full = batch.rows * batch.length;
+  if (!batch.flattened) return full;
+  return round_up(std::llround(static_cast<double>(full) * batch.fill.tokens), batch.multiple);
+}
+
+std::string widest_batch_reason(const Job& job) {
+  const Batch& batch = job.batch;
+  if (!batch.widths.empty()) return fmt::format("the widest of the {} given", batch.widths.size());
+  if (batch.alike) return "all batches are alike";
+  if (!batch.data) return "any row may reach the limit, and batches differ in width";
+  if (batch.flattened && batch.rows > 1) {
+    return batch.grouped ? "the longest rows together" : "one run in a hundred draws a fuller batch";
+  }
+  return batch.packs_bins ? "the fullest packed row" : "the batch with the longest row, which every epoch draws";
+}
+
 std::vector<LibraryVersion> library_versions(const Job& job) {
   const auto text = [](Version version) {
     return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
@@ -160,6 +213,10 @@ std::vector<LibraryVersion> library_versions(const Job& job) {
 
 std::string gib(Bytes bytes) { return fmt::format("{:.1f}", static_cast<double>(bytes) / GiB); }
 
+std::string gib_or_more(Bytes bytes) {
+  return fmt::format("{:.1f}", std::ceil(10 * static_cast<double>(bytes) / GiB) / 10);
+}
+
 std::string size_text(Bytes bytes) {
   if (bytes >= GiB) return fmt::format("{:.2f} GiB", static_cast<double>(bytes) / GiB);
   if (bytes >= MiB) return fmt::format("{:.0f} MiB", static_cast<double>(bytes) / MiB);
@@ -177,12 +234,10 @@ std::string value_text(const Value& value) {
   return text != nullptr && !text->empty() ? *text : to_json(value);
 }
 
-std::string settings_text(const Value& settings) {
-  if (settings.get<Value::Object>() == nullptr) return "";
-  std::vector<std::string> pairs;
-  for_each_leaf(settings, "",
-                [&](const std::string& path, const Value& value) { pairs.push_back(path + '=' + value_text(value)); });
-  return join(pairs, ", ");
+std::vector<std::string> fix_lines(const Finding& finding) {
+  std::vector<std::string> lines;
+  for (const Edit& edit : finding.edits) lines.push_back(fmt::format("{}  ({})", edit.text, edit.where));
+  return lines;
 }
 
 std::string verdict_sentence(const Estimate& estimate) {

@@ -26,6 +26,18 @@ int gpus_per_node(const Estimate& estimate);
 // The categories that hold anything, largest first.
 std::vector<Category> categories_by_size(const CategoryBytes& bytes);
 
+struct HostPart {
+  std::string_view name;
+  Bytes bytes = 0;
+};
+// Of one process at its peak: its tensors by category, its libraries and its caches.
+std::vector<HostPart> host_parts(const HostUsage& host);
+// The same for a whole node, without those that are empty, and the largest first.
+std::vector<HostPart> node_parts(const Estimate& estimate);
+
+std::int64_t tokens_in_widest_batch(const Batch& batch);
+std::string widest_batch_reason(const Job& job);
+
 struct LibraryVersion {
   std::string_view name;
   std::string version;
@@ -34,12 +46,13 @@ struct LibraryVersion {
 std::vector<LibraryVersion> library_versions(const Job& job);
 
 std::string gib(Bytes bytes);                      // "14.1", with no unit
+std::string gib_or_more(Bytes bytes);              // the same, rounded up
 std::string size_text(Bytes bytes);                // "14.1 GiB", or "20 MiB" where GiB would say too little
 std::string shape_text(const TensorInfo& tensor);  // "float32[1, 8192, 128256]"
 // A value as it would be typed after a flag.
 std::string value_text(const Value& value);
-// "key=value, nested.key=value".
-std::string settings_text(const Value& settings);
+// Each edit of its fix, with the place to make it.
+std::vector<std::string> fix_lines(const Finding& finding);
 
 std::string verdict_sentence(const Estimate& estimate);
 std::string model_summary(const Estimate& estimate);

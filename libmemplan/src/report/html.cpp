@@ -71,8 +71,8 @@ std::string findings_html(const Estimate& estimate) {
     html += fmt::format(R"(<div class="finding {0}"><p><b>{0}:</b> {1} <span class="quiet">[{2}]</span></p>)",
                         word_for(finding.severity), escaped(finding.message), escaped(finding.id));
     if (!finding.symptom.empty()) html += fmt::format("<p>Shows as <code>{}</code></p>", escaped(finding.symptom));
-    if (const std::string fix = settings_text(finding.fix); !fix.empty()) {
-      html += fmt::format("<p>Fix: <code>{}</code></p>", escaped(fix));
+    for (const Edit& edit : finding.edits) {
+      html += fmt::format("<p>Fix: <code>{}</code> ({})</p>", escaped(edit.text), escaped(edit.where));
     }
     html += "</div>\n";
   }

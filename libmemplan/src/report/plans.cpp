@@ -18,8 +18,6 @@ constexpr std::array<std::string_view, 4> kind_words = {"same_model", "other_rel
 constexpr std::array<std::string_view, 4> kind_titles = {"trains the same model", "needs another release",
                                                          "CHANGES WHAT IS TRAINED", "needs other hardware"};
 
-constexpr std::array<std::string_view, 3> edit_kind_words = {"setting", "code", "hardware"};
-
 std::string cost_words(const Plan& plan) { return plan.costs.empty() ? "None." : join(plan.costs, " "); }
 
 Value step_value(const StepCost& step, const StepCost& now) {
@@ -39,15 +37,11 @@ std::string step_text(const StepCost& step, const StepCost& now) {
                      traffic(step.interconnect_bytes, now.interconnect_bytes));
 }
 
-std::string edit_text(const Edit& edit) {
-  return edit.value.is_null() ? "remove " + edit.key : edit.key + '=' + value_text(edit.value);
-}
-
 // Changes to the hardware are described in one phrase, and not listed key by key.
 std::string edits_table(const Plan& plan) {
   std::vector<Row> rows;
   for (const Edit& edit : plan.edits) {
-    if (edit.kind != EditKind::hardware) rows.push_back({" ", edit_text(edit), edit.where});
+    if (edit.kind != EditKind::hardware) rows.push_back({" ", edit.text, edit.where});
   }
   return (plan.hardware.empty() ? "" : paragraph("   ", "run on " + plan.hardware)) + table(rows, "<<<");
 }
@@ -55,29 +49,20 @@ std::string edits_table(const Plan& plan) {
 std::string edits_line(const Plan& plan) {
   std::vector<std::string> edits;
   for (const Edit& edit : plan.edits) {
-    if (edit.kind != EditKind::hardware) edits.push_back(edit_text(edit));
+    if (edit.kind != EditKind::hardware) edits.push_back(edit.text);
   }
   if (!plan.hardware.empty()) edits.push_back("run on " + plan.hardware);
-  return join(edits, ", ");
+  return join(edits, "; ");
 }
 
 Value null_if_empty(const std::string& text) { return text.empty() ? Value() : Value(text); }
 
 Value plan_value(const Plan& plan, const StepCost& step_now) {
-  Value::Array edits;
-  for (const Edit& edit : plan.edits) {
-    edits.emplace_back(Value::Object{{"key", edit.key},
-                                     {"value", edit.value},
-                                     {"source", null_if_empty(edit.source)},
-                                     {"line", edit.line == 0 ? Value() : Value(edit.line)},
-                                     {"where", edit.where},
-                                     {"kind", edit_kind_words.at(static_cast<std::size_t>(edit.kind))}});
-  }
   return Value::Object{{"changes", plan.changes},
                        {"kind", kind_words.at(static_cast<std::size_t>(plan.kind))},
                        {"costs", cost_words(plan)},
                        {"per_step", step_value(plan.step, step_now)},
-                       {"edits", std::move(edits)},
+                       {"edits", edits_value(plan.edits)},
                        {"hardware", null_if_empty(plan.hardware)},
                        {"result", result_value(plan.result)}};
 }

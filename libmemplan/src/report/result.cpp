@@ -28,6 +28,7 @@ Value failed_allocation_value(const std::optional<FailedAllocation>& failed) {
   value["bytes"] = failed->tried_to_allocate;
   value["tensor_bytes"] = failed->tensor.bytes;
   value["phase"] = name_of(failed->phase);
+  value["step"] = failed->step > 0 ? Value(failed->step) : Value();
   return value;
 }
 
@@ -40,6 +41,7 @@ Value gpu_value(const Estimate& estimate) {
   value["outside_allocator"] = estimate.outside_allocator;
   value["required"] = gpu_required(estimate);
   value["margin"] = estimate.gpu_margin;
+  value["recommended"] = estimate.gpu_recommended;
   value["capacity"] = bytes_or_null(gpu_capacity(estimate));
   value["peak_phase"] = name_of(gpu.peak_phase);
   value["at_peak"] = category_value(gpu.at_peak);
@@ -52,11 +54,14 @@ Value host_value(const Estimate& estimate) {
   Value value;
   value["rank_peak"] = estimate.host.peak;
   value["nccl"] = estimate.host_nccl;
+  value["workers"] = estimate.host_workers;
   value["pinned"] = estimate.host.pinned;
   value["node_peak"] = estimate.node_peak;
   value["margin"] = estimate.host_margin;
+  value["recommended"] = estimate.host_recommended;
   value["capacity"] = bytes_or_null(estimate.resolved.job.hardware.host_memory);
   value["peak_phase"] = name_of(estimate.host.peak_phase);
+  for (const HostPart& part : host_parts(estimate.host)) value["at_peak"][part.name] = part.bytes;
   return value;
 }
 
@@ -84,6 +89,15 @@ Value ranks_value(const Estimate& estimate) {
   });
 }
 
+Value batch_value(const Job& job) {
+  const Batch& batch = job.batch;
+  return Value::Object{{"rows", batch.rows},
+                       {"length", batch.length},
+                       {"tokens", tokens_in_widest_batch(batch)},
+                       {"alike", batch.alike},
+                       {"why", widest_batch_reason(job)}};
+}
+
 Value assumption_value(const Assumption& assumed) {
   return Value::Object{{"key", assumed.key}, {"value", assumed.value}, {"why", assumed.why}};
 }
@@ -106,12 +120,23 @@ Value tensor_value(const TensorInfo& tensor) {
                        {"bytes", tensor.bytes}};
 }
 
+Value edits_value(const std::vector<Edit>& edits) {
+  constexpr std::array<std::string_view, 3> kind_words = {"setting", "code", "hardware"};
+  return array_of(edits, [&](const Edit& edit) {
+    return Value::Object{{"key", edit.key},
+                         {"value", edit.value},
+                         {"text", edit.text},
+                         {"source", text_or_null(edit.source)},
+                         {"line", edit.line == 0 ? Value() : Value(edit.line)},
+                         {"where", edit.where},
+                         {"kind", kind_words.at(static_cast<std::size_t>(edit.kind))}};
+  });
+}
+
 Value finding_value(const Finding& finding) {
-  return Value::Object{{"id", finding.id},
-                       {"severity", word_for(finding.severity)},
-                       {"message", finding.message},
-                       {"symptom", finding.symptom},
-                       {"fix", finding.fix}};
+  return Value::Object{{"id", finding.id},           {"severity", word_for(finding.severity)},
+                       {"message", finding.message}, {"symptom", finding.symptom},
+                       {"fix", finding.fix},         {"edits", edits_value(finding.edits)}};
 }
 
 Value timeline_value(const Estimate& estimate) {
@@ -120,7 +145,8 @@ Value timeline_value(const Estimate& estimate) {
                          {"phase", name_of(point.phase)},
                          {"allocated", category_value(point.allocated)},
                          {"reserved", point.reserved},
-                         {"host", point.host}};
+                         {"host", point.host},
+                         {"node", point.node}};
   });
 }
 
@@ -133,6 +159,7 @@ Value result_value(const Estimate& estimate) {
   value["model"] = job.model_name;
   value["parameters"] =
       Value::Object{{"total", estimate.parameters.total}, {"trainable", estimate.parameters.trainable}};
+  value["batch"] = batch_value(job);
   value["gpu"] = gpu_value(estimate);
   value["host"] = host_value(estimate);
   value["phases"] = phases_value(estimate);

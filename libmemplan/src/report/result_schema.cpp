@@ -48,23 +48,32 @@ Value::Object tensor_properties(std::string_view about_bytes) {
           {"bytes", a_count(about_bytes)}};
 }
 
+constexpr std::string_view recommended_help =
+    "The job fits this capacity and every larger one. It does not depend on the capacity given.";
+
 Value gpu_schema() {
   Value::Object failed = tensor_properties("What PyTorch prints after 'Tried to allocate'.");
   failed.emplace_back("tensor_bytes", a_count());
   failed.emplace_back("phase", defined_as("phase"));
-  return a_record({
+  Value failure = a_record(failed);
+  failure["properties"]["step"] = or_null(a_count("The optimizer's step, from 1. With row_lengths, a typical one."));
+  Value schema = a_record({
       {"name", or_null(a_string())},
       {"peak_allocated", a_count("torch.cuda.max_memory_allocated() on a card with room to spare.")},
       {"peak_reserved", a_count("torch.cuda.max_memory_reserved() on a card with room to spare.")},
       {"outside_allocator", a_count("The CUDA context, NCCL and the like.")},
-      {"required", a_count("The smallest card on which the run finishes.")},
-      {"margin", a_count("The stated error: a job that fits by less is tight.")},
+      {"required", a_count("The smallest card on which the run finishes. On a card of the recommended size or more, "
+                           "it leaves out what uneven batches lose to fragmentation.")},
+      {"margin",
+       a_count("The stated error, and room for a rare order of uneven batches. A job that fits by less is tight.")},
       {"capacity", or_null(a_count("Under allocator_limit, that limit plus outside_allocator."))},
       {"peak_phase", defined_as("phase")},
       {"at_peak", described(defined_as("categories"), "Sums to peak_allocated.")},
       {"largest_tensors", a_list(a_record(tensor_properties({})), "Alive at the peak.")},
-      {"failed_allocation", or_null(a_record(failed))},
+      {"failed_allocation", or_null(failure)},
   });
+  schema["properties"]["recommended"] = a_count(recommended_help);
+  return schema;
 }
 
 Value host_schema() {
@@ -78,6 +87,11 @@ Value host_schema() {
   });
   schema["properties"]["nccl"] =
       a_count("What NCCL adds to each process; `node_peak` has it. Stored results may lack it.");
+  schema["properties"]["workers"] = a_count("What each rank's data loaders add in processes of their own, at most.");
+  schema["properties"]["recommended"] = a_count(recommended_help);
+  Value::Object parts;
+  for (const HostPart& part : host_parts({})) parts.emplace_back(part.name, a_count());
+  schema["properties"]["at_peak"] = described(a_record(parts), "Sums to rank_peak.");
   return schema;
 }
 
@@ -98,11 +112,20 @@ Value evidence_schema() {
 }
 
 Value finding_schema() {
-  return a_record({{"id", a_string()},
-                   {"severity", one_of_words(severity_words)},
-                   {"message", a_string()},
-                   {"symptom", a_string("The error text that the run would print.")},
-                   {"fix", described(Value::Object{{"type", "object"}}, "Request keys that cure it.")}});
+  Value schema = a_record({{"id", a_string()},
+                           {"severity", one_of_words(severity_words)},
+                           {"message", a_string()},
+                           {"symptom", a_string("The error text that the run would print.")},
+                           {"fix", described(Value::Object{{"type", "object"}}, "Request keys that cure it.")}});
+  const Value edit = a_record({{"key", a_string()},
+                               {"value", anything()},
+                               {"text", a_string("What to write there.")},
+                               {"where", a_string()},
+                               {"source", or_null(a_string())},
+                               {"line", or_null(a_count())},
+                               {"kind", a_string()}});
+  schema["properties"]["edits"] = a_list(edit, "The fix, as changes to the user's own files.");
+  return schema;
 }
 
 Value::Object result_properties() {
@@ -122,7 +145,7 @@ Value::Object result_properties() {
       {"model", a_string()},
       {"parameters", a_record({{"total", a_count("The base model's: tied weights once, as if unquantized.")},
                                {"trainable", a_count()}})},
-      {"gpu", described(gpu_schema(), "The worst card.")},
+      {"gpu", described(gpu_schema(), "The card with the highest peak. The sizes to ask for cover every card.")},
       {"host", described(host_schema(), "The worst rank and node.")},
       {"phases", a_list(phase)},
       {"ranks", ranks_schema()},
@@ -146,12 +169,19 @@ Value result_schema() {
   members.insert(members.begin(),
                  {{"$schema", schema_dialect}, {"title", "memplan result"}, {"description", "Sizes are bytes."}});
   schema["properties"]["id"] = described(anything(), "From batch: the request's id.");
-  schema["properties"]["timeline"] = a_list(a_record({{"event", a_count()},
-                                                      {"phase", defined_as("phase")},
-                                                      {"allocated", defined_as("categories")},
-                                                      {"reserved", a_count()},
-                                                      {"host", a_count()}}),
-                                            "On request: the worst card and its process, over the run.");
+  schema["properties"]["batch"] = described(a_record({{"rows", a_count()},
+                                                      {"length", a_count()},
+                                                      {"tokens", a_count("With padding.")},
+                                                      {"alike", Value::Object{{"type", "boolean"}}},
+                                                      {"why", a_string()}}),
+                                            "The widest batch, which the sizes are for.");
+  Value point = a_record({{"event", a_count()},
+                          {"phase", defined_as("phase")},
+                          {"allocated", defined_as("categories")},
+                          {"reserved", a_count()},
+                          {"host", a_count("The largest process.")}});
+  point["properties"]["node"] = a_count("All of a node's processes; its highest is host.node_peak.");
+  schema["properties"]["timeline"] = a_list(point, "On request: the fullest card and the host, over the run.");
   Value::Object categories;
   for (const std::string_view name : category_names) categories.emplace_back(name, a_count());
   schema["$defs"] = Value::Object{{"phase", one_of_words(phase_names)}, {"categories", a_record(categories)}};

@@ -9,9 +9,7 @@ namespace memplan::report {
 namespace {
 
 // Slurm's G and Kubernetes' Gi are both 2^30 bytes.
-std::int64_t host_gib_to_request(const Estimate& estimate) {
-  return ceil_div(estimate.node_peak + estimate.host_margin, GiB);
-}
+std::int64_t host_gib_to_request(const Estimate& estimate) { return ceil_div(estimate.host_recommended, GiB); }
 
 // One line, whatever the text holds.
 std::string comment(std::string_view text) { return "# " + printable(text) + '\n'; }
@@ -21,13 +19,13 @@ std::string request_comments(const Estimate& estimate) {
   for (const Finding& finding : estimate.findings) {
     if (finding.severity == Severity::note) continue;
     lines += comment(fmt::format("{}: {} [{}]", word_for(finding.severity), finding.message, finding.id));
-    if (const std::string fix = settings_text(finding.fix); !fix.empty()) lines += comment("  fix: " + fix);
+    for (const std::string& fix : fix_lines(finding)) lines += comment("  fix: " + fix);
   }
   if (const std::string site = site_summary(estimate.resolved.job.site); !site.empty()) {
     lines += comment("From the site profile: " + site + '.');
   }
   return lines + comment(fmt::format("Each GPU must offer PyTorch {} GiB, margin included.",
-                                     gib(round_up(gpu_required(estimate) + estimate.gpu_margin, GiB / 10))));
+                                     gib_or_more(estimate.gpu_recommended)));
 }
 
 }  // namespace

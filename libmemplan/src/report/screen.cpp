@@ -11,19 +11,28 @@
 namespace memplan::report {
 namespace {
 
+std::string host_shares(const Estimate& estimate) {
+  constexpr std::size_t most_named = 4;
+  std::vector<std::string> shares;
+  for (const HostPart& part : node_parts(estimate)) {
+    if (shares.size() < most_named && part.bytes >= GiB / 20)
+      shares.push_back(fmt::format("{} {}", gib(part.bytes), part.name));
+  }
+  const Bytes pinned = estimate.host.pinned;
+  return join(shares, ", ") + (pinned >= GiB / 20 ? fmt::format("; {} pinned", gib(pinned)) : "");
+}
+
 std::string needs_table(const Estimate& estimate) {
   const auto known = [](std::optional<Bytes> capacity) { return capacity ? gib(*capacity) : "?"; };
-  const HostUsage& host = estimate.host;
-  const std::string pinned = host.pinned > 0 ? fmt::format(", {} of it pinned", gib(host.pinned)) : "";
   return table(
-      {{"GiB", "needs", "has"},
-       {"each GPU", gib(gpu_required(estimate)), known(gpu_capacity(estimate)),
-        fmt::format(" {} in tensors, {} lost to fragmentation, {} outside PyTorch", gib(estimate.gpu.peak_allocated),
+      {{"GiB", "needs", "ask for", "has"},
+       {"each GPU", gib(gpu_required(estimate)), gib_or_more(estimate.gpu_recommended), known(gpu_capacity(estimate)),
+        fmt::format(" {} in tensors, {} fragmented, {} outside PyTorch", gib(estimate.gpu.peak_allocated),
                     gib(std::max<Bytes>(estimate.gpu.least_limit - estimate.gpu.peak_allocated, 0)),
                     gib(estimate.outside_allocator))},
-       {"each host", gib(estimate.node_peak), known(estimate.resolved.job.hardware.host_memory),
-        fmt::format(" {} in the largest process{}", gib(host.peak + estimate.host_nccl), pinned)}},
-      "<>><");
+       {"each host", gib(estimate.node_peak), gib_or_more(estimate.host_recommended),
+        known(estimate.resolved.job.hardware.host_memory), " " + host_shares(estimate)}},
+      "<>>><");
 }
 
 // The peak of each phase, and beside it what the highest of them is made of.
@@ -69,6 +78,12 @@ std::string ranks_table(const Estimate& estimate) {
   return differ ? '\n' + table(rows, "<>>>") : "";
 }
 
+std::string batch_text(const Job& job) {
+  if (!job.batch.data && job.batch.widths.empty()) return {};
+  return paragraph("Batch:    ",
+                   fmt::format("sized for {} tokens: {}", tokens_in_widest_batch(job.batch), widest_batch_reason(job)));
+}
+
 std::string assumptions_text(const Estimate& estimate) {
   std::vector<std::string> pairs;
   for (const Assumption& assumed : estimate.resolved.assumed) {
@@ -87,13 +102,14 @@ std::string finding_text(const Finding& finding) {
   std::string text = paragraph(fmt::format("{:<10}", std::string(word_for(finding.severity)) + ':'),
                                fmt::format("{} [{}]", finding.message, finding.id));
   if (!finding.symptom.empty()) text += paragraph("  shows:  ", finding.symptom);
-  if (const std::string fix = settings_text(finding.fix); !fix.empty()) text += paragraph("  fix:    ", fix);
+  for (const std::string& line : fix_lines(finding))
+    text += "  fix:    " + printable(line) + '\n';  // whole, to be pasted
   return text;
 }
 
 std::string estimate_text(const Estimate& estimate) {
   std::string text = printable(verdict_sentence(estimate)) + "\n\n" + paragraph("Model:    ", model_summary(estimate)) +
-                     paragraph("Job:      ", job_summary(estimate));
+                     paragraph("Job:      ", job_summary(estimate)) + batch_text(estimate.resolved.job);
   text += '\n' + needs_table(estimate) + '\n' + peaks_table(estimate) + ranks_table(estimate) + '\n';
   for (const Finding& finding : estimate.findings) text += finding_text(finding);
   if (!estimate.findings.empty()) text += '\n';

@@ -17,6 +17,7 @@ std::string_view type_word(Type type) {
     case Type::text: return "text";
     case Type::choice: return "choice";
     case Type::list: return "list";
+    case Type::lengths: return "lengths";
     case Type::version: return "version";
     case Type::file: return "file";
     case Type::any: break;

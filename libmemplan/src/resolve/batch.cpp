@@ -20,6 +20,7 @@ void resolve_layout(Resolver& resolver) {
   const bool padding_free = settings.flag("padding_free") && trainer_does(job, &TrainerTraits::honours_padding_free);
   // TRL keeps the rows only if every layer has full or sliding attention.
   const bool other_layers = job.architecture.linear_attention || !job.architecture.unrotated_layers.empty();
+  job.batch.packs_bins = packs_bins;
   job.batch.by_positions = packs_bins || padding_free;
   job.batch.flattened = padding_free || (packs_bins && (sft_flattens_bins(job.stack) || other_layers));
   job.batch.packed = settings.flag("packing") || job.training.trainer.compares_answers;
@@ -51,6 +52,9 @@ bool is_padded(Resolver& resolver) {
     if (!resolver.settings.flag("padded")) return resolver.given_or("padded", false, why);
     resolver.reaches_nothing(resolver.settings.find("padded"), why);
     return false;
+  }
+  if (resolver.settings.flag("pad_to_max_length") && !resolver.settings.has("padded")) {
+    return resolver.assume("padded", true, "`pad_to_max_length` pads the shorter rows");
   }
   if (batch.length > batch.unpadded_length) {
     return resolver.settings.flag("padded") || resolver.assume("padded", true, "`pad_to_multiple_of` pads every row");
@@ -84,8 +88,10 @@ void resolve_batch(Resolver& resolver) {
     resolver.reject("min_prompt_length", fmt::format("leaves nothing to score in rows of {}", batch.unpadded_length));
   }
   batch.multiple = padding_multiple(resolver);
+  resolve_data(resolver);
   batch.length = batch.flattened ? batch.unpadded_length : round_up(batch.unpadded_length, batch.multiple);
   batch.padded = is_padded(resolver);
+  batch.alike = batches_are_alike(resolver);
   const Training& training = resolver.job.training;
   const bool asks_sft = training.trainer.has_sft_config && !uses_tool(training);
   resolver.conflicts.padding_free_with_limit = asks_sft && settings.flag("padding_free") && !batch.packed &&

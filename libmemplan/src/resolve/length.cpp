@@ -57,9 +57,14 @@ std::int64_t row_length(Resolver& resolver) {
   }
   if (given) return *given;
   const bool unlimited = settings.has("max_length") && trainer_does(job, &TrainerTraits::no_length_means_no_limit);
+  const bool cuts_by_default = resolver.uses_trl() && !unlimited;
+  const bool needs_limit = cuts_by_default || settings.flag("packing") || settings.flag("pad_to_max_length");
+  const std::optional<std::int64_t> longest = longest_row_given(settings);
+  if (longest && (!needs_limit || settings.has("batch_widths"))) return *longest;
   if (unlimited) {
-    resolver.doubt("length-unknown", "max_length",
-                   resolver.where("max_length") + ": rows are not cut, so give the longest with --max_length");
+    resolver.doubt(
+        "length-unknown", "max_length",
+        resolver.where("max_length") + ": rows are not cut, so give the longest with --max_length, or --row_lengths");
   }
   if (const auto other = other_length_given(settings))
     return resolver.assume("max_length", *other, "the last length that was given as a number");
@@ -67,8 +72,9 @@ std::int64_t row_length(Resolver& resolver) {
   std::int64_t length = job.training.trainer.compares_answers ? default_preference_length(job.stack) : 1024;
   if (job.architecture.max_positions > 0) length = std::min(length, job.architecture.max_positions);
   return resolver.assume("max_length", length,
-                         resolver.uses_trl() && !unlimited ? "TRL's default limit, taken as reached"
-                                                           : "no length was given; set it to the longest row");
+                         !cuts_by_default ? "no length was given; set it to the longest row"
+                         : longest        ? "TRL's default limit"
+                                          : "TRL's default limit, taken as reached");
 }
 
 }  // namespace memplan

@@ -1,4 +1,4 @@
-// Whether the run evaluates and saves.
+// What the run does besides its steps: it loads data, evaluates, saves and resumes.
 #include "resolve/resolver.h"
 #include "spec/behaviour/defaults.h"
 
@@ -18,6 +18,7 @@ void resolve_evaluation(Resolver& resolver) {
   const Batch& batch = resolver.job.batch;
   const bool all_full = settings.has("padded") || settings.flag("packing") || batch.by_positions;
   evaluation.padded = batch.padded || (!all_full && evaluation.rows > 1);
+  evaluation.fill = fullest_fill(batch, evaluation.rows);
   evaluation.keeps_logits = settings.flag("compute_metrics") && !settings.flag("prediction_loss_only");
   evaluation.accumulation_steps = settings.integer("eval_accumulation_steps");
   if (evaluation.keeps_logits) resolver.assume_default("eval_rows", "the size of the evaluation set was not given");
@@ -37,7 +38,12 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
   const bool ends_whole = settings.text("fsdp_config.final_state_dict_type") == "FULL_STATE_DICT";
   // A tool always saves the finished model, and so do TRL's scripts.
   if (checkpoints || uses_tool(resolver.job.training) || resolver.runs_script_of_trl())
-    resolver.job.saving = Saving{model_only || !checkpoints, ends_whole};
+    resolver.job.saving =
+        Saving{model_only || !checkpoints, ends_whole, checkpoints && settings.flag("load_best_model_at_end")};
+  resolver.job.resumes = !is_off(settings.value("resume_from_checkpoint"));
+  resolver.job.data_loading = {settings.integer("dataloader_num_workers"),
+                               settings.integer("dataloader_prefetch_factor"),
+                               settings.flag("dataloader_persistent_workers"), settings.flag("dataloader_pin_memory")};
   resolver.assume_default("save_strategy", "Trainer's default");
   resolver.conflicts.save_only_model_with_best_model = sharded && model_only &&
                                                        settings.flag("load_best_model_at_end") &&

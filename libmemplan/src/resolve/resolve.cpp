@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "input/lengths.h"
 #include "input/unknown_value.h"
 #include "resolve/resolver.h"
 
@@ -27,13 +28,21 @@ void check_named_files(const Resolver& resolver) {
   }
 }
 
+Value summary_of(const Value& list) {
+  const std::vector<std::int64_t> lengths = lengths_in(list);
+  const auto [least, most] = std::ranges::minmax(lengths);
+  return fmt::format("{} from {} to {}", lengths.size(), least, most);
+}
+
 void list_given(const Settings& settings, ResolvedJob& result) {
   result.given.reserve(settings.entries().size());
   for (const Entry* entry : settings.entries()) {
     if (entry->setting == nullptr || entry->setting->type == Type::file) continue;
     const Key key(*entry->setting);
     if (settings.find(key) != entry) continue;
-    const Value& value = key.name() == "model" ? Value(result.job.model_name) : entry->value;
+    const Value& value = key.name() == "model"                   ? Value(result.job.model_name)
+                         : entry->setting->type == Type::lengths ? summary_of(entry->value)
+                                                                 : entry->value;
     if (entry->implied_by.empty()) {
       result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});
     } else if (key.name() == "gpu") {  // a guess that may have been passed over
@@ -83,6 +92,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_device_map(resolver);
   resolve_trained_layers(resolver);
   if (resolver.tool.decide != nullptr) resolver.tool.decide(resolver);
+  result.job.batch.fill = fullest_fill(result.job.batch, result.job.batch.rows);  // DeepSpeed may set the rows
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
   list_given(resolver.settings, result);

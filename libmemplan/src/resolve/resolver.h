@@ -100,7 +100,6 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 void resolve_lora(Resolver& resolver);
 bool trl_forces_reentrant(const Resolver& resolver);  // for adapters under ZeRO-3
 void resolve_training(Resolver& resolver);
-std::int64_t row_length(Resolver& resolver);  // for resolve_batch
 void resolve_batch(Resolver& resolver);
 void resolve_loss(Resolver& resolver);
 void resolve_family(Resolver& resolver);
@@ -112,6 +111,13 @@ void resolve_device_map(Resolver& resolver);
 void resolve_trained_layers(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
+
+// Parts of resolve_batch.
+std::optional<std::int64_t> longest_row_given(const Settings& settings);
+std::int64_t row_length(Resolver& resolver);
+void resolve_data(Resolver& resolver);
+bool batches_are_alike(const Resolver& resolver);
+Fill fullest_fill(const Batch& batch, std::int64_t rows);
 
 // A part of resolve_hardware, once the card is known.
 void resolve_site(Resolver& resolver, const Catalog& catalog);

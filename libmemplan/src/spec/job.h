@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include "spec/hardware.h"
 #include "spec/model_spec.h"
 #include "spec/parallelism.h"
+#include "spec/rows.h"
 #include "spec/runtime.h"
 #include "spec/site.h"
 #include "spec/stack.h"
@@ -96,6 +98,19 @@ struct Batch {
   bool by_positions = false;  // padding-free or bin-packed: position_ids tell the sequences apart, and no mask
   bool flattened = false;     // and all lie in one row
   bool packed = false;        // a row holds several sequences before any flattening
+  bool packs_bins = false;    // whole ones, so that it may not be full
+  bool grouped = false;       // group_by_length
+  bool alike = false;         // every batch is as wide as the widest
+  Fill fill;                  // of the fullest batch
+  std::shared_ptr<const DataRows> data;  // null if only their limit is known
+  std::vector<std::int64_t> widths;      // batch_widths
+};
+
+struct DataLoading {
+  std::int64_t workers = 0;
+  std::int64_t batches_ahead = 2;  // for each worker
+  bool persistent = false;
+  bool pins = true;
 };
 
 struct Training {
@@ -125,6 +140,7 @@ struct Training {
 struct Evaluation {
   std::int64_t rows = 8;  // per_device_eval_batch_size
   bool padded = false;
+  Fill fill;
   bool keeps_logits = false;  // compute_metrics
   std::int64_t dataset_rows = 0;
   std::int64_t accumulation_steps = 0;  // 0: the kept logits never leave the card
@@ -133,6 +149,7 @@ struct Evaluation {
 struct Saving {
   bool model_only = false;
   bool ends_whole = false;  // FSDP gathers the finished model on rank 0, whatever its checkpoints are
+  bool loads_best = false;  // load_best_model_at_end
 };
 
 // A fine-tuning run with every default and precedence resolved: all that the walk reads.
@@ -151,10 +168,12 @@ struct Job {
   std::optional<Lora> lora;
   Optimizer optimizer;
   Batch batch;
+  DataLoading data_loading;
   Training training;
   Parallelism parallelism;
   std::optional<Evaluation> evaluation;
   std::optional<Saving> saving;
+  bool resumes = false;
   std::optional<int> rank;  // report this one, and not the worst
 };
 
@@ -179,6 +198,10 @@ inline bool runs_fsdp(const Job& job, int version) { return uses_fsdp(job) && jo
 // One rank of each node reads the checkpoint for the others.
 inline bool loads_for_node(const Job& job) { return uses_fsdp(job) && job.parallelism.fsdp.ram_efficient_loading; }
 inline bool uses_zero(const Job& job) { return job.parallelism.zero.enabled; }
+
+inline bool uses_side_streams(const Job& job) {
+  return uses_fsdp(job) || uses_zero(job) || job.training.activation_offloading;
+}
 
 inline bool uses_zero3(const Job& job) { return uses_zero(job) && job.parallelism.zero.stage == 3; }
 

@@ -34,8 +34,8 @@ struct Scores {
   Tensor chosen_loss;
 };
 
-void average_both_answers(const Tensor& logits) {
-  const std::int64_t tokens = logits.size(0) * logits.size(1) / 2;
+void average_both_answers(const Tensor& logits, const TokenBatch& batch) {
+  const std::int64_t tokens = ceil_div(batch.layout.labels, 2);
   average_completions(logits, tokens);
   average_completions(logits, tokens);
 }
@@ -80,7 +80,7 @@ class DpoTrainer : public Trainer {
       policy.outputs = with_logits_for_metrics(policy.outputs, batch);
     } else if (holds_logits) {
       measure_entropy(policy.shifted_logits);
-      average_both_answers(policy.shifted_logits);
+      average_both_answers(policy.shifted_logits, batch);
     } else {
       policy.outputs.logits = {};  // evaluation gets their means
     }
@@ -109,7 +109,8 @@ class DpoTrainer : public Trainer {
     }
     scores.log_probability = sum(target_log_probabilities(scores.shifted_logits), 1);
     if (dpo_takes_chosen_loss(stack)) scores.chosen_loss = chosen_cross_entropy(logits, batch.labels);
-    if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack)) average_both_answers(scores.shifted_logits);
+    if (!dpo_holds_logits(stack) && dpo_averages_completion_logits(stack))
+      average_both_answers(scores.shifted_logits, batch);
     scores.outputs.cache.clear();
     return scores;
   }

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <vector>
 
+#include "spec/rows.h"
+
 namespace memplan {
 
 struct BatchShape {
   std::int64_t rows = 0;  // examples, as the user counts them
   std::int64_t length = 0;
   bool padded = false;
+  Fill fill;
 
   bool operator==(const BatchShape&) const = default;
 };

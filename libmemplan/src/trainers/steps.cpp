@@ -14,8 +14,27 @@ constexpr std::int64_t most_batches = 3;
 
 }  // namespace
 
+BatchShape Trainer::batch_of_width(std::int64_t width) const {
+  BatchShape shape = longest_batch(job().batch.rows * model_.batch_multiple());
+  const std::int64_t sequences = job().batch.flattened ? shape.rows * answers_in_a_pass() : 1;
+  shape.length = ceil_div(width, sequences);
+  shape.fill.tokens = static_cast<double>(width) / static_cast<double>(sequences * shape.length);
+  // The fill of labels is that of the widest batch, and a narrower one may be fuller.
+  shape.fill.labels =
+      std::min(shape.fill.labels * static_cast<double>(job().batch.length) / static_cast<double>(shape.length), 1.0);
+  return shape;
+}
+
 Schedule Trainer::schedule() const {
   const Batch& batch = job().batch;
+  if (!batch.widths.empty()) {
+    Schedule given;
+    for (const std::int64_t width : batch.widths) {
+      if (given.empty() || std::ssize(given.back().batches) == batch.accumulation) given.emplace_back();
+      given.back().batches.push_back(batch_of_width(width));
+    }
+    return given;
+  }
   const std::int64_t walked = std::min(batch.accumulation, most_batches);
   const BatchShape shape = longest_batch(batch.rows * model_.batch_multiple());
   const Step step{std::vector(static_cast<std::size_t>(walked), shape), batch.accumulation - walked};

@@ -1,5 +1,7 @@
 #include "trainers/trainer.h"
 
+#include <cmath>
+
 #include "base/errors.h"
 #include "kernels/patching.h"
 #include "spec/behaviour/defaults.h"
@@ -10,6 +12,10 @@
 
 namespace memplan {
 namespace {
+
+std::int64_t part_of(std::int64_t whole, double share) {
+  return std::max<std::int64_t>(std::llround(static_cast<double>(whole) * share), 1);
+}
 
 // `LabelSmoother`
 Tensor smoothed_loss(const Tensor& logits) {
@@ -24,17 +30,18 @@ Tensor smoothed_loss(const Tensor& logits) {
 TokenBatch Trainer::collate(const BatchShape& shape) const {
   const Batch& settings = job().batch;
   const std::int64_t rows = shape.rows * answers_in_a_pass();
-  const Shape tokens =
-      settings.flattened ? Shape{1, round_up(rows * shape.length, settings.multiple)} : Shape{rows, shape.length};
+  const std::int64_t flat = part_of(rows * shape.length, shape.fill.tokens);
+  const Shape tokens = settings.flattened ? Shape{1, round_up(flat, settings.multiple)} : Shape{rows, shape.length};
+  const std::int64_t most_labels = rows * (std::min(shape.length, settings.unpadded_length) - settings.unscored);
   const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
   // The padding of a flattened row counts as one more sequence.
   batch.layout = {.sequences = settings.rows,
                   .length = shape.length,
                   .by_positions = settings.by_positions,
-                  .packed = settings.packed || tokens.numel() > rows * shape.length,
+                  .packed = settings.packed || (settings.flattened && tokens.numel() > flat),
                   .padded = shape.padded,
-                  .labels = rows * (std::min(shape.length, settings.unpadded_length) - settings.unscored)};
+                  .labels = part_of(most_labels, shape.fill.labels)};
   batch.ids = field("input_ids");
   batch.labels = field("labels");
   if (settings.by_positions) {

@@ -26,7 +26,9 @@ class Trainer {
   virtual Schedule schedule() const;
   // Its phases: forward and backward for each batch, then the optimizer's.
   virtual void take_step(const Step& step, int index);
-  BatchShape longest_batch(std::int64_t rows) const { return {rows, job().batch.length, job().batch.padded}; }
+  BatchShape longest_batch(std::int64_t rows) const {
+    return {rows, job().batch.length, job().batch.padded, job().batch.fill};
+  }
   // On the card.
   TokenBatch collate(const BatchShape& shape) const;
   // The loss, with whatever else the trainer still holds when it has it.
@@ -47,6 +49,7 @@ class Trainer {
   virtual std::int64_t answers_in_a_pass() const { return job().training.trainer.has_pairs ? 2 : 1; }
 
  private:
+  BatchShape batch_of_width(std::int64_t width) const;
   const KernelLibrary* kernels_for(KernelPart part) const;
   Outputs predict_with_loss(CausalLm& model, const TokenBatch& batch, bool use_cache);
   bool builds_cache() const;

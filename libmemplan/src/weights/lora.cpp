@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "nn/experts/parametrized.h"
 #include "spec/behaviour/adapters.h"
+#include "spec/behaviour/methods.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
 #include "weights/dora.h"

@@ -83,12 +83,11 @@ class Job(Layers):
     def read_resuming(self, checkpoint: Field | None) -> None:
         if checkpoint is None or isinstance(checkpoint.value, LeftToCommand):
             return
+        resumes = {"resume_from_checkpoint": Field(True, checkpoint.place)}
         if truth(checkpoint.value):
-            self.not_counted(checkpoint.place, "reading a checkpoint to resume from")
+            self.add(resumes)
         elif truth(checkpoint.value) is None:
-            message = f"{checkpoint.place}: `{checkpoint.place.code()}` may read a checkpoint, which is not counted"
-            key = "resume_from_checkpoint"
-            self.notice("script-unresolved", f"{message}; if there is none, give --{key} false", key)
+            self.add(resumes, implied_by=f"`{checkpoint.place.code()}` at {checkpoint.place} may read a checkpoint")
 
     def _find(self, part: Field | None, latest: Record | None, trainer: Record | None, what: str) -> Record | None:
         """The object that the trainer is given. If code that is not read made it, the latest of its kind stands in."""

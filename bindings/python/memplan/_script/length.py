@@ -60,6 +60,9 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
         limit = cut = stated or (limit if type(limit.value) is int else Field(rows.CUT_BY_TRAINER, trainer.place))
     if "data_collator" in trainer.fields:
         limit = rows.collated(run, trainer.fields["data_collator"], limit)
+    is_padded = is_plain and type(limit.value) is int and seen.pads_to_limit and all(seen.pads_to_limit)
+    if is_padded and all(length.value == limit.value for length in seen.lengths):
+        job.add({"pad_to_max_length": Field(True, limit.place)}, implied_by=f"the tokenizer pads at {limit.place}")
     if limit == cut:
         return
     if isinstance(limit.value, int | Fallback | LeftToCommand):

@@ -53,7 +53,7 @@ Estimate estimate_without_site(const RunRecord& record, const Catalog& catalog) 
   request.add_settings(settings, record.source);
   ResolvedJob resolved = resolve(request, catalog);
   resolved.job.site = {};
-  return estimate(std::move(resolved));
+  return estimate(std::move(resolved), {.long_run = Replaying::never});
 }
 
 // The callback starts to sample at the first step.

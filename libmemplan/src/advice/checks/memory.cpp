@@ -88,6 +88,17 @@ constexpr Check memory_rows[] = {
      .symptoms = "out of memory. Tried to allocate\n"
                  "would exceed allowed memory",
      .cure = "Use a smaller batch with more accumulation, checkpointing, a fused loss, or sharding."},
+    {.id = "uneven-rows",
+     .stage = Stage::forward,
+     .severity = Severity::warning,
+     .trigger = "Batches differ in width, and the card has little room beyond the widest. The allocator's blocks were "
+                "cut for earlier batches, so the job runs out of memory some steps after a good start.",
+     .cure = "Export `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or take a card of the recommended size."},
+    {.id = "shorter-rows-fit",
+     .stage = Stage::forward,
+     .severity = Severity::note,
+     .trigger = "The job runs out of memory if a row reaches `max_length`, and no `row_lengths` say whether one does.",
+     .cure = "Give `row_lengths`, or cut the rows at the length that the note names."},
     {.id = "host-oom",
      .stage = Stage::load,
      .trigger = "The host ran out of memory, and the kernel killed the run. Usually every rank loads the whole model, "

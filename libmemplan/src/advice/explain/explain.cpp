@@ -8,8 +8,11 @@
 #include <utility>
 
 #include "advice/checks/check.h"
+#include "advice/cures.h"
 #include "advice/explain/failed_allocation.h"
 #include "advice/explain/known_job.h"
+#include "advice/plan/edits.h"
+#include "base/errors.h"
 #include "base/text.h"
 #include "estimate/memory_findings.h"
 #include "input/settings.h"
@@ -127,10 +130,15 @@ Request on_card_of(const Log& log, Request request, const Catalog& catalog) {
 
 }  // namespace
 
-Explanation explain(const Log& log, const Request& request, const Catalog& catalog) {
+Explanation explain(const Log& log, const Request& request, const Catalog& catalog, std::string refusal) {
   std::optional<KnownJob> known;
-  const KnownJob* job =
-      Settings(request).has("model") ? &known.emplace(on_card_of(log, request, catalog), catalog) : nullptr;
+  try {
+    if (Settings(request).has("model")) known.emplace(on_card_of(log, request, catalog), catalog);
+  } catch (const Unsupported& error) {
+    refusal = error.what();
+  }
+  if (known) known->settle_fixes();
+  const KnownJob* job = known ? &*known : nullptr;
   std::vector<Match> matches = matches_in(log, job);
   rank_matches(matches);
 
@@ -144,10 +152,16 @@ Explanation explain(const Log& log, const Request& request, const Catalog& catal
   const std::vector<Cause> failed = explain_failed_allocations(log.oom_messages(), job);
   causes.insert(causes.begin() + (later - matches.begin()), failed.begin(), failed.end());
   for (Cause& cause : causes) {
-    Value& fix = cause.finding.fix;
-    fix = job != nullptr ? in_users_words(fix, request, job->estimate().resolved) : request.respelled(fix);
+    Finding& finding = cause.finding;
+    if (job != nullptr) {
+      if (finding.edits.empty()) word_fix(finding, job->request(), catalog, job->estimate().resolved);
+    } else if (!is_off(finding.fix)) {
+      finding.fix = request.respelled(finding.fix);
+      finding.edits = edits_of(finding.fix, request, {}, {});
+    }
   }
   explanation.summary = summary_of(causes, log, job);
+  if (!refusal.empty()) explanation.summary += " This is from the log alone, since the job is refused: " + refusal;
   return explanation;
 }
 

@@ -23,6 +23,7 @@ struct Explanation {
 };
 
 // Names the causes behind a log. A request that has a model is taken as the job that printed it.
-Explanation explain(const Log& log, const Request& request, const Catalog& catalog);
+// `refusal` says why the job could not be read, if it could not.
+Explanation explain(const Log& log, const Request& request, const Catalog& catalog, std::string refusal = {});
 
 }  // namespace memplan

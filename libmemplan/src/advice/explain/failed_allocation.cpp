@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 #include <utility>
 
 #include "base/json.h"
@@ -40,25 +41,32 @@ std::vector<SameSize> group_by_size(const std::vector<OomMessage>& messages) {
   return groups;
 }
 
-std::string what_failed(const SameSize& group, const std::optional<Sighting>& sighting, const KnownJob* job) {
-  const OomMessage& message = group.first;
-  const std::string who =
-      group.ranks.empty() ? "PyTorch" : (group.ranks.size() > 1 ? "Ranks " : "Rank ") + join(group.ranks, ", ");
-  if (!message.tried) return who + " ran out of GPU memory, and the log gives no size that a card could hold.";
-  std::string text = fmt::format("{} could not allocate {}", who, torch_size_text(message.tried->bytes));
-  if (job == nullptr) return text + ". Give the job's files or flags as well, and memplan will name the tensor.";
-  if (sighting) {
-    const TensorInfo& tensor = sighting->tensor;
-    const bool any_small_tensor =
-        message.is_segment_size && message.tried->bytes <= job->job().allocator.large_segment_size;
-    return text + fmt::format("{} {} ({}), in the {} phase.",
-                              any_small_tensor ? ", a new segment for a small tensor such as" : ": that is",
-                              tensor.name, name_of(tensor.category), name_of(sighting->phase));
+// The job that printed a message, as far as its tensor shows.
+struct Culprit {
+  std::optional<Sighting> sighting;
+  std::optional<KnownJob> other{};  // if a setting that was assumed was not so
+  Value supposed{};                 // that setting
+};
+
+// Some length gives any size, so it counts only if the card then holds about as much as the message says.
+Culprit culprit_of(const OomMessage& message, const KnownJob& job) {
+  Culprit best{job.find(message)};
+  if (best.sighting) return best;
+  const Bytes held = job.held_at(message);
+  const auto distance = [held](const Sighting& sighting) { return std::abs(sighting.allocated_before - held); };
+  for (const Value& supposed : job.other_assumptions()) {
+    std::optional<KnownJob> other = job.with(supposed);
+    std::optional<Sighting> sighting = other ? other->find(message) : std::nullopt;
+    if (!sighting || (best.sighting && distance(*best.sighting) <= distance(*sighting))) continue;
+    best.sighting = std::move(sighting);
+    best.other.emplace(std::move(*other));
+    best.supposed = supposed;
   }
-  text += ". No tensor of the job as given has that size, so the run had other settings, or a shorter batch.";
-  const Bytes tokens = message.tried->bytes / (job->job().architecture.vocab_size * size_of(DType::float32));
-  if (tokens >= 256) text += fmt::format(" The fp32 logits of about {} tokens would have it.", tokens);
-  return text;
+  const std::optional<Sighting> solved = job.find_at_other_length(message);
+  const Bytes near = best.sighting ? std::min(held / 10, distance(*best.sighting)) : held / 4;
+  if (!solved || (message.allocated ? distance(*solved) >= near : best.sighting.has_value())) return best;
+  if (solved->length <= job.job().batch.length) return {solved};
+  return {solved, job.with(Value::Object{{"max_length", solved->length}})};
 }
 
 // "key=value" for each key of nested settings.
@@ -67,6 +75,34 @@ std::vector<std::string> assignments(const Value& settings) {
   for_each_leaf(settings, "",
                 [&](const std::string& path, const Value& value) { all.push_back(path + '=' + plain_text(value)); });
   return all;
+}
+
+std::string what_failed(const SameSize& group, const Culprit& culprit, const KnownJob* job) {
+  const OomMessage& message = group.first;
+  const std::string who =
+      group.ranks.empty() ? "PyTorch" : (group.ranks.size() > 1 ? "Ranks " : "Rank ") + join(group.ranks, ", ");
+  if (!message.tried) return who + " ran out of GPU memory, and the log gives no size that a card could hold.";
+  std::string text = fmt::format("{} could not allocate {}", who, torch_size_text(message.tried->bytes));
+  if (job == nullptr) return text + ". Given a job that it can model, memplan names the tensor.";
+  if (!culprit.sighting) {
+    return text +
+           ". No tensor of the job has that size, at a length that suits the log, so the run had other settings.";
+  }
+  const auto& [tensor, phase, held, length] = *culprit.sighting;
+  const bool any_small_tensor =
+      message.is_segment_size && message.tried->bytes <= job->job().allocator.large_segment_size;
+  text += fmt::format("{} {} ({}), in the {} phase",
+                      any_small_tensor ? ", a new segment for a small tensor such as" : ": that is", tensor.name,
+                      name_of(tensor.category), name_of(phase));
+  if (length > 0) {
+    const std::int64_t rows =
+        phase == Phase::evaluate && job->job().evaluation ? job->job().evaluation->rows : job->job().batch.rows;
+    text += fmt::format(", for {} row{} of about {} tokens", rows, rows > 1 ? "s" : "", length);
+  }
+  if (!culprit.supposed.is_null()) {
+    text += fmt::format(", if the run had {}, where memplan assumed otherwise", assignments(culprit.supposed).front());
+  }
+  return text + '.';
 }
 
 std::string what_helps(const std::vector<Remedy>& remedies, const KnownJob& job) {
@@ -82,15 +118,14 @@ std::string what_helps(const std::vector<Remedy>& remedies, const KnownJob& job)
                      some_shrink ? "What shrinks the tensor" : "What makes room", join(named, "; "));
 }
 
-// The mildest change after which the job fits, and for choice one that shrinks the tensor; or else a plan of several.
+// The least harmful plan. A job that should have room has none, and gets the mildest change that keeps its model and
+// helps most surely.
 Value best_changes(const std::vector<Remedy>& remedies, const KnownJob& job) {
-  const auto suffices = [](const Remedy& remedy) {
-    return remedy.verdict == Verdict::fits || remedy.verdict == Verdict::unknown;
-  };
-  const auto best = std::ranges::max_element(
-      remedies, {}, [&](const Remedy& remedy) { return std::pair(suffices(remedy), remedy.shrinks_tensor); });
-  if (best != remedies.end() && suffices(*best)) return best->changes;
-  return job.best_plan().value_or(best != remedies.end() ? best->changes : Value::Object{});
+  if (std::optional<Value> planned = job.best_plan()) return *planned;
+  const auto best = std::ranges::max_element(remedies, {}, [&](const Remedy& remedy) {
+    return std::tuple(remedy.suffices, remedy.keeps_model, remedy.shrinks_tensor);
+  });
+  return best != remedies.end() ? best->changes : Value::Object{};
 }
 
 std::optional<Bytes> held_by_others(const OomMessage& message) {
@@ -120,8 +155,10 @@ Value defragmenting(const KnownJob* job) {
 
 Cause explain_one(const SameSize& group, const KnownJob* job) {
   const OomMessage& message = group.first;
-  const std::optional<Sighting> sighting = job != nullptr ? job->find(message) : std::nullopt;
-  Cause cause{{"gpu-oom", Severity::error, what_failed(group, sighting, job), "out of memory"}};
+  const Culprit culprit = job != nullptr ? culprit_of(message, *job) : Culprit{};
+  const std::optional<Sighting>& sighting = culprit.sighting;
+  if (culprit.other) job = &*culprit.other;
+  Cause cause{{"gpu-oom", Severity::error, what_failed(group, culprit, job), "out of memory"}};
   Finding& finding = cause.finding;
   if (sighting) cause.tensor = sighting->tensor;
   if (message.tried) finding.symptom += ". Tried to allocate " + torch_size_text(message.tried->bytes);
@@ -140,7 +177,8 @@ Cause explain_one(const SameSize& group, const KnownJob* job) {
     finding.message += fmt::format(" This is fragmentation: {} is reserved but unused, in pieces too small for it.",
                                    torch_size_text(message.cached.value_or(0)));
     finding.fix = defragmenting(job);
-    return cause;
+    const std::optional<KnownJob> cured = job != nullptr ? job->with(finding.fix) : std::nullopt;
+    if (!cured || !cured->estimate().gpu.failed_allocation) return cause;
   } else if (overflows) {
     finding.message += " The need is real, not fragmentation: the job's tensors alone outgrow the card.";
   } else if (message.tried && message.cached) {
@@ -148,14 +186,16 @@ Cause explain_one(const SameSize& group, const KnownJob* job) {
         fmt::format(" The need is real, not fragmentation: only {} is reserved but unused, and {} is free.",
                     torch_size_text(*message.cached), torch_size_text(message.free.value_or(0)));
   }
-  if (job == nullptr) return cause;
+  if (job == nullptr) {
+    finding.message += " The mildest cures are a smaller batch with more accumulation, then gradient checkpointing.";
+    return cause;
+  }
 
   const std::optional<Bytes> given = job->job().hardware.gpu_memory;
   if (given && message.capacity && std::abs(*given - *message.capacity) > *given / 10) {
     finding.message += fmt::format(" The log's card has {}, and the job's has {}.", torch_size_text(*message.capacity),
                                    torch_size_text(*given));
   }
-  if (!sighting && !overflows) return cause;  // it was another job, so what helps this one is no cure
 
   if (sighting && message.allocated &&
       *message.allocated - sighting->allocated_before > std::max(GiB, *message.allocated / 10)) {

@@ -1,21 +1,22 @@
 #include "advice/explain/known_job.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <tuple>
 #include <utility>
 
 #include "advice/plan/levers.h"
 #include "base/errors.h"
-#include "memory/caching_allocator.h"
+#include "base/text.h"
 #include "memory/replay.h"
 
 namespace memplan {
 namespace {
 
 constexpr int most_levels = 4;
-
-bool rounds_to(Bytes bytes, PrintedSize printed) { return std::abs(bytes - printed.bytes) <= printed.rounding; }
+constexpr std::pair<std::string_view, std::string_view> likely_words[] = {{"dtype", "bfloat16 float32"},
+                                                                          {"attn_implementation", "sdpa eager"},
+                                                                          {"trainer", "transformers sft"},
+                                                                          {"loss_type", "nll"}};
 
 // "layers.3.mlp.silu" and "layers.17.mlp.silu" are the same tensor of the model's code.
 std::string without_digits(std::string name) {
@@ -45,31 +46,48 @@ bool adds_crash(const Estimate& changed, const Estimate& original) {
 KnownJob::KnownJob(Request request, const Catalog& catalog) : request_(std::move(request)), catalog_(catalog) {
   ResolvedJob resolved = resolve(request_, catalog);
   walks_ = walk_ranks(resolved.job);
-  estimate_ = estimate_from(std::move(resolved), walks_);
+  estimate_ = estimate_from(std::move(resolved), walks_, {.long_run = Replaying::never});
+}
+
+// A paste that stops early is taken to be about a full card.
+Bytes KnownJob::held_at(const OomMessage& message) const {
+  return message.allocated.value_or(std::min(
+      estimate_.gpu.peak_allocated, job().hardware.gpu_memory.value_or(unlimited) - estimate_.outside_allocator));
 }
 
 std::optional<Sighting> KnownJob::find(const OomMessage& message) const {
-  if (!message.tried) return {};
-  const CachingAllocator allocator(job().allocator);
-  // A paste that stops early is taken to be about a full card.
-  const Bytes held = message.allocated.value_or(std::min(
-      estimate_.gpu.peak_allocated, job().hardware.gpu_memory.value_or(unlimited) - estimate_.outside_allocator));
-  std::optional<Sighting> best;
-  for (const RankWalk& rank : walks_) {
-    const Recording& recording = rank.walk.recording;
-    for (int device = 0; device < recording.cards; ++device) {
-      trace_card(recording, device, job().allocator, [&](const TraceEntry& entry) {
-        if (entry.action != TraceAction::alloc || !entry.allocation) return;
-        if (!rounds_to(message.is_segment_size ? allocator.tried_to_allocate(entry.bytes) : entry.bytes,
-                       *message.tried))
-          return;
-        const Bytes before = entry.allocated - entry.block_size;
-        if (best && std::abs(best->allocated_before - held) <= std::abs(before - held)) return;
-        best = {describe(recording, *entry.allocation), entry.phase, before};
-      });
+  return find_tensor(job(), walks_, message, held_at(message));
+}
+
+std::optional<Sighting> KnownJob::find_at_other_length(const OomMessage& message) const {
+  const Batch& batch = job().batch;
+  const bool is_cut = is_given(estimate_.resolved, "max_length") || job().training.trainer.of_trl || batch.data;
+  const std::int64_t most = std::min(job().architecture.max_positions, limits::tokens / batch.rows);
+  return solve_for_length(job(), walks_, message, held_at(message), std::max(batch.length, is_cut ? 0 : most));
+}
+
+std::vector<Value> KnownJob::other_assumptions() const {
+  std::vector<Value> others;
+  for (const Assumption& assumed : estimate_.resolved.assumed) {
+    const auto add = [&](Value value) {
+      if (value != assumed.value) others.emplace_back(Value::Object{{assumed.key, std::move(value)}});
+    };
+    if (const auto* flag = assumed.value.get<bool>()) add(!*flag);
+    for (const auto& [key, values] : likely_words) {
+      if (assumed.key == key) for_each_word(values, ' ', add);
     }
   }
-  return best;
+  return others;
+}
+
+std::optional<KnownJob> KnownJob::with(const Value& changes) const {
+  try {
+    Request request = request_;
+    request.add_settings(changes, "remedy");
+    return KnownJob(std::move(request), catalog_);
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 Bytes KnownJob::largest_like(const TensorInfo& tensor) const {
@@ -89,18 +107,14 @@ Bytes KnownJob::largest_like(const TensorInfo& tensor) const {
 }
 
 std::optional<Remedy> KnownJob::verified(const Value& changes, const std::optional<Sighting>& sighting) const {
-  try {
-    Request request = request_;
-    request.add_settings(changes, "remedy");
-    const KnownJob changed(std::move(request), catalog_);
-    const bool helps = changed.required() < required() - required() / 50;
-    if (!helps || adds_crash(changed.estimate_, estimate_)) return {};
-    const bool shrinks = sighting && changed.largest_like(sighting->tensor) < largest_like(sighting->tensor);
-    return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed.required(),
-                  changed.estimate_.verdict};
-  } catch (const InputError&) {
-    return {};  // this job does not allow the change
-  }
+  const std::optional<KnownJob> changed = with(changes);
+  if (!changed) return {};
+  const Estimate& after = changed->estimate_;
+  const bool helps = after.gpu_recommended < estimate_.gpu_recommended - estimate_.gpu_recommended / 50;
+  if (!helps || adds_crash(after, estimate_)) return {};
+  const bool shrinks = sighting && changed->largest_like(sighting->tensor) < largest_like(sighting->tensor);
+  return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed->required(),
+                after.is_roomy || after.verdict == Verdict::unknown};
 }
 
 std::vector<Remedy> KnownJob::remedies(const std::optional<Sighting>& sighting) const {
@@ -119,17 +133,19 @@ std::vector<Remedy> KnownJob::remedies(const std::optional<Sighting>& sighting) 
       const std::optional<Change> change = lever->make({estimate_.resolved, job(), catalog_, level});
       if (!change) break;
       if (std::optional<Remedy> remedy = verified(change->settings, sighting)) best = std::move(remedy);
-      if (best && best->verdict != Verdict::gpu_oom) break;
+      if (best && best->suffices) break;
     }
+    if (best) best->keeps_model = lever->kind == PlanKind::same_model;
     keep(std::move(best));
   }
   return found;
 }
 
 std::optional<Value> KnownJob::best_plan() const {
-  if (estimate_.verdict != Verdict::gpu_oom) return {};
+  if (!estimate_.gpu.failed_allocation && estimate_.squeeze == Squeeze::none) return {};
   const Plans found = plan(request_, catalog_, {.most_plans = 1});
-  return found.plans.empty() ? std::nullopt : std::optional(found.plans.front().changes);
+  return found.plans.empty() || found.plans.front().edits.empty() ? std::nullopt
+                                                                  : std::optional(found.plans.front().changes);
 }
 
 }  // namespace memplan

@@ -3,26 +3,21 @@
 #include <optional>
 #include <vector>
 
+#include "advice/cures.h"
 #include "advice/estimate.h"
-#include "advice/explain/log.h"
+#include "advice/explain/sighting.h"
 #include "input/catalog/catalog.h"
 #include "input/request.h"
 
 namespace memplan {
-
-// An allocation of the walk, with what the card held just before it.
-struct Sighting {
-  TensorInfo tensor;
-  Phase phase{};
-  Bytes allocated_before = 0;
-};
 
 // A change of settings, and what the walk says of the job with it.
 struct Remedy {
   Value changes;  // in the request's own spellings
   bool shrinks_tensor = false;
   Bytes required = 0;
-  Verdict verdict{};
+  bool suffices = false;  // the cards then have room, or their size is not known
+  bool keeps_model = true;
 };
 
 // The job behind a log, walked.
@@ -31,14 +26,24 @@ class KnownJob {
   KnownJob(Request request, const Catalog& catalog);
 
   const Estimate& estimate() const { return estimate_; }
+  const Request& request() const { return request_; }
   const Job& job() const { return estimate_.resolved.job; }
+  void settle_fixes() { memplan::settle_fixes(estimate_, request_, catalog_); }
   Bytes required() const { return estimate_.gpu.least_limit + estimate_.outside_allocator; }
 
   // Of the tensors that have the message's size, the one at which the card holds most nearly what the message says.
   std::optional<Sighting> find(const OomMessage& message) const;
+  // The same in a shorter batch; or in a longer one, if the length was only assumed.
+  std::optional<Sighting> find_at_other_length(const OomMessage& message) const;
+  // What the card held at the failure.
+  Bytes held_at(const OomMessage& message) const;
+  // Each setting that was only assumed, with another value that it may have had.
+  std::vector<Value> other_assumptions() const;
+  // Nothing if the job does not allow the changes.
+  std::optional<KnownJob> with(const Value& changes) const;
   // The changes that lower the job's need and add no crash, each verified by a walk; the least harmful first.
   std::vector<Remedy> remedies(const std::optional<Sighting>& sighting) const;
-  // What `memplan plan` would change, if the job runs out of GPU memory.
+  // What `memplan plan` would change, if the job lacks room on its cards.
   std::optional<Value> best_plan() const;
 
  private:

@@ -17,16 +17,6 @@ namespace {
 
 constexpr int most_cures = 8;
 
-void merge_into(Value& target, const Value::Object& members) {
-  for (const auto& [key, value] : members) {
-    if (const auto* nested = value.get<Value::Object>()) {
-      merge_into(target[key], *nested);
-    } else {
-      target[key] = value;
-    }
-  }
-}
-
 // A kept key covers each of its spellings, and all the keys inside it.
 bool covers(const std::string& kept, const std::string& path) {
   const Setting* setting = meaning_of(kept).setting;
@@ -61,6 +51,22 @@ auto launch_of(const Job& job) {
 
 }  // namespace
 
+void merge_into(Value& target, const Value::Object& members) {
+  for (const auto& [key, value] : members) {
+    if (const auto* nested = value.get<Value::Object>()) {
+      merge_into(target[key], *nested);
+    } else {
+      target[key] = value;
+    }
+  }
+}
+
+std::vector<Finding> quick_findings(ResolvedJob resolved) {
+  // Whether a map fits the cards depends on every layer.
+  if (resolved.job.parallelism.visible_gpus == 1) resolved.job = with_layers(resolved.job, 4);
+  return estimate(std::move(resolved), {.long_run = Replaying::never}).findings;
+}
+
 Draft::Draft(const Request& request, const Catalog& catalog, const std::vector<std::string>& keep)
     : original_(&request),
       catalog_(&catalog),
@@ -85,10 +91,7 @@ std::optional<Draft> Draft::with(const Change& change, PlanKind kind) const {
 }
 
 std::optional<Finding> Draft::first_crash() const {
-  ResolvedJob shallow = resolved_;
-  // Whether a map fits the cards depends on every layer.
-  if (job().parallelism.visible_gpus == 1) shallow.job = with_layers(job(), 4);
-  for (const Finding& finding : estimate(shallow).findings) {
+  for (const Finding& finding : quick_findings(resolved_)) {
     if (finding.severity == Severity::error && !is_memory_failure(finding)) return finding;
   }
   return std::nullopt;
@@ -134,14 +137,14 @@ Value::Object Draft::needed_changes(const Job& before, std::string_view goal) co
   return needed;
 }
 
-Plan Draft::finish(std::string_view goal) const {
+Plan Draft::finish(std::string_view goal, Replaying long_run) const {
   const ResolvedJob before = resolve(*original_, *catalog_);
   Plan plan{
       .changes = in_users_words(needed_changes(before.job, goal), *original_, before), .kind = kind_, .costs = costs_};
   if (plan.changes.is_null()) plan.changes = Value::Object{};
   Request changed = *original_;
   changed.add_settings(plan.changes, "plan");
-  plan.result = estimate(resolve(changed, *catalog_));
+  plan.result = estimate(resolve(changed, *catalog_), {.long_run = long_run});
   plan.step = step_cost(plan.result);
   plan.hardware = hardware_words(before.job, plan.result.resolved.job);
   plan.edits = edits_of(plan.changes, *original_, before, plan.result.resolved.job);

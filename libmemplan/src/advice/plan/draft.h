@@ -14,6 +14,10 @@ struct Cure {
   PlanKind kind{};
 };
 
+void merge_into(Value& target, const Value::Object& members);
+// A job's findings, from a few of its layers. Those about room mean nothing.
+std::vector<Finding> quick_findings(ResolvedJob resolved);
+
 // A request with changes laid over it.
 class Draft {
  public:
@@ -31,7 +35,7 @@ class Draft {
   const Job& job() const { return resolved_.job; }
   // Estimates the request with the changes as the user would make them. A goal's key is listed even if it stays as it
   // is.
-  Plan finish(std::string_view goal = {}) const;
+  Plan finish(std::string_view goal = {}, Replaying long_run = Replaying::never) const;
 
  private:
   Value::Object needed_changes(const Job& before, std::string_view goal) const;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "advice/plan/edit_text.h"
 #include "base/leaves.h"
 #include "base/text.h"
 #include "input/recipes/tool.h"
@@ -24,7 +25,8 @@ constexpr std::string_view model_keys =
     "lora_modules_to_save use_dora load_in_4bit load_in_8bit bnb_4bit_quant_storage bnb_4bit_use_double_quant";
 constexpr std::string_view code_keys =
     "device_map low_cpu_mem_usage prepare_model_for_kbit_training autocast_adapter_dtype passes_peft_config "
-    "bnb_4bit_compute_dtype llm_int8_skip_modules upcast_trainable";
+    "bnb_4bit_compute_dtype llm_int8_skip_modules upcast_trainable upcast_layernorm peft_in_script "
+    "enable_input_require_grads trainable_modules dequantize";
 constexpr std::string_view argument_keys =
     "per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim bf16 fp16 max_length";
 constexpr const char* in_arguments = "add to the arguments in ";
@@ -58,7 +60,30 @@ class Locator {
     return edit;
   }
 
+  std::string text(const Edit& edit) const {
+    const Setting* setting = meaning_of(edit.key).setting;
+    const std::string_view name = setting != nullptr ? setting->name : std::string_view(edit.key);
+    Edit shown = edit;
+    // A file that is named has its own keys at the top.
+    const bool in_named_file = is_data_file(edit.where) && edit.where.ends_with(holder_of("deepspeed"));
+    if (edit.key.starts_with("deepspeed.") && (in_named_file || edit.where == "in a DeepSpeed config")) {
+      shown.key = edit.key.substr(edit.key.find('.') + 1);
+    }
+    return text_of(shown, name, medium_of(edit, name));
+  }
+
  private:
+  Medium medium_of(const Edit& edit, std::string_view name) const {
+    const std::string& place = edit.source.empty() ? edit.where : edit.source;
+    const bool only_in_code = !request_.is_tools_own(edit.key) && is_listed(name, code_keys);
+    if (edit.kind == EditKind::code || only_in_code) return Medium::python;
+    if (is_listed(name, command_keys) && (name == "launcher" || !is_data_file(place))) return Medium::launch_command;
+    if (place.ends_with(".json") || place == "in a DeepSpeed config") return Medium::json;
+    if (is_data_file(place) || place == "in an accelerate config") return Medium::yaml;
+    const bool is_command = place.ends_with(flag_source) || (place.find('.') != std::string::npos && !is_script(place));
+    return is_command ? Medium::flags : Medium::python;
+  }
+
   void find_origin(Edit& edit, const Setting* setting) const {
     const auto given = std::ranges::find(before_.given, edit.key, &Provenance::spelling);
     const Entry* implied = setting != nullptr ? settings_.find(Key(*setting)) : nullptr;
@@ -94,7 +119,7 @@ class Locator {
 
   std::string home_of(const std::string& key, std::string_view name) const {
     if (request_.is_tools_own(key)) return "add to " + request_.recipe()->source;
-    if (name == "pytorch_cuda_alloc_conf") return "export it as PYTORCH_CUDA_ALLOC_CONF";
+    if (name == "pytorch_cuda_alloc_conf") return "in the environment, as PYTORCH_CUDA_ALLOC_CONF";
     if (name == "visible_gpus") return "in the environment, as CUDA_VISIBLE_DEVICES";
     if (key.starts_with("env.") || name == "gpu_ids") return "in the environment";
     if (name.starts_with("versions.")) return "a package to install";
@@ -188,6 +213,7 @@ std::vector<Edit> edits_of(const Value& changes, const Request& request, const R
       leaves = {{.key = name, .value = change, .where = leaves.front().where}};
     edits.insert(edits.end(), leaves.begin(), leaves.end());
   }
+  for (Edit& edit : edits) edit.text = locator.text(edit);
   return edits;
 }
 

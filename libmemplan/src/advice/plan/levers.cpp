@@ -7,6 +7,7 @@
 
 #include "advice/plan/hardware_levers.h"
 #include "advice/plan/sharding_levers.h"
+#include "estimate/memory_findings.h"
 #include "spec/behaviour/options.h"
 
 namespace memplan {
@@ -145,9 +146,8 @@ Offer attention_kernel(const Pull& pull) {
 
 Offer offload_activations(const Pull& pull) {
   const Training& training = pull.job.training;
-  return offer_if(
-      training.trainer.has_sft_config && !training.activation_offloading && has_activation_offloading(pull.job.stack),
-      {{"activation_offloading", true}}, "Saved activations cross PCIe and back.");
+  return offer_if(trainer_does(pull.job, &TrainerTraits::offloads_activations) && !training.activation_offloading,
+                  {{"activation_offloading", true}}, "Saved activations cross PCIe and back.");
 }
 
 Offer precomputed_reference(const Pull& pull) {
@@ -179,9 +179,7 @@ Offer logits_to_host(const Pull& pull) {
 }
 
 Offer expandable_segments(const Pull& pull) {
-  return offer_if(pull.job.allocator == AllocatorOptions{} && has_expandable_segments(pull.job.stack) &&
-                      !pull.job.hardware.card.rocm,
-                  {{"pytorch_cuda_alloc_conf", "expandable_segments:True"}},
+  return offer_if(can_turn_on_expandable_segments(pull.job), {{"pytorch_cuda_alloc_conf", "expandable_segments:True"}},
                   "The allocator maps pages as it goes, which slows the first step a little.");
 }
 

@@ -15,7 +15,7 @@ std::string amount(Bytes bytes) {
 
 std::string lack(std::string_view what, Bytes spare, Bytes margin, Phase phase) {
   if (spare < 0) return fmt::format("{} is {} short in the {} phase.", what, amount(-spare), name_of(phase));
-  return fmt::format("{} has only {} to spare in the {} phase, and memplan can be out by {}.", what, amount(spare),
+  return fmt::format("{} has only {} to spare in the {} phase, and needs {} to be safe.", what, amount(spare),
                      name_of(phase), amount(margin));
 }
 
@@ -39,8 +39,9 @@ std::string obstacle_in(const Estimate& estimate) {
   const Bytes host_spare = hardware.host_memory.value_or(0) - estimate.node_peak;
   const bool host_lacks = hardware.host_memory && host_spare < estimate.host_margin;
   std::string host = host_lacks ? lack("The host", host_spare, estimate.host_margin, estimate.host.peak_phase) : "";
-  if (host_lacks && gpu_spare >= estimate.gpu_margin) return host;
-  return fmt::format("{} {}{}{}", lack("The fullest card", gpu_spare, estimate.gpu_margin, estimate.gpu.peak_phase),
+  const Bytes gpu_margin = estimate.gpu_recommended - estimate.outside_allocator - estimate.gpu.least_limit;
+  if (host_lacks && gpu_spare >= gpu_margin) return host;
+  return fmt::format("{} {}{}{}", lack("The fullest card", gpu_spare, gpu_margin, estimate.gpu.peak_phase),
                      largest_part(estimate.gpu), host_lacks ? " " : "", host);
 }
 

@@ -82,14 +82,14 @@ Plans maximize(const Draft& start, const std::string& key) {
   };
   const std::optional<Draft> smallest = draft_at(least);
   if (!smallest) throw InputError("cannot maximize " + quote(key) + ": it is kept, or another setting fixes it");
-  Plans found = only(smallest->finish());
+  Plans found = only(smallest->finish({}, Replaying::always));
   if (found.plans.empty()) return found;
 
   std::map<std::int64_t, bool> verdicts = {{least, true}};
   const auto fits = [&](std::int64_t value) {
     if (const auto known = verdicts.find(value); known != verdicts.end()) return known->second;
     const std::optional<Draft> draft = draft_at(value);
-    return verdicts[value] = draft && estimate(draft->resolved()).has_room;
+    return verdicts[value] = draft && estimate(draft->resolved(), {.long_run = Replaying::if_it_may_fit}).has_room;
   };
   const Bytes room = job.hardware.allocator_limit.value_or(job.hardware.gpu_memory.value_or(0));
   most = last_holding(least, most, [&](std::int64_t value) {
@@ -99,7 +99,7 @@ Plans maximize(const Draft& start, const std::string& key) {
   // Reserved memory is not monotonic, so the answer must not be an island: the value below it fits too.
   std::int64_t best = last_holding(least, most, fits);
   while (best > least && !fits(best - 1)) best = last_holding(least, best - 2, fits);
-  return only(draft_at(best).value_or(*smallest).finish());
+  return only(draft_at(best).value_or(*smallest).finish({}, Replaying::always));
 }
 
 // The job as it is sharded now, and then ever more so.
@@ -128,10 +128,11 @@ Plans minimize_processes(const Draft& start) {
     for (const Draft& draft : shardings_of(*spread)) {
       largest = draft.cured();
       if (std::ranges::max(rough_needs(largest.job()).allocated) > room) continue;
-      if (Plan plan = largest.finish(goal); plan.result.has_room) return only(std::move(plan));
+      if (Plan plan = largest.finish(goal, Replaying::if_it_may_fit); plan.result.has_room)
+        return only(std::move(plan));
     }
   }
-  Plans found = only(largest.finish(goal));
+  Plans found = only(largest.finish(goal, Replaying::always));
   if (found.plans.empty()) found.obstacle += " No more cards keep the effective batch.";
   return found;
 }
@@ -153,7 +154,7 @@ std::optional<Draft> on_node(const Draft& start, const NodeProfile& node) {
   return start.with(change);
 }
 
-// The best plan on each node: those that train the same model first, and among them the smaller nodes.
+// The best plan on each node that has one: those that train the same model first, and among them the smaller nodes.
 Plans choose_node(const Draft& start, const PlanOptions& options) {
   const Catalog& catalog = start.catalog();
   std::vector<const NodeProfile*> nodes;
@@ -171,11 +172,10 @@ Plans choose_node(const Draft& start, const PlanOptions& options) {
     std::ranges::move(here.plans, std::back_inserter(found.plans));
   }
   std::ranges::stable_sort(found.plans, {}, &Plan::kind);
-  if (found.plans.size() > options.most_plans) found.plans.resize(options.most_plans);
   return found.plans.empty() ? found : Plans{.plans = std::move(found.plans)};
 }
 
-Plans reach_goal(const Draft& start, const Request& request, const PlanOptions& options) {
+Plans reach_goal(const Draft& start, const Estimate& now, const Request& request, const PlanOptions& options) {
   if (!options.nodes.empty()) return choose_node(start, options);
   const Hardware& hardware = start.job().hardware;
   if (!hardware.gpu_memory && !hardware.allocator_limit) {
@@ -183,6 +183,7 @@ Plans reach_goal(const Draft& start, const Request& request, const PlanOptions& 
   }
   if (!options.maximize.empty()) return maximize(start.cured(), request.name_for(options.maximize));
   if (!options.minimize.empty()) return minimize_processes(start);
+  if (now.has_room && !now.is_roomy) return only(start.finish({}, Replaying::always));
   Plans found = search_plans(start, PlanKind::other_hardware, options.most_plans);
   add_release_plans(start, options.most_plans, found);
   return found;
@@ -193,9 +194,9 @@ Plans reach_goal(const Draft& start, const Request& request, const PlanOptions& 
 Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options) {
   check_options(options, request);
   const Draft start(request, catalog, options.keep);
-  const StepCost step_now = step_cost(estimate(start.resolved()));
-  Plans found = reach_goal(start, request, options);
-  found.step_now = step_now;
+  const Estimate now = estimate(start.resolved(), {.long_run = Replaying::if_it_may_fit});
+  Plans found = reach_goal(start, now, request, options);
+  found.step_now = step_cost(now);
   return found;
 }
 

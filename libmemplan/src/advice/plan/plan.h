@@ -13,22 +13,6 @@ namespace memplan {
 // The worst that a plan does, in rising order.
 enum class PlanKind : std::uint8_t { same_model, other_release, changes_model, other_hardware };
 
-enum class EditKind : std::uint8_t {
-  setting,
-  code,      // no argument reaches it: the script itself must change
-  hardware,  // it describes the machine, which `Plan::hardware` says in words
-};
-
-// One changed key, as the user spells it, and where they set it; no source if they did not.
-struct Edit {
-  std::string key;
-  Value value;
-  std::string source;
-  int line = 0;
-  std::string where;  // in words: that place, or where a new key goes
-  EditKind kind{};
-};
-
 struct Plan {
   Value changes;  // laid over the request, they give `result`
   std::vector<Edit> edits;
@@ -54,7 +38,8 @@ struct Plans {
   std::optional<Plan> nearest;  // with no plans: the changes that `obstacle` is left after
 };
 
-// Every plan has room, by the whole walk: its verdict is `fits` unless some of the job's values are unknown.
+// Every plan has room, by the whole walk: its verdict is `fits` unless some of the job's values are unknown. Changes
+// that serve no goal also bring the job within its recommended sizes.
 // Throws InputError for bad options, or if no capacity is known.
 Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options = {});
 

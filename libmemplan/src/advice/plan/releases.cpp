@@ -22,7 +22,7 @@ Change change_to(const Stack& stack, std::string cost) {
 std::vector<Change> release_changes(const Draft& start) {
   const Job& job = start.job();
   std::vector<Change> changes;
-  for (const Finding& finding : estimate(start.resolved()).findings) {
+  for (const Finding& finding : estimate(start.resolved(), {.long_run = Replaying::never}).findings) {
     const Value* versions = finding.fix.find("versions");
     if (versions == nullptr || finding.severity == Severity::error) continue;  // the search cures crashes itself
     Stack stack = job.stack;
@@ -53,7 +53,7 @@ void add_release_plans(const Draft& start, std::size_t most_plans, Plans& found)
     const std::optional<Draft> draft = start.with(change, PlanKind::other_release);
     if (!draft || !trains_alike(start.job(), draft->job())) continue;
     Plans here{.plans = {draft->finish()}};
-    if (!here.plans.front().result.has_room)
+    if (!here.plans.front().result.is_roomy)
       here = has_own_cure ? Plans{} : search_plans(*draft, PlanKind::same_model, 1);
     if (here.plans.empty() || here.plans.front().kind != PlanKind::other_release) continue;
     std::vector<Plan> plans = std::move(found.plans);

@@ -105,7 +105,7 @@ bool Trials::fits(const Choice& choice) {
   ++whole_walks_;
   Plan plan = known.draft->finish();
   const Estimate& result = plan.result;
-  if (result.has_room) {
+  if (result.is_roomy) {
     known.plan = std::move(plan);
     return true;
   }
@@ -116,8 +116,9 @@ bool Trials::fits(const Choice& choice) {
   }
   const PhaseBytes& allocated = needs(known).allocated;
   const auto fullest = std::ranges::max_element(allocated);
+  const Bytes asked = result.gpu_recommended - result.outside_allocator - gpu_margin(known.draft->job(), *fullest);
   refutations_.push_back({choice, known.draft->job().allocator, static_cast<Phase>(fullest - allocated.begin()),
-                          static_cast<double>(result.gpu.least_limit) / static_cast<double>(std::max(*fullest, MiB))});
+                          static_cast<double>(asked) / static_cast<double>(std::max(*fullest, MiB))});
   return false;
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "advice/cures.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "capi/command.h"
@@ -45,9 +46,10 @@ class EstimateAnswer final : public Answer {
     for (const EstimateFormat& known : estimate_formats) {
       if (known.name == format) {
         // Few estimates are drawn, so the timeline is not recorded until a format needs it.
-        const bool walk_again = known.needs_timeline && estimate_.gpu.timeline.empty();
-        return walk_again ? known.write(memplan::estimate(estimate_.resolved, {.timeline = true}))
-                          : known.write(estimate_);
+        if (!known.needs_timeline || !estimate_.gpu.timeline.empty()) return known.write(estimate_);
+        Estimate drawn = estimate_;
+        drawn.gpu.timeline = memplan::estimate(estimate_.resolved, {true, Replaying::never}).gpu.timeline;
+        return known.write(drawn);
       }
       names.append(", ").append(known.name);
     }
@@ -74,9 +76,8 @@ std::unique_ptr<Answer> estimate_command(const Call& call) {
   call.options.allow({"timeline"});
   const EstimateOptions options{.timeline = call.options.get("timeline", false)};
   Estimate result = estimate(resolve(call.request, call.catalog), options);
-  for (Finding& finding : result.findings) {
-    if (!is_off(finding.fix)) finding.fix = in_users_words(finding.fix, call.request, result.resolved);
-  }
+  settle_fixes(result, call.request, call.catalog);
+  note_longest_rows(result, call.request, call.catalog);
   return std::make_unique<EstimateAnswer>(std::move(result), call);
 }
 

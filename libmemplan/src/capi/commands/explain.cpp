@@ -14,7 +14,7 @@ namespace memplan::capi {
 namespace {
 
 Log log_in(const Options& options, const Environment& environment) {
-  options.allow({"log", "log_file"});
+  options.allow({"log", "log_file", "refusal"});
   const bool pasted = options.find("log") != nullptr;
   if (pasted == (options.find("log_file") != nullptr))
     throw InvalidArgument("explain takes either 'log' or 'log_file'");
@@ -25,7 +25,8 @@ Log log_in(const Options& options, const Environment& environment) {
 }  // namespace
 
 std::unique_ptr<Answer> explain_command(const Call& call) {
-  const Explanation explanation = explain(log_in(call.options, call.catalog.environment()), call.request, call.catalog);
+  const Explanation explanation = explain(log_in(call.options, call.catalog.environment()), call.request, call.catalog,
+                                          call.options.get("refusal", std::string()));
   Value::Array causes;
   std::string text = report::paragraph("", explanation.summary);
   for (const auto& [finding, tensor] : explanation.causes) {

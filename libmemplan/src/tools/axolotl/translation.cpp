@@ -172,6 +172,7 @@ void read_batch(Translation& in, bool flash) {
     return in.derive("padding_free", true, "batch_flattening");
   } else if (in.flag("pad_to_sequence_len")) {
     in.derive("padded", true, "pad_to_sequence_len");
+    in.derive("pad_to_max_length", true, "pad_to_sequence_len");
   }
   if (in.flag("pad_to_sequence_len", true)) in.imply("pad_to_multiple_of", 64);
 }

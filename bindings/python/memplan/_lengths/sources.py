@@ -1,0 +1,74 @@
+"""Opens a data set's rows, wherever they are."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._base_errors import InputError
+from .._optional import require
+
+T = TypeVar("T")
+
+_QUIET_SECONDS = 1
+# The reader of `datasets.Dataset` for each ending, with its options.
+_READERS: dict[str, tuple[str, dict[str, str]]] = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), ("from_json", {"encoding": "utf-8-sig"})),
+    ".parquet": ("from_parquet", {}),
+    ".csv": ("from_csv", {}),
+    ".tsv": ("from_csv", {"sep": "\t"}),
+}
+
+
+def is_arrow(rows: Any) -> bool:
+    """Whether it is a `datasets.Dataset` that runs no code of its owner's."""
+    return type(rows).__module__ == "datasets.arrow_dataset" and rows.format["type"] != "custom"
+
+
+def with_progress(items: Iterable[T], total: int, what: str, shown: bool) -> Iterable[T]:
+    if not shown or total < 2:
+        return items
+    try:
+        from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        return items
+    bar: Iterable[T] = tqdm(items, total=total, delay=_QUIET_SECONDS, desc=f"memplan: {what}", unit="row")
+    return bar
+
+
+def _read(path: Path, progress: bool) -> Any:
+    ending = next((suffix.lower() for suffix in reversed(path.suffixes) if suffix != ".gz"), "")
+    if not path.is_file():
+        raise InputError("there is no such file")
+    if ending not in _READERS:
+        raise InputError(f"expected a file that ends in {', '.join(_READERS)}")
+    datasets = require("datasets", "Reading a data file")
+    reader, options = _READERS[ending]
+    hides_bars = not progress and datasets.is_progress_bar_enabled()
+    try:
+        if hides_bars:
+            datasets.disable_progress_bars()
+        # The copy that `datasets` makes is mapped, and so outlives its folder.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            return getattr(datasets.Dataset, reader)(str(path), cache_dir=cache, **options)
+    except Exception as error:  # each reader has its own
+        raise InputError(f"cannot be read: {str(error.__cause__ or error).strip() or 'it holds no rows'}") from None
+    finally:
+        if hides_bars:
+            datasets.enable_progress_bars()
+
+
+def open_rows(data: Any, progress: bool) -> Any:
+    """Something that has a length and gives a row by its index."""
+    if isinstance(data, str | os.PathLike):
+        return _read(Path(data).expanduser(), progress)
+    if isinstance(data, Mapping) and "train" in data:
+        data = data["train"]
+    if isinstance(data, Mapping) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise InputError(
+            f"expected rows that can be counted and indexed, not {type(data).__name__}; of a stream, pass a list"
+        )
+    return data

@@ -1,0 +1,113 @@
+#include "advice/cures.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "advice/estimate.h"
+#include "advice/plan/draft.h"
+#include "advice/plan/edits.h"
+#include "advice/plan/obstacle.h"
+#include "base/errors.h"
+#include "input/setting.h"
+
+namespace memplan {
+namespace {
+
+constexpr int most_rounds = 4;
+constexpr std::int64_t shortest_rows = 16;
+
+bool has_finding(const std::vector<Finding>& findings, const std::string& id) {
+  return std::ranges::count(findings, id, &Finding::id) > 0;
+}
+
+bool is_about_room(const Finding& finding) { return finding.id == "gpu-oom" || finding.id == "uneven-rows"; }
+
+ResolvedJob with_changes(Request request, const Value& changes, const Catalog& catalog) {
+  request.add_settings(changes, "fix");
+  return resolve(request, catalog);
+}
+
+// Whatever the host says, and whatever would crash.
+bool cards_have_room(ResolvedJob resolved) {
+  resolved.job.hardware.host_memory.reset();
+  const Estimate changed = estimate(std::move(resolved), {.long_run = Replaying::if_it_may_fit});
+  return changed.squeeze == Squeeze::none && !changed.gpu.failed_allocation;
+}
+
+// The fix as it must be to cure, or nothing.
+std::optional<Value> replayed(const Finding& finding, const Estimate& before, const Request& request,
+                              const Catalog& catalog) {
+  Value fix = finding.fix;
+  for (int round = 0; round < most_rounds; ++round) {
+    ResolvedJob changed = with_changes(request, in_users_words(fix, request, before.resolved), catalog);
+    if (is_about_room(finding)) return cards_have_room(std::move(changed)) ? std::optional(fix) : std::nullopt;
+    const std::vector<Finding> after = quick_findings(std::move(changed));
+    const auto brought = std::ranges::find_if(after, [&](const Finding& other) {
+      const bool is_crash = other.severity == Severity::error && !is_memory_failure(other);
+      return other.id == finding.id || (is_crash && !has_finding(before.findings, other.id));
+    });
+    if (brought == after.end()) return fix;
+    const Value tried = fix;
+    merge_into(fix, *brought->fix.get<Value::Object>());
+    if (fix == tried) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void word_fix(Finding& finding, const Request& request, const Catalog& catalog, const ResolvedJob& resolved) {
+  if (is_off(finding.fix)) return;
+  finding.fix = in_users_words(finding.fix, request, resolved);
+  finding.edits = edits_of(finding.fix, request, resolved, with_changes(request, finding.fix, catalog).job);
+}
+
+void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  for (Finding& finding : estimate.findings) {
+    if (is_off(finding.fix)) continue;
+    try {
+      if (finding.id != "host-oom")
+        finding.fix = replayed(finding, estimate, request, catalog).value_or(Value::Object{});
+      word_fix(finding, request, catalog, estimate.resolved);
+    } catch (const InputError&) {
+      finding.fix = Value::Object{};
+    }
+    if (is_about_room(finding) && !is_off(finding.fix)) finding.message += " With expandable segments it fits.";
+  }
+}
+
+void note_longest_rows(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  const Batch& batch = estimate.resolved.job.batch;
+  if (estimate.verdict != Verdict::gpu_oom || batch.data || !batch.widths.empty()) return;
+  if (estimate.gpu.failed_allocation && estimate.gpu.failed_allocation->phase == Phase::load) return;
+  const auto cut_at = [](std::int64_t length) { return Value(Value::Object{{"max_length", length}}); };
+  const auto fits = [&](std::int64_t length) {
+    try {
+      return cards_have_room(
+          with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog));
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  std::int64_t low = round_up(batch.unscored + 1, shortest_rows);
+  std::int64_t high = batch.unpadded_length;
+  if (low >= high || !fits(low)) return;
+  while (high - low > std::max(shortest_rows, low / 16)) {
+    const auto mean = static_cast<std::int64_t>(std::sqrt(static_cast<double>(low) * static_cast<double>(high)));
+    const std::int64_t middle = std::max(mean / shortest_rows * shortest_rows, low + shortest_rows);
+    (fits(middle) ? low : high) = middle;
+  }
+  estimate.findings.push_back(
+      {"shorter-rows-fit", Severity::note,
+       fmt::format("The cards have room for rows of up to {} tokens; every row was taken to reach {}. If your data's "
+                   "are no longer, give `row_lengths`.",
+                   low, batch.unpadded_length),
+       "", cut_at(low)});
+  word_fix(estimate.findings.back(), request, catalog, estimate.resolved);
+}
+
+}  // namespace memplan

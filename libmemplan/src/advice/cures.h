@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "estimate/result.h"
+#include "input/catalog/catalog.h"
+#include "input/request.h"
+
+namespace memplan {
+
+// Replays each finding's fix, and leaves it in the user's words, with its edits. A fix that brings another crash gets
+// that one's fix too; one that does not cure, or is refused, is dropped.
+void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog);
+
+// Puts a fix into the user's words, and says where to make it.
+void word_fix(Finding& finding, const Request& request, const Catalog& catalog, const ResolvedJob& resolved);
+
+// For a job that runs out on rows of unknown lengths: adds a note of the longest that fit.
+void note_longest_rows(Estimate& estimate, const Request& request, const Catalog& catalog);
+
+}  // namespace memplan

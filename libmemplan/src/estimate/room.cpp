@@ -1,0 +1,59 @@
+#include "estimate/room.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "estimate/overheads.h"
+#include "memory/slack.h"
+#include "memory/stretch.h"
+
+namespace memplan {
+namespace {
+
+// Loading or saving may set the least limit, and the steps then need less.
+Bytes limit_of_steps(const CardUsage& card) {
+  Bytes reserved = 0;
+  for (const PhasePeak& peak : card.phases) {
+    if (peak.phase >= Phase::forward && peak.phase != Phase::save) reserved = std::max(reserved, peak.reserved);
+  }
+  return std::min(card.found_limit, reserved);
+}
+
+// The walk holds blocks back for as long as streams can. A card that keeps up with its host frees them at once, which
+// leaves other holes, and a job that fits only one way may fail on any day.
+bool hangs_on_timing(const Job& job, const CardUsage& card, const Recording& recording, Limit limit) {
+  if (limit.bytes / 5 * 4 > card.peak_reserved) return false;
+  const std::optional<Recording> prompt = with_prompt_frees(recording);
+  return prompt && CardLedger(*prompt, card.device, job.allocator, limit).failure_under(limit.bytes).has_value();
+}
+
+}  // namespace
+
+SafeLimits safe_limits(const Job& job, const CardUsage& card, const Recording& recording) {
+  const bool expandable = job.allocator.expandable_segments;
+  // Under a lower limit the cache is emptied at some moment or other, and one of those moments may leave it worse off.
+  // Pages come back whenever it is.
+  SafeLimits limits{card.found_limit, expandable ? card.found_limit : std::max(card.found_limit, card.peak_reserved)};
+  if (job.batch.alike && !expandable && !uses_side_streams(job) && !job.training.trainer.has_reference) return limits;
+  const Slack slack = slack_of_steps(recording, card.device, job.allocator);
+  const Bytes steps = limit_of_steps(card);
+  if (is_uneven(job)) limits.least = std::max(limits.least, steps + slack.hole);
+  const Bytes lost = job.batch.alike ? slack.hole : std::max(slack.stranded, slack.hole + slack.ends);
+  limits.recommended = std::max(limits.recommended, steps + lost);
+  return limits;
+}
+
+Squeeze squeeze_on(const Job& job, const CardUsage& card, const Recording& recording, CardLedger& ledger, Limit limit) {
+  const Bytes less_margin = limit.bytes - gpu_margin(job, card.least_limit);
+  if (less_margin < card.least_limit) return Squeeze::margin;
+  if (less_margin < card.peak_reserved) {
+    // Success is not monotonic in the limit, so the run must also finish with the margin taken away.
+    if (ledger.failure_under(less_margin)) return Squeeze::nearby_failure;
+    // DPO and KTO make tensors as large as a batch's completions, so which segments can be given back depends on the
+    // data.
+    if (job.training.trainer.has_reference && !job.allocator.expandable_segments) return Squeeze::completions;
+  }
+  return hangs_on_timing(job, card, recording, limit) ? Squeeze::timing : Squeeze::none;
+}
+
+}  // namespace memplan

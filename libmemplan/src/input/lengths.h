@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "base/value.h"
+#include "input/environment.h"
+#include "input/setting.h"
+
+namespace memplan {
+
+// A list of whole numbers, from a list, from text that spells one, or from the file that the text names.
+// Throws InputError, which names the line of a file.
+Value read_lengths(const Setting& setting, const Value& value, const std::filesystem::path& folder,
+                   const Environment& environment);
+
+std::vector<std::int64_t> lengths_in(const Value& list);
+
+}  // namespace memplan

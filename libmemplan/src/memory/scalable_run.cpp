@@ -1,0 +1,184 @@
+#include "memory/scalable_run.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "memory/replay.h"
+
+namespace memplan {
+namespace {
+
+constexpr int most_quarters = 8;  // attention's scores go with the square
+
+// The same line of the model's code, in the same phase of the run.
+using Origin = std::tuple<int, ScopeId, std::string_view>;
+
+template <class Visit>
+void for_each_allocation(const Recording& recording, const Visit& visit) {
+  int phases = 0;
+  for (const Event event : recording.events) {
+    phases += event.kind == EventKind::phase ? 1 : 0;
+    if (event.kind != EventKind::allocate) continue;
+    const Allocation& allocation = recording.allocations[event.operand];
+    visit(event.operand, Origin{phases, allocation.scope, allocation.what});
+  }
+}
+
+// For each allocation, the size of its like in another walk; 0 if it has none.
+std::vector<Bytes> sizes_in(const Recording& other, const Recording& full) {
+  std::vector<Bytes> sizes(full.allocations.size());
+  if (std::ranges::equal(full.allocations, other.allocations, {}, &Allocation::what, &Allocation::what)) {
+    std::ranges::transform(other.allocations, sizes.begin(), &Allocation::bytes);
+    return sizes;
+  }
+  std::map<Origin, std::pair<std::vector<Bytes>, std::size_t>> known;  // and how many are matched
+  for_each_allocation(other, [&](AllocationId id, const Origin& origin) {
+    known[origin].first.push_back(other.allocations[id].bytes);
+  });
+  for_each_allocation(full, [&](AllocationId id, const Origin& origin) {
+    auto& [found, matched] = known[origin];
+    if (!found.empty()) sizes[id] = found[std::min(matched++, found.size() - 1)];
+  });
+  return sizes;
+}
+
+std::uint8_t quarters(Bytes full, Bytes smaller) {
+  if (smaller == full) return 0;
+  const double power =
+      std::log(static_cast<double>(smaller) / static_cast<double>(full)) / std::log(ScalableRun::probe_share);
+  return static_cast<std::uint8_t>(std::clamp<long>(std::lround(4 * power), 0, most_quarters));
+}
+
+// By square roots, which are the same on every machine.
+std::array<double, most_quarters + 1> powers_of(double share) {
+  std::array<double, most_quarters + 1> powers{1};
+  const double root = std::sqrt(std::sqrt(share));
+  for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = powers[i - 1] * root;
+  return powers;
+}
+
+bool is_large(const Allocation& allocation) { return allocation.bytes > CachingAllocator::largest_small_request; }
+
+Bytes reserved_by_small_tensors(const Recording& recording, int device, const AllocatorOptions& options) {
+  CardReplay replay(recording, device);
+  CachingAllocator allocator(options);
+  Bytes most = 0;
+  for (const Event event : recording.events) {
+    if (replay.concerns(event) && !is_large(recording.allocations[event.operand])) replay.apply(event, allocator);
+    most = std::max(most, allocator.reserved());
+  }
+  return most;
+}
+
+}  // namespace
+
+ScalableRun::ScalableRun(const Recording& full, const Recording& narrower, const Recording* barer, int device,
+                         const AllocatorOptions& options)
+    : options_(options),
+      slots_(full.allocations.size()),
+      small_pools_(reserved_by_small_tensors(full, device, options)) {
+  const std::vector<Bytes> narrow = sizes_in(narrower, full);
+  const std::vector<Bytes> bare = barer != nullptr ? sizes_in(*barer, full) : std::vector<Bytes>(slots_);
+  Ops* ops = &start_;
+  Phase phase = Phase::load;
+  for (std::uint32_t index = 0; index < full.events.size(); ++index) {
+    const auto [kind, id] = full.events[index];
+    if (kind == EventKind::phase) {
+      const Phase before = std::exchange(phase, static_cast<Phase>(id));
+      if (begins_step(before, phase)) ops = &steps_.emplace_back();
+      if (phase > Phase::optimizer) ops = &pause_;
+    } else if (kind == EventKind::batch_begins || kind == EventKind::empty_cache) {
+      ops->push_back({.kind = kind});
+    } else if (kind != EventKind::milestone) {
+      const Allocation& allocation = full.allocations[id];
+      if (allocation.place != card(device) || !is_large(allocation)) continue;
+      Replay::Op& op = ops->emplace_back(Replay::Op{allocation.bytes, id, index, kind, allocation.stream});
+      if (kind != EventKind::allocate) continue;
+      op.width_quarters = narrow[id] > 0 ? quarters(op.bytes, narrow[id]) : 4;
+      op.label_quarters = bare[id] > 0 ? quarters(op.bytes, bare[id]) : 0;
+    }
+  }
+  const Ops& last = steps_.back();
+  batches_in_a_step_ = static_cast<std::size_t>(std::ranges::count(last, EventKind::batch_begins, &Replay::Op::kind));
+
+  const auto [taken, left] = taken_over_and_left(last);
+  for (std::size_t i = 0; i < std::min(taken.size(), left.size()); ++i) {
+    handed_on_.emplace_back(taken[i].slot, left[i].slot);
+  }
+  for (const Replay::Op& op : taken_over_and_left(pause_).second) {  // the walk ends with what its save still holds
+    pause_.push_back({.slot = op.slot, .kind = op.kind == EventKind::allocate ? EventKind::free : EventKind::release});
+  }
+}
+
+std::pair<ScalableRun::Ops, ScalableRun::Ops> ScalableRun::taken_over_and_left(const Ops& ops) {
+  std::map<AllocationId, Replay::Op> taken;
+  std::map<AllocationId, Replay::Op> left;
+  for (const Replay::Op& op : ops) {
+    if (!CardReplay::names_allocation({op.kind})) continue;
+    if (op.kind != EventKind::allocate && !left.contains(op.slot)) {
+      taken[op.slot] = op;
+    } else if (op.kind == EventKind::allocate || op.kind == EventKind::free_later) {
+      left[op.slot] = op;
+    } else {
+      left.erase(op.slot);
+    }
+  }
+  std::pair<Ops, Ops> both;
+  for (const auto& [slot, op] : taken) both.first.push_back(op);
+  for (const auto& [slot, op] : left) both.second.push_back(op);
+  return both;
+}
+
+ScalableRun::Replay::Replay(const ScalableRun& run, Limit limit, bool elastic)
+    : run_(&run), allocator_(run.options_, limit), blocks_(run.slots_) {
+  allocator_.set_limit(limit.bytes - run.small_pools_, elastic);
+  apply(run.start_, {});
+}
+
+bool ScalableRun::Replay::step(std::span<const BatchScale> batches) {
+  if (steps_done_ >= run_->steps_.size()) {
+    for (const auto& [taken, left] : run_->handed_on_) blocks_[taken] = std::exchange(blocks_[left], {});
+  }
+  return apply(run_->steps_[std::min(steps_done_++, run_->steps_.size() - 1)], batches);
+}
+
+[[gnu::flatten]] bool ScalableRun::Replay::apply(const std::vector<Op>& ops, std::span<const BatchScale> batches) {
+  if (has_failed_) return false;
+  const BatchScale first = batches.empty() ? BatchScale{} : batches.front();
+  auto by_width = powers_of(first.width);
+  auto by_labels = powers_of(first.labels);
+  std::size_t batch = 0;
+  for (const Op& op : ops) {
+    auto& [block, owner] = blocks_[op.slot];
+    if (op.kind == EventKind::allocate) {
+      const double share = std::min(by_width[op.width_quarters] * by_labels[op.label_quarters], 1.0);
+      const Bytes bytes = std::max<Bytes>(std::llround(static_cast<double>(op.bytes) * share), 1);
+      owner = ++allocations_;
+      block = allocator_.allocate(bytes, op.stream, owner);
+      if (block != no_block) continue;
+      failed_event_ = op.event;
+      has_failed_ = true;
+      return false;
+    }
+    if (op.kind == EventKind::batch_begins) {
+      by_width = powers_of(batches[batch].width);
+      by_labels = powers_of(batches[batch++].labels);
+    } else if (op.kind == EventKind::empty_cache) {
+      allocator_.empty_cache();
+    } else if (block == no_block) {
+      continue;  // a pause has freed it, or the second step did and no later one
+    } else if (op.kind == EventKind::free) {
+      allocator_.free(std::exchange(block, no_block));
+    } else if (op.kind == EventKind::free_later) {
+      allocator_.free_later(block);
+    } else {
+      allocator_.release(std::exchange(block, no_block), owner);
+    }
+  }
+  return true;
+}
+
+}  // namespace memplan
