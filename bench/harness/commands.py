@@ -21,6 +21,7 @@ from .rows import STEPS, Json, as_lines, command_words, measured_config
 from .run_case import measure
 
 ROWS = 64
+DATA_FOLDER = "HARNESS_DATA"  # the variable that names the folder of real data sets and tokenizers
 # The command's own entry point, which needs no script on the PATH.
 START = """import sys; from importlib.metadata import entry_points; sys.argv.pop(0)
 (command,) = entry_points(group="console_scripts", name=sys.argv[0]); command.load()()"""
@@ -28,9 +29,18 @@ START = """import sys; from importlib.metadata import entry_points; sys.argv.pop
 HOOK = "from harness.commands import record_training; record_training()"
 
 
+def tokenizer_of(case: Json) -> Any:
+    if "data" not in case:
+        return word_tokenizer()
+    return transformers.AutoTokenizer.from_pretrained(Path(os.environ[DATA_FOLDER], case["tokenizer"]))
+
+
 def trl_data(case: Json, folder: Path) -> Json:
     job = {"trainer": case["command"].split()[1], "max_length": 1024, **case["job"]}
-    (folder / "train.jsonl").write_text(as_lines(dataset_rows({**case, "job": job}, ROWS)))
+    if "data" in case:
+        shutil.copy(Path(os.environ[DATA_FOLDER], case["data"]), folder / "train.jsonl")
+    else:
+        (folder / "train.jsonl").write_text(as_lines(dataset_rows({**case, "job": job}, ROWS)))
     return {"dataset_name": str(folder)}
 
 
@@ -48,11 +58,12 @@ def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
     """Leaves the result in `scratch`, unless the command fails before it trains."""
     model, data, hook = scratch / "model", scratch / "data", scratch / "hook"
     shutil.copytree(zero_checkpoint(measured_config(case, models), scratch.parent), model, copy_function=os.link)
-    word_tokenizer().save_pretrained(model)
+    tokenizer_of(case).save_pretrained(model)
     for folder in (data, hook):
         folder.mkdir()
     recipe = case["job"] | (trl_data if case["command"].startswith("trl") else llamafactory_data)(case, data)
-    recipe |= {"model_name_or_path": str(model), "output_dir": str(scratch / "output"), "max_steps": STEPS}
+    recipe |= {"model_name_or_path": str(model), "output_dir": str(scratch / "output")}
+    recipe |= {"num_train_epochs": 1} if "data" in case else {"max_steps": STEPS}
     (scratch / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"report_to": "none", "save_strategy": "no"}))
     (hook / "sitecustomize.py").write_text(HOOK)
     variables = os.environ | {"HARNESS_CASE": json.dumps([case, str(traces), str(scratch)])}

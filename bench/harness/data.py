@@ -30,7 +30,8 @@ def dataset_rows(case: Json, count: int) -> list[Json]:
     """Enough of the job's trainer's input for `count` rows: `max_length` long, or of the case's `lengths`."""
     job = case["job"]
     lengths = case.get("lengths", [job["max_length"]])
-    made = {length: examples(job, length, prompt_tokens(case, length)) for length in set(lengths)}
+    whole = {**job, "packing": False} if "lengths" in case else job
+    made = {length: examples(whole, length, prompt_tokens(case, length)) for length in set(lengths)}
     rows = [example for index in range(count) for example in made[lengths[index % len(lengths)]]]
     if job["trainer"] == "kto":
         return [{**row, "label": index % 2 == 0} for index, row in enumerate(rows)]
@@ -58,7 +59,11 @@ def examples(job: Json, length: int, of_prompt: int) -> list[Json]:
 
 
 def collate(rows: list[Json], padded: bool) -> Json:
-    batch = {key: torch.tensor([row[key] for row in rows]) for key in rows[0]}
+    def column(key: str) -> Any:
+        tensors = [torch.tensor(row[key]) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=-100 * (key == "labels"))
+
+    batch = {key: column(key) for key in rows[0]}
     if padded:  # the last row of every batch is a quarter shorter
         tail = batch["input_ids"].shape[1] // 4
         batch["attention_mask"][-1, -tail:] = 0

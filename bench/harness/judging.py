@@ -17,10 +17,11 @@ ERROR_BARS: dict[str, tuple[float, float, float]] = {
     "reserved": (2, 8, 20),
     "host": (4, 12, 25),
     "outside": (6, 12, 20),
+    "epoch": (5, 5, 5),
     "published": (2, 6, 12),
 }
 # The least share of right answers, in percent.
-SHARE_BARS = {"outcome": 100, "limit": 90, "safe": 100, "reports": 100, "explain": 100}
+SHARE_BARS = {"outcome": 100, "limit": 90, "safe": 100, "roomy": 80, "reports": 100, "explain": 100}
 ROOMY_ON_A100 = 55 * 2**30
 TENSOR_SIZE_PERCENT = 0.5
 LEAST_SHARE_OF_PEAK = 1 / 20  # a phase that holds less is not scored
@@ -75,6 +76,8 @@ def judge_sizes(row: Json, result: Json) -> list[tuple[str, Mark]]:
         ("reserved", error(dig(result, "gpu", "peak_reserved"), peak("peak_reserved"))),
         ("phases", max((error(predicted.get(name), peak("peak_allocated", name)) for name in sorted(names)), key=abs)),
     ]
+    if "lengths" in row:  # the reserved peak and the phases follow the order of the batches
+        return [("epoch", marks[0][1])]
     if peak("host_private_peak") and not row.get("trace"):  # a trace is kept in the same memory
         nccl = dig(result, "host", "nccl") if row.get("real_ranks") else 0  # the fake process group has none
         marks.append(("host", error(dig(result, "host", "rank_peak"), peak("host_private_peak") - (nccl or 0))))
@@ -97,8 +100,10 @@ def judge(row: Json, result: Json) -> list[tuple[str, Mark]]:
         return [("outcome", verdict == "will_crash" and shows(result.get("findings", []), measured["symptom"]))]
     if "allocator_limit" in row:
         if measured["outcome"] == "ran":
-            return [("limit", verdict == "fits")]
-        return [("limit", verdict == "gpu_oom"), ("safe", result.get("verdict_on_card") in ("gpu_oom", "tight"))]
+            roomy = [("roomy", result["verdict_with_room"] == "fits")] if "verdict_with_room" in result else []
+            return [("limit", verdict == "fits"), *roomy]
+        on_cards = [result.get("verdict_on_card"), result.get("verdict_without_lengths", "tight")]
+        return [("limit", verdict == "gpu_oom"), ("safe", all(each in ("gpu_oom", "tight") for each in on_cards))]
     if measured["outcome"] != "ran":
         return [("outcome", verdict == "gpu_oom")]
     if "request" in row:

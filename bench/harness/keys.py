@@ -10,7 +10,8 @@ TRAINER_KEYS = (
     "gradient_checkpointing", "gradient_checkpointing_kwargs", "optim", "optim_args", "bf16", "fp16",
     "use_liger_kernel", "max_grad_norm", "label_smoothing_factor", "accelerator_config", "eval_accumulation_steps",
     "save_only_model", "deepspeed", "ddp_find_unused_parameters", "ddp_bucket_cap_mb",
-    "activation_checkpointing", "activation_checkpointing_kwargs",
+    "activation_checkpointing", "activation_checkpointing_kwargs", "train_sampling_strategy", "load_best_model_at_end",
+    "dataloader_num_workers", "dataloader_prefetch_factor", "dataloader_persistent_workers",
 )  # fmt: skip
 TRL_KEYS = (
     "max_length", "loss_type", "activation_offloading", "precompute_ref_log_probs", "padding_free", "packing",
@@ -27,7 +28,7 @@ LORA_KEYS = (
 )  # fmt: skip
 SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
-    "trainable_modules", "compute_metrics", "eval_rows", "env",
+    "trainable_modules", "compute_metrics", "eval_rows", "env", "resume_from_checkpoint",
 )  # fmt: skip
 PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype", "enable_input_require_grads")
 NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"

@@ -15,6 +15,7 @@ from .generate import Draw
 from .keys import check_keys
 from .predictions import Memplan
 from .rows import PROFILES, Json, as_lines
+from .uneven import with_uneven_rows
 
 LIMIT_SHARES = (0.5, 0.95)  # of what the unchanged job needs
 
@@ -40,10 +41,12 @@ def harness_can_run(job: Json) -> bool:
     return job["attn_implementation"] in ("sdpa", "eager") and not job["optim"].startswith("paged")
 
 
-def planned_cases(seed: int, memplan: Memplan) -> Iterator[Json]:
+def planned_cases(seed: int, memplan: Memplan, steps: int = 0) -> Iterator[Json]:
     dice = random.Random(seed)
     for number in itertools.count():
         case = Draw(dice, everyday=False, versions={}).case(f"plan{seed}-{number:03}")
+        if steps:
+            case = with_uneven_rows(case, dice, steps)
         [unchanged] = memplan.batch([memplan.request(case)])
         if unchanged.get("verdict") != "fits":
             continue
@@ -54,7 +57,10 @@ def planned_cases(seed: int, memplan: Memplan) -> Iterator[Json]:
         if plans:
             changes = dice.choice(plans)
             need_gib = round(case["allocator_limit"] / 2**30 + 2, 1)
-            yield {**case, "job": laid_over(case["job"], changes), "plan": changes, "need_gib": need_gib}
+            job = laid_over(case["job"], changes)
+            if steps:
+                case["lengths"] = [min(length, job["max_length"]) for length in case["lengths"]]
+            yield {**case, "job": job, "plan": changes, "need_gib": need_gib}
 
 
 def main() -> None:
@@ -63,8 +69,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--memplan", default="memplan", help="the command that plans")
     parser.add_argument("--gpu", default="H200", help="the card that the cases will run on")
+    parser.add_argument("--steps", type=int, default=0, help="so many steps on uneven rows, in place of three")
     args = parser.parse_args()
-    cases = planned_cases(args.seed, Memplan(args.memplan, PROFILES, args.gpu))
+    cases = planned_cases(args.seed, Memplan(args.memplan, PROFILES, args.gpu), args.steps)
     sys.stdout.write(as_lines(itertools.islice(cases, args.count)))
 
 

@@ -29,9 +29,12 @@ STACK = {
 }  # fmt: skip
 DEEPSPEED_VERSION = "0.20.3"
 RECORD_FORMAT = 1
+ROOMY_SHARE = 1.25
+LENGTH_KEYS = ("row_lengths", "prompt_lengths")
 CASE_KEYS = (
     "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
-    "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command",
+    "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command", "every", "output",
+    "data", "tokenizer", "prompts",
 )  # fmt: skip
 
 
@@ -53,10 +56,17 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
-    if request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto"):
-        request["min_prompt_length"] = prompt_tokens(row, min(row.get("lengths", [request.get("max_length", 1024)])))
+    has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
+    if "lengths" in row:
+        del request["padded"]
+        request["row_lengths"] = row["lengths"]
+        if has_prompts or "prompts" in row:
+            request["prompt_lengths"] = row.get("prompts") or [prompt_tokens(row, each) for each in row["lengths"]]
+    elif has_prompts:
+        request["min_prompt_length"] = prompt_tokens(row, request.get("max_length", 1024))
     request["experts_checkpoint"] = "fused"  # the harness writes the parameters as the model holds them
-    request["save_strategy"] = "steps" if row.get("gather_state_dict") or row.get("save_checkpoint") else "no"
+    saves = row.get("gather_state_dict") or row.get("save_checkpoint") or "every" in row
+    request["save_strategy"] = "steps" if saves else "no"
     if row.get("gather_state_dict"):
         request["save_only_model"] = True
     if "per_device_eval_batch_size" in request:
@@ -88,7 +98,7 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
-        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length")
+        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
         described = {key: request[key] for key in unwritten if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
@@ -117,17 +127,40 @@ class Memplan:
         return list(json.loads(answer.stdout)["causes"]) if answer.returncode == 0 else []
 
 
+def without_lengths(request: Json) -> Json:
+    return {key: value for key, value in request.items() if key not in LENGTH_KEYS}
+
+
+def replayed(row: Json, request: Json) -> Json:
+    """With the batches in the order in which they came, where that decides whether the job runs."""
+    widths = dig(row, "measured", "batch_widths")
+    return {**request, "batch_widths": widths} if widths and "allocator_limit" in row else request
+
+
+def on_card(request: Json, outside_allocator: int, share: float = 1) -> Json:
+    """On a card that leaves the allocator this share of the request's limit."""
+    rest = {key: value for key, value in request.items() if key != "allocator_limit"}
+    return {**rest, "gpu_memory": int(share * request["allocator_limit"]) + outside_allocator}
+
+
 def predict(rows: list[Json], memplan: Memplan) -> list[Json]:
-    """A result for each row. One with a limit also gets `verdict_on_card`: that for a card of just that size."""
+    """A result for each row. One with a limit also gets the verdicts on a card of just that size, and on a larger."""
     requests = [memplan.request(row) for row in rows]
-    answers = zip(rows, memplan.batch(requests), strict=True)
+    answers = zip(rows, memplan.batch(list(map(replayed, rows, requests))), strict=True)
     results = [memplan.of_command(row) if "command" in row else result for row, result in answers]
-    limited = [index for index, row in enumerate(rows) if "allocator_limit" in row]
-    for index in limited:
-        outside = dig(results[index], "gpu", "outside_allocator") or 0
-        requests[index]["gpu_memory"] = requests[index].pop("allocator_limit") + outside
-    for index, on_card in zip(limited, memplan.batch([requests[index] for index in limited]), strict=True):
-        results[index]["verdict_on_card"] = on_card.get("verdict")
+    further: list[tuple[Json, str, Json]] = []
+    for row, request, result in zip(rows, requests, results, strict=True):
+        if "allocator_limit" not in row:
+            continue
+        outside, ran = dig(result, "gpu", "outside_allocator") or 0, dig(row, "measured", "outcome") == "ran"
+        if not ran:
+            further.append((result, "verdict_on_card", on_card(request, outside)))
+        if "lengths" in row and ran:
+            further.append((result, "verdict_with_room", on_card(request, outside, ROOMY_SHARE)))
+        elif "lengths" in row:
+            further.append((result, "verdict_without_lengths", on_card(without_lengths(request), outside)))
+    for (result, key, _), answer in zip(further, memplan.batch([request for *_, request in further]), strict=True):
+        result[key] = answer.get("verdict")
     return results
 
 

@@ -31,6 +31,15 @@ def worker_environment(work: Path) -> dict[str, str]:
     return environment
 
 
+def peaks_by_name(phases: list[Json]) -> list[Json]:
+    """Each phase of a long run once, with the highest of its figures."""
+    merged: dict[str, Json] = {}
+    for phase in phases:
+        kept = merged.setdefault(phase["phase"], phase)
+        kept.update({key: max(kept[key] or 0, value or 0) for key, value in phase.items() if key != "phase"})
+    return list(merged.values())
+
+
 class Worker:
     def __init__(self, models: Path, traces: Path, work: Path, deepspeed: bool) -> None:
         self.deepspeed = deepspeed
@@ -83,6 +92,8 @@ class Worker:
             phase["host_private_peak"] = max((sample.private for sample in inside), default=None)
             phase["host_mapped_peak"] = max((sample.mapped for sample in inside), default=None)
             begun = ended
+        if "lengths" in self.case:
+            measured["phases"] = peaks_by_name(measured["phases"])
         return measured
 
     def discard(self) -> None:

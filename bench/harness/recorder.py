@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import multiprocessing
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +16,16 @@ from .rows import Json
 from .tracing import Tracer
 
 PEAKS = {f"peak_{kind}": f"{kind}_bytes.all.peak" for kind in ("allocated", "requested", "reserved")}
+
+
+def private_bytes_of_workers() -> int:
+    """What the data loaders' processes hold beside this one: the pages that either has written since the fork."""
+    total = 0
+    for worker in multiprocessing.active_children():
+        with contextlib.suppress(OSError):  # it has just ended
+            lines = Path(f"/proc/{worker.pid}/smaps").read_text().splitlines()
+            total += sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Private_Dirty"))
+    return total
 
 
 class Phases(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
@@ -36,10 +49,11 @@ class Phases(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
         def closing(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             if not self.batch:
                 self.batch = {key: list(value.shape) for key, value in inputs.items() if torch.is_tensor(value)}
-            if phase == "forward" and "input_ids" in inputs:
+            trains = trainer.is_in_train and torch.is_grad_enabled()
+            if trains and phase == "forward" and "input_ids" in inputs:
                 self.widths.append(inputs["input_ids"].shape[-1])
             result = original(model, inputs, *args, **kwargs)
-            if trainer.is_in_train:
+            if trains:
                 self.close(phase)
             return result
 
@@ -51,6 +65,10 @@ class Phases(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.close("optimizer")
 
+    def on_evaluate(self, args: Any, *_: Any, **__: Any) -> None:
+        if args.eval_strategy != "no":
+            self.close("evaluate")
+
     def on_save(self, *_: Any, **__: Any) -> None:
         self.close("save")
 
@@ -60,6 +78,7 @@ class Recorder(Phases):
         super().__init__()
         self.phases: list[Json] = []
         self.tracer: Tracer | None = None
+        self.workers_peak = 0
         self.peaks = dict.fromkeys(PEAKS, 0)
         self.reset_counters = torch.cuda.reset_peak_memory_stats
         # DeepSpeed resets the counters in the middle of a phase, whenever it logs its memory.
@@ -72,6 +91,8 @@ class Recorder(Phases):
 
     def close(self, phase: str) -> None:
         self.keep_peaks()
+        if phase != "forward":
+            self.workers_peak = max(self.workers_peak, private_bytes_of_workers())
         allocated = torch.cuda.memory_allocated()
         self.phases.append({"phase": phase, "ended": time.time(), **self.peaks, "end_allocated": allocated})
         self.peaks = dict.fromkeys(PEAKS, 0)

@@ -57,11 +57,14 @@ def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> 
     job = case["job"]
     if is_distributed(job):
         join_process_group(case, scratch)
-    trainer = build_trainer(case, checkpoint, scratch / "output")
+    output = scratch.parent / f"output-{case['output']}" if "output" in case else scratch / "output"
+    trainer = build_trainer(case, checkpoint, output)
     recorder.close("load")
     recorder.watch(trainer)
-    trainer.train()
-    if "per_device_eval_batch_size" in job:
+    trainer.train(resume_from_checkpoint=job.get("resume_from_checkpoint"))
+    if job.get("load_best_model_at_end"):
+        recorder.close("save")
+    if "per_device_eval_batch_size" in job and "every" not in case:
         trainer.evaluate(evaluation_rows(trainer, job))
         recorder.close("evaluate")
     if case.get("gather_state_dict"):
@@ -94,6 +97,8 @@ def measure(case: Json, traces: Path, run: Callable[[Recorder], Any]) -> Json:
         if recorder.tracer:
             recorder.tracer.write(traces / f"{case['id']}.csv.gz")
         measured["outside_allocator"] = bytes_outside_allocator()
+        if recorder.workers_peak:
+            measured["workers_private_peak"] = recorder.workers_peak
         measured["host_pinned_peak"] = torch.cuda.host_memory_stats().get("allocated_bytes.peak")
     except Exception as error:  # however the job fails, that is its result
         traceback.print_exc()

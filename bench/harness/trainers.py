@@ -60,10 +60,13 @@ def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
     options.update(output_dir=str(output), max_steps=steps, save_strategy="no", report_to=[], disable_tqdm=True)
     if case.get("save_checkpoint"):
         options.update(save_strategy="steps", save_steps=steps)
+    if "every" in case:
+        options.update(save_strategy="steps", save_steps=case["every"], save_total_limit=1)
+        options.update(eval_strategy="steps", eval_steps=case["every"])
     world = int(os.environ.get("WORLD_SIZE", "1"))
     count = job["per_device_train_batch_size"] * job.get("gradient_accumulation_steps", 1) * world * steps
     build = plain_trainer if job["trainer"] == "transformers" else trl_trainer
-    trainer = build(job, checkpoint, options, dataset_rows(case, count))
+    trainer = build(job, checkpoint, options, dataset_rows(case, max(count, len(case.get("lengths", ())))))
     if job.get("compute_metrics"):
         trainer.compute_metrics = lambda _predictions: {}
     return trainer
@@ -80,7 +83,13 @@ def plain_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) 
     if job.get("use_peft"):
         model = peft.get_peft_model(model, lora_config(job), **pick(job, ("autocast_adapter_dtype",)))
     padded = job.get("padded", False)
-    return transformers.Trainer(model, args, train_dataset=rows, data_collator=lambda batch: collate(batch, padded))
+    return transformers.Trainer(
+        model,
+        args,
+        train_dataset=rows,
+        eval_dataset=rows[: job.get("eval_rows")] if "eval_steps" in options else None,
+        data_collator=lambda batch: collate(batch, padded),
+    )
 
 
 def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) -> Any:
@@ -101,6 +110,7 @@ def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) ->
         load_model(job, checkpoint),
         args=args,
         train_dataset=dataset,
+        eval_dataset=dataset.take(job["eval_rows"]) if "eval_steps" in options else None,
         peft_config=lora_config(job),
         **{tokenizer_argument(trainer_class): word_tokenizer()},
     )
