@@ -15,17 +15,21 @@ from .ranks import replace
 from .rows import Json
 from .tracing import Tracer
 
+PHASES_BETWEEN_SAMPLES = 10  # of the workers, which is slow
 PEAKS = {f"peak_{kind}": f"{kind}_bytes.all.peak" for kind in ("allocated", "requested", "reserved")}
 
 
 def private_bytes_of_workers() -> int:
-    """What the data loaders' processes hold beside this one: the pages that either has written since the fork."""
-    total = 0
-    for worker in multiprocessing.active_children():
-        with contextlib.suppress(OSError):  # it has just ended
-            lines = Path(f"/proc/{worker.pid}/smaps").read_text().splitlines()
-            total += sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Private_Dirty"))
-    return total
+    """What the data loaders' processes add to this one's private memory, with each shared page counted once."""
+
+    def size(pid: int | str | None, key: str) -> int:
+        with contextlib.suppress(OSError, StopIteration):  # it has just ended
+            lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+            return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(key))
+        return 0
+
+    workers = [worker.pid for worker in multiprocessing.active_children()]
+    return sum(size(pid, "Pss_Anon") for pid in ["self", *workers]) - size("self", "Anonymous") if workers else 0
 
 
 class Phases(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
@@ -91,7 +95,7 @@ class Recorder(Phases):
 
     def close(self, phase: str) -> None:
         self.keep_peaks()
-        if phase != "forward":
+        if phase in ("evaluate", "save") or len(self.phases) % PHASES_BETWEEN_SAMPLES == 0:
             self.workers_peak = max(self.workers_peak, private_bytes_of_workers())
         allocated = torch.cuda.memory_allocated()
         self.phases.append({"phase": phase, "ended": time.time(), **self.peaks, "end_allocated": allocated})

@@ -30,7 +30,12 @@ def with_uneven_rows(case: Json, dice: random.Random, steps: int) -> Json:
         job["env"] = {NO_CUDNN_ATTENTION: "1"}
     if job["trainer"] in ("transformers", "sft") and dice.random() < 0.15:
         job["train_sampling_strategy"] = "group_by_length"
-    return {**case, "job": job, "lengths": [min(max(each, SHORTEST), job["max_length"]) for each in drawn], "steps": steps}
+    return {
+        **case,
+        "job": job,
+        "lengths": [min(max(each, SHORTEST), job["max_length"]) for each in drawn],
+        "steps": steps,
+    }
 
 
 def smallest_limit(request: Json, memplan: Memplan) -> int | None:

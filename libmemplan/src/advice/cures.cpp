@@ -82,7 +82,7 @@ void settle_fixes(Estimate& estimate, const Request& request, const Catalog& cat
 
 void note_longest_rows(Estimate& estimate, const Request& request, const Catalog& catalog) {
   const Batch& batch = estimate.resolved.job.batch;
-  if (estimate.verdict != Verdict::gpu_oom || batch.data || !batch.widths.empty()) return;
+  if (estimate.verdict != Verdict::gpu_oom || knows_lengths(batch)) return;
   if (estimate.gpu.failed_allocation && estimate.gpu.failed_allocation->phase == Phase::load) return;
   const auto cut_at = [](std::int64_t length) { return Value(Value::Object{{"max_length", length}}); };
   const auto fits = [&](std::int64_t length) {

@@ -1,5 +1,6 @@
 #include "advice/estimate.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "advice/checks/check.h"
@@ -29,7 +30,17 @@ std::vector<TimedFinding> known_failures(const Estimate& estimate, const std::ve
 }  // namespace
 
 Estimate estimate_from(ResolvedJob resolved, const std::vector<RankWalk>& walks, const EstimateOptions& options) {
-  return assess(std::move(resolved), walks, known_failures, options);
+  Estimate result = assess(std::move(resolved), walks, known_failures, options);
+  const auto went_otherwise = [](const RankWalk& rank) { return rank.walk.recording.went_otherwise; };
+  if (options.long_run == Replaying::always && std::ranges::any_of(walks, went_otherwise)) {
+    // The size to ask for is about the run as it goes on a card of that size.
+    ResolvedJob roomy = result.resolved;
+    roomy.job.hardware.gpu_memory = limits::bytes;
+    const Estimate with_room = estimate(std::move(roomy), {.long_run = Replaying::never});
+    result.gpu_recommended = with_room.gpu_recommended;
+    result.host_recommended = std::max(result.host_recommended, with_room.host_recommended);
+  }
+  return result;
 }
 
 Estimate estimate(ResolvedJob resolved, const EstimateOptions& options) {

@@ -24,6 +24,7 @@ inline constexpr std::int64_t scored_rows = 1'024;             // in a batch of 
 inline constexpr std::int64_t steps = 1'000'000'000;           // of accumulation, and rows of evaluation
 inline constexpr std::int64_t walked_layers = 20'000;          // the layers times the batches of `batch_widths`
 inline constexpr std::int64_t loader_workers = 1'024;
+inline constexpr std::int64_t batches_ahead = 16'384;  // for each worker
 inline constexpr std::int64_t lora_rank = std::int64_t{1} << 16;
 inline constexpr std::int64_t bucket = std::int64_t{1} << 44;    // elements in one of DeepSpeed's buffers
 inline constexpr std::int64_t elements = std::int64_t{1} << 54;  // of one kind, in all layers or all ranks of a node

@@ -59,12 +59,17 @@ class Assessment {
     result_.parameters = walks_.front().walk.parameters;
     result_.outside_allocator = outside_allocator(job_);
     result_.evidence = evidence_for(job_);
+    if (recording(0).uses_cudnn_attention) result_.graphs = cudnn_graphs(job_);
     for (const RankWalk& rank : walks_) add_rank(rank);
     agree_on_limit();
     const Replayed& neediest = size_cards();
     judge_cards();
     for (TimedFinding& timed : diagnose(result_, walks_)) add_finding(std::move(timed));
-    if (wants_long_run(options.long_run)) replay_long_run(neediest);
+    if (wants_long_run(options.long_run)) {
+      replay_long_run(neediest);
+    } else if (job_.batch.data && has_recommended_card() && !a_card_fails()) {
+      card_of(neediest).least_limit = std::max(card_of(neediest).least_limit, safe_.least);
+    }
     choose_worst_card();
     add_gpu_failure();
     choose_worst_host();
@@ -104,6 +109,8 @@ class Assessment {
     }
     for (const CardUsage& card : usage.cards) reserved = std::max(reserved, card.peak_reserved);
     HostOverhead& overhead = overheads_.emplace_back(host_overhead(job_));
+    if (knows_lengths(job_.batch))
+      overhead.growth[static_cast<std::size_t>(Milestone::first_backward)] += result_.graphs.bytes;
     // The allocator keeps its cache while managed pages can be evicted.
     if (job_.hardware.gpu_memory) {
       overhead.managed_room = std::max(*job_.hardware.gpu_memory - result_.outside_allocator - reserved, Bytes{0});
@@ -133,7 +140,8 @@ class Assessment {
       if (limits.least > safe_.least) neediest = &entry;
       safe_ = {std::max(safe_.least, limits.least), std::max(safe_.recommended, limits.recommended)};
     }
-    const Bytes size = safe_.recommended + card_margin(job_, safe_.recommended) + result_.outside_allocator;
+    Bytes size = safe_.recommended + card_margin(job_, safe_.recommended) + result_.outside_allocator;
+    for (const RankWalk& rank : walks_) size = std::max(size, rank.walk.recording.ample_card);
     result_.gpu_recommended = round_up(size, MiB);
     return *neediest;
   }
@@ -246,16 +254,18 @@ class Assessment {
   }
 
   Bytes peak_of(const PhaseBytes& node) const {
-    return std::max(std::ranges::max(node), result_.host.peak + beside_each_rank(job_, result_.host.peak_phase));
+    return std::max(std::ranges::max(node),
+                    result_.host.peak + beside_rank(job_, result_.host, result_.host.peak_phase));
   }
 
   void add_node(const PhaseBytes& node) {
     result_.host_nccl = nccl_on_host(job_);
-    result_.host_workers = loader_workers(job_, Phase::evaluate);
+    result_.host_workers = loader_workers(job_, result_.host, Phase::evaluate);
     result_.node_peak = peak_of(node);
-    result_.host_margin = host_margin(job_, result_.node_peak);
+    const Bytes graphs = knows_lengths(job_.batch) ? 0 : result_.graphs.bytes * job_.parallelism.processes_per_node();
+    result_.host_margin = host_margin(job_, result_.node_peak) + graphs;
     const Bytes most = result_.host.managed > 0 ? peak_with_all_paged_out() : result_.node_peak;
-    result_.host_recommended = round_up(most + host_margin(job_, most), MiB);
+    result_.host_recommended = round_up(most + host_margin(job_, most) + graphs, MiB);
     if (!job_.hardware.host_memory) return;
     const Bytes capacity = *job_.hardware.host_memory;
     const bool lacks_margin = result_.node_peak + result_.host_margin > capacity && !limit_.is_fraction;
@@ -266,7 +276,7 @@ class Assessment {
   // How much of a paged optimizer's state the host gets depends on the card.
   Bytes peak_with_all_paged_out() const {
     std::vector<RankUsage> ranks = result_.ranks;
-    HostOverhead overhead = host_overhead(job_);
+    HostOverhead overhead = overheads_.front();
     overhead.managed_room = 0;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) ranks[rank].host = host_usage(recording(rank), overhead);
     return peak_of(node_by_phase(job_, ranks));
@@ -280,8 +290,8 @@ class Assessment {
     }
     for (TimelinePoint& point : points) {  // the other processes are taken at their peaks, as in the verdict
       const auto phase = static_cast<std::size_t>(point.phase);
-      point.node =
-          point.host + std::max(node[phase] - result_.host.phase_peaks[phase], beside_each_rank(job_, point.phase));
+      point.node = point.host + std::max(node[phase] - result_.host.phase_peaks[phase],
+                                         beside_rank(job_, result_.host, point.phase));
     }
   }
 
@@ -295,7 +305,7 @@ class Assessment {
     }
     const std::size_t event = first_event_over(recording(0), overheads_.front(), allowed).value_or(0);
     result_.host_fails_in = phase_after(recording(0), event);
-    Finding finding = host_out_of_memory(job_, result_.host_fails_in, result_.node_peak, capacity);
+    Finding finding = host_out_of_memory(job_, result_.host_fails_in, result_.node_peak, result_.host_recommended);
     failures_.insert({moment_before(recording(0), event), {Verdict::host_oom, std::move(finding)}});
   }
 

@@ -26,6 +26,8 @@ Fitted read_fitted() {
       .bitsandbytes_import = host("bitsandbytes_import"),
       .trl_imports = host("trl_imports"),
       .loader_worker = host("loader_worker"),
+      .python_objects = host("python_objects"),
+      .cudnn_graph = host("cudnn_graph"),
       .quantizing_kernels = host("quantizing_kernels"),
       .forward_kernels = host("forward_kernels"),
       .power_kernels = host("power_kernels"),

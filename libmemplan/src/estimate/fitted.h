@@ -19,7 +19,9 @@ struct Fitted {
   Bytes nccl_on_host;
   Bytes bitsandbytes_import;  // a part of `interpreter`
   Bytes trl_imports;
-  Bytes loader_worker;       // the pages that a forked process comes to own
+  Bytes loader_worker;   // the pages that a forked process comes to own
+  Bytes python_objects;  // the garbage collector writes to them, so forked workers are left with a copy
+  Bytes cudnn_graph;
   Bytes quantizing_kernels;  // loaded early: any other job loads them in its first forward
   Bytes forward_kernels;
   Bytes power_kernels;

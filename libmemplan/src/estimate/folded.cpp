@@ -122,9 +122,11 @@ Sample sample(const Job& job, Host host) {
     found.needs.crashes = found.needs.crashes || !walk.faults.empty();
     found.needs.events += walk.recording.events.size();
     if (host == Host::left_out) return;
-    const PhaseBytes peaks = host_usage(walk.recording, host_overhead(job)).phase_peaks;
+    const HostUsage usage = host_usage(walk.recording, host_overhead(job));
+    const PhaseBytes& peaks = usage.phase_peaks;
     for (std::size_t phase = 0; phase < peaks.size(); ++phase)
-      found.needs.node[phase] += kind.on_first_node * (peaks[phase] + loader_workers(job, static_cast<Phase>(phase)));
+      found.needs.node[phase] +=
+          kind.on_first_node * (peaks[phase] + loader_workers(job, usage, static_cast<Phase>(phase)));
   });
   return found;
 }

@@ -68,15 +68,15 @@ Finding gpu_out_of_memory(const Job& job, int rank, const CardUsage& card, const
           tensors_fit ? expandable_segments_for(job) : Value::Object{}};
 }
 
-Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes capacity) {
+Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes recommended) {
   const int processes = job.parallelism.processes_per_node();
   return {"host-oom", Severity::error,
           fmt::format("The host runs out of memory in the {} phase, and the kernel kills the run with no traceback. "
                       "{} {} and the node has {}.",
                       name_of(phase), processes > 1 ? fmt::format("Its {} ranks need", processes) : "The process needs",
-                      torch_size_text(node_peak), torch_size_text(capacity)),
+                      torch_size_text(node_peak), torch_size_text(job.hardware.host_memory.value_or(0))),
           "Killed; Signal 9 (SIGKILL) received; exitcode: -9",
-          Value::Object{{"host_memory", fmt::format("{}GiB", ceil_div(node_peak + host_margin(job, node_peak), GiB))}}};
+          Value::Object{{"host_memory", fmt::format("{}GiB", ceil_div(recommended, GiB))}}};
 }
 
 Finding managed_memory_note(Bytes managed, Bytes room_on_card) {

@@ -23,7 +23,7 @@ Finding uneven_rows_warning(const Job& job, const std::optional<FailedAllocation
                             Bytes recommended);
 // " at step 7", or nothing if the step is not known or says little.
 std::string step_words(const Job& job, const FailedAllocation& failed);
-Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes capacity);
+Finding host_out_of_memory(const Job& job, Phase phase, Bytes node_peak, Bytes recommended);
 // Says where a paged optimizer's state is counted.
 Finding managed_memory_note(Bytes managed, Bytes room_on_card);
 

@@ -9,7 +9,8 @@ PhaseBytes node_by_phase(const Job& job, const std::vector<RankUsage>& ranks) {
   for (std::size_t phase = 0; phase < node.size(); ++phase) {
     for (const RankUsage& rank : ranks) {
       const Bytes own = rank.host.phase_peaks[phase];
-      if (own > 0) node[phase] += rank.kind.on_first_node * (own + beside_each_rank(job, static_cast<Phase>(phase)));
+      if (own > 0)
+        node[phase] += rank.kind.on_first_node * (own + beside_rank(job, rank.host, static_cast<Phase>(phase)));
     }
   }
   return node;

@@ -102,11 +102,16 @@ HostOverhead host_overhead(const Job& job) {
 
 Bytes nccl_on_host(const Job& job) { return when(uses_nccl(job.parallelism), fitted().nccl_on_host); }
 
-// Training's workers live through an evaluation or a save, unless that ends an epoch.
-Bytes loader_workers(const Job& job, Phase phase) {
-  if (phase < Phase::forward) return 0;
-  const bool evaluates = job.evaluation && (phase == Phase::evaluate || job.data_loading.persistent);
-  return (evaluates ? 2 : 1) * job.data_loading.workers * fitted().loader_worker;
+// Training's workers live through an evaluation or a save. Each loader forks its own, and they are left with the old
+// copy of whatever the rank writes afterwards. Evaluation's see it written only if they stay.
+Bytes loader_workers(const Job& job, const HostUsage& rank, Phase phase) {
+  const DataLoading& loading = job.data_loading;
+  if (phase < Phase::forward || loading.workers == 0) return 0;
+  const Bytes processes = loading.workers * fitted().loader_worker;
+  const Bytes copies = fitted().python_objects + rank.rewritten;
+  const bool stay = job.evaluation && loading.persistent;
+  return processes + copies + when(stay || (job.evaluation && phase == Phase::evaluate), processes) +
+         when(stay, copies);
 }
 
 Bytes gpu_margin(const Job& job, Bytes least_limit) {

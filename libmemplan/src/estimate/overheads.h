@@ -24,8 +24,10 @@ Bytes host_margin(const Job& job, Bytes node_peak);
 
 // In each process that communicates, beside what the walk and `host_overhead` count.
 Bytes nccl_on_host(const Job& job);
-// The data loaders' processes that one rank has in this phase.
-Bytes loader_workers(const Job& job, Phase phase);
-inline Bytes beside_each_rank(const Job& job, Phase phase) { return nccl_on_host(job) + loader_workers(job, phase); }
+// What the data loaders' processes add to a rank in this phase.
+Bytes loader_workers(const Job& job, const HostUsage& rank, Phase phase);
+inline Bytes beside_rank(const Job& job, const HostUsage& rank, Phase phase) {
+  return nccl_on_host(job) + loader_workers(job, rank, phase);
+}
 
 }  // namespace memplan

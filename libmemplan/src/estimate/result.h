@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "estimate/cudnn_graphs.h"
 #include "estimate/evidence.h"
 #include "estimate/finding.h"
 #include "estimate/run.h"
@@ -37,6 +38,7 @@ struct Estimate {
   HostUsage host;  // the worst rank's
   Bytes host_nccl = 0;     // in each rank's process, beside that
   Bytes host_workers = 0;  // each rank's data loaders, in processes of their own
+  CudnnGraphs graphs;      // in `host` if the lengths are known, and otherwise in `host_margin`
   Bytes node_peak = 0;
   Bytes host_recommended = 0;
   Bytes host_margin = 0;

@@ -60,10 +60,15 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   const std::unique_ptr<Trainer> trainer = make_trainer(*distributed);
 
   process.begin(Phase::prepare);
+  const bool is_sharded = uses_fsdp(job) || uses_zero(job);
+  if (job.resuming && !is_sharded) distributed->read_weights();
   process.empty_cache();  // Trainer starts with `accelerator.free_memory()`
   trainer->load_data();
   distributed->construct_optimizer();
   distributed->prepare();
+  if (job.resuming && is_sharded) distributed->read_weights();
+  if (job.resuming && job.resuming->with_optimizer) distributed->read_optimizer();
+  const std::vector<Tensor> batches_ahead = trainer->prefetch();
   walk.training.begin = end_of(process.recording());
   const Walk* other = distributed->ranks_step_alike() ? options.other_rank : nullptr;
   if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
@@ -81,6 +86,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   if (job.saving) {
     process.begin(Phase::save);
     distributed->save(*job.saving);
+    if (job.saving->loads_best) distributed->read_best_model();
   }
   walk.recording = process.take_recording();
   walk.faults = process.take_faults();

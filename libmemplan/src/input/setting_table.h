@@ -176,7 +176,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"load_best_model_at_end", Type::boolean, "false", "The best checkpoint is read after training. Clashes with `save_only_model` in a sharded job."},
     {"resume_from_checkpoint", Type::any, "", "True, or a checkpoint's path, which memplan does not open: the run starts by reading one."},
     {"dataloader_num_workers", Type::integer, "0", "Further processes on the host, for each rank.", "", "", 0, limits::loader_workers},
-    {"dataloader_prefetch_factor", Type::integer, "2", "Batches that each worker keeps ready.", "", "", 0, limits::loader_workers * 1024},
+    {"dataloader_prefetch_factor", Type::integer, "2", "Batches that each worker keeps ready.", "", "", 0, limits::batches_ahead},
     {"dataloader_persistent_workers", Type::boolean, "false", "Evaluation's workers stay between evaluations."},
     {"dataloader_pin_memory", Type::boolean, "true", "The batches that are ready are pinned."},
 

@@ -28,6 +28,8 @@ bool HostLedger::apply(Event event) {
   if (allocation.place == Place::host || allocation.place == Place::pinned) {
     tensors_[static_cast<std::size_t>(allocation.category)] += change;
   }
+  const bool is_stepped = allocation.category == Category::optimizer || allocation.category == Category::gradients;
+  if (allocation.place == Place::host && is_stepped) rewritten_ += change;
   heap_ = std::max(heap_, small_weights_);
   if (allocation.place == Place::managed) managed_ += change;
   if (allocation.place == Place::pinned && takes) pinned_.allocate(allocation.bytes);
@@ -50,7 +52,9 @@ HostParts HostLedger::parts() const {
   HostLedger ledger(recording, overhead);
   HostUsage usage{.peak = overhead.at_start, .at_peak = ledger.parts(), .phase_peaks = {overhead.at_start}};
   for (const Event event : recording.events) {
+    const Phase before = ledger.phase();
     if (!ledger.apply(event)) continue;
+    if (before == Phase::optimizer && ledger.phase() == Phase::forward) usage.rewritten = ledger.rewritten();
     const Bytes bytes = ledger.bytes();
     Bytes& phase_peak = usage.phase_peaks[static_cast<int>(ledger.phase())];
     phase_peak = std::max(phase_peak, bytes);

@@ -31,6 +31,7 @@ class HostLedger {
   Bytes bytes() const;
   HostParts parts() const;
   Bytes pinned() const { return pinned_.held(); }
+  Bytes rewritten() const { return rewritten_; }
   Bytes managed() const { return managed_; }
 
  private:
@@ -40,6 +41,7 @@ class HostLedger {
   Bytes libraries_;
   Bytes pageable_ = 0;
   CategoryBytes tensors_{};  // pageable or pinned
+  Bytes rewritten_ = 0;
   Bytes small_weights_ = 0;
   Bytes heap_ = 0;
   Bytes managed_ = 0;

@@ -68,6 +68,10 @@ struct Recording {
   std::vector<Shape> shapes;
   std::vector<std::string> scopes;  // module paths; scopes[0] is empty
   int cards = 1;
+  bool uses_cudnn_attention = false;
+  // A few libraries ask how large the card is. On one of this size or more they all go the same way.
+  Bytes ample_card = 0;
+  bool went_otherwise = false;
 };
 
 }  // namespace memplan

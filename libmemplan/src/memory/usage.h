@@ -77,6 +77,7 @@ struct HostUsage {
   Bytes managed = 0;  // the most CUDA managed memory at once; `peak` counts what the card has no room for
   Phase peak_phase{};
   HostParts at_peak;
+  Bytes rewritten = 0;  // pageable tensors that outlive a step, and that the next one writes
   std::array<Bytes, phase_names.size()> phase_peaks{};
 };
 

@@ -1,6 +1,7 @@
 #include "optim/optimizer.h"
 
 #include "optim/algorithms.h"
+#include "torch/ops.h"
 
 namespace memplan {
 namespace {
@@ -24,7 +25,7 @@ TrainedGroup in_group_order(std::span<const Trained> tensors) {
 }  // namespace
 
 OptimizerState::OptimizerState(Process& process, const Optimizer& settings)
-    : settings_(settings), algorithm_(make_algorithm(process, settings)) {}
+    : process_(process), settings_(settings), algorithm_(make_algorithm(process, settings)) {}
 
 void OptimizerState::construct(Module& model) {
   if (settings_.kind != OptimizerKind::adagrad) return;
@@ -34,6 +35,29 @@ void OptimizerState::construct(Module& model) {
   }
   for (const Trained* tensor : in_group_order(tensors)) algorithm_->add_state(*tensor);
   has_state_ = true;
+}
+
+void OptimizerState::load(std::span<const Trained> tensors) {
+  const std::vector<Tensor> old = std::exchange(algorithm_->state(), {});
+  settings_.paged = false;  // what is loaded is an ordinary tensor
+  algorithm_ = make_algorithm(process_, settings_);
+  for (const Trained* tensor : in_group_order(tensors)) algorithm_->add_state(*tensor);
+  has_state_ = true;
+}
+
+std::vector<Tensor> OptimizerState::copy_to(Place place) const {
+  const auto category = categorized(process_, Category::optimizer);
+  std::vector<Tensor> copies;
+  for (const Tensor& tensor : algorithm_->state()) {
+    if (is_card(tensor.place())) copies.push_back(empty_like(tensor, tensor.dtype(), place, "checkpoint"));
+  }
+  return copies;
+}
+
+std::vector<Tensor> OptimizerState::copy_to_host() const { return copy_to(Place::host); }
+
+std::vector<Tensor> OptimizerState::copy_before_loading(Place place) const {
+  return settings_.implementation == OptimizerImplementation::bitsandbytes ? copy_to(place) : std::vector<Tensor>{};
 }
 
 void OptimizerState::step(std::span<const Trained> tensors) {

@@ -23,6 +23,8 @@ class Algorithm {
   // All the tensors, in the order of Trainer's groups. The first step makes the state.
   virtual void step(const TrainedGroup& tensors, bool first) = 0;
 
+  std::vector<Tensor>& state() { return state_; }
+
  protected:
   Process& process() const { return process_; }
   void keep(Tensor tensor) { state_.push_back(std::move(tensor)); }
@@ -40,10 +42,19 @@ class OptimizerState {
   // The constructor of the real one: Adagrad makes its state there, and the others at their first step.
   void construct(Module& model);
   void step(std::span<const Trained> tensors);
+  // `load_state_dict`: the state is made, or replaced while the old one is still alive.
+  void load(std::span<const Trained> tensors);
+  // The state that lies on a card, as a checkpoint's file holds it.
+  std::vector<Tensor> copy_to_host() const;
+  // What `load_state_dict` copies before it loads: bitsandbytes' whole file, which lies in `place`.
+  std::vector<Tensor> copy_before_loading(Place place) const;
   // The dtypes of the buffers, each as large as the tensor, that it keeps for one.
   std::vector<DType> moments_of(const Trained& tensor) const { return algorithm_->moments_of(tensor); }
 
  private:
+  std::vector<Tensor> copy_to(Place place) const;
+
+  Process& process_;
   Optimizer settings_;
   std::unique_ptr<Algorithm> algorithm_;
   bool has_state_ = false;

@@ -3,10 +3,12 @@
 #include <array>
 
 #include "optim/clipping.h"
+#include "spec/behaviour/adapters.h"
 #include "spec/behaviour/distribution.h"
 #include "spec/behaviour/models.h"
 #include "torch/autograd.h"
 #include "torch/ops.h"
+#include "weights/casting.h"
 #include "weights/loading.h"
 
 namespace memplan {
@@ -29,9 +31,9 @@ void widen(Outputs& outputs, const CausalLm& model) {
 }
 
 // PEFT saves the whole embedding and head beside the adapters if either has one.
-bool is_adapted_end(const CausalLm& model, const Parameter& parameter) {
+bool is_saved_with_adapters(const CausalLm& model, const Parameter& parameter) {
   const bool at_an_end = &parameter == &model.embedding().weight() || &parameter == &model.head().weight();
-  return at_an_end && (model.embedding().adapter || model.head().adapter);
+  return parameter.trained || (at_an_end && (model.embedding().adapter || model.head().adapter));
 }
 
 }  // namespace
@@ -128,10 +130,41 @@ void Distribution::save(const Saving& /*saving*/) {
   if (process().rank() != 0) return;
   std::vector<Tensor> copies;
   for (const Parameter* parameter : model_.parameters()) {
-    if (job().lora && !parameter->trained && !is_adapted_end(model_, *parameter)) continue;
+    if (job().lora && !is_saved_with_adapters(model_, *parameter)) continue;
     const Scoped label(process().label, parameter->label());
     copies.push_back(to(detach(parameter->value), Place::host));
   }
+}
+
+// A whole model's file is only mapped. `load_adapter` reads onto the card, and makes 16-bit adapters fp32 again.
+void Distribution::read_weights() {
+  if (!job().lora) return;
+  std::vector<Tensor> file;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (!is_saved_with_adapters(model_, *parameter)) continue;
+    const Scoped label(process().label, parameter->label());
+    file.push_back(empty_like(parameter->value, parameter->value.dtype(), Place::card0, "checkpoint"));
+  }
+  if (!takes_autocast_adapter_dtype(job().stack)) return;
+  cast_if(model_, DType::float32, [](const Parameter& parameter) {
+    return parameter.category == Category::adapters && is_half(parameter.value.dtype());
+  });
+}
+
+// Several ranks read the file straight onto their cards, where it becomes the state.
+void Distribution::read_optimizer() {
+  optimizer_.load(trainable());
+  const bool by_host = job().parallelism.processes() == 1;
+  const std::vector<Tensor> file = by_host ? optimizer_.copy_to_host() : std::vector<Tensor>{};
+  optimizer_.copy_before_loading(by_host ? Place::host : Place::card0);
+}
+
+std::vector<Trained> Distribution::trainable() const {
+  std::vector<Trained> tensors;
+  for (const Parameter* parameter : model_.parameters()) {
+    if (parameter->trained) tensors.push_back(as_trained(*parameter));
+  }
+  return tensors;
 }
 
 }  // namespace memplan

@@ -55,6 +55,10 @@ class Distribution {
   virtual void drop_stale_gradients() {}
   // Writes a checkpoint.
   virtual void save(const Saving& saving);
+  // Reading one. A run that resumes reads the weights before `prepare`, unless they are to be sharded.
+  virtual void read_weights();
+  virtual void read_optimizer();
+  virtual void read_best_model() { read_weights(); }
 
  protected:
   Process& process() const { return model_.process(); }
@@ -68,6 +72,8 @@ class Distribution {
   // Whether the forward pass runs under the autocast of its caller, where others set their own or turn it off.
   virtual bool keeps_outer_autocast() const { return false; }
   virtual std::vector<Trained> trained();
+  // The same before any has a gradient.
+  std::vector<Trained> trainable() const;
   virtual void zero_grad();
   virtual bool unscales_fp16() const { return false; }
 

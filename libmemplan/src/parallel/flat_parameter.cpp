@@ -176,7 +176,6 @@ bool FlatParameter::is_split_evenly() const {
 }
 
 void FlatParameter::add_trained(std::vector<Trained>& tensors) const {
-  if (!gets_gradient_) return;
   const Trained whole{shard_.shape(), shard_.dtype(), result_place(shard_.place()), module_.scope()};
   if (!fsdp_.use_orig_params) {
     tensors.push_back(whole);

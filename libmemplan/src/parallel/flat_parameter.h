@@ -17,6 +17,7 @@ class FlatParameter {
 
   bool requires_grad() const { return requires_grad_; }
   bool is_sharded() const { return ranks_ > 1; }
+  bool gets_gradient() const { return gets_gradient_; }
   bool in_use() const { return in_use_; }
   // Whether every rank's optimizer sees a like shard of it.
   bool is_split_evenly() const;

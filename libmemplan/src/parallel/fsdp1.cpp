@@ -6,7 +6,7 @@
 
 #include "parallel/buckets.h"
 #include "parallel/flat_parameter.h"
-#include "parallel/fsdp_saving.h"
+#include "parallel/fsdp_restoring.h"
 #include "parallel/wrap_policy.h"
 #include "spec/behaviour/distribution.h"
 #include "torch/autograd.h"
@@ -81,12 +81,15 @@ class Fsdp1 : public Distribution {
     for (Unit* unit : flat_units_) unit->flat->zero_grad();
   }
 
-  void save(const Saving& saving) override {
-    const auto flat_of = [](const Module& module) -> const FlatParameter* {
-      const auto* unit = static_cast<const Unit*>(module.wrapper_at(WrapperOrder::enclosing_module));
-      return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
-    };
-    save_fsdp1(job(), model(), flat_of, optimizer(), saving);
+  void save(const Saving& saving) override { save_fsdp1(job(), model(), flat_of, optimizer(), saving); }
+  void read_weights() override { read_fsdp1_weights(job(), model(), flat_of); }
+
+  void read_optimizer() override {
+    std::vector<Trained> tensors;
+    for (const Unit* unit : flat_units_) {
+      if (unit->flat->requires_grad()) unit->flat->add_trained(tensors);
+    }
+    read_fsdp1_optimizer(job(), model(), flat_of, optimizer(), tensors);
   }
 
  protected:
@@ -94,7 +97,9 @@ class Fsdp1 : public Distribution {
 
   std::vector<Trained> trained() override {
     std::vector<Trained> tensors;
-    for (const Unit* unit : flat_units_) unit->flat->add_trained(tensors);
+    for (const Unit* unit : flat_units_) {
+      if (unit->flat->gets_gradient()) unit->flat->add_trained(tensors);
+    }
     return tensors;
   }
 
@@ -107,6 +112,11 @@ class Fsdp1 : public Distribution {
   bool unscales_fp16() const override { return true; }
 
  private:
+  static const FlatParameter* flat_of(const Module& module) {
+    const auto* unit = static_cast<const Unit*>(module.wrapper_at(WrapperOrder::enclosing_module));
+    return unit != nullptr && unit->flat ? &*unit->flat : nullptr;
+  }
+
   enum class State : std::uint8_t { idle, forward, before_backward, after_backward };
 
   struct Unit : Wrapper {

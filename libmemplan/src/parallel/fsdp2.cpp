@@ -6,7 +6,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "parallel/fsdp_saving.h"
+#include "parallel/fsdp_restoring.h"
 #include "parallel/shard_group.h"
 #include "parallel/wrap_policy.h"
 #include "spec/behaviour/distribution.h"
@@ -105,6 +105,13 @@ class Fsdp2 : public Distribution {
     save_fsdp2(job(), entries, optimizer(), saving);
   }
 
+  void read_weights() override { read_fsdp2_weights(job(), members_); }
+
+  void read_optimizer() override {
+    const auto is_trained = [](const ShardedParameter& member) { return member.parameter->trained; };
+    read_fsdp2_optimizer(job(), members_, optimizer(), shards_that(is_trained));
+  }
+
  protected:
   // accelerate leaves the casts to the mixed-precision policy.
   std::optional<DType> autocast() const override {
@@ -113,9 +120,13 @@ class Fsdp2 : public Distribution {
   bool keeps_outer_autocast() const override { return is_reference_ || fsdp2_goes_without_autocast(job().stack); }
 
   std::vector<Trained> trained() override {
+    return shards_that([](const ShardedParameter& member) { return static_cast<bool>(member.grad); });
+  }
+
+  std::vector<Trained> shards_that(bool (*is_wanted)(const ShardedParameter&)) const {
     std::vector<Trained> tensors;
     for (const ShardedParameter* member : members_) {
-      if (!member->grad) continue;
+      if (!is_wanted(*member)) continue;
       const Trained whole = as_trained(*member->parameter);
       const Tensor& shard = member->shard;
       tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays,

@@ -18,7 +18,7 @@ void write_shards(const StateDict& shards) {
 
 class Fsdp1Saver {
  public:
-  Fsdp1Saver(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of, bool full)
+  Fsdp1Saver(const Job& job, Module& root, const FlatOf& flat_of, bool full)
       : root_(root),
         process_(root.process()),
         shards_(job.parallelism.shards()),
@@ -112,7 +112,7 @@ class Fsdp1Saver {
   Process& process_;
   int shards_;
   bool gathers_;
-  const std::function<const FlatParameter*(const Module&)>& flat_of_;
+  const FlatOf& flat_of_;
   bool full_;
   // The modules go on viewing the host's copy of each unit until their next forward pass.
   StateDict host_views_;  // not in the map, which would free them in the order of their addresses
@@ -130,11 +130,15 @@ void gather_to_rank_zero(const ShardedParameter& member, DType dtype, Category c
 
 }  // namespace
 
-void save_fsdp1(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
-                const OptimizerState& optimizer, const Saving& saving) {
+void take_full_state_dict(const Job& job, Module& root, const FlatOf& flat_of) {
+  Fsdp1Saver(job, root, flat_of, true).save_model(false);
+}
+
+void save_fsdp1(const Job& job, Module& root, const FlatOf& flat_of, const OptimizerState& optimizer,
+                const Saving& saving) {
   const StateDictType type = job.parallelism.fsdp.state_dict_type;
   const bool full = type == StateDictType::full;
-  if (saving.ends_whole && !full) Fsdp1Saver(job, root, flat_of, true).save_model(false);
+  if (saving.ends_whole && !full) take_full_state_dict(job, root, flat_of);
   if (type == StateDictType::local) return;
   Fsdp1Saver saver(job, root, flat_of, full);
   if (full) saver.save_model(false);

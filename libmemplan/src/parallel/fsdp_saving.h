@@ -12,9 +12,12 @@
 
 namespace memplan {
 
-// `flat_of` gives a module's flat parameter, or null.
-void save_fsdp1(const Job& job, Module& root, const std::function<const FlatParameter*(const Module&)>& flat_of,
-                const OptimizerState& optimizer, const Saving& saving);
+// A module's flat parameter, or null.
+using FlatOf = std::function<const FlatParameter*(const Module&)>;
+
+void save_fsdp1(const Job& job, Module& root, const FlatOf& flat_of, const OptimizerState& optimizer,
+                const Saving& saving);
+void take_full_state_dict(const Job& job, Module& root, const FlatOf& flat_of);
 
 // `entries` are the state dict's, a tied weight twice.
 void save_fsdp2(const Job& job, std::span<const ShardedParameter* const> entries, const OptimizerState& optimizer,

@@ -107,7 +107,11 @@ std::string squeeze_words(const Estimate& estimate) {
   switch (estimate.squeeze) {
     case Squeeze::none: return {};
     case Squeeze::margin: return ", within the estimate's error";
-    case Squeeze::host_margin: return ", which leaves the host less than the estimate's error";
+    case Squeeze::host_margin:
+      if (knows_lengths(estimate.resolved.job.batch) || estimate.graphs.bytes == 0)
+        return ", within the estimate's error for the host";
+      return fmt::format(", and cuDNN's graphs for each width of batch may fill the host; {} GiB would be safe",
+                         gib_or_more(estimate.host_recommended));
     case Squeeze::nearby_failure: return ", but fragmentation fails it on a card that is slightly smaller" + sure;
     case Squeeze::completions:
       return ", but whether the cache's blocks can be used again depends on the completions' lengths" + sure;

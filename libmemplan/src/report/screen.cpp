@@ -79,7 +79,7 @@ std::string ranks_table(const Estimate& estimate) {
 }
 
 std::string batch_text(const Job& job) {
-  if (!job.batch.data && job.batch.widths.empty()) return {};
+  if (!knows_lengths(job.batch)) return {};
   return paragraph("Batch:    ",
                    fmt::format("sized for {} tokens: {}", tokens_in_widest_batch(job.batch), widest_batch_reason(job)));
 }

@@ -18,6 +18,8 @@ void resolve_evaluation(Resolver& resolver) {
   const Batch& batch = resolver.job.batch;
   const bool all_full = settings.has("padded") || settings.flag("packing") || batch.by_positions;
   evaluation.padded = batch.padded || (!all_full && evaluation.rows > 1);
+  if (batch.data && !batch.alike)
+    resolver.assume("eval_row_lengths", "like training's", "add them to `row_lengths` if any is longer");
   evaluation.fill = fullest_fill(batch, evaluation.rows);
   evaluation.keeps_logits = settings.flag("compute_metrics") && !settings.flag("prediction_loss_only");
   evaluation.accumulation_steps = settings.integer("eval_accumulation_steps");
@@ -40,7 +42,7 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
   if (checkpoints || uses_tool(resolver.job.training) || resolver.runs_script_of_trl())
     resolver.job.saving =
         Saving{model_only || !checkpoints, ends_whole, checkpoints && settings.flag("load_best_model_at_end")};
-  resolver.job.resumes = !is_off(settings.value("resume_from_checkpoint"));
+  if (!is_off(settings.value("resume_from_checkpoint"))) resolver.job.resuming = Resuming{!model_only};
   resolver.job.data_loading = {settings.integer("dataloader_num_workers"),
                                settings.integer("dataloader_prefetch_factor"),
                                settings.flag("dataloader_persistent_workers"), settings.flag("dataloader_pin_memory")};

@@ -12,12 +12,10 @@ namespace {
 
 constexpr std::size_t rows_packed_together = 1000;  // a batch of `datasets.map`
 constexpr double runs_to_each_worse = 100;
-constexpr double epochs = 3;             // Trainer's default
-constexpr double fewest_batches = 1000;  // since the rows may be a sample
 
 // The chance of each multiple of `unit`. Values are rounded up to one.
 struct Chances {
-  static constexpr std::size_t most_points = 256;
+  static constexpr std::int64_t most_points = 256;
   std::vector<double> of = {1};
   std::int64_t unit = 1;
 
@@ -51,7 +49,7 @@ Chances sum_of(Chances one, Chances other) {
     for (std::size_t j = 0; j < other.of.size(); ++j) sum.of[i + j] += one.of[i] * other.of[j];
   }
   sum.cut_tail(negligible);
-  while (sum.of.size() > 2 * Chances::most_points) sum.coarsen();
+  while (std::ssize(sum.of) > 2 * Chances::most_points) sum.coarsen();
   return sum;
 }
 
@@ -64,8 +62,7 @@ std::int64_t largest_sum(std::vector<std::int64_t> values, std::int64_t count, b
     if (left % 2 == 1) sum = sum_of(sum, some);
     if (left > 1) some = sum_of(some, some);
   }
-  const double batches =
-      std::max(epochs * static_cast<double>(values.size()) / static_cast<double>(count), fewest_batches);
+  const auto batches = static_cast<double>(batches_in_a_run(std::ssize(values), count));
   std::int64_t most = std::max(sum.cut_tail(1 / (runs_to_each_worse * batches)), largest);
   if (grouped) {  // the longest come together
     const auto top = values.begin() + std::min(count, std::ssize(values));

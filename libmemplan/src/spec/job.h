@@ -106,6 +106,8 @@ struct Batch {
   std::vector<std::int64_t> widths;      // batch_widths
 };
 
+inline bool knows_lengths(const Batch& batch) { return batch.data || !batch.widths.empty(); }
+
 struct DataLoading {
   std::int64_t workers = 0;
   std::int64_t batches_ahead = 2;  // for each worker
@@ -152,6 +154,10 @@ struct Saving {
   bool loads_best = false;  // load_best_model_at_end
 };
 
+struct Resuming {
+  bool with_optimizer = true;  // the checkpoint has its state
+};
+
 // A fine-tuning run with every default and precedence resolved: all that the walk reads.
 struct Job {
   std::string model_name;
@@ -173,7 +179,7 @@ struct Job {
   Parallelism parallelism;
   std::optional<Evaluation> evaluation;
   std::optional<Saving> saving;
-  bool resumes = false;
+  std::optional<Resuming> resuming;
   std::optional<int> rank;  // report this one, and not the worst
 };
 

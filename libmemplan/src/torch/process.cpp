@@ -49,6 +49,12 @@ void Process::reach(Milestone milestone) {
   emit(EventKind::milestone, static_cast<std::uint32_t>(milestone));
 }
 
+bool Process::asks_card_size(Bytes ample, bool is_ample) {
+  recording_.ample_card = std::max(recording_.ample_card, ample);
+  recording_.went_otherwise = recording_.went_otherwise || !is_ample;
+  return is_ample;
+}
+
 void Process::empty_cache() {
   synchronize();
   emit(EventKind::empty_cache, 0);

@@ -64,6 +64,8 @@ class Process {
   void begin_batch(int step) { emit(EventKind::batch_begins, static_cast<std::uint32_t>(step)); }
   void reach(Milestone milestone);
   void empty_cache();
+  // Notes that a library goes another way on a card smaller than `ample`, and returns `is_ample`.
+  bool asks_card_size(Bytes ample, bool is_ample);
   void raise(FaultKind kind, std::string where = {}, std::string detail = {});
 
   // Blocks that another stream used are held back until the host waits for that stream. We take the host to run as

@@ -17,6 +17,7 @@ Bytes backward_scratch(const Tensor& query, const Tensor& key, const Tensor& val
 Tensor cudnn_attention(const SdpaCall& call) {
   const Tensor& query = call.query;
   Op op({"cudnn_attention"}, query, call.key, call.value);
+  query.process().recording().uses_cudnn_attention = true;
   op.save(call.mask);
   op.save(call.key);
   op.save(query);

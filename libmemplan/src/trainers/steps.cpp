@@ -1,5 +1,6 @@
 // The steps of `transformers.Trainer`, which TRL's trainers inherit.
 #include <algorithm>
+#include <bit>
 
 #include "spec/behaviour/distribution.h"
 #include "trainers/trainer.h"
@@ -39,6 +40,21 @@ Schedule Trainer::schedule() const {
   const BatchShape shape = longest_batch(batch.rows * model_.batch_multiple());
   const Step step{std::vector(static_cast<std::size_t>(walked), shape), batch.accumulation - walked};
   return {walked_steps, step};
+}
+
+// Each field is pinned by itself, in a block of a power of two. So that few are walked, they come in powers of two too.
+std::vector<Tensor> Trainer::prefetch() const {
+  constexpr std::int64_t fields = 3;
+  const DataLoading& loading = job().data_loading;
+  const auto tokens = static_cast<std::uint64_t>(job().batch.rows * answers_in_a_pass() * job().batch.length);
+  const auto field = static_cast<std::int64_t>(loading.pins ? std::bit_ceil(tokens) : tokens);
+  const Place place = loading.pins ? Place::pinned : Place::host;
+  const auto category = categorized(process(), Category::activations);
+  std::vector<Tensor> blocks;
+  for (std::int64_t left = fields * loading.workers * loading.batches_ahead; left > 0; left &= left - 1) {
+    blocks.push_back(empty(process(), {left & -left, field}, DType::int64, place, "batches_ahead"));
+  }
+  return blocks;
 }
 
 void Trainer::take_step(const Step& step, int index) {

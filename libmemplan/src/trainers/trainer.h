@@ -22,6 +22,8 @@ class Trainer {
   virtual void set_up() { model_.place(); }
   // `get_train_dataloader`, which comes before the model is prepared.
   virtual void load_data() {}
+  // The batches that the data loader's workers keep ready on the host.
+  std::vector<Tensor> prefetch() const;
   // The steps to walk, which stand for the whole run.
   virtual Schedule schedule() const;
   // Its phases: forward and backward for each batch, then the optimizer's.

@@ -1,9 +1,9 @@
 #include "weights/device_map.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "weights/quantization.h"
 
 namespace memplan {
@@ -66,13 +66,47 @@ void balance(std::vector<Bytes>& limits, CausalLm& model, const std::vector<Bloc
   limits[0] = std::min(limits[0], total);
 }
 
-std::vector<Bytes> limits_of(const Job& job, CausalLm& model, const std::vector<Block>& blocks, DeviceMap map) {
-  const Bytes capacity = job.hardware.gpu_memory.value_or(std::numeric_limits<Bytes>::max() / 2);
+std::vector<Bytes> limits_of(const Job& job, CausalLm& model, const std::vector<Block>& blocks, DeviceMap map,
+                             Bytes capacity) {
   std::vector<Bytes> limits(static_cast<std::size_t>(job.parallelism.visible_gpus),
                             std::max<Bytes>(capacity - bare_context, 0));
   if (map != DeviceMap::sequential) balance(limits, model, blocks, map == DeviceMap::balanced_low_0);
   if (uses_bitsandbytes(job.weights)) std::ranges::transform(limits, limits.begin(), nine_tenths);
   return limits;
+}
+
+struct Placement {
+  std::vector<int> cards;              // for each block
+  std::vector<const Module*> spilled;  // they are counted on the last card
+  Bytes fullest = 0;                   // the most that a card's limit had to allow
+};
+
+Placement place_blocks(const std::vector<Block>& blocks, const std::vector<Bytes>& limits) {
+  // The first card keeps room for the largest block still to come, in case that must be fetched from the host.
+  std::vector<Bytes> largest_after(blocks.size());
+  for (std::size_t i = blocks.size() - 1; i > 0; --i)
+    largest_after[i - 1] = std::max(largest_after[i], blocks[i].bytes);
+
+  Placement placement;
+  std::size_t current = 0;
+  Bytes used = 0;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const auto need = [&] { return used + blocks[i].bytes + (current == 0 ? largest_after[i] : 0); };
+    for (; need() > limits[current] && current + 1 < limits.size(); ++current) used = 0;
+    if (need() > limits[current]) placement.spilled.push_back(blocks[i].module);
+    placement.fullest = std::max(placement.fullest, need());
+    used += blocks[i].bytes;
+    placement.cards.push_back(static_cast<int>(current));
+  }
+  return placement;
+}
+
+// The card whose limit is at least `bytes`.
+Bytes card_allowing(const Job& job, DeviceMap map, Bytes bytes) {
+  const auto ten_ninths = [](Bytes part) { return ceil_div(part, 9) * 10; };
+  if (uses_bitsandbytes(job.weights)) bytes = ten_ninths(bytes);
+  if (map != DeviceMap::sequential && job.parallelism.visible_gpus == 1) bytes = ten_ninths(bytes);
+  return bytes + bare_context;
 }
 
 void spill(const Job& job, Process& process, const Module& module) {
@@ -95,23 +129,18 @@ std::vector<Module*> unsplit_modules(CausalLm& model) {
 DeviceLayout::DeviceLayout(const Job& job, CausalLm& model, DeviceMap map) {
   if (map != DeviceMap::balanced && map != DeviceMap::balanced_low_0 && map != DeviceMap::sequential) return;
   const std::vector<Block> blocks = blocks_in(job, model);
-  const std::vector<Bytes> limits = limits_of(job, model, blocks, map);
-  // The first card keeps room for the largest block still to come, in case that must be fetched from the host.
-  std::vector<Bytes> largest_after(blocks.size());
-  for (std::size_t i = blocks.size() - 1; i > 0; --i)
-    largest_after[i - 1] = std::max(largest_after[i], blocks[i].bytes);
-
-  std::size_t current = 0;
-  Bytes used = 0;
+  const auto on_cards_of = [&](Bytes capacity) {
+    return place_blocks(blocks, limits_of(job, model, blocks, map, capacity));
+  };
+  const Placement placement = on_cards_of(job.hardware.gpu_memory.value_or(limits::bytes));
+  const Placement with_room = on_cards_of(limits::bytes);
+  model.process().asks_card_size(card_allowing(job, map, with_room.fullest), placement.cards == with_room.cards);
+  for (const Module* module : placement.spilled) spill(job, model.process(), *module);
   for (std::size_t i = 0; i < blocks.size(); ++i) {
-    const auto fits = [&] { return used + blocks[i].bytes + (current == 0 ? largest_after[i] : 0) <= limits[current]; };
-    for (; !fits() && current + 1 < limits.size(); ++current) used = 0;
-    if (!fits()) spill(job, model.process(), *blocks[i].module);
-    used += blocks[i].bytes;
-    if (current == 0) continue;
-    for (const Parameter* parameter : blocks[i].parameters) places_.emplace(parameter, card(static_cast<int>(current)));
+    if (placement.cards[i] == 0) continue;
+    for (const Parameter* parameter : blocks[i].parameters) places_.emplace(parameter, card(placement.cards[i]));
   }
-  cards_ = static_cast<int>(current) + 1;
+  cards_ = placement.cards.back() + 1;
 }
 
 Place DeviceLayout::place_of(const Parameter& parameter) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "spec/behaviour/loading.h"
 #include "weights/device_map.h"
 #include "weights/expert_loading.h"
@@ -73,7 +74,9 @@ void warm_up_allocator(const Job& job, CausalLm& model, const std::vector<Parame
     total += bytes / (split ? job.parallelism.processes() : 1);
   }
   constexpr Bytes left_free = 12 * GiB / 10;
-  if (job.hardware.gpu_memory) total = std::clamp<Bytes>(*job.hardware.gpu_memory - left_free, 0, total);
+  const Bytes capacity = job.hardware.gpu_memory.value_or(limits::bytes);
+  if (!process.asks_card_size(total + left_free, capacity >= total + left_free))
+    total = std::max<Bytes>(capacity - left_free, 0);
   const Scoped label(process.label, {0, Category::weights});
   scratch(empty(process, {total / (guesses ? 4 : 2)}, DType::float16, place, "allocator_warmup"));
 }

@@ -80,6 +80,23 @@ Outcome offloading_leaks(const Subject& subject) {
   return Hit{{{"activation_offloading", false}}};
 }
 
+Outcome cudnn_graphs_grow(const Subject& subject) {
+  const Job& job = subject.job;
+  const CudnnGraphs& graphs = subject.estimate.graphs;
+  if (!job.batch.data || graphs.bytes < noticeable) return {};
+  return Hit{
+      job.batch.multiple < 128 && job.batch.widths.empty() ? Fix{{"pad_to_multiple_of", 128}} : Fix{},
+      fmt::format("Three epochs meet about {} widths of batch. cuDNN's attention stops to build graphs for each, "
+                  "and they come to {} on the host for each rank. A longer run meets more.",
+                  graphs.widths, torch_size_text(graphs.bytes))};
+}
+
+Outcome resuming_ends_paging(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.resuming || !job.resuming->with_optimizer || !job.optimizer.paged) return {};
+  return Hit{};
+}
+
 constexpr Check memory_rows[] = {
     {.id = "gpu-oom",
      .stage = Stage::forward,
@@ -115,6 +132,21 @@ constexpr Check memory_rows[] = {
                  "DefaultCPUAllocator: can't allocate memory\n"
                  "DefaultCPUAllocator: not enough memory",
      .cure = "Use a 16-bit dtype, RAM-efficient loading, no offload, a sharded state dict, or more RAM."},
+    {.id = "cudnn-graphs-grow",
+     .stage = Stage::backward,
+     .severity = Severity::warning,
+     .trigger = "On Hopper and B200, SDPA builds cuDNN graphs for each new width of batch, and keeps them all "
+                "on the host.",
+     .versions = "torch 2.11 and later",
+     .cure = "Pad to a multiple of 128, or set `TORCH_CUDNN_SDPA_DEPRIORITIZED=1`.",
+     .rule = cudnn_graphs_grow},
+    {.id = "resume-ends-paging",
+     .stage = Stage::prepare,
+     .severity = Severity::warning,
+     .trigger = "bitsandbytes loads a paged optimizer's state as ordinary tensors, so a run that resumes holds all of "
+                "it on the card.",
+     .cure = "Size the card for the resumed run, as this answer does.",
+     .rule = resuming_ends_paging},
     {.id = "full-state-dict-save",
      .stage = Stage::save,
      .severity = Severity::warning,

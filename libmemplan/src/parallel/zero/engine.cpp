@@ -102,12 +102,36 @@ void ZeroEngine::save(const Saving& saving) {
   }
 }
 
+// Below stage 3, every rank reads the whole model.
+void ZeroEngine::read_weights() {
+  if (zero().stage < 3) ZeroEngine::state_dict();
+}
+
+// A rank's file has its masters and their state. An offloaded state needs no further copy.
+void ZeroEngine::read_optimizer() {
+  const auto category = categorized(process(), Category::optimizer);
+  std::vector<Tensor> file;
+  for (const auto& [state, tensors] : optimizers()) {
+    for (const Trained& master : tensors)
+      file.push_back(empty(process(), master.shape, master.dtype, Place::host, "checkpoint"));
+    state->load(tensors);
+    std::ranges::move(state->copy_to_host(), std::back_inserter(file));
+  }
+}
+
+void ZeroEngine::read_best_model() {
+  read_weights();
+  read_optimizer();
+}
+
+Trained as_master(const Tensor& master) { return {master.shape(), master.dtype(), result_place(master.place()), 0}; }
+
 Tensor pinned(const Tensor& tensor, bool wanted, const char* what) {
   return wanted ? empty_like(tensor, tensor.dtype(), Place::pinned, what) : tensor;
 }
 
 void step_master(OptimizerState& state, const Tensor& master) {
-  const Trained trained{master.shape(), master.dtype(), result_place(master.place()), 0};
+  const Trained trained = as_master(master);
   state.step({&trained, 1});
 }
 

@@ -21,6 +21,9 @@ class ZeroEngine : public Distribution {
   void backward(const Tensor& loss) final;
   void step() final {}
   void save(const Saving& saving) override;
+  void read_weights() final;
+  void read_optimizer() final;
+  void read_best_model() final;
 
  protected:
   using Group = std::vector<Parameter*>;
@@ -38,6 +41,12 @@ class ZeroEngine : public Distribution {
   virtual std::vector<Tensor> state_dict();
   // The storages that this rank's checkpoint files hold.
   virtual std::vector<Tensor> checkpointed() = 0;
+  // An optimizer, and the tensors that it steps.
+  struct Stepped {
+    OptimizerState* state;
+    std::vector<Trained> tensors;
+  };
+  virtual std::vector<Stepped> optimizers() = 0;
 
   // A reference model is loaded with gradients on, which an optimizer made for it sees.
   void train_all() const;
@@ -56,6 +65,7 @@ class ZeroEngine : public Distribution {
   std::unique_ptr<ZeroEngine> reference_;
 };
 
+Trained as_master(const Tensor& master);
 // `tensor.pin_memory()` if `wanted`.
 Tensor pinned(const Tensor& tensor, bool wanted, const char* what);
 void step_master(OptimizerState& state, const Tensor& master);

@@ -58,6 +58,10 @@ class Stage0 : public ZeroEngine {
     zero_grad();
   }
 
+  std::vector<Stepped> optimizers() override {
+    return {{&optimizer(), job().training.autocast ? stepped_ : trainable()}};
+  }
+
   std::vector<Tensor> checkpointed() override {
     if (process().rank() != 0) return {};
     std::vector<Tensor> tensors = masters_;

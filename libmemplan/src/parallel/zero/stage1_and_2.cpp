@@ -52,6 +52,13 @@ class Stage1Or2 : public ZeroEngine {
     for (std::size_t group = 0; group < layouts_.size(); ++group) update_on_card(group);
   }
 
+  std::vector<Stepped> optimizers() override {
+    std::vector<Stepped> all;
+    for (const Partition& partition : partitions_)
+      all.push_back({partition.state.get(), {as_master(partition.master)}});
+    return all;
+  }
+
   std::vector<Tensor> checkpointed() override {
     std::vector<Tensor> tensors;
     for (const Partition& partition : partitions_) {
@@ -73,10 +80,9 @@ class Stage1Or2 : public ZeroEngine {
   // The card's way cannot fail, since DeepSpeed first asks the driver for the room. In doubt we therefore take the
   // host's, which can.
   bool has_room_for(Bytes bytes) const {
-    const std::optional<Bytes> capacity = job().hardware.gpu_memory;
-    if (!capacity) return false;
     const Bytes reserved = reserved_at_end(process().recording(), 0, job().allocator);
-    return reserved + bytes + not_free + *capacity / 100 * doubt_percent <= *capacity;
+    const Bytes ample = ceil_div((reserved + bytes + not_free) * 100, 100 - doubt_percent);
+    return process().asks_card_size(ample, job().hardware.gpu_memory.value_or(0) >= ample);
   }
 
   Tensor flatten(const FlatLayout& layout) {

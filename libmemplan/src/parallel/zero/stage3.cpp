@@ -108,6 +108,12 @@ class Stage3 : public ZeroEngine {
     return copies;
   }
 
+  std::vector<Stepped> optimizers() override {
+    std::vector<Stepped> all;
+    for (const SubGroup& group : sub_groups_) all.push_back({group.state.get(), {as_master(group.master)}});
+    return all;
+  }
+
   std::vector<Tensor> checkpointed() override {
     std::vector<Tensor> tensors;
     for (const SubGroup& group : sub_groups_) tensors.push_back(group.master);

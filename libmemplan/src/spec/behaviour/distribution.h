@@ -53,5 +53,7 @@ inline bool fsdp2_ends_unfinished_units(const Stack& stack) { return stack.torch
 inline bool fsdp2_frees_buffer_before_copying_out(const Stack& stack) { return stack.torch >= Version{2, 15}; }
 inline bool fsdp2_skips_gather_on_one_rank(const Stack& stack) { return stack.torch >= Version{2, 9}; }
 inline bool fsdp2_compares_frozen_dtypes(const Stack& stack) { return stack.torch < Version{2, 8}; }
+// Later ones ask a new optimizer for the keys to read from a sharded checkpoint, and it has none.
+inline bool fsdp1_reads_sharded_optimizer(const Stack& stack) { return stack.accelerate < Version{1, 7}; }
 
 }  // namespace memplan

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "spec/job.h"
+
+namespace memplan {
+
+// cuDNN's attention builds graphs for each new width of batch, and PyTorch keeps them all on the host.
+struct CudnnGraphs {
+  std::int64_t widths = 1;  // that a run meets
+  Bytes bytes = 0;          // for all but the first
+};
+CudnnGraphs cudnn_graphs(const Job& job);
+
+}  // namespace memplan
