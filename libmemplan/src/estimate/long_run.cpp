@@ -59,7 +59,7 @@ Bytes LongRun::limit_of_start(Limit limit, std::uint32_t seed) const {
   for (std::size_t step = 0; step < steps_to_a_start; ++step) {
     std::ranges::generate(batches, draw);
     replay.step(batches);
-    if (step != seed % steps_to_a_start) continue;
+    if (step != run_.walked_steps() - 1 + seed % 2) continue;  // a pause takes over from the last step that was walked
     for (int batch = 0; batch < (job_.evaluation ? batches_in_a_pause : 1); ++batch) replay.pause(draw());
   }
   return replay.limit();

@@ -28,6 +28,7 @@ class ScalableRun {
               const AllocatorOptions& options);
 
   std::size_t batches_in_a_step() const { return batches_in_a_step_; }
+  std::size_t walked_steps() const { return steps_.size(); }
   std::size_t events_in_a_step() const { return steps_.back().size(); }
 
   // The allocator's state in one run. It starts before the first step.
