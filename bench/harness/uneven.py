@@ -41,8 +41,8 @@ def with_uneven_rows(case: Json, dice: random.Random, steps: int) -> Json:
 def smallest_limit(request: Json, memplan: Memplan) -> int | None:
     """What the smallest card that is told `fits` leaves to the allocator."""
     [roomy] = memplan.batch([request])
-    if roomy.get("verdict") != "fits":
-        return None
+    if roomy.get("verdict") != "fits" or any(finding["id"] == "offloading-races" for finding in roomy["findings"]):
+        return None  # that race crashes some runs on a card of any size
     gpu = roomy["gpu"]
     # Under expandable segments PyTorch holds a limit against more than a full card would.
     as_limit = "pytorch_cuda_alloc_conf" in request

@@ -94,6 +94,7 @@ WORDS: dict[str, tuple[Json, dict[str, str]]] = {
     "fsdp2": ({**RANKS, "distributed_type": "FSDP", "fsdp_config": {**FSDP, "fsdp_version": 2,
                "fsdp_reshard_after_forward": True}}, {"accelerate": ">=1.6", "torch": ">=2.7"}),
     "original": ({"fsdp_config": {"fsdp_use_orig_params": True}}, {}),
+    "sized": ({"fsdp_config": {"fsdp_auto_wrap_policy": "SIZE_BASED_WRAP", "fsdp_min_num_params": 1_700_000}}, {}),
     "wrapped": ({"fsdp_config": {"fsdp_activation_checkpointing": True}}, {}),
 }  # fmt: skip
 
@@ -121,7 +122,8 @@ OTHERS = """
     qwen3-sft-liger  gemma3-sft  llama-dpo-fsdp1  gemma3-sft-fsdp1  llama-trainer-fsdp2  qwen2-sft-checkpointed-fsdp2
     llama-sft-lora-checkpointed-fsdp2  llama-trainer-fsdp2-wrapped  llama-dpo-fsdp2  llama-dpo-lora-fsdp2
     olmo2-trainer-checkpointed-fsdp2  gemma3-sft-fsdp2  qwen2-trainer-lora-liger-fsdp2
-    llama-sft-lora-trl4bit-stored-fsdp2
+    llama-sft-lora-trl4bit-stored-fsdp2  qwen2-trainer-fsdp1-sized  qwen2-trainer-fsdp1-original-sized
+    llama-trainer-fsdp2-sized
 """
 
 

@@ -41,11 +41,14 @@ bool cards_have_room(ResolvedJob resolved) {
 // The fix as it must be to cure, or nothing.
 std::optional<Value> replayed(const Finding& finding, const Estimate& before, const Request& request,
                               const Catalog& catalog) {
+  const bool shows_when_shallow = is_about_room(finding) || has_finding(quick_findings(before.resolved), finding.id);
   Value fix = finding.fix;
   for (int round = 0; round < most_rounds; ++round) {
     ResolvedJob changed = with_changes(request, in_users_words(fix, request, before.resolved), catalog);
     if (is_about_room(finding)) return cards_have_room(std::move(changed)) ? std::optional(fix) : std::nullopt;
-    const std::vector<Finding> after = quick_findings(std::move(changed));
+    const std::vector<Finding> after = shows_when_shallow
+                                           ? quick_findings(std::move(changed))
+                                           : estimate(std::move(changed), {.long_run = Replaying::never}).findings;
     const auto brought = std::ranges::find_if(after, [&](const Finding& other) {
       const bool is_crash = other.severity == Severity::error && !is_memory_failure(other);
       return other.id == finding.id || (is_crash && !has_finding(before.findings, other.id));

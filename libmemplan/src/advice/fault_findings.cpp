@@ -107,7 +107,8 @@ Wording mixed_dtypes(const Job& job, const Conflicts& conflicts) {
 // A tool has no key that widens the adapters alone.
 Fix widened(const Job& job) {
   if (const std::string_view key = job.training.tool.pure_half_key; !key.empty()) return {{std::string(key), false}};
-  if (!job.lora || uses_tool(job.training)) return {{"dtype", "float32"}};
+  const bool flattened_together = runs_fsdp(job, 1) && !trainer_adapts_fsdp1_to_peft(job.stack);
+  if (!job.lora || uses_tool(job.training) || flattened_together) return {{"dtype", "float32"}};
   return {{"upcast_trainable", true}};
 }
 
@@ -166,6 +167,15 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
       return {"fsdp2-wraps-container", "FSDP2's policy by size picks {0}, which is a list and is never called.",
               "ValueError: fully_shard does not support containers that do not implement forward",
               in_fsdp_config("auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
+    case FaultKind::fsdp2_shards_twice:
+      return {"fsdp2-shards-twice",
+              "FSDP2's policy by size makes a unit of {0}, and accelerate then shards its final norm again.",
+              "TypeError: Invariant encountered: value was None when it should not be",
+              in_fsdp_config("auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
+    case FaultKind::fsdp1_splits_tied_weight:
+      return {"fsdp1-splits-tied-weight",
+              "FSDP1's policy by size makes a unit of {0}, so the head finds the weight that they share flattened.",
+              "RuntimeError: size mismatch, got input", in_fsdp_config("auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
     case FaultKind::fsdp1_mixed_requires_grad:
       return {"fsdp1-mixed-requires-grad",
               "FSDP1 flattens {0} into one tensor, but it holds both frozen and trained parameters.",

@@ -63,6 +63,12 @@ CausalLm::CausalLm(Process& process, const ModelSpec& spec)
   }
 }
 
+void CausalLm::untie() {
+  std::shared_ptr<Parameter>& weight = head_->own_parameters.front();
+  weight = std::make_shared<Parameter>(*weight);
+  weight->owner = head_;
+}
+
 bool CausalLm::in_tower(const Module& module) const {
   for (const Module* above = &module; above != nullptr; above = above->parent()) {
     if (above == decoder_ || above == head_) return false;
@@ -84,7 +90,11 @@ void CausalLm::enable_checkpointing(Checkpointing kind, bool selective) {
 Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
   const Scoped label(process().label, {decoder_->scope(), Category::activations});
   Outputs outputs;
+  const std::span<const PlacedWrapper> around = decoder_->wrappers();  // FSDP's policy by size makes it a unit
+  Inputs inputs{batch.ids};
+  for (const PlacedWrapper& placed : around) placed.wrapper->enter(inputs);
   decoder_->decode(batch, use_cache && !(checkpointed_ && process().training), outputs);
+  for (std::size_t i = around.size(); i-- > 0;) around[i].wrapper->leave({&outputs.hidden, 1});
   if (batch.hidden_states != nullptr) {
     outputs.hidden_states = std::exchange(*batch.hidden_states, {});
     outputs.hidden_states.push_back(outputs.hidden);

@@ -29,6 +29,9 @@ class CausalLm : public Module {
   // Whether `module` belongs to a tower, and so is never called.
   bool in_tower(const Module& module) const;
 
+  // Gives the head a parameter of its own, which starts as the tied one.
+  void untie();
+
   // `gradient_checkpointing_enable`
   void enable_checkpointing(Checkpointing kind, bool selective);
 

@@ -19,6 +19,7 @@ class FlatParameter {
   bool is_sharded() const { return ranks_ > 1; }
   bool gets_gradient() const { return gets_gradient_; }
   bool in_use() const { return in_use_; }
+  bool holds_gathered() const { return is_sharded() && gathered_ && gathered_.is_resident(); }
   // Whether every rank's optimizer sees a like shard of it.
   bool is_split_evenly() const;
   const Tensor& shard() const { return shard_; }
@@ -27,6 +28,8 @@ class FlatParameter {
   Label label(Category category) const { return {module_.scope(), category}; }
 
   void upcast();
+  // Loading a state dict gives the modules new views.
+  void replace_views() { replaced_shard_ = {}; }
   // At the first forward pass. `after_gradient` runs when autograd has the whole gradient.
   void lazy_init(Hook after_gradient);
 

@@ -81,8 +81,18 @@ class Fsdp1 : public Distribution {
     for (Unit* unit : flat_units_) unit->flat->zero_grad();
   }
 
-  void save(const Saving& saving) override { save_fsdp1(job(), model(), flat_of, optimizer(), saving); }
-  void read_weights() override { read_fsdp1_weights(job(), model(), flat_of); }
+  // Evaluation leaves the root gathered, and taking a state dict frees that.
+  void save(const Saving& saving) override {
+    for (Unit* unit : flat_units_) {
+      if (unit->flat->holds_gathered()) unit->flat->reshard(true);
+    }
+    save_fsdp1(job(), model(), flat_of, optimizer(), saving);
+  }
+
+  void read_weights() override {
+    for (Unit* unit : flat_units_) unit->flat->replace_views();
+    read_fsdp1_weights(job(), model(), flat_of);
+  }
 
   void read_optimizer() override {
     std::vector<Trained> tensors;

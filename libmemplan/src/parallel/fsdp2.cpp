@@ -291,10 +291,8 @@ class Fsdp2 : public Distribution {
   }
 
   // The head is left to the root, which shards its weight a second time.
-  void shard_apart(const std::vector<Module*>& tail, Linear& head) {
-    std::shared_ptr<Parameter>& weight = head.own_parameters.front();
-    weight = std::make_shared<Parameter>(*weight);
-    weight->owner = &head;
+  void shard_apart(const std::vector<Module*>& tail) {
+    model().untie();
     shard(tail, false);
     shard({&model()}, false);
   }
@@ -306,11 +304,15 @@ class Fsdp2 : public Distribution {
     // accelerate looks for the final norm in the root's base model. If that is called `model`, PEFT's wrapper answers
     // with its own attribute of that name, which is a level too high.
     const Module& decoder = *root.final_norm().parent();
+    if (decoder.wrapper_at(WrapperOrder::weight_gathering) != nullptr) {
+      process().raise(FaultKind::fsdp2_shards_twice, decoder.path());
+      return shard({&root}, false);
+    }
     std::vector<Module*> tail;
     if (decoder.parent() == &root && !(job().lora && decoder.name() == "model")) tail.push_back(&root.final_norm());
     if (&root.embedding().weight() == &root.head().weight()) {
       tail.push_back(&root.embedding());
-      if (fsdp2_unties_weights(job().stack)) return shard_apart(tail, root.head());
+      if (fsdp2_unties_weights(job().stack)) return shard_apart(tail);
     } else {
       shard({&root.embedding()}, reshards_after_forward());
     }

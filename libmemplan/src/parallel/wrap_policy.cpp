@@ -54,13 +54,11 @@ class Policy {
         module.children().empty() && !module.own_parameters.empty() && module.own_parameters[0]->trained;
     if (for_peft_ && trained_leaf && module.class_name() != "ParameterDict") return true;  // that has no `weight`
     if (!for_peft_ && fsdp_.wrap == WrapPolicy::by_size) {
-      // A tied weight, and containers, which are never called, stay with the root.
-      const bool tied = !module.own_parameters.empty() && module.own_parameters[0].use_count() > 1;
       const bool large = size > 0 && size >= fsdp_.min_num_params + (fsdp_.version == 1 ? 0 : 1);
       if (large && fsdp_.version == 2 && module.class_name() == "ModuleList") {
         model_.process().raise(FaultKind::fsdp2_wraps_container, module.path());
       }
-      return large && !tied && typeid(module) != typeid(Module);
+      return large && typeid(module) != typeid(Module);  // a container is never called
     }
     if (by_own_layers_ && module.kind() == ModuleKind::layer) return true;
     return std::ranges::any_of(
@@ -75,6 +73,20 @@ class Policy {
   std::vector<std::string> classes_;
 };
 
+// Each of the two units then makes a parameter of its own from the tied weight.
+void untie_if_split(const Job& job, CausalLm& model, const std::vector<Module*>& units) {
+  if (&model.embedding().weight() != &model.head().weight()) return;
+  const Module* unit = &model.embedding();
+  while (unit != nullptr && std::ranges::count(units, unit) == 0) unit = unit->parent();
+  if (unit == nullptr) return;
+  if (runs_fsdp(job, 1) && job.parallelism.fsdp.use_orig_params) {
+    model.process().raise(FaultKind::fsdp1_splits_tied_weight, unit->path());
+  }
+  model.untie();
+  Parameter& weight = model.head().weight();
+  weight.assign(weight.value);
+}
+
 void collect_unclaimed(Module& module, std::vector<Parameter*>& found) {
   for (const auto& parameter : module.own_parameters) {
     const bool seen = parameter.use_count() > 1 && std::ranges::find(found, parameter.get()) != found.end();
@@ -88,6 +100,7 @@ void collect_unclaimed(Module& module, std::vector<Parameter*>& found) {
 std::vector<Module*> modules_to_wrap(const Job& job, CausalLm& model) {
   std::vector<Module*> units;
   Policy(job, model).visit(model, units);
+  if (job.parallelism.fsdp.wrap == WrapPolicy::by_size) untie_if_split(job, model, units);
   return units;
 }
 

@@ -49,7 +49,12 @@ std::string edits_table(const Plan& plan) {
 std::string edits_line(const Plan& plan) {
   std::vector<std::string> edits;
   for (const Edit& edit : plan.edits) {
-    if (edit.kind != EditKind::hardware) edits.push_back(edit.text);
+    constexpr std::string_view installing = "pip install";
+    if (!edits.empty() && edits.back().starts_with(installing) && edit.text.starts_with(installing)) {
+      edits.back() += edit.text.substr(installing.size());
+    } else if (edit.kind != EditKind::hardware) {
+      edits.push_back(edit.text);
+    }
   }
   if (!plan.hardware.empty()) edits.push_back("run on " + plan.hardware);
   return join(edits, "; ");

@@ -15,6 +15,8 @@ enum class FaultKind : std::uint8_t {
   fsdp1_mixed_requires_grad,
   fsdp2_mixed_dtypes,
   fsdp2_wraps_container,
+  fsdp2_shards_twice,
+  fsdp1_splits_tied_weight,
   wrap_class_missing,  // detail: the class
   recomputed_metadata_differs,
   recomputed_cache_grows,

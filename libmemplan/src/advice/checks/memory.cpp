@@ -80,6 +80,12 @@ Outcome offloading_leaks(const Subject& subject) {
   return Hit{{{"activation_offloading", false}}};
 }
 
+Outcome offloading_races(const Subject& subject) {
+  const Job& job = subject.job;
+  if (!job.training.activation_offloading || !offloader_races(job.stack) || uses_tool(job.training)) return {};
+  return Hit{{{"versions", Fix{{"trl", "1.14.0"}}}}};
+}
+
 Outcome cudnn_graphs_grow(const Subject& subject) {
   const Job& job = subject.job;
   const CudnnGraphs& graphs = subject.estimate.graphs;
@@ -170,6 +176,17 @@ constexpr Check memory_rows[] = {
      .versions = "trl before 1.5",
      .cure = "Turn `activation_offloading` off, or use a newer TRL.",
      .rule = offloading_leaks},
+    {.id = "offloading-races",
+     .stage = Stage::backward,
+     .severity = Severity::warning,
+     .trigger = "TRL's offloader may read a saved view after its memory was used again. Some runs then crash after "
+                "many good steps, and gradients can be wrong without a sign.",
+     .versions = "trl 1.4 to 1.13",
+     .symptoms = "device-side assert triggered\n"
+                 "an illegal memory access was encountered",
+     .clue = "activation_offloading.py",
+     .cure = "Use trl 1.14 or later, or turn `activation_offloading` off.",
+     .rule = offloading_races},
     {.id = "eval-logits-accumulate",
      .stage = Stage::evaluate,
      .severity = Severity::warning,

@@ -110,9 +110,9 @@ std::optional<Remedy> KnownJob::verified(const Value& changes, const std::option
   const std::optional<KnownJob> changed = with(changes);
   if (!changed) return {};
   const Estimate& after = changed->estimate_;
-  const bool helps = after.gpu_recommended < estimate_.gpu_recommended - estimate_.gpu_recommended / 50;
-  if (!helps || adds_crash(after, estimate_)) return {};
   const bool shrinks = sighting && changed->largest_like(sighting->tensor) < largest_like(sighting->tensor);
+  const Bytes saved = estimate_.gpu_recommended - after.gpu_recommended;
+  if (saved < (shrinks ? 0 : estimate_.gpu_recommended / 50) || adds_crash(after, estimate_)) return {};
   return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed->required(),
                 after.is_roomy || after.verdict == Verdict::unknown};
 }

@@ -41,7 +41,7 @@ class KnownJob {
   std::vector<Value> other_assumptions() const;
   // Nothing if the job does not allow the changes.
   std::optional<KnownJob> with(const Value& changes) const;
-  // The changes that lower the job's need and add no crash, each verified by a walk; the least harmful first.
+  // The changes that lower the job's need or shrink the tensor, and add no crash; the least harmful first.
   std::vector<Remedy> remedies(const std::optional<Sighting>& sighting) const;
   // What `memplan plan` would change, if the job lacks room on its cards.
   std::optional<Value> best_plan() const;

@@ -119,9 +119,8 @@ class Locator {
 
   std::string home_of(const std::string& key, std::string_view name) const {
     if (request_.is_tools_own(key)) return "add to " + request_.recipe()->source;
-    if (name == "pytorch_cuda_alloc_conf") return "in the environment, as PYTORCH_CUDA_ALLOC_CONF";
-    if (name == "visible_gpus") return "in the environment, as CUDA_VISIBLE_DEVICES";
-    if (key.starts_with("env.") || name == "gpu_ids") return "in the environment";
+    if (key.starts_with("env.") || is_listed(name, "pytorch_cuda_alloc_conf visible_gpus gpu_ids"))
+      return "in the environment";
     if (name.starts_with("versions.")) return "a package to install";
 
     const std::string launcher_file = source_of(

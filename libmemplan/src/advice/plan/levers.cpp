@@ -9,6 +9,7 @@
 #include "advice/plan/sharding_levers.h"
 #include "estimate/memory_findings.h"
 #include "spec/behaviour/options.h"
+#include "spec/behaviour/trl.h"
 
 namespace memplan {
 namespace {
@@ -147,7 +148,10 @@ Offer attention_kernel(const Pull& pull) {
 Offer offload_activations(const Pull& pull) {
   const Training& training = pull.job.training;
   return offer_if(trainer_does(pull.job, &TrainerTraits::offloads_activations) && !training.activation_offloading,
-                  {{"activation_offloading", true}}, "Saved activations cross PCIe and back.");
+                  {{"activation_offloading", true}},
+                  offloader_races(pull.job.stack)
+                      ? "Saved activations cross PCIe and back. Before TRL 1.14 this can crash at random."
+                      : "Saved activations cross PCIe and back.");
 }
 
 Offer precomputed_reference(const Pull& pull) {

@@ -116,7 +116,8 @@ void ModuleHooks::install(Module& module) {
     return;
   }
   Hooks& hooks = add_hooks();
-  module.add_wrapper(WrapperOrder::weight_gathering, hooks);
+  // The decoder's hooks are `decoder_`, which its first and last modules open and close.
+  if (&module != model_.final_norm().parent()) module.add_wrapper(WrapperOrder::weight_gathering, hooks);
   hooks.sees_input = module.name() != "self_attn";
   if (&module == &model_.final_norm()) hooks.closes = &decoder_;
   if (&module == &model_.embedding()) {

@@ -56,6 +56,10 @@ inline bool peft_imports_bitsandbytes_at_once(const Stack& stack) {
 inline bool offloader_starts_afresh(const Stack& stack) { return stack.trl >= Version{1, 5}; }
 inline bool offloader_copies_views(const Stack& stack) { return stack.trl >= Version{1, 0}; }
 inline bool offloader_copies_before_waiting(const Stack& stack) { return stack.trl >= Version{1, 14}; }
+// It clones a view on its own stream, and lets go of the original before that stream has read it.
+inline bool offloader_races(const Stack& stack) {
+  return stack.trl >= Version{1, 4} && !offloader_copies_before_waiting(stack);
+}
 inline bool offloader_takes_dense_views_whole(const Stack& stack) { return stack.trl >= Version{1, 17}; }
 
 // scripts/
