@@ -32,9 +32,9 @@ ResolvedJob with_changes(Request request, const Value& changes, const Catalog& c
 }
 
 // Whatever the host says, and whatever would crash.
-bool cards_have_room(ResolvedJob resolved) {
+bool cards_have_room(ResolvedJob resolved, Replaying long_run = Replaying::if_it_may_fit) {
   resolved.job.hardware.host_memory.reset();
-  const Estimate changed = estimate(std::move(resolved), {.long_run = Replaying::if_it_may_fit});
+  const Estimate changed = estimate(std::move(resolved), {.long_run = long_run});
   return changed.squeeze == Squeeze::none && !changed.gpu.failed_allocation;
 }
 
@@ -88,22 +88,27 @@ void note_longest_rows(Estimate& estimate, const Request& request, const Catalog
   if (estimate.verdict != Verdict::gpu_oom || knows_lengths(batch)) return;
   if (estimate.gpu.failed_allocation && estimate.gpu.failed_allocation->phase == Phase::load) return;
   const auto cut_at = [](std::int64_t length) { return Value(Value::Object{{"max_length", length}}); };
-  const auto fits = [&](std::int64_t length) {
+  const auto fits = [&](std::int64_t length, Replaying long_run) {
     try {
-      return cards_have_room(
-          with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog));
+      return cards_have_room(with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog),
+                             long_run);
     } catch (const InputError&) {
       return false;
     }
   };
-  std::int64_t low = round_up(batch.unscored + 1, shortest_rows);
+  const std::int64_t least = round_up(batch.unscored + 1, shortest_rows);
+  const auto step_at = [](std::int64_t length) { return round_up(length / 16, shortest_rows); };
+  std::int64_t low = least;
   std::int64_t high = batch.unpadded_length;
-  if (low >= high || !fits(low)) return;
-  while (high - low > std::max(shortest_rows, low / 16)) {
+  if (low >= high || !fits(low, Replaying::never)) return;
+  while (high - low > step_at(low)) {
     const auto mean = static_cast<std::int64_t>(std::sqrt(static_cast<double>(low) * static_cast<double>(high)));
     const std::int64_t middle = std::max(mean / shortest_rows * shortest_rows, low + shortest_rows);
-    (fits(middle) ? low : high) = middle;
+    (fits(middle, Replaying::never) ? low : high) = middle;
   }
+  // From above, since a long run that passes takes far longer to replay than one that fails.
+  while (low >= least && !fits(low, Replaying::if_it_may_fit)) low -= step_at(low);
+  if (low < least) return;
   estimate.findings.push_back(
       {"shorter-rows-fit", Severity::note,
        fmt::format("The cards have room for rows of up to {} tokens; every row was taken to reach {}. If your data's "

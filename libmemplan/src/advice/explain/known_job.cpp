@@ -90,12 +90,17 @@ std::optional<KnownJob> KnownJob::with(const Value& changes) const {
   }
 }
 
-Bytes KnownJob::largest_like(const TensorInfo& tensor) const {
+// Evaluation makes the same tensors as training, in batches of its own.
+Bytes KnownJob::largest_like(const Sighting& sighting) const {
+  const TensorInfo& tensor = sighting.tensor;
   const std::string name = without_digits(tensor.name);
   Bytes largest = 0;
   for (const RankWalk& rank : walks_) {
     const Recording& recording = rank.walk.recording;
-    for (AllocationId id = 0; id < recording.allocations.size(); ++id) {
+    Phase phase = Phase::load;
+    for (const auto [kind, id] : recording.events) {
+      if (kind == EventKind::phase) phase = static_cast<Phase>(id);
+      if (kind != EventKind::allocate || (phase == Phase::evaluate) != (sighting.phase == Phase::evaluate)) continue;
       const Allocation& allocation = recording.allocations[id];
       if (allocation.bytes > largest && is_card(allocation.place) && allocation.category == tensor.category &&
           without_digits(describe(recording, id).name) == name) {
@@ -110,7 +115,7 @@ std::optional<Remedy> KnownJob::verified(const Value& changes, const std::option
   const std::optional<KnownJob> changed = with(changes);
   if (!changed) return {};
   const Estimate& after = changed->estimate_;
-  const bool shrinks = sighting && changed->largest_like(sighting->tensor) < largest_like(sighting->tensor);
+  const bool shrinks = sighting && changed->largest_like(*sighting) < largest_like(*sighting);
   const Bytes saved = estimate_.gpu_recommended - after.gpu_recommended;
   if (saved < (shrinks ? 0 : estimate_.gpu_recommended / 50) || adds_crash(after, estimate_)) return {};
   return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed->required(),

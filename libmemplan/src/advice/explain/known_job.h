@@ -48,7 +48,7 @@ class KnownJob {
 
  private:
   std::optional<Remedy> verified(const Value& changes, const std::optional<Sighting>& sighting) const;
-  Bytes largest_like(const TensorInfo& tensor) const;
+  Bytes largest_like(const Sighting& sighting) const;
 
   Request request_;
   const Catalog& catalog_;
