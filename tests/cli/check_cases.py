@@ -35,6 +35,10 @@ def fsdp(**keys):
     return {"fsdp_config": {f"fsdp_{key}": value for key, value in keys.items()}}
 
 
+def by_size(parameters):
+    return fsdp(auto_wrap_policy="SIZE_BASED_WRAP", min_num_params=parameters)
+
+
 def model(**keys):
     return {"model": keys}
 
@@ -132,8 +136,14 @@ CASES = [
     Case("fsdp-no-wrap", job(TWO, SPRING_2023, fsdp="full_shard"), {"fsdp": "no_shard"}, "warning"),
     Case(
         "fsdp2-wraps-container",
-        job(FSDP2, model(num_hidden_layers=2), fsdp(auto_wrap_policy="SIZE_BASED_WRAP", min_num_params=200000)),
+        job(FSDP2, model(num_hidden_layers=2), by_size(200000), versions(transformers="5.3.0", accelerate="1.13.0")),
         fsdp(version=1),
+    ),
+    Case("fsdp2-shards-twice", job(FSDP2, by_size(300000)), versions(transformers="5.3.0", accelerate="1.13.0")),
+    Case(
+        "fsdp1-splits-tied-weight",
+        job(FSDP1, by_size(100000), model(tie_word_embeddings=True), fsdp(use_orig_params=True)),
+        model(tie_word_embeddings=False),
     ),
     Case(
         "double-checkpointing",
@@ -446,6 +456,21 @@ CASES = [
         "offloading-leaks",
         job(SFT, LORA, LATE_2025, use_dora=True, activation_offloading=True),
         {"use_dora": False},
+        "warning",
+    ),
+    Case("offloading-races", job(SFT, SUMMER_2026, activation_offloading=True), versions(trl="1.14.0"), "warning"),
+    Case("uneven-rows", job(WIDE, LORA, max_length=4096, gpu_memory="11GiB"), {"pad_to_max_length": True}, "warning"),
+    Case("shorter-rows-fit", job(WIDE, LORA, max_length=8192, gpu_memory="8GiB"), {"row_lengths": [8192]}, "note"),
+    Case(
+        "cudnn-graphs-grow",
+        job(gpu="H200", max_length=2048, row_lengths=list(range(1, 2049))),
+        {"gpu": "A40"},
+        "warning",
+    ),
+    Case(
+        "resume-ends-paging",
+        job(optim="paged_adamw_8bit", resume_from_checkpoint=True),
+        {"optim": "adamw_bnb_8bit"},
         "warning",
     ),
 ]

@@ -8,7 +8,8 @@ from check_cases import CASES, FLASH, FSDP1, SPRING_2023, WIDE, fsdp, job, versi
 from harness.plans import laid_over
 
 each_case = pytest.mark.parametrize("index", range(len(CASES)), ids=[case.check for case in CASES])
-WITHOUT_FIX = {"gpu-oom", "reward-head-missing", "quantizer-skips-zero-init"}  # no one setting cures them
+# No one setting cures them.
+WITHOUT_FIX = {"gpu-oom", "reward-head-missing", "quantizer-skips-zero-init", "resume-ends-paging"}
 
 
 def findings(result):

@@ -73,7 +73,7 @@ def test_old_releases_flatten_on_the_host(memplan):
 
 
 def test_flattening_on_the_card_never_decides_the_verdict(memplan):
-    offloaded = job(2, {"offload_optimizer": {"device": "cpu"}})
+    offloaded = job(2, {"offload_optimizer": {"device": "cpu"}}, pad_to_max_length=True)
     results = memplan.batch([{**offloaded, "gpu_memory": mib * 2**20} for mib in range(5400, 7400, 50)])
     assert {result["verdict"] for result in results} == {"fits"}
     smallest, *_, largest = (phase(result, "prepare")["peak_allocated"] for result in results)

@@ -4,6 +4,7 @@ import random
 import pytest
 from check_cases import FSDP1, MID_2024, QLORA, WIDE, job
 from harness.plans import laid_over
+from jobs import SUMMER_2026
 
 # Each says that 3.91 GiB did not fit on a card of 12 GiB, of which PyTorch had 0.1 GiB cached.
 NEW = (
@@ -78,9 +79,36 @@ def test_it_names_the_scratch_of_attention(explain):
 
 
 def test_it_invents_no_tensor(explain):
-    (cause,) = explain(NEW.replace("3.91", "3.33"), JOB)["causes"]
+    (cause,) = explain(NEW.replace("3.91", "33.3"), JOB)["causes"]
     assert "tensor" not in cause
-    assert "No tensor of the job as given has that size" in cause["message"]
+    assert "No tensor of the job has that size" in cause["message"]
+
+
+def test_it_solves_for_the_length_of_a_shorter_batch(explain, memplan, root):
+    request = {"model": "Qwen/Qwen3-8B", "trainer": "sft", "dtype": "bfloat16", "max_length": 8192} | SUMMER_2026
+    request |= {"use_peft": True, "lora_target_modules": "all-linear", "per_device_train_batch_size": 4}
+    request |= {"eval_strategy": "steps"}
+    (cause,) = explain((root / "tests/data/faults/short_batch.log").read_text(), request)["causes"]
+    rows, length, width = cause["tensor"]["shape"]
+    assert (rows, round(length, -2), width) == (4, 6100, 12288) and ".mlp." in cause["tensor"]["name"]
+    assert "per_device_train_batch_size=" in cause["message"] and "per_device_eval" not in cause["message"]
+    assert not {"max_length", "load_in_4bit"} & cause["fix"].keys()
+    (fixed,) = memplan.batch([laid_over(request, cause["fix"]) | {"gpu": "RTX-4090"}])
+    assert fixed["verdict"] == "fits"
+
+
+def test_it_tries_what_was_only_assumed(explain):
+    (cause,) = explain("CUDA out of memory. Tried to allocate 32.13 GiB.", job(WIDE, MID_2024, max_length=8192))[
+        "causes"
+    ]
+    assert cause["tensor"]["bytes"] == 34_494_087_168
+    assert "if the run had padded=true" in cause["message"]
+
+
+def test_a_refused_job_leaves_the_log_to_speak_alone(explain):
+    (cause,) = explain(NEW, JOB | {"torch_compile": True})["causes"]
+    assert cause["id"] == "gpu-oom" and "tensor" not in cause
+    assert "torch.compile is not modelled" in explain(NEW, JOB | {"torch_compile": True})["summary"]
 
 
 def test_fragmentation_is_told_from_need(explain):
@@ -129,7 +157,9 @@ def test_a_symptom_that_no_setting_predicts(explain):
 def test_every_symptom_leads_to_its_check(explain, memplan):
     checks = [check for check in json.loads(memplan.output("list", "checks", "--json"))["checks"] if check["symptoms"]]
     checks = [check for check in checks if check["id"] != "cancelled-by-scheduler"]  # it hides a kill, as below
-    clues = "flash_attn in replica checkpoint_wrapper torch.Size([0])"
+    clues = (
+        "flash_attn in replica checkpoint_wrapper torch.Size([0]) fully_sharded_data_parallel activation_offloading.py"
+    )
     for choice in (0, -1):
         log = "\n".join(f"{check['id']} {clues} {check['symptoms'][choice]}" for check in checks)
         assert {check["id"] for check in checks} - set(ids(explain(log + " 1.00 GiB"))) == set()

@@ -7,8 +7,8 @@ import sys
 import pytest
 from count_measured import count_traits
 from harness.judging import ERROR_BARS, judge
-from harness.predictions import request_of
-from harness.rows import read_rows
+from harness.predictions import Memplan, predict, request_of
+from harness.rows import PROFILES, read_rows
 
 # In docs/accuracy.md: a row, the bar that it misses, and the error that it must not pass, in percent.
 MISSED_SIZES = {
@@ -46,7 +46,7 @@ def rows(root):
 
 @pytest.mark.parametrize("name", MISSED_SIZES)
 def test_a_known_miss_neither_grows_nor_is_mended_unnoticed(memplan, rows, name):
-    [result] = memplan.batch([request_of(rows[name])])
+    [result] = predict([rows[name]], Memplan(str(memplan.path), PROFILES, "H200"))
     marks = dict(judge(rows[name], result))
     assert marks.pop("outcome")
     bar, ceiling = MISSED_SIZES[name]
@@ -57,7 +57,7 @@ def test_a_known_miss_neither_grows_nor_is_mended_unnoticed(memplan, rows, name)
 def test_the_missed_report_neither_grows_nor_is_mended_unnoticed(memplan, rows):
     [result] = memplan.batch([request_of(rows[REPORT_MISS])])
     assert judge(rows[REPORT_MISS], result) == [("reports", False)]
-    assert result["gpu"]["required"] <= 59 * 2**30
+    assert result["gpu"]["peak_allocated"] <= 46 * 2**30
 
 
 def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, root, tmp_path):
@@ -73,6 +73,15 @@ def test_no_job_that_failed_under_a_limit_would_be_offered_as_a_plan(memplan, ro
         (tmp_path / "job.json").write_text(json.dumps(request))
         plans = json.loads(memplan.output("plan", tmp_path / "job.json", "--json"))["plans"]
         assert all(plan["changes"] for plan in plans)
+
+
+def test_the_widths_as_they_came_name_the_step_and_the_size_of_each_death(memplan, rows):
+    died = [row for row in rows.values() if "lengths" in row and row["measured"]["outcome"] == "out_of_memory"]
+    results = memplan.batch(request_of(row) | {"batch_widths": row["measured"]["batch_widths"]} for row in died)
+    assert len(died) >= 4
+    for row, result in zip(died, results, strict=True):
+        assert result["gpu"]["failed_allocation"]["step"] == row["measured"]["steps_done"] + 1
+        assert result["findings"][0]["symptom"] in row["measured"]["error"]
 
 
 def test_the_counts_of_measured_runs_are_current(build, root):

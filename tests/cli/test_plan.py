@@ -68,6 +68,10 @@ def plan(memplan, tmp_path):
     return run
 
 
+def is_roomy(result):
+    return result.get("verdict") == "fits" and result["gpu"]["recommended"] <= result["gpu"]["capacity"]
+
+
 def verdicts(memplan, requests):
     return [result["verdict"] for result in memplan.batch(requests)]
 
@@ -91,7 +95,7 @@ def test_plans_fit_keep_the_batch_and_hold_nothing_spare(memplan, plan, job):
     changed = [laid_over(job, each["changes"]) for each in plans]
     assert {effective_batch(request) for request in changed} == {effective_batch(job)}
     for each, result in zip(plans, memplan.batch(changed), strict=True):
-        assert (result["verdict"], result["gpu"]) == ("fits", each["result"]["gpu"])
+        assert is_roomy(result) and result["gpu"] == each["result"]["gpu"]
 
     companions = ("gradient_accumulation_steps", "bnb_4bit_compute_dtype")
     without_one = [
@@ -100,7 +104,7 @@ def test_plans_fit_keep_the_batch_and_hold_nothing_spare(memplan, plan, job):
         for dropped in each["changes"]
         if dropped not in companions
     ]
-    assert "fits" not in [result.get("verdict") for result in memplan.batch(without_one)]
+    assert not any(map(is_roomy, memplan.batch(without_one)))
 
 
 @pytest.mark.parametrize("capacity", [7, 9, 11, 14, 18])
@@ -116,8 +120,8 @@ def test_the_plans_are_the_minimal_ones_of_an_exhaustive_search(memplan, plan, c
     changes = {
         point: {k: v for axis, i in zip(axes, point, strict=True) for k, v in axis[i].items()} for point in points
     }
-    answers = verdicts(memplan, [job | changes[point] for point in points])
-    fitting = [point for point, verdict in zip(points, answers, strict=True) if verdict == "fits"]
+    answers = memplan.batch(job | changes[point] for point in points)
+    fitting = [point for point, answer in zip(points, answers, strict=True) if is_roomy(answer)]
     minimal = [
         p for p in fitting if not any(q != p and all(a <= b for a, b in zip(q, p, strict=True)) for q in fitting)
     ]
@@ -155,7 +159,7 @@ def test_with_no_plan_it_shows_the_nearest(memplan, plan, tmp_path):
     (result,) = memplan.batch([laid_over(job, nearest["changes"])])
     assert (result["verdict"], result["gpu"]) == ("gpu_oom", nearest["result"]["gpu"])
     assert nearest["changes"]["optim"] == "adamw_bnb_8bit"
-    assert "optim=adamw_bnb_8bit" in memplan.output("plan", tmp_path / "job.json", "--keep", kept)
+    assert '"optim": "adamw_bnb_8bit"' in memplan.output("plan", tmp_path / "job.json", "--keep", kept)
 
 
 def test_a_job_that_lacks_only_the_margin_is_not_called_short(memplan, plan):
@@ -197,6 +201,19 @@ def test_the_smallest_node_of_a_pool_comes_first(plan):
     assert [each["changes"]["node"] for each in plans] == ["g5.2xlarge", "p5.48xlarge"]
 
 
+def test_every_node_that_can_be_made_to_fit_gets_a_plan(plan):
+    nodes = ["g5.2xlarge", "g6e.xlarge", "colab-l4", "colab-a100", "a2-highgpu-1g", "a2-ultragpu-1g", "gpu_1x_a6000"]
+    assert {each["changes"]["node"] for each in plan(SFT, "--nodes", ",".join(nodes))["plans"]} == set(nodes)
+
+
+def test_two_changes_that_help_only_together_are_found(memplan, plan, root):
+    sharded = laid_over(FSDP, {"num_processes": 8, "mixed_precision": "bf16", "fsdp_config": {"fsdp_version": 2}})
+    sharded["fsdp_config"] |= {"fsdp_cpu_ram_efficient_loading": True, "fsdp_state_dict_type": "SHARDED_STATE_DICT"}
+    best = plan(sharded | SUMMER_2026, root / "tests/data/faults/dpo-70b.yaml", "--node", "p4d.24xlarge")["plans"][0]
+    assert best["changes"] == {"activation_offloading": True, "pytorch_cuda_alloc_conf": "expandable_segments:True"}
+    assert round(best["result"]["gpu"]["required"] / 2**30) == 31
+
+
 def test_checkpointing_costs_about_a_third_more_flops(plan):
     kept = "per_device_train_batch_size,use_liger_kernel,attn_implementation"
     best = plan(JOB | {"gpu_memory": "16GiB"}, "--keep", kept)["plans"][0]
@@ -207,7 +224,7 @@ def test_checkpointing_costs_about_a_third_more_flops(plan):
 
 def test_a_failing_estimate_ends_with_the_best_plan(memplan, tmp_path):
     (tmp_path / "job.json").write_text(json.dumps(JOB | {"gpu_memory": "12GiB"}))
-    assert memplan.output("estimate", tmp_path / "job.json").splitlines()[-1].startswith("Plan:     per_device")
+    assert memplan.output("estimate", tmp_path / "job.json").splitlines()[-1].startswith('Plan:     "per_device')
 
 
 def test_values_are_written_as_the_libraries_take_them(memplan, plan):

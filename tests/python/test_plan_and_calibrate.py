@@ -57,7 +57,7 @@ def test_a_value_assumed_from_a_script_is_changed_at_its_line(tmp_path):
 
 
 def test_goals_and_obstacles():
-    job = TINY | {"allocator_limit": "200MiB"}
+    job = TINY | {"allocator_limit": "200MiB", "pad_to_max_length": True}
     (most,) = memplan.plan(job, maximize="per_device_train_batch_size")
     rows = most.changes["per_device_train_batch_size"]
     assert memplan.estimate(job, per_device_train_batch_size=rows + 1).verdict == "gpu_oom"

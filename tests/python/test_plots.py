@@ -31,6 +31,11 @@ def test_the_run_is_drawn_to_its_peaks():
     assert {"weights", "optimizer"} <= {text.get_text() for text in card.get_legend().texts}
 
 
+def test_the_hosts_curve_reaches_the_nodes_peak():
+    result = memplan.estimate(SMALL, num_processes=4, dataloader_num_workers=2)
+    assert top(result.plot().axes[1].collections[0]) == pytest.approx(result.host.node_peak)
+
+
 def test_a_name_is_not_read_as_mathematics():
     figure = memplan.estimate(TINY, model=MODEL | {"_name_or_path": r"$\nothing{$"}).plot()
     figure.savefig(io.BytesIO())

@@ -24,6 +24,12 @@ COLLATE = """def collator(rows):
 PLAIN = "\nTrainer(model, TrainingArguments(), collator, data).train()"
 
 
+@pytest.mark.parametrize(("padding", "alike"), [("'max_length'", True), ("True", False)])
+def test_rows_padded_to_the_limit_make_batches_alike(script, padding, alike):
+    code = f"data = data.map(lambda row: tok(row['text'], truncation=True, max_length=512, padding={padding}))"
+    assert memplan.estimate(script(START + code + PLAIN), gpu="H200").batch.alike == alike
+
+
 def length(result):
     """None if it is asked for."""
     if result.verdict == "fits":

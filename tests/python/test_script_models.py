@@ -127,9 +127,12 @@ def test_what_takes_none_still_fits(estimate, code):
     assert estimate(code).verdict == "fits"
 
 
-def test_a_checkpoint_that_may_be_resumed_from(estimate):
-    code = "SFTTrainer(model, args=args).train(resume_from_checkpoint=get_last_checkpoint('out'))"
-    assert (estimate(code).verdict, estimate(code, resume_from_checkpoint=False).verdict) == ("tight", "fits")
+@pytest.mark.parametrize("checkpoint", ["True", "get_last_checkpoint('out')"])
+def test_a_run_that_may_resume_is_sized_as_one_that_does(estimate, checkpoint):
+    code = f"SFTTrainer(model, args=args).train(resume_from_checkpoint={checkpoint})"
+    resumed, fresh = estimate(code), estimate(code, resume_from_checkpoint=False)
+    assert (resumed.verdict, fresh.verdict) == ("fits", "fits")
+    assert resumed.phases[1].peak_allocated > 2 * fresh.phases[1].peak_allocated
 
 
 def test_model_init_is_called(script):

@@ -21,9 +21,9 @@ std::string as_code(const std::vector<std::string>& words) {
 std::string as_code(std::string_view words) { return as_code(split(words, " ")); }
 
 std::string values_of(const Setting& setting) {
-  constexpr std::array<std::string_view, 10> types = {
-      "true or false", "whole number", "number",         "size",           "text", "",
-      "list",          "version",      "object or path", "see the meaning"};
+  constexpr std::array<std::string_view, 11> types = {
+      "true or false", "whole number",   "number",         "size", "text", "", "list", "list of whole numbers, or path",
+      "version",       "object or path", "see the meaning"};
   const std::string type(types.at(static_cast<std::size_t>(setting.type)));
   const std::string choices = as_code(choices_of(setting));
   if (type.empty() || choices.empty()) return type + choices;

@@ -67,7 +67,7 @@ class Assessment {
     for (TimedFinding& timed : diagnose(result_, walks_)) add_finding(std::move(timed));
     if (wants_long_run(options.long_run)) {
       replay_long_run(neediest);
-    } else if (job_.batch.data && has_recommended_card() && !a_card_fails()) {
+    } else if (job_.batch.data && has_roomy_card() && !a_card_fails()) {
       card_of(neediest).least_limit = std::max(card_of(neediest).least_limit, safe_.least);
     }
     choose_worst_card();
@@ -140,13 +140,15 @@ class Assessment {
       if (limits.least > safe_.least) neediest = &entry;
       safe_ = {std::max(safe_.least, limits.least), std::max(safe_.recommended, limits.recommended)};
     }
-    Bytes size = safe_.recommended + card_margin(job_, safe_.recommended) + result_.outside_allocator;
-    for (const RankWalk& rank : walks_) size = std::max(size, rank.walk.recording.ample_card);
-    result_.gpu_recommended = round_up(size, MiB);
+    const Bytes roomy = safe_.recommended + card_margin(job_, safe_.recommended) + result_.outside_allocator;
+    result_.gpu_recommended = result_.gpu_roomy = round_up(roomy, MiB);
+    for (const RankWalk& rank : walks_) {
+      result_.gpu_recommended = std::max(result_.gpu_recommended, round_up(rank.walk.recording.ample_card, MiB));
+    }
     return *neediest;
   }
 
-  bool has_recommended_card() const { return limit_.bytes >= result_.gpu_recommended - result_.outside_allocator; }
+  bool has_roomy_card() const { return limit_.bytes >= result_.gpu_roomy - result_.outside_allocator; }
   bool a_card_fails() {
     return std::ranges::any_of(replayed_,
                                [&](const Replayed& entry) { return card_of(entry).failed_allocation.has_value(); });
@@ -154,7 +156,7 @@ class Assessment {
   bool has_margin_over(Bytes need) const { return limit_.bytes - gpu_margin(job_, need) >= need; }
 
   void judge_cards() {
-    if (has_recommended_card() || a_card_fails()) return;
+    if (has_roomy_card() || a_card_fails()) return;
     for (const Replayed& entry : replayed_) {
       if (result_.squeeze != Squeeze::none) return;
       result_.squeeze = squeeze_on(job_, card_of(entry), recording(entry.rank), *entry.ledger, limit_);
@@ -168,7 +170,7 @@ class Assessment {
   bool wants_long_run(Replaying when) {
     if (!answers_for_uneven_rows() || when == Replaying::never || !failures_.empty()) return false;
     if (limit_.bytes == unlimited) return when == Replaying::always;
-    return !has_recommended_card() && (when == Replaying::always || may_fit());
+    return !has_roomy_card() && (when == Replaying::always || may_fit());
   }
   bool may_fit() { return limit_.bytes != unlimited && result_.squeeze == Squeeze::none && !a_card_fails(); }
 
@@ -324,7 +326,7 @@ class Assessment {
       result_.verdict = failures_.begin()->second.verdict;
     } else if (limit_.bytes != unlimited) {
       result_.has_room = result_.squeeze == Squeeze::none;
-      result_.is_roomy = result_.has_room && has_recommended_card();
+      result_.is_roomy = result_.has_room && has_roomy_card();
       // A verdict on `allocator_limit` has no margin; a plan has.
       const bool clear = result_.has_room || (limit_.is_fraction && !answers_for_uneven_rows());
       const bool known = unknown_values(result_.resolved).empty() && !has_unknown_new_release(job_);

@@ -27,15 +27,16 @@ struct Estimate {
   ResolvedJob resolved;
   Verdict verdict = Verdict::unknown;
   bool has_room = false;  // it fits by more than the margins; if still `tight`, that is for what is unknown
-  bool is_roomy = false;  // and it has the recommended sizes
+  bool is_roomy = false;  // and its cards have `gpu_roomy`
   Squeeze squeeze = Squeeze::none;
   ParameterCounts parameters;
-  CardUsage gpu;  // the card with the highest peak; but the least limit and the failure are the neediest one's
-  Bytes gpu_recommended = 0;
+  CardUsage gpu;        // the card with the highest peak; but the least limit and the failure are the neediest one's
+  Bytes gpu_roomy = 0;  // from this size up, no order of batches fails the run as it goes on this card
+  Bytes gpu_recommended = 0;  // the same, however it goes: some libraries ask how large the card is
   Bytes outside_allocator = 0;
-  Bytes gpu_margin =
-      0;           // the stated error, and room for a rare order of uneven batches: a job that fits by less is `tight`
-  HostUsage host;  // the worst rank's
+  // The stated error, and room for a rare order of uneven batches. A job that fits by less is `tight`.
+  Bytes gpu_margin = 0;
+  HostUsage host;          // the worst rank's
   Bytes host_nccl = 0;     // in each rank's process, beside that
   Bytes host_workers = 0;  // each rank's data loaders, in processes of their own
   CudnnGraphs graphs;      // in `host` if the lengths are known, and otherwise in `host_margin`

@@ -120,9 +120,8 @@ std::string best_plan_line(const Plans& plans) {
   const Estimate& result = best.result;
   const bool host_unchecked = !result.resolved.job.hardware.host_memory && result.node_peak > ordinary_host;
   const std::string host = host_unchecked ? fmt::format("; {} GiB on the host", gib(result.node_peak)) : "";
-  return printable(
-             fmt::format("Plan:     {} ({}{}{})", edits_line(best), title, in_code ? "; a change of code" : "", host)) +
-         '\n';
+  return paragraph("Plan:     ",
+                   fmt::format("{} ({}{}{})", edits_line(best), title, in_code ? "; a change of code" : "", host));
 }
 
 }  // namespace memplan::report

@@ -12,14 +12,16 @@ namespace memplan::report {
 namespace {
 
 std::string host_shares(const Estimate& estimate) {
-  constexpr std::size_t most_named = 4;
-  std::vector<std::string> shares;
-  for (const HostPart& part : node_parts(estimate)) {
-    if (shares.size() < most_named && part.bytes >= GiB / 20)
-      shares.push_back(fmt::format("{} {}", gib(part.bytes), part.name));
-  }
+  constexpr std::size_t columns_left = 62;
   const Bytes pinned = estimate.host.pinned;
-  return join(shares, ", ") + (pinned >= GiB / 20 ? fmt::format("; {} pinned", gib(pinned)) : "");
+  const std::string ending = pinned >= GiB / 20 ? fmt::format("; {} pinned", gib(pinned)) : "";
+  std::string shares;
+  for (const HostPart& part : node_parts(estimate)) {
+    const std::string share = fmt::format("{}{} {}", shares.empty() ? "" : ", ", gib(part.bytes), part.name);
+    if (part.bytes < GiB / 20 || shares.size() + share.size() + ending.size() > columns_left) break;
+    shares += share;
+  }
+  return shares + ending;
 }
 
 std::string needs_table(const Estimate& estimate) {

@@ -100,7 +100,7 @@ struct Batch {
   bool packed = false;        // a row holds several sequences before any flattening
   bool packs_bins = false;    // whole ones, so that it may not be full
   bool grouped = false;       // group_by_length
-  bool alike = false;         // every batch is as wide as the widest
+  bool alike = true;          // every batch is as wide as the widest
   Fill fill;                  // of the fullest batch
   std::shared_ptr<const DataRows> data;  // null if only their limit is known
   std::vector<std::int64_t> widths;      // batch_widths

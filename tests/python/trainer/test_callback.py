@@ -128,16 +128,15 @@ def test_weights_that_train_beside_adapters_are_named(tmp_path):
     assert "requires_grad" in train(trainer)[-1] and callback.result.verdict == "tight"
 
 
-@pytest.mark.parametrize("argument", [{"resume_from_checkpoint": "last"}, {"do_predict": True}])
-def test_what_an_estimate_refuses_beside_the_steps_is_only_named(tmp_path, argument):
+def test_what_an_estimate_refuses_beside_the_steps_is_only_named(tmp_path):
     callback = memplan.MemplanCallback(None, stop=True, gpu="A40")
-    trainer = make_trainer("full", tmp_path, callback, **argument, **CPU)
-    assert next(iter(argument)) in train(trainer)[-1]
+    trainer = make_trainer("full", tmp_path, callback, do_predict=True, **CPU)
+    assert "do_predict" in train(trainer)[-1]
     assert (callback.result.verdict, trainer.state.global_step) == ("tight", 3)
     assert memplan.estimate(callback.record["request"]).verdict == "fits"
 
 
-def test_without_a_limit_the_length_is_the_longest_rows(tmp_path, monkeypatch):
+def test_without_a_limit_the_length_is_the_longest_rows(tmp_path):
     def estimate(kind, change):
         callback = memplan.MemplanCallback(None, gpu="A40")
         trainer = make_trainer(kind, tmp_path, callback, **CPU)
@@ -148,8 +147,23 @@ def test_without_a_limit_the_length_is_the_longest_rows(tmp_path, monkeypatch):
     result = estimate("sft", lambda trainer: setattr(trainer.args, "max_length", None))
     assert (result.verdict, result.request["max_length"]) == ("fits", 24)
     hidden = estimate("full", lambda trainer: setattr(trainer, "train_dataset", tuple(trainer.train_dataset)))
-    monkeypatch.setattr(_live, "MOST_ROWS", 4)
-    assert hidden.verdict == estimate("full", lambda _: None).verdict == "tight"
+    assert (hidden.verdict, estimate("full", lambda _: None).verdict) == ("tight", "fits")
+
+
+def test_the_rows_of_the_trainer_size_the_batch(tmp_path):
+    callback = memplan.MemplanCallback(None, gpu="A40")
+    train(make_trainer("sft", tmp_path, callback, **CPU))
+    assert (callback.result.request["max_length"], callback.result.batch.length) == (48, 24)
+    assert "row_lengths" not in callback.record["request"]
+
+
+def test_a_run_that_resumes_is_sized_so(tmp_path):
+    first = make_trainer("full", tmp_path, memplan.MemplanCallback(None, gpu="A40"), **CPU)
+    first.args.save_strategy, first.args.save_steps = "steps", 2
+    first.train()
+    callback = memplan.MemplanCallback(None, gpu="A40")
+    make_trainer("full", tmp_path, callback, **CPU).train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+    assert (callback.result.verdict, callback.result.request["resume_from_checkpoint"]) == ("fits", True)
 
 
 def test_a_collator_may_lengthen_the_rows(tmp_path):

@@ -116,8 +116,8 @@ std::optional<Remedy> KnownJob::verified(const Value& changes, const std::option
   if (!changed) return {};
   const Estimate& after = changed->estimate_;
   const bool shrinks = sighting && changed->largest_like(*sighting) < largest_like(*sighting);
-  const Bytes saved = estimate_.gpu_recommended - after.gpu_recommended;
-  if (saved < (shrinks ? 0 : estimate_.gpu_recommended / 50) || adds_crash(after, estimate_)) return {};
+  const Bytes saved = estimate_.gpu_roomy - after.gpu_roomy;
+  if (saved < (shrinks ? 0 : estimate_.gpu_roomy / 50) || adds_crash(after, estimate_)) return {};
   return Remedy{in_users_words(changes, request_, estimate_.resolved), shrinks, changed->required(),
                 after.is_roomy || after.verdict == Verdict::unknown};
 }

@@ -39,7 +39,7 @@ std::string obstacle_in(const Estimate& estimate) {
   const Bytes host_spare = hardware.host_memory.value_or(0) - estimate.node_peak;
   const bool host_lacks = hardware.host_memory && host_spare < estimate.host_margin;
   std::string host = host_lacks ? lack("The host", host_spare, estimate.host_margin, estimate.host.peak_phase) : "";
-  const Bytes gpu_margin = estimate.gpu_recommended - estimate.outside_allocator - estimate.gpu.least_limit;
+  const Bytes gpu_margin = estimate.gpu_roomy - estimate.outside_allocator - estimate.gpu.least_limit;
   if (host_lacks && gpu_spare >= gpu_margin) return host;
   return fmt::format("{} {}{}{}", lack("The fullest card", gpu_spare, gpu_margin, estimate.gpu.peak_phase),
                      largest_part(estimate.gpu), host_lacks ? " " : "", host);

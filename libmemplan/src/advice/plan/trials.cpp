@@ -116,7 +116,7 @@ bool Trials::fits(const Choice& choice) {
   }
   const PhaseBytes& allocated = needs(known).allocated;
   const auto fullest = std::ranges::max_element(allocated);
-  const Bytes asked = result.gpu_recommended - result.outside_allocator - gpu_margin(known.draft->job(), *fullest);
+  const Bytes asked = result.gpu_roomy - result.outside_allocator - gpu_margin(known.draft->job(), *fullest);
   refutations_.push_back({choice, known.draft->job().allocator, static_cast<Phase>(fullest - allocated.begin()),
                           static_cast<double>(asked) / static_cast<double>(std::max(*fullest, MiB))});
   return false;
