@@ -139,7 +139,7 @@ CASES = [
         job(FSDP2, model(num_hidden_layers=2), by_size(200000), versions(transformers="5.3.0", accelerate="1.13.0")),
         fsdp(version=1),
     ),
-    Case("fsdp2-shards-twice", job(FSDP2, by_size(300000)), versions(transformers="5.3.0", accelerate="1.13.0")),
+    Case("fsdp2-shards-twice", job(FSDP2, by_size(250000)), versions(transformers="5.3.0", accelerate="1.13.0")),
     Case(
         "fsdp1-splits-tied-weight",
         job(FSDP1, by_size(100000), model(tie_word_embeddings=True), fsdp(use_orig_params=True)),

@@ -31,8 +31,8 @@ def test_a_job_that_dies_of_fragmentation_is_told_when_and_what_cures_it(memplan
     result, cured = memplan.batch([died, died | EXPANDABLE])
     (finding,) = (each for each in result["findings"] if each["id"] in ("gpu-oom", "uneven-rows"))
     assert 1 < int(re.search(r"at about step (\d+)", finding["message"])[1]) <= 60
-    assert (finding["fix"], cured["verdict"]) == (EXPANDABLE, "fits")
-    assert result["gpu"]["required"] > result["gpu"]["capacity"]
+    assert finding["fix"] == EXPANDABLE
+    assert result["gpu"]["required"] > result["gpu"]["capacity"] > cured["gpu"]["required"]
 
 
 def test_with_no_lengths_only_batches_that_are_alike_escape_fragmentation(memplan, died):

@@ -6,7 +6,7 @@ import random
 
 import pytest
 from check_cases import FLASH, WIDE, job
-from jobs import SUMMER_2026
+from jobs import SUMMER_2026, TINY_MODEL
 
 JOB = job(WIDE, trainer="sft", use_peft=True, max_length=1024, per_device_train_batch_size=4)
 DICE = random.Random(3)
@@ -59,6 +59,7 @@ def test_packing_fills_rows_as_far_as_whole_examples_go(memplan):
 
 def test_tokens_with_no_label_shrink_a_loss_that_skips_them(memplan):
     whole = JOB | {"trainer": "dpo", "per_device_train_batch_size": 1, "row_lengths": [1024] * 3}
+    whole["model"] = TINY_MODEL | {"vocab_size": 64000}
     prompted = peaks(memplan, whole | {"prompt_lengths": [800] * 3}, whole | {"min_prompt_length": 800})
     assert prompted[0] == prompted[1] < peaks(memplan, whole)[0]
 

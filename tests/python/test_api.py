@@ -104,6 +104,8 @@ def test_check_returns_only_if_the_job_runs():
 def test_the_peak_alone():
     # Two layers leave nothing to fold.
     assert memplan.peak_allocated(TINY) == memplan.estimate(TINY).gpu.peak_allocated
+    unlike_cards = ROOT / "tests/data/faults/two-peaks.json"
+    assert memplan.peak_allocated(unlike_cards) == memplan.estimate(unlike_cards).gpu.peak_allocated
     with pytest.raises(memplan.UnknownModelError):
         memplan.peak_allocated(model="nobody/nothing")
 

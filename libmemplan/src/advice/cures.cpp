@@ -12,6 +12,7 @@
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"
+#include "estimate/memory_findings.h"
 #include "input/setting.h"
 
 namespace memplan {
@@ -31,21 +32,36 @@ ResolvedJob with_changes(Request request, const Value& changes, const Catalog& c
   return resolve(request, catalog);
 }
 
-// Whatever the host says, and whatever would crash.
-bool cards_have_room(ResolvedJob resolved, Replaying long_run = Replaying::if_it_may_fit) {
+// Whatever the host says.
+Estimate on_cards(ResolvedJob resolved, Replaying long_run) {
   resolved.job.hardware.host_memory.reset();
-  const Estimate changed = estimate(std::move(resolved), {.long_run = long_run});
-  return changed.squeeze == Squeeze::none && !changed.gpu.failed_allocation;
+  return estimate(std::move(resolved), {.long_run = long_run});
+}
+
+bool cards_have_room(const Estimate& estimate) {
+  return estimate.squeeze == Squeeze::none && !estimate.gpu.failed_allocation;
+}
+
+// Expandable segments may leave the card tight, and still be the difference between dying and running.
+void settle_defragmenting(Finding& finding, const Estimate& before, const Request& request, const Catalog& catalog) {
+  const Value fix = in_users_words(finding.fix, request, before.resolved);
+  const Estimate after = on_cards(with_changes(request, fix, catalog), Replaying::always);
+  if (after.gpu.failed_allocation || has_finding(after.findings, finding.id)) finding.fix = Value::Object{};
+  if (cards_have_room(after)) {
+    finding.message += " With expandable segments it fits.";
+  } else if (!after.gpu.failed_allocation) {
+    finding.message += fmt::format(" With expandable segments it needs {}, and is tight.",
+                                   torch_size_text(after.gpu.least_limit + after.outside_allocator));
+  }
 }
 
 // The fix as it must be to cure, or nothing.
 std::optional<Value> replayed(const Finding& finding, const Estimate& before, const Request& request,
                               const Catalog& catalog) {
-  const bool shows_when_shallow = is_about_room(finding) || has_finding(quick_findings(before.resolved), finding.id);
+  const bool shows_when_shallow = has_finding(quick_findings(before.resolved), finding.id);
   Value fix = finding.fix;
   for (int round = 0; round < most_rounds; ++round) {
     ResolvedJob changed = with_changes(request, in_users_words(fix, request, before.resolved), catalog);
-    if (is_about_room(finding)) return cards_have_room(std::move(changed)) ? std::optional(fix) : std::nullopt;
     const std::vector<Finding> after = shows_when_shallow
                                            ? quick_findings(std::move(changed))
                                            : estimate(std::move(changed), {.long_run = Replaying::never}).findings;
@@ -73,13 +89,15 @@ void settle_fixes(Estimate& estimate, const Request& request, const Catalog& cat
   for (Finding& finding : estimate.findings) {
     if (is_off(finding.fix)) continue;
     try {
-      if (finding.id != "host-oom")
+      if (is_about_room(finding)) {
+        settle_defragmenting(finding, estimate, request, catalog);
+      } else if (finding.id != "host-oom") {
         finding.fix = replayed(finding, estimate, request, catalog).value_or(Value::Object{});
+      }
       word_fix(finding, request, catalog, estimate.resolved);
     } catch (const InputError&) {
       finding.fix = Value::Object{};
     }
-    if (is_about_room(finding) && !is_off(finding.fix)) finding.message += " With expandable segments it fits.";
   }
 }
 
@@ -90,8 +108,8 @@ void note_longest_rows(Estimate& estimate, const Request& request, const Catalog
   const auto cut_at = [](std::int64_t length) { return Value(Value::Object{{"max_length", length}}); };
   const auto fits = [&](std::int64_t length, Replaying long_run) {
     try {
-      return cards_have_room(with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog),
-                             long_run);
+      return cards_have_room(on_cards(
+          with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog), long_run));
     } catch (const InputError&) {
       return false;
     }

@@ -127,6 +127,14 @@ std::string tight_sentence(const Estimate& estimate, const std::string& needs) {
   if (unknown.empty() && estimate.has_room && has_unknown_new_release(estimate.resolved.job)) {
     return fmt::format("Tight, since a library is newer than any that memplan knows: with the nearest, {}.", needs);
   }
+  const Bytes capacity = gpu_capacity(estimate).value_or(0);
+  if (unknown.empty() && gpu_required(estimate) > capacity) {
+    return fmt::format(
+        "Tight: the widest batch fits {}'s {} GiB, but batches of uneven width may fragment it up to {}; {} GiB would "
+        "be safe.",
+        card_word(estimate), gib_beside(capacity, gpu_required(estimate)), gib_beside(gpu_required(estimate), capacity),
+        gib_or_more(estimate.gpu_recommended));
+  }
   if (unknown.empty()) return fmt::format("Tight: {}{}.", needs, squeeze_words(estimate));
   if (const std::size_t count = unknown.size(); count > most_named) {
     unknown.resize(most_named);
