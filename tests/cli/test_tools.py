@@ -68,6 +68,21 @@ def messages(result):
     return " ".join(finding["message"] for finding in result["findings"])
 
 
+@pytest.mark.parametrize("recipe", [AXOLOTL, FACTORY], ids=["axolotl", "llamafactory"])
+def test_the_keys_of_a_long_run_mean_the_same_to_a_tool(folder, recipe):
+    keys = {"resume_from_checkpoint": "out/checkpoint-5", "group_by_length": True, "dataloader_num_workers": 3}
+    fresh, result = folder.estimate(recipe), folder.estimate(recipe | keys)
+    assert "not a known key" not in messages(result)
+    assert result["host"]["workers"] > fresh["host"]["workers"]
+    assert result["phases"][1]["peak_allocated"] > fresh["phases"][1]["peak_allocated"]
+
+
+def test_axolotl_may_resume_by_itself_and_starts_a_worker_for_each_rank(folder):
+    result = folder.estimate(AXOLOTL | {"auto_resume_from_checkpoints": True}, "--num_processes", "4")
+    named = folder.estimate(AXOLOTL | {"resume_from_checkpoint": "out"}, "--num_processes", "4")
+    assert (result["phases"], assumed(result)["dataloader_num_workers"]) == (named["phases"], 4)
+
+
 def test_axolotl_packs_into_the_row_of_a_padding_free_job(folder):
     packed = folder.estimate(AXOLOTL | FLASH | {"sample_packing": True})
     plain = {"model": "model", "max_length": 512, "per_device_train_batch_size": 2, "padding_free": True, "bf16": True}

@@ -118,7 +118,8 @@ MEMPLAN_API memplan_status memplan_peak_allocated(const memplan_context* context
  *   "estimate"  {"timeline": true} adds memory over the run to the result's JSON
  *   "plan"      {"maximize": KEY, "minimize": "num_processes", "keep": [KEY...], "nodes": [NAME...]}, each optional
  *   "calibrate" {"records": [PATH...], "output": PATH} fits a site profile, and writes it if "output" is given
- *   "explain"   {"log": text} or {"log_file": path} names the causes behind a log; the request is its job, if known
+ *   "explain"   {"log": text} or {"log_file": path} names the causes behind a log; the request is its job, if known.
+ *               For a job that was refused, give no request and the error's message as "refusal"
  *   "list"      {"what": "models" | "families" | "gpus" | "nodes" | "checks" | "settings"}
  *   "schema"    {"what": "request" | "result"} */
 MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const char* command,

@@ -24,8 +24,12 @@ std::string request_comments(const Estimate& estimate) {
   if (const std::string site = site_summary(estimate.resolved.job.site); !site.empty()) {
     lines += comment("From the site profile: " + site + '.');
   }
-  return lines + comment(fmt::format("Each GPU must offer PyTorch {} GiB, margin included.",
-                                     gib_or_more(estimate.gpu_recommended)));
+  lines += comment(
+      fmt::format("Each GPU must offer PyTorch {} GiB, margin included.", gib_or_more(estimate.gpu_recommended)));
+  if (estimate.verdict == Verdict::fits && gpu_capacity(estimate) < estimate.gpu_recommended) {
+    lines += comment("Every card from that size up fits. This smaller one does too, but check any other.");
+  }
+  return lines;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What is known of the data: the lengths of its rows, or the widths of its batches.
+// What is known of the data: the lengths of its rows or the widths of its batches, and how it is loaded.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -88,6 +88,9 @@ void resolve_data(Resolver& resolver) {
     resolver.reaches_nothing(settings.find("prompt_lengths"), "no `row_lengths` are given");
   }
   if (settings.has("batch_widths")) read_widths(resolver);
+  resolver.job.data_loading = {settings.integer("dataloader_num_workers"),
+                               settings.integer("dataloader_prefetch_factor"),
+                               settings.flag("dataloader_persistent_workers"), settings.flag("dataloader_pin_memory")};
 }
 
 bool batches_are_alike(const Resolver& resolver) {

@@ -1,4 +1,4 @@
-// What the run does besides its steps: it loads data, evaluates, saves and resumes.
+// What the run does besides its steps: it evaluates, saves and resumes.
 #include "resolve/resolver.h"
 #include "spec/behaviour/defaults.h"
 
@@ -43,9 +43,6 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
     resolver.job.saving =
         Saving{model_only || !checkpoints, ends_whole, checkpoints && settings.flag("load_best_model_at_end")};
   if (!is_off(settings.value("resume_from_checkpoint"))) resolver.job.resuming = Resuming{!model_only};
-  resolver.job.data_loading = {settings.integer("dataloader_num_workers"),
-                               settings.integer("dataloader_prefetch_factor"),
-                               settings.flag("dataloader_persistent_workers"), settings.flag("dataloader_pin_memory")};
   resolver.assume_default("save_strategy", "Trainer's default");
   resolver.conflicts.save_only_model_with_best_model = sharded && model_only &&
                                                        settings.flag("load_best_model_at_end") &&

@@ -32,7 +32,8 @@ inline constexpr std::string_view shared =
     "gradient_accumulation_steps weight_decay max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
     "lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
     "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of "
-    "gptq trust_remote_code cpo_alpha reinit_weights";
+    "gptq trust_remote_code cpo_alpha reinit_weights group_by_length load_best_model_at_end dataloader_num_workers "
+    "dataloader_prefetch_factor dataloader_pin_memory";
 
 inline constexpr std::string_view interpreted =
     "adapter load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
@@ -41,7 +42,8 @@ inline constexpr std::string_view interpreted =
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
     "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
-    "resize_token_embeddings_to_32x mean_resizing_embeddings base_model_config experimental_skip_move_to_device";
+    "resize_token_embeddings_to_32x mean_resizing_embeddings base_model_config experimental_skip_move_to_device "
+    "resume_from_checkpoint auto_resume_from_checkpoints";
 
 inline constexpr std::string_view nested =
     "fsdp_config bnb_config_kwargs model_config overrides_of_model_config model_quantization_config_kwargs";
@@ -56,7 +58,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "excess_length_strategy min_sample_len max_prompt_len curriculum_sampling balance_labels label_balance_* "
      "sample_packing_* eval_sample_packing fa_varlen_kwargs_in_collator total_num_tokens total_supervised_tokens "
      "num_epochs lr_* cosine_* adam_* embedding_lr embedding_lr_scale loraplus_* dion_* qgalore_* jagged_restart_* "
-     "torchdistx_path saves_per_epoch save_first_step early_stopping_patience load_best_model_at_end eval_on_start "
+     "torchdistx_path saves_per_epoch save_first_step early_stopping_patience eval_on_start "
      "eval_max_new_tokens eval_causal_lm_metrics bench_* generation_* num_generation_samples loss_watchdog_* "
      "dynamic_checkpoint profiler_* sync_profiler_* include_tkps use_tensorboard use_wandb "
      "wandb_* use_mlflow mlflow_* hf_mlflow_log_artifacts use_comet comet_* use_trackio trackio_* use_otel_metrics otel_* "
@@ -73,7 +75,6 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "gc_steps"},
     {Effect::noted, "the adapter that is resumed is taken to have this file's rank and targets", "lora_model_dir"},
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},
-    {Effect::noted, "reading a checkpoint to resume from is not counted", "auto_resume_from_checkpoints"},
     {Effect::refused, "Unsloth", "unsloth_*"},
     {Effect::refused, "this attention kernel",
      "xformers_attention sage_attention flex_attention s2_attention flash_optimum gemma4_hybrid_attn_impl "

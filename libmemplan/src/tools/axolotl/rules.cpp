@@ -1,4 +1,7 @@
 // What Axolotl decides from the card, the model and the launch.
+#include <algorithm>
+
+#include "base/limits.h"
 #include "spec/behaviour/faults.h"
 #include "tools/axolotl/axolotl.h"
 #include "tools/defaults.h"
@@ -26,11 +29,24 @@ void take_precision_of_card(Resolver& resolver) {
   resolver.amend(std::move(changed));
 }
 
+void default_data_loading(Resolver& resolver) {
+  constexpr std::int64_t batches_ahead = 256;
+  const Settings& settings = resolver.settings;
+  if (settings.has("dataloader_num_workers") || settings.has("dataloader_prefetch_factor") ||
+      settings.has("dataloader_pin_memory"))
+    return;
+  const std::int64_t workers =
+      resolver.assume("dataloader_num_workers", std::int64_t{resolver.job.parallelism.processes()},
+                      "Axolotl starts one for each rank, in every rank");
+  resolver.job.data_loading = {std::min(workers, limits::loader_workers), batches_ahead};
+}
+
 void resolve_axolotl(Resolver& resolver) {
   Job& job = resolver.job;
   const bool plain = job.weights.trained_patterns.empty() && !resolver.uses_trl();
   default_reentrant(resolver, plain && uses_zero3(job), "Axolotl's default, which is true only under ZeRO-3");
   default_allocator(resolver, axolotl_allocator_options(job.stack), "the `axolotl` command sets it");
+  default_data_loading(resolver);
   const bool qlora = job.weights.quantization == Quantization::bnb4;
   if (!uses_fsdp(job) || (qlora && !job.parallelism.fsdp.ram_efficient_loading)) load_on_own_card(resolver);
 }

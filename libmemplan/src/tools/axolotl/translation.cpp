@@ -207,6 +207,12 @@ void read_evaluation(Translation& in) {
            " evaluates `micro_batch_size` rows");
 }
 
+void read_resuming(Translation& in) {
+  for (const std::string_view name : {"resume_from_checkpoint", "auto_resume_from_checkpoints"}) {
+    if (in.is_on(name)) return in.derive("resume_from_checkpoint", true, name);
+  }
+}
+
 // Axolotl sets FSDP's variables itself, over the launcher's.
 void read_fsdp(Translation& in) {
   bool configured = false;
@@ -255,6 +261,7 @@ void translate_keys(Translation& in) {
   read_quantization(in, adapter, read_precision(in));
   read_adapter(in, adapter, trainer);
   read_unfrozen_parameters(in);
+  read_resuming(in);
   read_resizing(in);
   const bool flash = read_attention(in);
   if (trainer == "transformers") read_batch(in, flash);

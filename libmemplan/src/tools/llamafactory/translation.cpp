@@ -25,7 +25,8 @@ constexpr std::string_view shared =
     "max_grad_norm label_smoothing_factor upcast_layernorm low_cpu_mem_usage packing eval_strategy evaluation_strategy "
     "do_eval eval_on_start eval_accumulation_steps prediction_loss_only save_strategy save_only_model "
     "load_best_model_at_end ddp_find_unused_parameters ddp_bucket_cap_mb accelerator_config fsdp fsdp_config "
-    "trust_remote_code";
+    "trust_remote_code resume_from_checkpoint group_by_length train_sampling_strategy dataloader_num_workers "
+    "dataloader_prefetch_factor dataloader_persistent_workers dataloader_pin_memory";
 
 constexpr std::string_view interpreted =
     "stage pref_loss finetuning_type lora_rank lora_dropout lora_target additional_target use_dora use_llama_pro "
