@@ -16,7 +16,12 @@ PAGES = sorted(
     for path in ROOT.glob(pattern)
 )
 USERS_PAGES = ["README.md", "CHANGELOG.md", *(page for page in PAGES if re.match("docs/(?!contributing/)", page))]
-GUIDES = ["README.md", "docs/data.md", "docs/family-profiles.md", *(page for page in PAGES if page.startswith("docs/guides/"))]
+GUIDES = [
+    "README.md",
+    "docs/data.md",
+    "docs/family-profiles.md",
+    *(page for page in PAGES if page.startswith("docs/guides/")),
+]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)

@@ -174,7 +174,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class TimelinePoint:
-    """One moment of the run, on the fullest card, in the largest process and on the node. `allocated` is by category."""
+    """One moment of the run, on the fullest card and on the host. `allocated` is by category."""
 
     event: int
     phase: PhaseName

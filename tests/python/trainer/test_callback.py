@@ -7,7 +7,7 @@ import memplan
 import pytest
 import torch
 import transformers
-from memplan import _live, _optimizers
+from memplan import _optimizers
 from tiny_trainers import make_trainer, tiny_tokenizer
 
 CPU = {"use_cpu": True, "bf16": False}
