@@ -95,28 +95,28 @@ ScalableRun::ScalableRun(const Recording& full, const Recording& narrower, const
     } else if (kind != EventKind::milestone) {
       const Allocation& allocation = full.allocations[id];
       if (allocation.place != card(device) || !is_large(allocation)) continue;
-      Replay::Op& op = ops->emplace_back(Replay::Op{allocation.bytes, id, index, kind, allocation.stream});
+      Op& op = ops->emplace_back(Op{allocation.bytes, id, index, kind, allocation.stream});
       if (kind != EventKind::allocate) continue;
       op.width_quarters = narrow[id] > 0 ? quarters(op.bytes, narrow[id]) : 4;
       op.label_quarters = bare[id] > 0 ? quarters(op.bytes, bare[id]) : 0;
     }
   }
   const Ops& last = steps_.back();
-  batches_in_a_step_ = static_cast<std::size_t>(std::ranges::count(last, EventKind::batch_begins, &Replay::Op::kind));
+  batches_in_a_step_ = static_cast<std::size_t>(std::ranges::count(last, EventKind::batch_begins, &Op::kind));
 
   const auto [taken, left] = taken_over_and_left(last);
   for (std::size_t i = 0; i < std::min(taken.size(), left.size()); ++i) {
     handed_on_.emplace_back(taken[i].slot, left[i].slot);
   }
-  for (const Replay::Op& op : taken_over_and_left(pause_).second) {  // the walk ends with what its save still holds
+  for (const Op& op : taken_over_and_left(pause_).second) {  // the walk ends with what its save still holds
     pause_.push_back({.slot = op.slot, .kind = op.kind == EventKind::allocate ? EventKind::free : EventKind::release});
   }
 }
 
 std::pair<ScalableRun::Ops, ScalableRun::Ops> ScalableRun::taken_over_and_left(const Ops& ops) {
-  std::map<AllocationId, Replay::Op> taken;
-  std::map<AllocationId, Replay::Op> left;
-  for (const Replay::Op& op : ops) {
+  std::map<AllocationId, Op> taken;
+  std::map<AllocationId, Op> left;
+  for (const Op& op : ops) {
     if (!CardReplay::names_allocation({op.kind})) continue;
     if (op.kind != EventKind::allocate && !left.contains(op.slot)) {
       taken[op.slot] = op;
@@ -145,7 +145,7 @@ bool ScalableRun::Replay::step(std::span<const BatchScale> batches) {
   return apply(run_->steps_[std::min(steps_done_++, run_->steps_.size() - 1)], batches);
 }
 
-[[gnu::flatten]] bool ScalableRun::Replay::apply(const std::vector<Op>& ops, std::span<const BatchScale> batches) {
+[[gnu::flatten]] bool ScalableRun::Replay::apply(const Ops& ops, std::span<const BatchScale> batches) {
   if (has_failed_) return false;
   const BatchScale first = batches.empty() ? BatchScale{} : batches.front();
   auto by_width = powers_of(first.width);

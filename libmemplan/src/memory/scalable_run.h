@@ -19,6 +19,18 @@ struct BatchScale {
 // One card's run, to be replayed for any number of steps on batches of any width. Walking them would take too long, so
 // each tensor is scaled by the power of the width, and of the labels, that other walks show it to go with.
 class ScalableRun {
+  struct Op {
+    Bytes bytes = 0;
+    AllocationId slot = 0;
+    std::uint32_t event = 0;
+    EventKind kind{};
+    Stream stream = 0;
+    std::uint8_t width_quarters = 0;  // its powers, in quarters
+    std::uint8_t label_quarters = 0;
+  };
+
+  using Ops = std::vector<Op>;
+
  public:
   // How much narrower, or barer of labels, those other walks' batches are.
   static constexpr double probe_share = 0.75;
@@ -46,12 +58,11 @@ class ScalableRun {
 
    private:
     friend class ScalableRun;
-    struct Op;
     struct Held {
       BlockId block = no_block;
       AllocationId owner = 0;
     };
-    bool apply(const std::vector<Op>& ops, std::span<const BatchScale> batches);
+    bool apply(const Ops& ops, std::span<const BatchScale> batches);
 
     const ScalableRun* run_;
     CachingAllocator allocator_;
@@ -63,8 +74,6 @@ class ScalableRun {
   };
 
  private:
-  using Ops = std::vector<Replay::Op>;
-
   // For each tensor that these operations do not both make and end, the last of them that concerns it.
   static std::pair<Ops, Ops> taken_over_and_left(const Ops& ops);
 
@@ -77,16 +86,6 @@ class ScalableRun {
   std::size_t batches_in_a_step_ = 1;
   std::size_t slots_ = 0;
   Bytes small_pools_ = 0;  // what the tensors that are left out reserve
-};
-
-struct ScalableRun::Replay::Op {
-  Bytes bytes = 0;
-  AllocationId slot = 0;
-  std::uint32_t event = 0;
-  EventKind kind{};
-  Stream stream = 0;
-  std::uint8_t width_quarters = 0;  // its powers, in quarters
-  std::uint8_t label_quarters = 0;
 };
 
 }  // namespace memplan

@@ -57,7 +57,7 @@ std::string python_literal(const Value& value) {
 }
 
 std::string shell_word(const Value& value) {
-  const std::string text = plain_text(value);
+  std::string text = plain_text(value);
   if (text.find_first_of(" \"'{}[]$*;&|<>()`\\") == std::string::npos) return text;
   std::string quoted = "'";
   for (const char letter : text) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
