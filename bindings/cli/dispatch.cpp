@@ -57,6 +57,7 @@ const Command& find_command(const std::string& name) {
     if (command->name == name) return *command;
     names.append(names.empty() ? "" : ", ").append(command->name);
   }
+  if (name == "lengths") throw Failure("`lengths` needs the Python package's command: pip install \".[data]\"");
   throw Failure("unknown command '" + name + "'; the commands are " + names);
 }
 

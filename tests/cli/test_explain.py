@@ -97,6 +97,11 @@ def test_it_solves_for_the_length_of_a_shorter_batch(explain, memplan, root):
     assert fixed["verdict"] == "fits"
 
 
+def test_it_suspects_lengths_that_lack_the_longest_row(explain):
+    (cause,) = explain(NEW, JOB | {"row_lengths": [100, 200], "max_length": 4096})["causes"]
+    assert "which `row_lengths` lack" in cause["message"]
+
+
 def test_it_tries_what_was_only_assumed(explain):
     (cause,) = explain("CUDA out of memory. Tried to allocate 32.13 GiB.", job(WIDE, MID_2024, max_length=8192))[
         "causes"

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from check_cases import WIDE, job
+from check_cases import DEEP, WIDE, job
 from harness.predictions import on_card, request_of, without_lengths
 from harness.rows import read_rows
 
@@ -64,6 +64,14 @@ def test_a_resumed_run_holds_the_optimizers_state_before_its_first_step(memplan)
     gained = phase(resumed, "prepare")["peak_allocated"] - phase(fresh, "prepare")["peak_allocated"]
     assert gained == pytest.approx(state, rel=0.01)
     assert phase(resumed, "prepare")["host_peak"] > state > phase(fresh, "prepare")["host_peak"]
+
+
+def test_cudnns_graphs_widen_the_hosts_margin_only_if_the_peak_comes_with_the_steps(memplan):
+    small = job(gpu="H200", max_length=512)
+    resumed = job(small, DEEP, resume_from_checkpoint=True)
+    results = memplan.batch(each | {"pad_to_max_length": alike} for each in (small, resumed) for alike in (False, True))
+    margins = [result["host"]["margin"] for result in results]
+    assert margins[0] > margins[1] + 2**30 and margins[2] == margins[3]
 
 
 def test_loader_workers_count_on_the_host_for_every_rank(memplan):

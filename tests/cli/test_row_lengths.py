@@ -44,7 +44,10 @@ def test_about_one_run_in_a_hundred_draws_a_fuller_flattened_batch(memplan):
     assert fullest[190] <= result["batch"]["tokens"] <= 1.1 * fullest[-1] < 4 * max(LENGTHS)
 
 
-@pytest.mark.parametrize("key", [{"group_by_length": True}, {"train_sampling_strategy": "group_by_length"}])
+@pytest.mark.parametrize(
+    "key",
+    [{"group_by_length": True}, *({"train_sampling_strategy": word} for word in ("group_by_length", "sequential"))],
+)
 def test_grouping_by_length_brings_the_longest_rows_together(memplan, key):
     (result,) = memplan.batch([FLATTENED | key])
     assert result["batch"]["tokens"] == pytest.approx(sum(sorted(LENGTHS)[-4:]), abs=1)
@@ -55,6 +58,23 @@ def test_packing_fills_rows_as_far_as_whole_examples_go(memplan):
     best_fit, wrapped = memplan.batch([packed, packed | {"packing_strategy": "wrapped"}])
     assert (best_fit["batch"]["tokens"], wrapped["batch"]["tokens"]) == (4 * 900, 4 * 1024)
     assert wrapped["batch"]["alike"]
+
+
+@pytest.mark.parametrize(("given", "width"), [([30, 900], 900), ([30, 5000], 1024), ([30, 40], 40)])
+def test_evaluation_has_rows_of_its_own(memplan, given, width):
+    evaluating = JOB | {"trainer": "transformers", "eval_strategy": "epoch"}
+    results = memplan.batch(
+        [evaluating | {"row_lengths": [50, 99], "eval_row_lengths": given}, evaluating | {"max_length": width}]
+    )
+    own, at_width = (each["phases"][-1] for each in results)
+    assert (own["phase"], results[0]["batch"]["length"]) == ("evaluate", 99)
+    assert own["peak_allocated"] == pytest.approx(at_width["peak_allocated"], rel=0.001)
+
+
+def test_the_longest_limit_worth_having_is_the_longest_row(memplan, tmp_path):
+    (tmp_path / "job.json").write_text(json.dumps(JOB | {"row_lengths": [100, 200]}))
+    (plan,) = json.loads(memplan.output("plan", tmp_path / "job.json", "--maximize", "max_length", "--json"))["plans"]
+    assert (plan["changes"], plan["kind"]) == ({"max_length": 200}, "same_model")
 
 
 def test_tokens_with_no_label_shrink_a_loss_that_skips_them(memplan):
@@ -71,6 +91,7 @@ def test_tokens_with_no_label_shrink_a_loss_that_skips_them(memplan):
         "40\n700\n12\n",
         "\ufefflength\r\n40\r\n700\r\n\r\n12\r\n",
         "40.0;700.0;12.0",
+        '{"row_lengths": [40, 700, 12], "prompt_lengths": [0, 0, 0]}\n',
         "[\n 40,\n 700,\n 12\n]",
     ],
 )
@@ -87,6 +108,7 @@ def test_a_file_of_lengths_is_read_as_people_save_it(memplan, tmp_path, text):
         ("40\n7.5\n", "lengths:2: expected a whole number"),
         ("40\n-1\n", "lengths:2: expected at least 0"),
         ('{"text": "a row"}\n', "`memplan lengths` counts"),
+        ("100\n3,500\n", "lengths:2: expected one number a line"),
         ("length\n", "holds no lengths"),
         ("0\n0\n", "every row is empty"),
     ],

@@ -30,6 +30,17 @@ def test_rows_padded_to_the_limit_make_batches_alike(script, padding, alike):
     assert memplan.estimate(script(START + code + PLAIN), gpu="H200").batch.alike == alike
 
 
+def test_a_collator_that_pads_outweighs_short_rows(script):
+    assert memplan.estimate(script(START + CUT + PAD + PLAIN), gpu="H200", row_lengths=[90, 300]).batch.length == 2048
+
+
+def test_shorter_rows_are_an_edit_at_every_limit(script):
+    path = script(START + CUT.replace("])", "], 2048)") + PAD + PLAIN)
+    result = memplan.estimate(path, gpu_memory=memplan.estimate(path).gpu.required // 2)
+    (note,) = (finding for finding in result.findings if finding.id == "shorter-rows-fit")
+    assert len({edit.line for edit in note.edits}) == 2
+
+
 def length(result):
     """None if it is asked for."""
     if result.verdict == "fits":

@@ -15,7 +15,7 @@ from . import _live, _native
 from ._api import estimate_request
 from ._context import Profiles
 from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
-from ._lengths import stored_lengths
+from ._lengths import evaluation_sets, stored_lengths
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
 from ._optimizers import describe_optimizer, unwrapped
 from ._optional import require
@@ -190,7 +190,12 @@ class MemplanCallback(TrainerCallback):
         collator = _live.library_collator(loader)
         if multiple := getattr(collator, "pad_to_multiple_of", None):
             self._request = self._with({"pad_to_multiple_of": multiple})
-        lengths = stored_lengths(dataset)
+        evaluated = evaluation_sets(_live.calling_trainer(args)) if _live.evaluates(args) else []
+        lengths, *others = map(stored_lengths, (dataset, *evaluated))
+        if not all(others):
+            lengths = None
+        elif lengths:
+            lengths.evaluation = [length for other in others for length in other or ()]
         padded = _live.padded_length(collator)
         # A length that the callback was given may be about rows that it cannot see.
         if lengths and collator is not None and not {"max_length", "row_lengths"} & self._settings.keys():
@@ -198,11 +203,11 @@ class MemplanCallback(TrainerCallback):
         if _live.cuts_rows(args):
             return
         if lengths:
-            self._request = self._with({"max_length": max(*lengths, padded)})
+            self._request = self._with({"max_length": max(*lengths, *lengths.evaluation, padded)})
             if collator is None:
                 self._doubt("data_collator: it may lengthen the rows; give the longest as `max_length`", "max_length")
         else:
-            self._doubt("train_dataset: the longest row is not known; give it as `max_length`", "max_length")
+            self._doubt("the longest row of the data sets is not known; give it as `max_length`", "max_length")
 
     def _estimate_with_all_trained(self, args: Any, model: Any) -> Result:
         result = estimate_request(self._with(self._settings), self._profiles)
@@ -253,7 +258,7 @@ class MemplanCallback(TrainerCallback):
         self._sample_card(args)
         card = self._card
         outside = card.outside_allocator() if card else None
-        of_widest_batch = dict.fromkeys(("row_lengths", "prompt_lengths")) | self._batch_seen(args)
+        of_widest_batch = dict.fromkeys(("row_lengths", "prompt_lengths", "eval_row_lengths")) | self._batch_seen(args)
         request = self._with({"versions": installed_versions()}, self._settings, of_widest_batch)
         return {
             "memplan_record": RECORD_VERSION,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import traceback
 from typing import Any
 
 from . import _native
@@ -104,6 +105,16 @@ def _bears_on_memory(variable: str) -> bool:
         and variable.isidentifier()
         and (_native.describe_key(f"env.{variable}")[0] in ("setting", "refused"))
     )
+
+
+def calling_trainer(arguments: Any) -> Any:
+    """The trainer that is calling a callback, which is not told of it, or of its evaluation sets."""
+    owners: Any = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return next((each for each in owners if hasattr(each, "eval_dataset") and each.args is arguments), None)
+
+
+def evaluates(arguments: Any) -> bool:
+    return bool(arguments.do_eval or getattr(arguments, "eval_on_start", False))
 
 
 def cuts_rows(arguments: Any) -> bool:

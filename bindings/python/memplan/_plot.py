@@ -158,7 +158,7 @@ def plot_run(title: str, points: list[TimelinePoint], gpu: Gpu, host: Host, size
     host_axes.set_xlabel("the run, phase by phase (not to scale in time)", color=QUIET, fontsize=9)
 
     _mark_phases(bands, card, host_axes, (size[0] - 2.4) * 15)
-    title = textwrap.fill(title, int(size[0] * 12.5))
+    title = textwrap.fill(title, int(size[0] * 11.5))
     figure.suptitle(title, x=0.01, ha="left", fontsize=10.5, color=INK, parse_math=False)
     return _finish(figure)
 

@@ -260,14 +260,20 @@ class Assessment {
                     result_.host.peak + beside_rank(job_, result_.host, result_.host.peak_phase));
   }
 
+  // cuDNN's graphs come with the steps, so they add nothing to a peak in loading.
+  Bytes margin_over(const PhaseBytes& node) const {
+    const Bytes graphs = knows_lengths(job_.batch) ? 0 : result_.graphs.bytes * job_.parallelism.processes_per_node();
+    const Bytes in_steps = *std::max_element(node.begin() + static_cast<int>(Phase::forward), node.end());
+    return host_margin(job_, peak_of(node)) + std::max<Bytes>(in_steps + graphs - peak_of(node), 0);
+  }
+
   void add_node(const PhaseBytes& node) {
     result_.host_nccl = nccl_on_host(job_);
     result_.host_workers = loader_workers(job_, result_.host, Phase::evaluate);
     result_.node_peak = peak_of(node);
-    const Bytes graphs = knows_lengths(job_.batch) ? 0 : result_.graphs.bytes * job_.parallelism.processes_per_node();
-    result_.host_margin = host_margin(job_, result_.node_peak) + graphs;
-    const Bytes most = result_.host.managed > 0 ? peak_with_all_paged_out() : result_.node_peak;
-    result_.host_recommended = round_up(most + host_margin(job_, most) + graphs, MiB);
+    result_.host_margin = margin_over(node);
+    const PhaseBytes most = result_.host.managed > 0 ? node_with_all_paged_out() : node;
+    result_.host_recommended = round_up(peak_of(most) + margin_over(most), MiB);
     if (!job_.hardware.host_memory) return;
     const Bytes capacity = *job_.hardware.host_memory;
     const bool lacks_margin = result_.node_peak + result_.host_margin > capacity && !limit_.is_fraction;
@@ -276,12 +282,12 @@ class Assessment {
   }
 
   // How much of a paged optimizer's state the host gets depends on the card.
-  Bytes peak_with_all_paged_out() const {
+  PhaseBytes node_with_all_paged_out() const {
     std::vector<RankUsage> ranks = result_.ranks;
     HostOverhead overhead = overheads_.front();
     overhead.managed_room = 0;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) ranks[rank].host = host_usage(recording(rank), overhead);
-    return peak_of(node_by_phase(job_, ranks));
+    return node_by_phase(job_, ranks);
   }
 
   void add_timeline(const PhaseBytes& node) {

@@ -30,6 +30,7 @@ ScalableRun scalable_run(const Job& job, const RankWalk& rank, int device) {
   for (std::int64_t* tokens : {&probe.batch.length, &probe.batch.unpadded_length, &probe.batch.unscored}) {
     *tokens = narrowed(*tokens);
   }
+  if (probe.evaluation) probe.evaluation->length = narrowed(probe.evaluation->length);
   const Walk narrower = walk_run(probe, rank.kind.rank);
   const Training& training = job.training;
   if (!training.fused_head && !training.chunked_loss && !training.trainer.has_reference) {

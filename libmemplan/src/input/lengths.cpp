@@ -25,6 +25,7 @@ void add_length(const Setting& setting, const Value& item, Value::Array& lengths
 
 // JSON, one a line, or a column with its heading.
 Value::Array lengths_in_file(const Setting& setting, const std::filesystem::path& path, std::string_view text) {
+  const bool is_list = trim(text).starts_with('[') || trim(text).find('\n') == std::string_view::npos;
   Value::Array lengths;
   int line = 0;
   for_each_word(text, '\n', [&](std::string_view words) {
@@ -32,11 +33,23 @@ Value::Array lengths_in_file(const Setting& setting, const std::filesystem::path
     if (++line == 1 && items.size() == 1 && items[0].find_first_of("0123456789") == std::string::npos) return;
     try {
       for (const std::string& item : items) add_length(setting, item, lengths);
+      if (items.size() > 1 && !is_list) throw InputError("expected one number a line, with no separator in it");
     } catch (const InputError& error) {
       const char* hint = lengths.empty() ? "; `memplan lengths` counts the tokens of a data set" : "";
       throw InputError(fmt::format("{}: {}{}", place(path.string(), line), error.what(), hint));
     }
   });
+  return lengths;
+}
+
+// As `memplan lengths` prints them.
+Value::Array lengths_in_request(const Setting& setting, const std::filesystem::path& path, std::string_view text) {
+  const Value request = parse_tree(text, path.string());
+  const Value* list = request.find(setting.name == "prompt_lengths" ? setting.name : "row_lengths");
+  Value::Array lengths;
+  if (const auto* items = list != nullptr ? list->get<Value::Array>() : nullptr) {
+    for (const Value& item : *items) add_length(setting, item, lengths);
+  }
   return lengths;
 }
 
@@ -55,7 +68,9 @@ Value read_lengths(const Setting& setting, const Value& value, const std::filesy
     for (const std::string& item : split(*text, separators)) add_length(setting, item, lengths);
   } else {
     const std::filesystem::path path = locate(*text, folder, environment);
-    lengths = lengths_in_file(setting, path, environment.read_text(path));
+    const std::string content = environment.read_text(path);
+    const bool is_request = trim(content).starts_with(R"({"row_lengths":)");
+    lengths = is_request ? lengths_in_request(setting, path, content) : lengths_in_file(setting, path, content);
   }
   if (lengths.empty()) throw InputError("holds no lengths");
   return lengths;

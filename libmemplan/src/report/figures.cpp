@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "estimate/memory_findings.h"
+#include "estimate/overheads.h"
 #include "estimate/unknown_values.h"
 
 namespace memplan::report {
@@ -108,7 +109,7 @@ std::string squeeze_words(const Estimate& estimate) {
     case Squeeze::none: return {};
     case Squeeze::margin: return ", within the estimate's error";
     case Squeeze::host_margin:
-      if (knows_lengths(estimate.resolved.job.batch) || estimate.graphs.bytes == 0)
+      if (estimate.host_margin == host_margin(estimate.resolved.job, estimate.node_peak))
         return ", within the estimate's error for the host";
       return fmt::format(", and cuDNN's graphs for each width of batch may fill the host; {} GiB would be safe",
                          gib_or_more(estimate.host_recommended));
@@ -202,6 +203,11 @@ std::string widest_batch_reason(const Job& job) {
     return batch.grouped ? "the longest rows together" : "one run in a hundred draws a fuller batch";
   }
   return batch.packs_bins ? "the fullest packed row" : "the batch with the longest row, which every epoch draws";
+}
+
+std::string batch_summary(const Job& job) {
+  if (!knows_lengths(job.batch)) return {};
+  return fmt::format("sized for {} tokens: {}", tokens_in_widest_batch(job.batch), widest_batch_reason(job));
 }
 
 std::vector<LibraryVersion> library_versions(const Job& job) {

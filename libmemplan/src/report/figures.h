@@ -37,6 +37,7 @@ std::vector<HostPart> node_parts(const Estimate& estimate);
 
 std::int64_t tokens_in_widest_batch(const Batch& batch);
 std::string widest_batch_reason(const Job& job);
+std::string batch_summary(const Job& job);  // empty unless the lengths are known
 
 struct LibraryVersion {
   std::string_view name;

@@ -81,9 +81,8 @@ std::string ranks_table(const Estimate& estimate) {
 }
 
 std::string batch_text(const Job& job) {
-  if (!knows_lengths(job.batch)) return {};
-  return paragraph("Batch:    ",
-                   fmt::format("sized for {} tokens: {}", tokens_in_widest_batch(job.batch), widest_batch_reason(job)));
+  const std::string summary = batch_summary(job);
+  return summary.empty() ? "" : paragraph("Batch:    ", summary);
 }
 
 std::string assumptions_text(const Estimate& estimate) {

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <memory>
 
 #include "input/lengths.h"
@@ -48,8 +49,10 @@ void read_rows(Resolver& resolver) {
   } else {
     rows = rows_cut_at(resolver, batch.unpadded_length);
     if (settings.flag("packing")) return;  // every row is filled
-    if (!settings.flag("pad_to_max_length"))
+    if (!settings.flag("pad_to_max_length")) {
       batch.unpadded_length = std::ranges::max(rows, {}, &DataRow::tokens).tokens;
+      batch.longest_uncut = longest_row_given(settings).value_or(batch.longest_uncut);
+    }
   }
   batch.data = std::make_shared<const DataRows>(std::move(rows));
 }
@@ -72,13 +75,15 @@ void read_widths(Resolver& resolver) {
 std::optional<std::int64_t> longest_row_given(const Settings& settings) {
   std::vector<std::int64_t> lengths = lengths_in(settings.value("batch_widths"));
   if (lengths.empty()) lengths = lengths_in(settings.value("row_lengths"));
+  if (!lengths.empty()) std::ranges::copy(lengths_in(settings.value("eval_row_lengths")), std::back_inserter(lengths));
   return lengths.empty() ? std::nullopt : std::optional(std::max<std::int64_t>(std::ranges::max(lengths), 1));
 }
 
 void resolve_data(Resolver& resolver) {
   const Settings& settings = resolver.settings;
   Batch& batch = resolver.job.batch;
-  batch.grouped = settings.flag("group_by_length") || settings.text("train_sampling_strategy") == "group_by_length";
+  batch.cut_length = batch.unpadded_length;
+  batch.grouped = settings.flag("group_by_length") || settings.text("train_sampling_strategy") != "random";
   if (settings.text("train_sampling_strategy") == "batch_rebalance") {
     resolver.refuse("train_sampling_strategy", "a sampler that varies the rows in a batch");
   }
@@ -86,6 +91,7 @@ void resolve_data(Resolver& resolver) {
     read_rows(resolver);
   } else {
     resolver.reaches_nothing(settings.find("prompt_lengths"), "no `row_lengths` are given");
+    resolver.reaches_nothing(settings.find("eval_row_lengths"), "no `row_lengths` are given");
   }
   if (settings.has("batch_widths")) read_widths(resolver);
   resolver.job.data_loading = {settings.integer("dataloader_num_workers"),
@@ -109,11 +115,34 @@ bool batches_are_alike(const Resolver& resolver) {
              : batch.multiple == batch.length || (said_full && (batch.rows > 1 || batch.packs_bins));
 }
 
-Fill fullest_fill(const Batch& batch, std::int64_t rows) {
+Fill fullest_fill(const Batch& batch, std::int64_t rows, bool longest_together) {
   if (!batch.data) return {};
-  const DataRow fullest = fullest_batch(*batch.data, rows, batch.grouped);
+  const DataRow fullest = fullest_batch(*batch.data, rows, longest_together);
   return {share(fullest.tokens, rows * batch.unpadded_length),
           share(fullest.labels, rows * (batch.unpadded_length - batch.unscored))};
+}
+
+// Evaluation does not shuffle, so its longest rows may come together.
+void resolve_evaluation_rows(Resolver& resolver, Evaluation& evaluation) {
+  const Settings& settings = resolver.settings;
+  Batch& batch = resolver.job.batch;
+  evaluation.length = batch.length;
+  if (!batch.data) return;
+  const std::vector<std::int64_t> lengths = lengths_in(settings.value("eval_row_lengths"));
+  if (lengths.empty()) {
+    resolver.assume("eval_row_lengths", "like training's", "give them if any is longer");
+    evaluation.fill = fullest_fill(batch, evaluation.rows, true);
+    return;
+  }
+  if (batch.packs_bins || settings.flag("pad_to_max_length")) return;  // taken as full
+  DataRows rows;
+  for (const std::int64_t length : lengths) rows.push_back({std::clamp<std::int64_t>(length, 1, batch.cut_length)});
+  const auto [shortest, longest] = std::ranges::minmax(rows, {}, &DataRow::tokens);
+  evaluation.length = batch.flattened ? longest.tokens : round_up(longest.tokens, batch.multiple);
+  evaluation.fill.tokens = share(fullest_batch(rows, evaluation.rows, true).tokens, evaluation.rows * longest.tokens);
+  if (shortest.tokens == longest.tokens) return;
+  evaluation.padded = evaluation.padded || (!batch.by_positions && evaluation.rows > 1);
+  batch.alike = false;
 }
 
 }  // namespace memplan

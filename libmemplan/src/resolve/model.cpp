@@ -89,7 +89,7 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
 void check_job_size(const Resolver& resolver) {
   const Job& job = resolver.job;
   const Architecture& model = job.architecture;
-  const double length = real(job.batch.length);
+  const double length = real(std::max(job.batch.length, job.evaluation ? job.evaluation->length : 0));
   const double rows = real(std::max(job.batch.rows, job.evaluation ? job.evaluation->rows : 1));
   if (rows * length > real(limits::tokens)) {
     const Key key = rows <= length                ? Key("max_length")

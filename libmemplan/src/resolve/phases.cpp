@@ -18,9 +18,7 @@ void resolve_evaluation(Resolver& resolver) {
   const Batch& batch = resolver.job.batch;
   const bool all_full = settings.has("padded") || settings.flag("packing") || batch.by_positions;
   evaluation.padded = batch.padded || (!all_full && evaluation.rows > 1);
-  if (batch.data && !batch.alike)
-    resolver.assume("eval_row_lengths", "like training's", "add them to `row_lengths` if any is longer");
-  evaluation.fill = fullest_fill(batch, evaluation.rows);
+  resolve_evaluation_rows(resolver, evaluation);
   evaluation.keeps_logits = settings.flag("compute_metrics") && !settings.flag("prediction_loss_only");
   evaluation.accumulation_steps = settings.integer("eval_accumulation_steps");
   if (evaluation.keeps_logits) resolver.assume_default("eval_rows", "the size of the evaluation set was not given");

@@ -92,7 +92,8 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   resolve_device_map(resolver);
   resolve_trained_layers(resolver);
   if (resolver.tool.decide != nullptr) resolver.tool.decide(resolver);
-  result.job.batch.fill = fullest_fill(result.job.batch, result.job.batch.rows);  // DeepSpeed may set the rows
+  Batch& batch = result.job.batch;
+  batch.fill = fullest_fill(batch, batch.rows, batch.grouped);  // DeepSpeed may set the rows
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
   list_given(resolver.settings, result);

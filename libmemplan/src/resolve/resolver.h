@@ -117,7 +117,8 @@ std::optional<std::int64_t> longest_row_given(const Settings& settings);
 std::int64_t row_length(Resolver& resolver);
 void resolve_data(Resolver& resolver);
 bool batches_are_alike(const Resolver& resolver);
-Fill fullest_fill(const Batch& batch, std::int64_t rows);
+Fill fullest_fill(const Batch& batch, std::int64_t rows, bool longest_together);
+void resolve_evaluation_rows(Resolver& resolver, Evaluation& evaluation);
 
 // A part of resolve_hardware, once the card is known.
 void resolve_site(Resolver& resolver, const Catalog& catalog);

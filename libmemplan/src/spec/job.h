@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "base/dtype.h"
+#include "base/limits.h"
 #include "spec/allocator_options.h"
 #include "spec/architecture.h"
 #include "spec/checkpointing.h"
@@ -90,8 +91,10 @@ struct Batch {
   std::int64_t rows = 1;       // per_device_train_batch_size
   std::int64_t length = 1024;  // of a row, with the padding that `multiple` adds unless it is flattened
   std::int64_t unpadded_length = 1024;
-  std::int64_t unscored = 1;  // tokens at the start of a row
-  std::int64_t multiple = 1;  // pad_to_multiple_of
+  std::int64_t cut_length = 1024;               // what a row may have, though none of `data` may be that long
+  std::int64_t longest_uncut = limits::tokens;  // no higher limit widens a batch
+  std::int64_t unscored = 1;                    // tokens at the start of a row
+  std::int64_t multiple = 1;                    // pad_to_multiple_of
   std::int64_t accumulation = 1;
   bool sync_each_batch = false;
   bool padded = false;
@@ -99,7 +102,7 @@ struct Batch {
   bool flattened = false;     // and all lie in one row
   bool packed = false;        // a row holds several sequences before any flattening
   bool packs_bins = false;    // whole ones, so that it may not be full
-  bool grouped = false;       // group_by_length
+  bool grouped = false;       // the longest rows may come together: group_by_length, or no shuffling
   bool alike = true;          // every batch is as wide as the widest
   Fill fill;                  // of the fullest batch
   std::shared_ptr<const DataRows> data;  // null if only their limit is known
@@ -141,6 +144,7 @@ struct Training {
 
 struct Evaluation {
   std::int64_t rows = 8;  // per_device_eval_batch_size
+  std::int64_t length = 1024;
   bool padded = false;
   Fill fill;
   bool keeps_logits = false;  // compute_metrics

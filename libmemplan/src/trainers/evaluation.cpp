@@ -78,6 +78,7 @@ class EvaluationLoop {
     BatchShape shape = trainer_.longest_batch(ranks_ > 1 ? settings_.rows : std::min(settings_.rows, left));
     shape.padded = settings_.padded;
     shape.fill = settings_.fill;
+    shape.length = settings_.length;
     const TokenBatch batch = trainer_.collate(shape);
     Tensor logits = trainer_.compute_loss(batch).logits;
     if (!settings_.keeps_logits || !logits) return;

@@ -32,7 +32,8 @@ TokenBatch Trainer::collate(const BatchShape& shape) const {
   const std::int64_t rows = shape.rows * answers_in_a_pass();
   const std::int64_t flat = part_of(rows * shape.length, shape.fill.tokens);
   const Shape tokens = settings.flattened ? Shape{1, round_up(flat, settings.multiple)} : Shape{rows, shape.length};
-  const std::int64_t most_labels = rows * (std::min(shape.length, settings.unpadded_length) - settings.unscored);
+  const std::int64_t unpadded = shape.length == settings.length ? settings.unpadded_length : shape.length;
+  const std::int64_t most_labels = rows * std::max<std::int64_t>(unpadded - settings.unscored, 0);
   const auto field = [&](const char* name) { return empty(process(), tokens, DType::int64, Place::card0, name); };
   TokenBatch batch;
   // The padding of a flattened row counts as one more sequence.

@@ -157,6 +157,18 @@ def test_the_rows_of_the_trainer_size_the_batch(tmp_path):
     assert "row_lengths" not in callback.record["request"]
 
 
+def test_longer_rows_for_evaluation_are_seen(tmp_path):
+    callback = memplan.MemplanCallback(None, gpu="A40")
+    trainer = make_trainer("full", tmp_path, callback, do_eval=True, **CPU)
+    trainer.eval_dataset = {"long": [{"input_ids": [1] * 900, "labels": [1] * 900}]}
+    train(trainer)
+    assert (callback.result.batch.length, callback.result.gpu.peak_phase) == (24, "evaluate")
+    assert memplan.row_lengths(trainer).evaluation == [900]
+    trainer.eval_dataset = tuple(trainer.eval_dataset["long"])
+    train(trainer)
+    assert callback.result.verdict == "tight"
+
+
 def test_a_run_that_resumes_is_sized_so(tmp_path):
     first = make_trainer("full", tmp_path, memplan.MemplanCallback(None, gpu="A40"), **CPU)
     first.args.save_strategy, first.args.save_steps = "steps", 2

@@ -5,6 +5,7 @@ import pickle
 
 import datasets
 import memplan
+import pandas
 import pytest
 import tokenizers
 import transformers
@@ -76,6 +77,16 @@ def test_a_sample_has_the_longest_row_and_the_spread_of_the_rest(tokenizer, toke
     assert pickle.loads(pickle.dumps(lengths)).rows == 1000
 
 
+def test_a_row_dense_with_signs_is_sampled_though_others_have_more_bytes(tokenizer):
+    rows = [{"text": "word" * 30}] * 200 + [{"text": "1 " * 40}]
+    assert max(memplan.row_lengths(rows, tokenizer, sample=10)) == 41
+
+
+def test_of_two_layouts_in_one_row_the_longer_counts(tokenizer):
+    rows = [{"instruction": words(3), "output": words(5), "text": words(count)} for count in (2, 70)]
+    assert memplan.row_lengths(pandas.DataFrame(rows), tokenizer) == [12, 71]
+
+
 def test_the_command_writes_a_request(python, tmp_path, tokenizer):
     tokenizer.save_pretrained(tmp_path / "tokenizer")
     (tmp_path / "rows.jsonl").write_text(json.dumps({"instruction": words(3), "input": "", "output": words(5)}))
@@ -88,6 +99,7 @@ def test_the_command_writes_a_request(python, tmp_path, tokenizer):
     [
         ('{"text": "word"}\n{"text": ', "cannot be read"),
         ('{"question": "word"}', "row 1: expected `text`.*has question"),
+        ('{"prompt": "word", "completion": null}', "row 1: it has no value for completion"),
     ],
 )
 def test_data_that_cannot_be_counted_is_named(tmp_path, tokenizer, text, cause):

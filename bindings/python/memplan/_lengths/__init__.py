@@ -8,11 +8,11 @@ from typing import Any
 
 from .._base_errors import InputError
 from .sources import is_arrow, open_rows, with_progress
-from .text import TextCounter, characters_in
+from .text import TextCounter, rough_size
 from .tokens import Counted, count_tokenized, is_tokenized, tokens_of_stored
 
 SAMPLE = 10_000
-_LONGEST_ARE_ONE_IN = 50  # of a sample of text, since the most characters may not make the most tokens
+_LONGEST_ARE_ONE_IN = 50  # of a sample of text, since the largest text may not make the most tokens
 
 
 class RowLengths(list[int]):
@@ -21,16 +21,18 @@ class RowLengths(list[int]):
     Attributes:
         prompts: The tokens of each of those rows that get no loss.
         rows: How many rows the data has.
+        evaluation: The tokens in the rows of a trainer's evaluation sets.
     """
 
-    def __init__(self, counted: Iterable[Counted] = (), rows: int = 0) -> None:
+    def __init__(self, counted: Iterable[Counted] = (), rows: int = 0, evaluation: Iterable[int] = ()) -> None:
         pairs = list(counted)
         super().__init__(pair.tokens for pair in pairs)
         self.prompts = [pair.prompt for pair in pairs]
         self.rows = rows
+        self.evaluation = list(evaluation)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowLengths, (list(map(Counted, self, self.prompts)), self.rows)
+        return RowLengths, (list(map(Counted, self, self.prompts)), self.rows, self.evaluation)
 
     def __repr__(self) -> str:
         spread = f": median {sorted(self)[len(self) // 2]}, longest {max(self)}" if self else ""
@@ -60,7 +62,7 @@ def _count(rows: Any, counter: TextCounter | None, sample: int, progress: bool) 
     else:
         every_row = rows if is_arrow(rows) else map(rows.__getitem__, range(len(rows)))
         reading = with_progress(every_row, len(rows), "reading", progress)
-        sizes = [count(row).tokens if tokenized else characters_in(row) for row in reading]
+        sizes = [count(row).tokens if tokenized else rough_size(row) for row in reading]
     counted = []
     chosen = _chosen(sizes, sample, 1 if tokenized else max(sample // _LONGEST_ARE_ONE_IN, 1))
     for index in with_progress(chosen, len(chosen), "counting", progress):
@@ -69,6 +71,11 @@ def _count(rows: Any, counter: TextCounter | None, sample: int, progress: bool) 
         except InputError as error:
             raise InputError(f"row {index + 1}: {error}") from None
     return RowLengths(counted, len(rows))
+
+
+def evaluation_sets(trainer: Any) -> list[Any]:
+    sets = getattr(trainer, "eval_dataset", None)
+    return [] if sets is None else list(sets.values()) if isinstance(sets, dict) else [sets]
 
 
 def row_lengths(
@@ -87,7 +94,7 @@ def row_lengths(
         tokenizer: For rows of text: a tokenizer, or its folder or hub id. A Trainer's own by default.
         chat_template: Jinja text or its file, in place of the tokenizer's.
         text_field: The column of plain text.
-        sample: At most so many rows are counted: the longest, and others at even steps down to the shortest.
+        sample: At most so many rows are counted: those that look longest, and others at even steps down.
         progress: Show a progress bar when it takes long.
 
     Raises:
@@ -96,7 +103,15 @@ def row_lengths(
     if sample < 1:
         raise InputError(f"sample: expected at least 1, not {sample}")
     if hasattr(data, "train_dataset"):
-        data, tokenizer = data.train_dataset, tokenizer or getattr(data, "processing_class", None)
+        tokenizer = tokenizer or getattr(data, "processing_class", None)
+        lengths, *others = (
+            row_lengths(
+                rows, tokenizer, chat_template=chat_template, text_field=text_field, sample=sample, progress=progress
+            )
+            for rows in (data.train_dataset, *evaluation_sets(data))
+        )
+        lengths.evaluation = [length for other in others for length in other]
+        return lengths
     try:
         rows = open_rows(data, progress)
         counter = None if tokenizer is None else TextCounter(tokenizer, chat_template, text_field)
@@ -119,4 +134,5 @@ def length_settings(given: Any) -> dict[str, Any]:
         given = row_lengths(given)
     if not isinstance(given, RowLengths):
         return {"row_lengths": given}
-    return {"row_lengths": given, "prompt_lengths": given.prompts if any(given.prompts) else None}
+    prompts = given.prompts if any(given.prompts) else None
+    return {"row_lengths": given, "prompt_lengths": prompts, "eval_row_lengths": given.evaluation or None}

@@ -18,7 +18,7 @@ def run(words: list[str]) -> int:
     parser.add_argument("--tokenizer", "--model", help="a folder or hub id; not needed for tokenized rows")
     parser.add_argument("--chat_template", help="a Jinja file, in place of the tokenizer's")
     parser.add_argument("--text_field", default="text", help="the column of plain text")
-    parser.add_argument("--sample", type=int, default=SAMPLE, help="count at most so many rows, the longest among them")
+    parser.add_argument("--sample", type=int, default=SAMPLE, help="count at most so many rows, the largest among them")
     lengths = row_lengths(**vars(parser.parse_args(words)))
     print(f"memplan: {repr(lengths).strip('<>')}", file=sys.stderr)
     print(json.dumps({key: value for key, value in length_settings(lengths).items() if value}))

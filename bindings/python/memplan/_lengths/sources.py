@@ -55,6 +55,8 @@ def _read(path: Path, progress: bool) -> Any:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             return getattr(datasets.Dataset, reader)(str(path), cache_dir=cache, **options)
     except Exception as error:  # each reader has its own
+        if isinstance(error.__cause__ or error, UnicodeError):
+            raise InputError("it is not UTF-8: save it as that") from None
         raise InputError(f"cannot be read: {str(error.__cause__ or error).strip() or 'it holds no rows'}") from None
     finally:
         if hides_bars:
@@ -65,6 +67,8 @@ def open_rows(data: Any, progress: bool) -> Any:
     """Something that has a length and gives a row by its index."""
     if isinstance(data, str | os.PathLike):
         return _read(Path(data).expanduser(), progress)
+    if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
+        return data.astype(object).where(data.notna(), None).to_dict("records")
     if isinstance(data, Mapping) and "train" in data:
         data = data["train"]
     if isinstance(data, Mapping) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):

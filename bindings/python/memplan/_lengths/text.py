@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import string
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,19 @@ from .._optional import require
 from .tokens import Counted
 
 _ROLES = {"human": "user", "gpt": "assistant"}  # ShareGPT's names
+_SIGNS = (string.digits + string.punctuation).encode()
 Text = str | list[dict[str, Any]]  # plain, or a conversation
 
 
-def characters_in(value: Any) -> int:
+def rough_size(value: Any) -> int:
+    """In bytes, with a digit or a sign as four, since it is often a token by itself."""
     if isinstance(value, Mapping):  # only the longer of a pair sets the width
-        pair = [characters_in(value.get(name)) for name in ("chosen", "rejected")]
-        return sum(map(characters_in, value.values())) - min(pair)
+        pair = [rough_size(value.get(name)) for name in ("chosen", "rejected")]
+        return sum(map(rough_size, value.values())) - min(pair)
     if isinstance(value, list):
-        return sum(map(characters_in, value))
-    return len(value.encode(errors="replace")) if isinstance(value, str) else 0
+        return sum(map(rough_size, value))
+    text = value.encode(errors="replace") if isinstance(value, str) else b""
+    return 4 * len(text) - 3 * len(text.translate(None, _SIGNS))
 
 
 def _turn(message: Any) -> dict[str, Any]:
@@ -67,14 +71,19 @@ class TextCounter:
     def count(self, row: Any) -> Counted:
         if not isinstance(row, Mapping):
             row = {self._text_field: row}
-        prompt, answers = self._parts({name: value for name, value in row.items() if value is not None})
+        if "instruction" in row and row.get(self._text_field):  # TRL takes the text, and the tools Alpaca's columns
+            as_alpaca = {name: value for name, value in row.items() if name != self._text_field}
+            as_text = self.count(row[self._text_field])
+            return as_text if as_alpaca.get("output") is None else max(as_text, self.count(as_alpaca))
+        prompt, answers = self._parts(row)
         tools = row.get("tools") or None
         wholes = [self._tokens(_joined(prompt, answer), tools, ends=True) for answer in answers]
         start = self._tokens(prompt, tools, ends=False) if prompt else wholes[-1] if len(wholes) > 1 else []
         return Counted(max(map(len, wholes)), len(os.path.commonprefix([start, *wholes])))
 
-    def _parts(self, row: Mapping[str, Any]) -> tuple[Text, list[Text]]:
+    def _parts(self, columns: Mapping[str, Any]) -> tuple[Text, list[Text]]:
         """A row's prompt, which may be empty, and what follows it: one answer or two."""
+        row = {name: value for name, value in columns.items() if value is not None}
         prompt: Text = _as_text(row.get("prompt", ""))
         if "instruction" in row:  # Alpaca's columns
             asked = "\n".join(filter(None, (str(row["instruction"]), str(row.get("input", "")))))
@@ -95,6 +104,10 @@ class TextCounter:
             return prompt, [_as_text(answer)]
         if (whole := row.get(self._text_field) if talk is None else talk) is not None:
             return "", [_as_text(whole)]
+        if empty := [name for name in columns if name not in row]:
+            raise InputError(f"it has no value for {', '.join(empty)}")
+        if len(row) == 1 and ";" in next(iter(row)):
+            raise InputError("its columns are separated by semicolons; save it with commas")
         raise InputError(
             f"expected `{self._text_field}`, `messages`, `prompt` and `completion`, `chosen` and `rejected`, or "
             f"`instruction` and `output`; it has {', '.join(row) or 'no values'}"

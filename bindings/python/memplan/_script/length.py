@@ -52,7 +52,7 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
         return
     stated = _stated(job.arguments, trainer)
     is_plain = TRAINERS.get(trainer.class_name) == "transformers"
-    limit = _of_datasets(run, trainer)
+    limit = of_rows = _of_datasets(run, trainer)
     cut = None
     if not (is_plain or _skips_preparing(job.arguments) or _skips_preparing(trainer)):
         if type(limit.value) is int:  # older releases of TRL leave tokenized rows as they are
@@ -60,12 +60,14 @@ def add_length(run: Run, job: Job, seen: Observed, trainer: Record | None, given
         limit = cut = stated or (limit if type(limit.value) is int else Field(rows.CUT_BY_TRAINER, trainer.place))
     if "data_collator" in trainer.fields:
         limit = rows.collated(run, trainer.fields["data_collator"], limit)
-    is_padded = is_plain and type(limit.value) is int and seen.pads_to_limit and all(seen.pads_to_limit)
-    if is_padded and all(length.value == limit.value for length in seen.lengths):
-        job.add({"pad_to_max_length": Field(True, limit.place)}, implied_by=f"the tokenizer pads at {limit.place}")
+    if padded := next((each for each in (limit, of_rows) if isinstance(each, rows.PaddedLimit)), None):
+        job.add({"pad_to_max_length": Field(True, padded.place)}, implied_by=f"the script pads at {padded.place}")
     if limit == cut:
         return
     if isinstance(limit.value, int | Fallback | LeftToCommand):
+        for other in seen.lengths:  # a plan that shortens the rows must edit these too
+            if type(other.value) is type(limit.value) is int and other.place != limit.place:
+                job.add({"max_length": other}, implied_by=f"the limit at {other.place}")
         job.add({"max_length": limit})
     # Plain Trainer has no `max_length`, so one that is given is the script's own, and is taken as the rows' length.
     elif not (is_plain and _covers(stated.value if stated else given, seen)):

@@ -17,7 +17,6 @@ class Observed:
     records: list[Record] = field(default_factory=list)
     settings: dict[str, Field] = field(default_factory=dict)
     lengths: list[Field] = field(default_factory=list)  # each max_length given to a tokenizer or a collator
-    pads_to_limit: list[bool] = field(default_factory=list)  # for each call of a tokenizer
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
     early_upcast: Place | None = None  # a cast of the trainable weights while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)

@@ -26,6 +26,10 @@ _KEEPING = {
 }
 
 
+class PaddedLimit(Field):
+    """A limit to which every row is padded."""
+
+
 def make(run: Clock, limit: Field) -> Record:
     return Record("rows", limit.place, run.clock, {_LIMIT: limit})
 
@@ -60,7 +64,8 @@ def like(run: Clock, value: Any, place: Place, more_tokens: int = 0) -> Record:
     """New rows with the limit of those in `value`."""
     limit = limit_of(value, place)
     if more_tokens:
-        limit = Field(limit.value + more_tokens, limit.place) if type(limit.value) is int else Field(UNKNOWN, place)
+        longer = type(limit.value) is int
+        limit = type(limit)(limit.value + more_tokens, limit.place) if longer else Field(UNKNOWN, place)
     return make(run, limit)
 
 
@@ -123,4 +128,4 @@ def padded(limit: Field, options: dict[str, Field]) -> Field:
     if padding is None or padding.value in (True, False, None, "longest", "do_not_pad"):
         return limit
     length = options.get("max_length", padding)
-    return longest([limit, length if type(length.value) is int else Field(UNKNOWN, length.place)])
+    return longest([PaddedLimit(*length) if type(length.value) is int else Field(UNKNOWN, length.place), limit])

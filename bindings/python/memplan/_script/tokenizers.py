@@ -75,7 +75,6 @@ def call_method(run: Run, seen: Observed, tokenizer: Any, name: str, call: Call)
     if name not in _ENCODERS or not (is_known or {"truncation", "padding"} & call.keywords.keys()):
         return UNKNOWN
     limit = call.keywords.get("max_length")
-    seen.pads_to_limit.append(call.keyword("padding") == "max_length")
     by_default = bool(limit) and not call.keyword("padding") and not call.unread and name != "apply_chat_template"
     truncation = call.keyword("truncation", by_default)
     if limit is None or limit.value is None:
@@ -84,4 +83,5 @@ def call_method(run: Run, seen: Observed, tokenizer: Any, name: str, call: Call)
         return rows.make(run, Field(UNKNOWN, call.place))
     seen.lengths.append(limit)
     cuts = truth(truncation) and truncation != "do_not_truncate"
+    limit = rows.PaddedLimit(*limit) if call.keyword("padding") == "max_length" else Field(*limit)
     return rows.make(run, limit if cuts else Field(UNKNOWN, call.place))

@@ -66,7 +66,9 @@ Culprit culprit_of(const OomMessage& message, const KnownJob& job) {
   const Bytes near = best.sighting ? std::min(held / 10, distance(*best.sighting)) : held / 4;
   if (!solved || (message.allocated ? distance(*solved) >= near : best.sighting.has_value())) return best;
   if (solved->length <= job.job().batch.length) return {solved};
-  return {solved, job.with(Value::Object{{"max_length", solved->length}})};
+  if (!job.job().batch.data) return {solved, job.with(Value::Object{{"max_length", solved->length}})};
+  return {solved, job.with(Value::Object{{"row_lengths", Value::Array{solved->length / 2, solved->length}},
+                                         {"prompt_lengths", Value()}})};
 }
 
 // "key=value" for each key of nested settings.
@@ -98,6 +100,7 @@ std::string what_failed(const SameSize& group, const Culprit& culprit, const Kno
     const std::int64_t rows =
         phase == Phase::evaluate && job->job().evaluation ? job->job().evaluation->rows : job->job().batch.rows;
     text += fmt::format(", for {} row{} of about {} tokens", rows, rows > 1 ? "s" : "", length);
+    if (job->job().batch.data && culprit.other && culprit.supposed.is_null()) text += ", which `row_lengths` lack";
   }
   if (!culprit.supposed.is_null()) {
     text += fmt::format(", if the run had {}, where memplan assumed otherwise", assignments(culprit.supposed).front());
@@ -203,7 +206,10 @@ Cause explain_one(const SameSize& group, const KnownJob* job) {
         fmt::format(" The run held {} by then, and the job as given holds {}; the rest is not explained.",
                     torch_size_text(*message.allocated), torch_size_text(sighting->allocated_before));
   }
-  const std::vector<Remedy> remedies = job->remedies(sighting);
+  std::vector<Remedy> remedies = job->remedies(sighting);
+  if (message.cached && !cache_would_hold_it(message)) {
+    std::erase_if(remedies, [&](const Remedy& remedy) { return remedy.changes == defragmenting(job); });
+  }
   finding.message += what_helps(remedies, *job);
   finding.fix = best_changes(remedies, *job);
   return cause;

@@ -61,9 +61,10 @@ std::optional<Sighting> KnownJob::find(const OomMessage& message) const {
 
 std::optional<Sighting> KnownJob::find_at_other_length(const OomMessage& message) const {
   const Batch& batch = job().batch;
-  const bool is_cut = is_given(estimate_.resolved, "max_length") || job().training.trainer.of_trl || batch.data;
+  const bool is_cut = is_given(estimate_.resolved, "max_length") || job().training.trainer.of_trl;
   const std::int64_t most = std::min(job().architecture.max_positions, limits::tokens / batch.rows);
-  return solve_for_length(job(), walks_, message, held_at(message), std::max(batch.length, is_cut ? 0 : most));
+  return solve_for_length(job(), walks_, message, held_at(message),
+                          std::max(batch.length, is_cut ? batch.cut_length : most));
 }
 
 std::vector<Value> KnownJob::other_assumptions() const {

@@ -33,7 +33,7 @@ class KnownJob {
 
   // Of the tensors that have the message's size, the one at which the card holds most nearly what the message says.
   std::optional<Sighting> find(const OomMessage& message) const;
-  // The same in a shorter batch; or in a longer one, if the length was only assumed.
+  // The same in a shorter batch; or in a longer one, if no limit that was given rules it out.
   std::optional<Sighting> find_at_other_length(const OomMessage& message) const;
   // What the card held at the failure.
   Bytes held_at(const OomMessage& message) const;

@@ -68,6 +68,7 @@ std::optional<Sighting> solve_for_length(const Job& job, const std::vector<RankW
   for (const std::int64_t length : lengths_giving(job, walks.front().walk.recording, wanted, longest)) {
     Job other = job;
     other.batch.length = other.batch.unpadded_length = length;
+    if (other.evaluation) other.evaluation->length = length;
     other.batch.unscored = std::min(job.batch.unscored, length - 1);
     std::optional<Sighting> found = find_tensor(other, walk_ranks(other), message, held);
     if (!found || (best && std::abs(best->allocated_before - held) <= std::abs(found->allocated_before - held)))

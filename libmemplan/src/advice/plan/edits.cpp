@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <tuple>
 
 #include "advice/plan/edit_text.h"
@@ -58,6 +59,26 @@ class Locator {
       edit.where = home_of(key, name);
     }
     return edit;
+  }
+
+  // A script may name its limit more than once, as for its tokenizer and its collator.
+  std::vector<Edit> repeats_of(const Edit& edit) const {
+    const Setting* setting = &Key("max_length").setting();
+    const auto* length = edit.value.get<std::int64_t>();
+    std::vector<Edit> repeats;
+    if (meaning_of(edit.key).setting != setting || length == nullptr || !is_script(edit.source)) return repeats;
+    for (const Entry* entry : settings_.entries()) {
+      const auto* other = entry->value.get<std::int64_t>();
+      if (entry->setting != setting || !is_script(entry->source) || other == nullptr || *other <= *length) continue;
+      const std::string where = place(entry->source, entry->line);
+      if (entry->line > 0 && where != edit.where && std::ranges::count(repeats, where, &Edit::where) == 0)
+        repeats.push_back({.key = entry->spelling,
+                           .value = edit.value,
+                           .source = entry->source,
+                           .line = entry->line,
+                           .where = where});
+    }
+    return repeats;
   }
 
   std::string text(const Edit& edit) const {
@@ -210,7 +231,10 @@ std::vector<Edit> edits_of(const Value& changes, const Request& request, const R
     const auto is_argument = [](const Edit& edit) { return edit.where.starts_with(in_arguments); };
     if (!leaves.empty() && std::ranges::all_of(leaves, is_argument))
       leaves = {{.key = name, .value = change, .where = leaves.front().where}};
-    edits.insert(edits.end(), leaves.begin(), leaves.end());
+    for (const Edit& leaf : leaves) {
+      edits.push_back(leaf);
+      std::ranges::move(locator.repeats_of(leaf), std::back_inserter(edits));
+    }
   }
   for (Edit& edit : edits) edit.text = locator.text(edit);
   return edits;

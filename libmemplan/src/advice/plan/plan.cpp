@@ -59,9 +59,9 @@ Plans maximize(const Draft& start, const std::string& key) {
   std::int64_t least = 1;
   std::int64_t most = 4096;
   if (means("max_length")) {
-    now = job.batch.unpadded_length;
-    least = 16;
-    most = std::max(job.architecture.max_positions, job.batch.length);
+    now = std::min(job.batch.cut_length, job.batch.longest_uncut);
+    most = std::min(std::max(job.architecture.max_positions, job.batch.length), job.batch.longest_uncut);
+    least = std::min<std::int64_t>(16, most);
   } else if (means("lora_r")) {
     if (!job.lora) throw InputError("cannot maximize lora_r: the job trains no adapters");
     now = job.lora->rank;
