@@ -4,7 +4,8 @@ import json
 import re
 
 import pytest
-from check_cases import DEEP, WIDE, job
+from check_cases import DEEP, FSDP1, WIDE, fsdp, job
+from harness.generate import random_cases
 from harness.predictions import on_card, request_of, without_lengths
 from harness.rows import read_rows
 
@@ -64,6 +65,24 @@ def test_a_resumed_run_holds_the_optimizers_state_before_its_first_step(memplan)
     gained = phase(resumed, "prepare")["peak_allocated"] - phase(fresh, "prepare")["peak_allocated"]
     assert gained == pytest.approx(state, rel=0.01)
     assert phase(resumed, "prepare")["host_peak"] > state > phase(fresh, "prepare")["host_peak"]
+
+
+@pytest.mark.parametrize("strategy", ["FULL_SHARD", "NO_SHARD"])
+@pytest.mark.parametrize("ending", [{"load_best_model_at_end": True}, {"eval_strategy": "epoch"}])
+def test_a_rank_ends_its_run_as_the_first_does(memplan, strategy, ending):
+    sharded = fsdp(sharding_strategy=strategy, state_dict_type="SHARDED_STATE_DICT", use_orig_params=False)
+    both = job(WIDE, FSDP1, sharded, ending, save_strategy="epoch")
+    first, second = memplan.batch(both | {"rank": rank} for rank in (0, 1))
+    assert phase(first, "save")["peak_allocated"] == phase(second, "save")["peak_allocated"]
+
+
+def test_any_job_may_resume_evaluate_and_load_its_best_model(memplan):
+    ending = {"resume_from_checkpoint": True, "load_best_model_at_end": True, "save_strategy": "epoch", "rank": None}
+    results = memplan.batch(
+        request_of(case) | ending | {"eval_strategy": "epoch"} for case in random_cases(seed=4, count=40)
+    )
+    assert [result["error"] for result in results if "error" in result] == []
+    assert {result["phases"][-1]["phase"] for result in results} == {"save"}
 
 
 def test_cudnns_graphs_widen_the_hosts_margin_only_if_the_peak_comes_with_the_steps(memplan):

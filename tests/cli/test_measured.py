@@ -18,7 +18,6 @@ MISSED_SIZES = {
     "everyday53-007": ("phases", 32.4),
     "everyday57-058": ("phases", 11.7),
     "everyday58-002": ("allocated", 3.3),
-    "best-fsdp1-lora-full-rank1": ("phases", 11.9),
     "epoch-trl1.21-sft-padding-free": ("epoch", 17.7),
 }
 REPORT_MISS = "case-001-8bit-device-map"

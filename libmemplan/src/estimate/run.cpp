@@ -70,7 +70,9 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   if (job.resuming && job.resuming->with_optimizer) distributed->read_optimizer();
   const std::vector<Tensor> batches_ahead = trainer->prefetch();
   walk.training.begin = end_of(process.recording());
-  const Walk* other = distributed->ranks_step_alike() ? options.other_rank : nullptr;
+  // Reading weights replaces tensors that the steps left, and a rank that copies the steps holds none of those.
+  const bool may_copy = distributed->ranks_step_alike() && !(job.saving && job.saving->loads_best);
+  const Walk* other = may_copy ? options.other_rank : nullptr;
   if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
     train(process, *trainer, options.repeated_steps);
     if (std::optional<Evaluation> evaluation = job.evaluation) {

@@ -12,7 +12,7 @@
 namespace memplan {
 namespace {
 
-constexpr std::string_view separators = "[](),; \t\r\n";
+constexpr std::string_view separators = "[](),;\" \t\r\n";
 
 void add_length(const Setting& setting, const Value& item, Value::Array& lengths) {
   if (lengths.size() == limits::values) {

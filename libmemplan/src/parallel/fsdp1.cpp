@@ -53,6 +53,7 @@ class Fsdp1 : public Distribution {
   }
 
   bool ranks_step_alike() const override {
+    if (job().evaluation && job().saving) return false;  // saving frees what evaluation left gathered
     return std::ranges::all_of(flat_units_, [](const Unit* unit) { return unit->flat->is_split_evenly(); });
   }
 
