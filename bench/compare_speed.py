@@ -26,7 +26,7 @@ from speed.peers import Accelerate, LlmAnalysis, Tracker, torch_environment
 
 PAGE = ROOT / "docs/performance.md"
 FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
-PARTS = ("tracker", "formulas", "folded", "qlora", "plan", "scaling", "batch", "flat", "start")
+PARTS = ("tracker", "formulas", "folded", "qlora", "plan", "scaling", "uneven", "batch", "flat", "start")
 
 
 class Comparison:
@@ -39,7 +39,7 @@ class Comparison:
 
     def part(self, name: str) -> Iterator[Bar]:
         own = {"qlora": bars.qlora, "plan": bars.planning, "scaling": bars.scaling, "batch": bars.batch}
-        own |= {"flat": bars.flat_memory, "start": bars.start_up}
+        own |= {"uneven": bars.uneven, "flat": bars.flat_memory, "start": bars.start_up}
         if name in own:
             return own[name](self._args.memplan)
         if name == "folded":
@@ -51,7 +51,9 @@ class Comparison:
         return Path(self._args.torch_python or torch_environment(self._args.peers))
 
     def _covered(self, covers: Callable[..., bool]) -> list[Run]:
-        return [run for run in self._runs if run.measured["outcome"] == "ran" and covers(run.request)]
+        """No peer is told of the rows' lengths, or of resuming."""
+        plain = (run for run in self._runs if not {"row_lengths", "resume_from_checkpoint"} & run.request.keys())
+        return [run for run in plain if run.measured["outcome"] == "ran" and covers(run.request)]
 
     def _tracker(self) -> Iterator[Bar]:
         tracker = Tracker(self._torch_python)

@@ -99,6 +99,21 @@ def scaling(command: str) -> Iterator[Bar]:
             yield Bar(f"{work}: memory", detail, cost.peak_bytes / base.peak_bytes, "at most", limit)
 
 
+def uneven(command: str) -> Iterator[Bar]:
+    job = llama() | {"distributed_type": "NO", "num_processes": 1, "fsdp_config": None}
+    job |= {"trainer": "sft", "use_peft": True, "per_device_train_batch_size": 4, "padded": True}
+    gpu = memplan.estimate(job).gpu
+    for work, capacity, limit in (
+        ("with room", 2 * gpu.recommended, 1.25),
+        ("just below the recommended size", gpu.recommended - 2**20, 100),
+        ("out of memory, with the longest rows that fit", gpu.peak_allocated, 100),
+    ):
+        on_card = job | {"gpu_memory": capacity}
+        base, cost = estimate_costs(command, job | {"pad_to_max_length": True}, on_card)
+        detail = f"{ms(cost.seconds)} and {ms(base.seconds)}"
+        yield Bar(f"uneven batches over alike ones: {work}", detail, cost.seconds / base.seconds, "at most", limit)
+
+
 def batch(command: str) -> Iterator[Bar]:
     def wall_seconds(threads: int) -> float:
         with start_worker(command, threads) as worker:

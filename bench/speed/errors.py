@@ -28,6 +28,7 @@ def measured_runs(command: str) -> list[Run]:
     """The measured rows that memplan answers."""
     native = Memplan(command, PROFILES, "H200")
     rows = [row for file in sorted(ROOT.glob("tests/data/measured/*.jsonl")) for row in read_rows(file)]
+    rows = [row for row in rows if "command" not in row]  # those are recipes, and no requests
     requests = [native.request(row) for row in rows]
     answered = zip(rows, requests, native.batch(requests), strict=True)
     return [Run(row["id"], request, result, row["measured"]) for row, request, result in answered if "gpu" in result]

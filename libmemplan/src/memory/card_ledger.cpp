@@ -32,7 +32,7 @@ CardUsage CardLedger::usage(const CardUsage* sibling) {
     usage.least_limit = usage.peak_reserved;
   }
   usage.found_limit = usage.least_limit;
-  usage.failed_allocation = failure_under(limit_.bytes);
+  if (limit_.is_fraction || limit_.bytes < usage.peak_reserved) usage.failed_allocation = failure_under(limit_.bytes);
   // Success is not monotonic in the limit, so the search and the replay under the real limit can disagree.
   if (!usage.failed_allocation) {
     usage.least_limit = std::min(usage.least_limit, limit_.bytes);
