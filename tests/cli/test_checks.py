@@ -6,15 +6,11 @@ import sys
 import pytest
 from check_cases import CASES, FLASH, FSDP1, SPRING_2023, WIDE, fsdp, job, versions
 from harness.plans import laid_over
+from results import findings
 
 each_case = pytest.mark.parametrize("index", range(len(CASES)), ids=[case.check for case in CASES])
 # No one setting cures them.
 WITHOUT_FIX = {"gpu-oom", "reward-head-missing", "quantizer-skips-zero-init", "resume-ends-paging"}
-
-
-def findings(result):
-    assert "error" not in result, result["error"]
-    return {finding["id"]: finding for finding in result["findings"]}
 
 
 def errors(result):

@@ -1,6 +1,7 @@
 """What the measured DeepSpeed rows, all of rank 0 on the newest release, do not show."""
 
 import pytest
+from results import phase
 
 PARAMETERS = 1_100_048_384
 JOB = {
@@ -18,10 +19,6 @@ JOB = {
 def job(stage, zero=None, **changes):
     config = {"zero_optimization": {"stage": stage, "reduce_bucket_size": "auto", **(zero or {})}}
     return {**JOB, "deepspeed": config, **changes}
-
-
-def phase(result, name):
-    return next(row for row in result["phases"] if row["phase"] == name)
 
 
 def test_each_stage_rests_at_its_share_of_the_model(memplan):

@@ -8,16 +8,9 @@ from check_cases import DEEP, FSDP1, WIDE, fsdp, job
 from harness.generate import random_cases
 from harness.predictions import on_card, request_of, without_lengths
 from harness.rows import read_rows
+from results import findings, phase
 
 EXPANDABLE = {"pytorch_cuda_alloc_conf": "expandable_segments:True"}
-
-
-def findings(result):
-    return {finding["id"]: finding for finding in result["findings"]}
-
-
-def phase(result, name):
-    return next(row for row in result["phases"] if row["phase"] == name)
 
 
 @pytest.fixture(scope="module")

@@ -55,10 +55,9 @@ void settle_defragmenting(Finding& finding, const Estimate& before, const Reques
   }
 }
 
-// The fix as it must be to cure, or nothing.
-std::optional<Value> replayed(const Finding& finding, const Estimate& before, const Request& request,
-                              const Catalog& catalog) {
-  const bool shows_when_shallow = has_finding(quick_findings(before.resolved), finding.id);
+// The fix as it must be to cure, or nothing. A finding that few layers show is looked for again on few layers.
+std::optional<Value> replayed(const Finding& finding, bool shows_when_shallow, const Estimate& before,
+                              const Request& request, const Catalog& catalog) {
   Value fix = finding.fix;
   for (int round = 0; round < most_rounds; ++round) {
     ResolvedJob changed = with_changes(request, in_users_words(fix, request, before.resolved), catalog);
@@ -86,13 +85,16 @@ void word_fix(Finding& finding, const Request& request, const Catalog& catalog, 
 }
 
 void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  std::optional<std::vector<Finding>> shallow;  // most jobs have no fix to replay
   for (Finding& finding : estimate.findings) {
     if (is_off(finding.fix)) continue;
     try {
       if (is_about_room(finding)) {
         settle_defragmenting(finding, estimate, request, catalog);
       } else if (finding.id != "host-oom") {
-        finding.fix = replayed(finding, estimate, request, catalog).value_or(Value::Object{});
+        if (!shallow) shallow = quick_findings(estimate.resolved);
+        finding.fix =
+            replayed(finding, has_finding(*shallow, finding.id), estimate, request, catalog).value_or(Value::Object{});
       }
       word_fix(finding, request, catalog, estimate.resolved);
     } catch (const InputError&) {

@@ -64,8 +64,8 @@ def like(run: Clock, value: Any, place: Place, more_tokens: int = 0) -> Record:
     """New rows with the limit of those in `value`."""
     limit = limit_of(value, place)
     if more_tokens:
-        longer = type(limit.value) is int
-        limit = type(limit)(limit.value + more_tokens, limit.place) if longer else Field(UNKNOWN, place)
+        is_known = type(limit.value) is int
+        limit = type(limit)(limit.value + more_tokens, limit.place) if is_known else Field(UNKNOWN, place)
     return make(run, limit)
 
 

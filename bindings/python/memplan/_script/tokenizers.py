@@ -83,5 +83,6 @@ def call_method(run: Run, seen: Observed, tokenizer: Any, name: str, call: Call)
         return rows.make(run, Field(UNKNOWN, call.place))
     seen.lengths.append(limit)
     cuts = truth(truncation) and truncation != "do_not_truncate"
-    limit = rows.PaddedLimit(*limit) if call.keyword("padding") == "max_length" else Field(*limit)
+    if call.keyword("padding") == "max_length":
+        limit = rows.PaddedLimit(*limit)
     return rows.make(run, limit if cuts else Field(UNKNOWN, call.place))
