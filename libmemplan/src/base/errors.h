@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace memplan {
 
@@ -12,10 +13,20 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct Refusal {
+  std::string key;  // the setting, as the user wrote it
+  std::string reason;
+};
+
 // The request is sound, but asks for something that changes memory and is not modelled.
 class Unsupported : public InputError {
  public:
-  using InputError::InputError;
+  explicit Unsupported(const std::string& message, std::vector<Refusal> refusals = {})
+      : InputError(message), refusals_(std::move(refusals)) {}
+  const std::vector<Refusal>& refusals() const { return refusals_; }
+
+ private:
+  std::vector<Refusal> refusals_;
 };
 
 // A model was named by a hub id for which there is neither a profile nor a cached copy.
