@@ -1,7 +1,5 @@
 add_subdirectory(capi)
-if(MEMPLAN_FUZZ)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)
 
 find_package(Catch2 2 QUIET)
 if(NOT Catch2_FOUND)

@@ -16,6 +16,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "calls.h"
 #include "estimate/run.h"
 #include "input/catalog/profile.h"
 #include "input/document.h"
@@ -27,15 +28,10 @@
 namespace {
 
 using namespace memplan;
+using namespace fuzz;
 
 constexpr const char* tiny_job = R"({"model": {"model_type": "llama", "vocab_size": 1000, "hidden_size": 128,
     "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 2}, "gpu": "A40", "max_length": 64})";
-
-void require(bool holds, std::string_view promise) {
-  if (holds) return;
-  std::fprintf(stderr, "broken: %s\n", std::string(promise).c_str());
-  std::abort();
-}
 
 Request tiny_request() {
   static const Request request = [] {
@@ -96,28 +92,6 @@ void fuzz_command(const std::string& bytes) {
 }
 
 void fuzz_allocator(const std::string& bytes) { parse_allocator_options(bytes); }
-
-template <class T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-const memplan_context* context() {
-  static const Owned<memplan_context> shared = [] {
-    memplan_context* made = nullptr;
-    require(memplan_context_new(nullptr, &made, nullptr) == MEMPLAN_OK, "a context can be made");
-    return Owned<memplan_context>(made, memplan_context_free);
-  }();
-  return shared.get();
-}
-
-template <class Function, class... Arguments>
-bool succeeds(Function function, Arguments... arguments) {
-  memplan_error* error = nullptr;
-  const memplan_status status = function(arguments..., &error);
-  require(status != MEMPLAN_INTERNAL_ERROR, error != nullptr ? memplan_error_message(error) : "no internal error");
-  require((status == MEMPLAN_OK) == (error == nullptr), "a failure has an error");
-  memplan_error_free(error);
-  return status == MEMPLAN_OK;
-}
 
 Owned<memplan_request> tiny_c_request() {
   memplan_request* request = nullptr;

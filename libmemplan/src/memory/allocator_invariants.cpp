@@ -40,13 +40,15 @@ void CachingAllocator::check_invariants() const {
   std::ranges::sort(extents);
   for (std::size_t i = 1; i < extents.size(); ++i) require(extents[i - 1].second <= extents[i].first, "no overlap");
 
+  std::vector<Block> searched = blocks_;  // a search may leave landmarks
   for (std::size_t pool = 0; pool < pools_.size(); ++pool) {
-    const std::vector<BlockId> cached = pools_[pool].free.at_least(blocks_, block_granule);
+    FreeList list = pools_[pool].free;
+    const std::vector<BlockId> cached = list.at_least(blocks_, block_granule);
     for (std::size_t i = 0; i < cached.size(); ++i) {
       const Block& block = blocks_[cached[i]];
       require(block.state == State::free && block.pool == pool, "a free list holds its pool's free blocks");
       require(i == 0 || FreeList::precedes(blocks_[cached[i - 1]], block), "a free list is sorted");
-      require(blocks_[pools_[pool].free.best_fit(blocks_, block.size)].size == block.size, "a search finds its size");
+      require(blocks_[list.best_fit(searched, block.size)].size == block.size, "a search finds its size");
     }
     Address last = -1;
     for (const BlockId id : pools_[pool].unmapped) {

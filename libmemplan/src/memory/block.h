@@ -23,6 +23,7 @@ struct Block {
   AllocationId owner = 0;
   PoolId pool = 0;
   BlockState state = BlockState::retired;
+  bool is_landmark = false;  // of its FreeList
 
   // Only of a free block: its place in the FreeList, and when it got there, for garbage collection.
   BlockId smaller = no_block;

@@ -67,7 +67,7 @@ Bytes CachingAllocator::segment_size(Bytes size) const {
 
 inline BlockId CachingAllocator::search(PoolId pool, Bytes size) {
   large_searches_ += is_large(pool) ? 1 : 0;
-  const FreeList& cached = pools_[pool].free;
+  FreeList& cached = pools_[pool].free;
   BlockId id = cached.best_fit(blocks_, size);
   if (id == no_block) return no_block;
   while (options_.expandable_segments) {

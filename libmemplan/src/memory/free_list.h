@@ -4,7 +4,9 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <iterator>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "memory/block.h"
@@ -13,18 +15,18 @@ namespace memplan {
 
 // One pool's free blocks in order of size, then address. Each size class, a sixteenth of a power of two, is a sorted
 // ring linked through the blocks themselves, and a bitmap tells which classes have any. So the cost of an operation
-// hardly grows with the number of blocks, and so of layers.
+// hardly grows with the number of blocks, and so of layers. Experts leave thousands of holes of one size, though, so a
+// long way round a ring leaves landmarks for the next search.
 class FreeList {
  public:
   // The smallest block that holds `bytes`, which is 512 or more, or no_block.
-  BlockId best_fit(std::span<const Block> blocks, Bytes bytes) const {
+  BlockId best_fit(std::span<Block> blocks, Bytes bytes) {
     const unsigned size_class = class_of(bytes);
-    BlockId id = smallest_[size_class];
+    const BlockId id = smallest_[size_class];
     if (id == no_block) return smallest_above(size_class);
     if (blocks[id].size >= bytes) return id;
     if (blocks[blocks[id].smaller].size < bytes) return smallest_above(size_class);
-    while (blocks[id].size < bytes) id = blocks[id].larger;
-    return id;
+    return seek(blocks, id, {bytes, 0});
   }
 
   BlockId after(std::span<const Block> blocks, BlockId id) const {
@@ -35,7 +37,11 @@ class FreeList {
   // A copy, for loops that change the list.
   std::vector<BlockId> at_least(std::span<const Block> blocks, Bytes bytes) const {
     std::vector<BlockId> ids;
-    for (BlockId id = best_fit(blocks, bytes); id != no_block; id = after(blocks, id)) ids.push_back(id);
+    const unsigned size_class = class_of(bytes);
+    BlockId id = smallest_[size_class] != no_block ? smallest_[size_class] : smallest_above(size_class);
+    for (; id != no_block; id = after(blocks, id)) {
+      if (blocks[id].size >= bytes) ids.push_back(id);
+    }
     return ids;
   }
 
@@ -52,7 +58,7 @@ class FreeList {
     if (precedes(block, blocks[smallest])) {
       smallest = id;
     } else if (precedes(block, blocks[blocks[smallest].smaller])) {
-      while (precedes(blocks[larger], block)) larger = blocks[larger].larger;
+      larger = seek(blocks, smallest, key_of(block));
     }
     block.larger = larger;
     block.smaller = blocks[larger].smaller;
@@ -62,6 +68,9 @@ class FreeList {
   void erase(std::span<Block> blocks, BlockId id) {
     const Block& block = blocks[id];
     const unsigned size_class = block.size_class;
+    if (block.is_landmark) [[unlikely]] {
+      drop_landmark(blocks, id);
+    }
     if (block.larger == id) {
       smallest_[size_class] = no_block;
       occupied_[size_class / 64] &= ~(std::uint64_t{1} << (size_class % 64));
@@ -77,7 +86,38 @@ class FreeList {
   }
 
  private:
+  using Key = std::pair<Bytes, Address>;
+  using Landmark = std::pair<Key, BlockId>;
+
   static constexpr unsigned classes = 512;
+  static constexpr int steps_between_landmarks = 6;
+
+  static Key key_of(const Block& block) { return {block.size, block.address}; }
+
+  // The first block from `id` on that is not below `key`. Its ring must have one.
+  BlockId seek(std::span<Block> blocks, BlockId id, Key key) {
+    for (int step = 0; step < steps_between_landmarks; ++step) {
+      id = blocks[id].larger;
+      if (key_of(blocks[id]) >= key) return id;
+    }
+    return seek_far(blocks, id, key);
+  }
+
+  [[gnu::noinline]] BlockId seek_far(std::span<Block> blocks, BlockId id, Key key) {
+    auto ahead = std::ranges::lower_bound(landmarks_, key, {}, &Landmark::first);
+    if (ahead != landmarks_.begin() && key_of(blocks[id]) < std::prev(ahead)->first) id = std::prev(ahead)->second;
+    for (int step = 1; key_of(blocks[id]) < key; ++step, id = blocks[id].larger) {
+      if (step % (2 * steps_between_landmarks) != 0) continue;
+      ahead = std::next(landmarks_.emplace(ahead, key_of(blocks[id]), id));
+      blocks[id].is_landmark = true;
+    }
+    return id;
+  }
+
+  [[gnu::noinline]] void drop_landmark(std::span<Block> blocks, BlockId id) {
+    landmarks_.erase(std::ranges::lower_bound(landmarks_, key_of(blocks[id]), {}, &Landmark::first));
+    blocks[id].is_landmark = false;
+  }
 
   // The exponent and four leading bits of the size as a double, counted from 512 bytes.
   static unsigned class_of(Bytes bytes) {
@@ -105,6 +145,7 @@ class FreeList {
 
   std::array<std::uint64_t, classes / 64> occupied_{};
   std::array<BlockId, classes> smallest_ = all_empty();
+  std::vector<Landmark> landmarks_;  // in order
 };
 
 }  // namespace memplan

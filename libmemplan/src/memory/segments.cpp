@@ -70,7 +70,7 @@ void CachingAllocator::account(const Block& range, bool taken) {
   for (BlockId id = 0; waiting_ > 0; ++id) {
     if (is(id, State::waiting)) release(id, blocks_[id].owner);
   }
-  for (const Pool& pool : pools_) {
+  for (Pool& pool : pools_) {
     if (options_.expandable_segments) {
       for (const BlockId id : pool.free.at_least(blocks_, small_segment_size)) unmap_pages(id);
       continue;
@@ -85,7 +85,7 @@ void CachingAllocator::account(const Block& range, bool taken) {
 // Gives back just enough of the blocks that max_split_size_mb kept whole. Returns whether there were enough.
 bool CachingAllocator::release_oversize(PoolId pool, Bytes size) {
   if (options_.max_split_size == unlimited || options_.expandable_segments) return false;
-  const FreeList& cached = pools_[pool].free;
+  FreeList& cached = pools_[pool].free;
   const Bytes wanted = std::max(size, options_.max_split_size);
   std::vector<BlockId> oversize = cached.at_least(blocks_, options_.max_split_size);
   const auto best = std::ranges::find(oversize, cached.best_fit(blocks_, wanted));

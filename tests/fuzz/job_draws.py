@@ -1,0 +1,180 @@
+"""Jobs that could be run, drawn across every trainer, method, sharding, family and release."""
+
+from __future__ import annotations
+
+import json
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+ROOT = Path(__file__).resolve().parents[2]
+
+DEPTHS = ("num_hidden_layers", "n_layer", "depth")
+EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
+CHOSEN_EXPERTS = ("num_experts_per_tok", "experts_per_token", "top_k_experts", "n_group", "topk_group")
+PERIODS = ("full_attention_interval", "first_k_dense_replace", "no_rope_layer_interval")
+# Settings of other types than these two, and those that only go with others, are drawn by name below.
+FREE_TYPES = ("boolean", "choice")
+NOT_FREE = ("trainer", "tool", "launcher", "distributed_type", "gptq", "load_in_", "env.ACCELERATE_", "fsdp_config.", "deepspeed")
+TARGETS = (
+    "all-linear", "all-linear", "all-linear", None, ["q_proj", "v_proj"], ["down_proj"], ["lm_head"],
+    ["embed_tokens", "o_proj"], ["gate", "q_proj"],
+)  # fmt: skip
+LOGS = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {size} MiB. GPU 0 has a total capacity of 79.15 GiB"
+    " of which 10.00 MiB is free. Of the allocated memory {held} GiB is allocated by PyTorch, and 1.20 GiB is reserved"
+    " by PyTorch but unallocated.",
+    "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
+    "Signal 9 (SIGKILL) received by PID 4242",
+)
+
+
+def shrunk(config: Json, dice: random.Random) -> Json:
+    """Few layers and experts, since more only repeat them. The widths cost nothing."""
+    layers = dice.choice((1, 1, 1, 1, 2, 2, 3, 5))
+    small: Json = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            small[key] = shrunk(value, dice)
+        elif key in DEPTHS:
+            small[key] = layers
+        elif key in ("layer_types", "no_rope_layers") and value:
+            small[key] = [*dice.choices(value, k=layers - 1), value[-1]]
+        elif key in EXPERTS and value:
+            small[key] = dice.choice((2, 4))
+        elif key in CHOSEN_EXPERTS + PERIODS and value:
+            small[key] = dice.choice((1, 2))
+        else:
+            small[key] = value
+    if "hidden_size" in config and not small.keys() & DEPTHS:
+        small["num_hidden_layers"] = layers
+    return small
+
+
+class JobDraws:
+    """`listing` gives what `memplan list` does, so that a new setting, model or card is drawn unasked."""
+
+    def __init__(self, listing: Callable[[str], list[Json]]) -> None:
+        self._settings = {each["name"]: each for each in listing("settings") if each["type"] in FREE_TYPES}
+        self._cards = [each["name"] for each in listing("gpus")]
+        self._nodes = [each["name"] for each in listing("nodes")]
+        self._stacks = json.loads((ROOT / "libmemplan/data/releases.json").read_text())["known"]
+        by_type: dict[str, list[Json]] = {}
+        for path in sorted((ROOT / "models").glob("*.json")):
+            config = json.loads(path.read_text())["config"]
+            by_type.setdefault(config["model_type"], []).append(config)
+        self._families = list(by_type.values())
+
+    def line(self, seed: int) -> Json:
+        """What memplan_jobs takes."""
+        dice = random.Random(seed)
+        job = {"model": shrunk(dice.choice(dice.choice(self._families)), dice), "versions": self._versions(dice)}
+        for part in (self._hardware, self._training, self._method, self._sharding, self._others):
+            job |= part(dice)
+        goals = [{"maximize": "per_device_train_batch_size"}, {"maximize": "max_length"}, {"minimize": "num_processes"}]
+        goals += [{"nodes": dice.sample(self._nodes, 2)}, {"keep": ["max_length", "gpu"]}]
+        log = dice.choice(LOGS).format(size=2 ** dice.randint(1, 12), held=dice.randint(1, 70))
+        return {
+            "job": job,
+            "plan": dice.choice(goals) if dice.random() < 0.02 else {},
+            "explain": {"log": log},
+            "format": dice.choices(("json", "details", "slurm", "kubernetes", "html"), (60, 3, 3, 3, 1))[0],
+        }
+
+    def _some(self, dice: random.Random, names: list[str], count: int) -> Json:
+        drawn = (self._settings[name] for name in dice.sample(names, count))
+        return {each["name"]: dice.choice(each["choices"][:17] if each["type"] == "choice" else (True, False)) for each in drawn}
+
+    def _below(self, prefix: str) -> list[str]:
+        return [name for name in self._settings if name.startswith(prefix)]
+
+    def _versions(self, dice: random.Random) -> Json:
+        """One stack, or now and then a library from its neighbour."""
+        index = dice.randrange(len(self._stacks))
+        stack = {name: version for name, version in self._stacks[index].items() if name != "name"}
+        if dice.random() < 0.2:
+            library = dice.choice(list(stack))
+            stack[library] = dice.choice(self._stacks[max(index - 1, 0) : index + 2])[library]
+        return stack
+
+    def _hardware(self, dice: random.Random) -> Json:
+        """Most have room, since the plan for one that has none costs as much as fifty jobs."""
+        hardware: Json = {"gpu": dice.choice(self._cards), "gpu_memory": "2TiB"}
+        if dice.random() < 0.03:
+            tight = {"gpu_memory": f"{dice.randint(2, 40)}GiB"}
+            hardware |= dice.choice((tight, tight, {"host_memory": "12GiB"}, {"allocator_limit": "10GiB"}))
+        if dice.random() < 0.1:
+            options = ("expandable_segments:True", "max_split_size_mb:128", "garbage_collection_threshold:0.6")
+            hardware["pytorch_cuda_alloc_conf"] = dice.choice(options)
+        return hardware
+
+    def _training(self, dice: random.Random) -> Json:
+        length = dice.choice((1, 2, 3, 63, 64, 100, 512, 1000, 2048))
+        job: Json = {
+            "trainer": dice.choice(("transformers", "sft", "sft", "dpo", "cpo", "orpo", "kto", "reward")),
+            "max_length": length,
+            "per_device_train_batch_size": dice.choice((1, 1, 2, 3)),
+            "gradient_accumulation_steps": dice.choice((1, 1, 1, 1, 2, 5)),
+            "gradient_checkpointing": dice.random() < 0.5,
+            "dtype": dice.choice(("bfloat16", "bfloat16", "float32", "float16")),
+        }
+        job |= dice.choice(({"bf16": True}, {"bf16": True}, {"bf16": False}, {"bf16": False, "fp16": True}))
+        rows = [dice.randint(1, length) for _ in range(4)]
+        extras: tuple[Json, ...] = (
+            {"row_lengths": rows},
+            {"row_lengths": rows, "prompt_lengths": [dice.randint(0, row) for row in rows]},
+            {"batch_widths": rows},
+            {"min_prompt_length": dice.randint(0, length)},
+            {"resume_from_checkpoint": True},
+            {"eval_strategy": "steps", "compute_metrics": dice.random() < 0.5, "eval_rows": dice.randint(1, 30)},
+            {"eval_strategy": "steps", "load_best_model_at_end": True},
+            {"save_strategy": "no"},
+            {"tool": dice.choice(("axolotl", "llamafactory"))},
+            {"use_liger_kernel": True},
+            {"activation_offloading": True},
+            {"resize_token_embeddings": "grow"},
+            {"dataloader_num_workers": 2},
+            {"label_smoothing_factor": 0.1},
+            {"weight_decay": 0.1, "max_grad_norm": 0},
+        )
+        for extra in dice.sample(extras, dice.randint(0, 3)):
+            job |= extra
+        return job
+
+    def _method(self, dice: random.Random) -> Json:
+        if dice.random() < 0.35:
+            frozen = ({"freeze_trainable_layers": dice.choice((1, -1))}, {"trainable_modules": ["norm"]})
+            return dice.choice(({}, {}, {}, *frozen, {"trainable_modules": ["lm_head", "embed"]}))
+        job: Json = {"use_peft": True, "lora_r": dice.choice((1, 8, 64)), "lora_target_modules": dice.choice(TARGETS)}
+        job |= dice.choice((
+            {}, {}, {"use_dora": True}, {"lora_dropout": 0}, {"lora_modules_to_save": ["embed_tokens", "lm_head"]},
+            {"lora_target_parameters": ["mlp.experts.gate_up_proj"]}, {"lora_task_type": "SEQ_CLS"},
+        ))  # fmt: skip
+        four_bit = {"load_in_4bit": True, "bnb_4bit_quant_storage": dice.choice(("uint8", "bfloat16"))}
+        return job | dice.choice(({}, {}, {}, four_bit, four_bit, {"load_in_8bit": True}))
+
+    def _sharding(self, dice: random.Random) -> Json:
+        ranks: Json = {"num_processes": dice.choice((1, 2, 2, 3, 8))}
+        kind = dice.choice(("alone", "cards", "ddp", "fsdp", "fsdp", "fsdp", "zero", "zero", "zero"))
+        if kind == "fsdp":
+            policy = dice.choice(("TRANSFORMER_BASED_WRAP", "TRANSFORMER_BASED_WRAP", "SIZE_BASED_WRAP", "NO_WRAP"))
+            job = {"distributed_type": "FSDP", "fsdp_config.version": dice.choice((1, 2))}
+            job |= {"fsdp_config.auto_wrap_policy": policy}
+            return ranks | job | self._some(dice, self._below("fsdp_config."), dice.randint(0, 3))
+        if kind == "zero":
+            zero: Json = {"stage": dice.randint(0, 3)}
+            for key in dice.sample(("offload_optimizer", "offload_param"), dice.choice((0, 0, 1, 2))):
+                zero[key] = {"device": "cpu"}
+            sizes = ("reduce_bucket_size", "stage3_prefetch_bucket_size", "stage3_max_live_parameters", "sub_group_size")
+            for key in dice.sample(sizes, dice.randint(0, 2)):
+                zero[key] = dice.choice((0, 1000, 10**7))
+            job = {"deepspeed": {"zero_optimization": zero, "bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}}}
+            return ranks | job | self._some(dice, self._below("deepspeed"), dice.randint(0, 2))
+        if kind == "cards":
+            return {"visible_gpus": 2, "device_map": dice.choice((None, "auto", "sequential"))}
+        return ranks if kind == "ddp" else {}
+
+    def _others(self, dice: random.Random) -> Json:
+        return self._some(dice, [name for name in self._settings if not name.startswith(NOT_FREE)], dice.randint(0, 4))
