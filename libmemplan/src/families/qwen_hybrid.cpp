@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/limits.h"
 #include "families/family.h"
 #include "families/reading/llama_like.h"
 #include "families/reading/mixture.h"
@@ -18,8 +19,6 @@
 
 namespace memplan {
 namespace {
-
-constexpr std::int64_t most_filter_length = 1024;
 
 Architecture read_hybrid(const ConfigReader& config, ConfigDefaults defaults, bool joint_projections) {
   defaults.heads = 16;
@@ -35,7 +34,7 @@ Architecture read_hybrid(const ConfigReader& config, ConfigDefaults defaults, bo
                          .value_heads = config.size("linear_num_value_heads", 32, most::heads),
                          .key_dim = config.size("linear_key_head_dim", 128, most::head_dim),
                          .value_dim = config.size("linear_value_head_dim", 128, most::head_dim),
-                         .filter_length = config.size("linear_conv_kernel_dim", 4, most_filter_length),
+                         .filter_length = config.size("linear_conv_kernel_dim", 4, limits::filter_length),
                          .joint_projections = joint_projections};
   if (linear.value_heads % linear.key_heads != 0) {
     config.reject("linear_num_key_heads", "must divide linear_num_value_heads");

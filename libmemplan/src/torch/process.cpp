@@ -3,16 +3,11 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "spec/behaviour/torch.h"
 #include "torch/node.h"
 
 namespace memplan {
-namespace {
-
-// Far above any real job: it bounds the time and memory that one request can take.
-constexpr std::size_t most_allocations = 12'000'000;
-
-}  // namespace
 
 Process::Process(Runtime runtime, int rank, int local_rank)
     : tensors(sizeof(TensorImpl)),
@@ -121,8 +116,9 @@ void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const 
   storage.stream = is_card(storage.place) ? stream : 0;
   const Bytes bytes = shape.numel() * size_of(dtype);
   if (bytes == 0 || abandoned || storage.place == Place::meta) return;
-  if (recording_.allocations.size() >= most_allocations) {
-    throw Unsupported("the job is past memplan's limit of 12,000,000 allocations in three steps");
+  if (recording_.allocations.size() >= limits::allocations) {
+    throw Unsupported("the job is past memplan's limit of " + std::to_string(limits::allocations) +
+                      " allocations in three steps");
   }
   if (storage.place > last_card_) {
     last_card_ = storage.place;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "torch/ops.h"
 
 namespace memplan {
@@ -11,7 +12,6 @@ namespace {
 
 // Of a long run of batches only the first two and the last two are walked: those between differ only in what is kept.
 constexpr std::int64_t walked_at_each_end = 2;
-constexpr Bytes most_kept_bytes = Bytes{1} << 50;
 
 // Calls `step(i)` for the ends of 0 to `count`, and `skip(n)` for the `n` between them.
 template <class Step, class Skip>
@@ -31,8 +31,9 @@ void append(Tensor& kept, const Tensor& rows) { kept = kept ? cat(kept, rows, 0,
 // As after `more` rows have been appended.
 void grow(Tensor& kept, std::int64_t more) {
   if (!kept) return;
-  if (kept.size(0) + more > most_kept_bytes / (kept.bytes() / kept.size(0))) {
-    throw Unsupported("eval_rows: the logits that compute_metrics keeps are past memplan's limit of 1,024 TiB");
+  if (kept.size(0) + more > limits::kept_logits_bytes / (kept.bytes() / kept.size(0))) {
+    throw Unsupported("eval_rows: the logits that compute_metrics keeps are past memplan's limit of " +
+                      std::to_string(limits::kept_logits_bytes >> 40) + " TiB");
   }
   const Shape shape = kept.shape().with(0, kept.size(0) + more);
   const DType dtype = kept.dtype();

@@ -7,14 +7,13 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace memplan {
 namespace {
 
 // std::regex recurses over the pattern with its repeats written out, and is slow.
-constexpr std::size_t longest_expanded_pattern = 2000;
-constexpr std::size_t most_expression_characters = 8000;
 
 #ifdef __GLIBCXX__
 constexpr auto regex_flags = std::regex::nosubs | std::regex_constants::__polynomial;  // it never backtracks
@@ -34,7 +33,7 @@ std::size_t expanded_length(std::string_view pattern) {
     largest = std::max(largest, count);
     if (c == '}') length *= std::exchange(largest, 1);
     if (c == '{' || c == '}') in_braces = c == '{';
-    if (std::max(length, largest) > longest_expanded_pattern) return longest_expanded_pattern + 1;
+    if (std::max(length, largest) > limits::pattern_characters) return limits::pattern_characters + 1;
   }
   return length;
 }
@@ -47,7 +46,7 @@ class NamePattern {
     if (at_end_) text_.remove_suffix(1);
     if (text_.find_first_of("\\^$*+?()[]{}|") == std::string_view::npos) return;
     const std::string refusal = "trainable_modules: the pattern " + quote(pattern);
-    if (expanded_length(pattern) > longest_expanded_pattern) throw Unsupported(refusal + " is too long");
+    if (expanded_length(pattern) > limits::pattern_characters) throw Unsupported(refusal + " is too long");
     try {
       expression_.emplace(pattern.begin(), pattern.end(), regex_flags);
     } catch (const std::regex_error&) {
@@ -83,8 +82,9 @@ void freeze_all_but(Module& model, const std::vector<std::string>& patterns) {
   std::size_t characters = 0;
   for (const std::string& pattern : patterns) {
     if (wanted.emplace_back(pattern).is_expression()) characters += expanded_length(pattern);
-    if (characters > most_expression_characters) {
-      throw Unsupported("trainable_modules: its regular expressions are past the limit of 8,000 characters");
+    if (characters > limits::all_pattern_characters) {
+      throw Unsupported("trainable_modules: its regular expressions are past the limit of " +
+                        std::to_string(limits::all_pattern_characters) + " characters");
     }
   }
   for (Parameter* parameter : model.parameters()) {

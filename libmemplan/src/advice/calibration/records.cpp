@@ -17,13 +17,12 @@ namespace memplan {
 namespace {
 
 constexpr std::int64_t record_version = 1;
-constexpr std::size_t longest_record = std::size_t{1} << 20;
 
 // Adds the next line to `line`, which holds the file's byte-order mark once that is known. False at the end of the
 // file. Reads one byte more than a record may have, at most.
 bool read_line(std::istream& file, std::string& line) {
   const std::size_t start = line.size();
-  for (char byte = 0; line.size() <= longest_record && file.get(byte);) {
+  for (char byte = 0; line.size() <= limits::record_bytes && file.get(byte);) {
     line += byte;
     if (byte != '\n' && byte != '\0') continue;
     const std::string_view line_feed = encoding_of(line).line_feed;
@@ -120,7 +119,9 @@ void for_each_record(const std::filesystem::path& path, const Environment& envir
   std::string bytes;
   for (int line = 1; read_line(*file, bytes); ++line, bytes = encoding_of(bytes).mark) {
     const std::string where = place(source, line);
-    if (bytes.size() > longest_record) throw InputError(where + ": not a record: longer than 1 MiB");
+    if (bytes.size() > limits::record_bytes) {
+      throw InputError(fmt::format("{}: not a record: longer than {} MiB", where, limits::record_bytes >> 20));
+    }
     const std::string text = read_at(where, [&] { return decode_text(bytes, "record"); });
     if (!trim(text).empty()) visit(parse_record(text, source, line));
   }

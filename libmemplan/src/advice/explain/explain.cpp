@@ -114,8 +114,8 @@ std::string summary_of(const std::vector<Cause>& causes, const Log& log, const K
       summary += fmt::format(" The job as given would meet {}: see `memplan check`.", error->id);
   }
   if (log.is_cut())
-    summary += fmt::format(" Only the log's first {} MiB and last {} MiB were read.", log_head_bytes >> 20,
-                           log_tail_bytes >> 20);
+    summary += fmt::format(" Only the log's first {} MiB and last {} MiB were read.", limits::log_head_bytes >> 20,
+                           limits::log_tail_bytes >> 20);
   return summary;
 }
 

@@ -1,17 +1,19 @@
 #include "advice/explain/log.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
 #include <istream>
 #include <map>
 
 #include "base/errors.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace memplan {
 namespace {
 
-constexpr std::size_t most_piped_bytes = std::size_t{256} << 20;
 constexpr std::size_t most_ranks_apart = 4096;
 
 // Drops the escapes that colour a terminal, and NULs, which makes UTF-16 readable too.
@@ -53,9 +55,9 @@ std::optional<int> take_rank(std::string_view& text, bool begins_line) {
 
 }  // namespace
 
-Log::Log(std::string_view bytes) : cut_(bytes.size() > log_head_bytes + log_tail_bytes) {
-  const std::string plain = cut_ ? printable_ascii(bytes.substr(0, log_head_bytes)) + '\n' +
-                                       printable_ascii(bytes.substr(bytes.size() - log_tail_bytes))
+Log::Log(std::string_view bytes) : cut_(bytes.size() > limits::log_head_bytes + limits::log_tail_bytes) {
+  const std::string plain = cut_ ? printable_ascii(bytes.substr(0, limits::log_head_bytes)) + '\n' +
+                                       printable_ascii(bytes.substr(bytes.size() - limits::log_tail_bytes))
                                  : printable_ascii(bytes);
   ranks_.push_back({});
   std::map<int, std::size_t> places;
@@ -95,17 +97,17 @@ Log Log::read(const std::filesystem::path& path, const Environment& environment)
     bytes.resize(static_cast<std::size_t>(file.gcount()));
     return bytes;
   };
-  const std::string head = take(log_head_bytes);
+  const std::string head = take(limits::log_head_bytes);
   // One byte more than the tail, so that the constructor sees that there was more.
-  constexpr std::size_t kept = log_tail_bytes + 1;
+  constexpr std::size_t kept = limits::log_tail_bytes + 1;
   if (environment.file_size(path) > head.size() + kept) {
     file.seekg(-static_cast<std::streamoff>(kept), std::ios::end);
   }
   std::string tail;
   for (std::size_t piped = 0; file; piped += kept) {
-    if (piped > most_piped_bytes) {
-      throw InputError(place(path.string(), 0) +
-                       ": a piped log is limited to 256 MiB; name the file, or pipe its tail");
+    if (piped > limits::piped_log_bytes) {
+      throw InputError(fmt::format("{}: a piped log is limited to {} MiB; name the file, or pipe its tail",
+                                   place(path.string(), 0), limits::piped_log_bytes >> 20));
     }
     tail += take(kept);
     tail.erase(0, tail.size() - std::min(tail.size(), kept));

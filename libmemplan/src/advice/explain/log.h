@@ -12,10 +12,6 @@
 
 namespace memplan {
 
-// A run prints its first error near the start or the end, so a longer log is read there alone.
-inline constexpr std::size_t log_head_bytes = std::size_t{1} << 20;
-inline constexpr std::size_t log_tail_bytes = std::size_t{3} << 20;
-
 // A size as PyTorch prints it, to two decimals of its unit.
 struct PrintedSize {
   Bytes bytes = 0;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/limits.h"
 
 namespace memplan {
 
@@ -67,7 +68,7 @@ std::int64_t ConfigReader::size(std::string_view key, std::int64_t fallback, std
 }
 
 std::int64_t ConfigReader::count(std::string_view key, std::int64_t fallback) const {
-  return integer(key, fallback, 0, 1 << 20);
+  return integer(key, fallback, 0, limits::width);
 }
 
 double ConfigReader::number(std::string_view key, double fallback) const {
@@ -118,7 +119,7 @@ std::vector<std::int64_t> ConfigReader::counts(std::string_view key) const {
   if (value->get<Value::Array>() == nullptr) reject(key, problem);
   for (const Value& item : *value->get<Value::Array>()) {
     const auto* whole = item.get<std::int64_t>();
-    if (whole == nullptr || *whole < 0 || *whole > 1 << 20) reject(key, problem);
+    if (whole == nullptr || *whole < 0 || *whole > limits::width) reject(key, problem);
     result.push_back(*whole);
   }
   return result;
@@ -128,7 +129,7 @@ std::int64_t ConfigReader::length(std::string_view key) const {
   const Value* value = find(key);
   if (value == nullptr || value->get<Value::Array>() == nullptr) return 0;
   const auto items = static_cast<std::int64_t>(value->get<Value::Array>()->size());
-  if (items > 2048) reject(key, "must have at most 2048 items");
+  if (items > limits::layers) reject(key, fmt::format("must have at most {} items", limits::layers));
   return items;
 }
 

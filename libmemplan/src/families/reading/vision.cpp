@@ -3,13 +3,11 @@
 #include <string>
 #include <utility>
 
+#include "base/limits.h"
 #include "families/reading/llama_like.h"
 
 namespace memplan {
 namespace {
-
-constexpr std::int64_t largest_patch = 256;
-constexpr std::int64_t largest_image = 1 << 13;
 
 // What CLIP's and SigLIP's configs share.
 struct ImageEncoder {
@@ -18,7 +16,8 @@ struct ImageEncoder {
         inner(vision.size("intermediate_size", 3072, most::intermediate)),
         layers(vision.size("num_hidden_layers", 12, most::layers)),
         patch_values(read_patch_values(vision, "num_channels", default_patch)),
-        side(vision.size("image_size", 224, largest_image) / vision.size("patch_size", default_patch, largest_patch)) {
+        side(vision.size("image_size", 224, limits::image_side) /
+             vision.size("patch_size", default_patch, limits::patch_side)) {
     if (side < 1) vision.reject("patch_size", "must be at most image_size");
   }
 
@@ -60,7 +59,7 @@ Architecture as_wrapped(Architecture text) {
 }
 
 std::int64_t read_patch_values(const ConfigReader& vision, std::string_view channels_key, std::int64_t patch_size) {
-  const std::int64_t edge = vision.size("patch_size", patch_size, largest_patch);
+  const std::int64_t edge = vision.size("patch_size", patch_size, limits::patch_side);
   return vision.size(channels_key, 3, 64) * edge * edge;
 }
 
