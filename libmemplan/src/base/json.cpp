@@ -37,7 +37,7 @@ std::size_t end_of_comment(std::string_view text, std::size_t at) {
 // The same text as strict JSON, line for line.
 std::string made_strict(std::string_view text) {
   static constexpr std::array<std::pair<std::string_view, std::string_view>, 5> python_words = {
-      {{"True", "true"}, {"False", "false"}, {"None", "null"}, {"NaN", "null"}, {"Infinity", "1e308"}}};
+      {{"True", "true"}, {"False", "false"}, {"None", "null"}, {"NaN", R"("NaN")"}, {"Infinity", "1e308"}}};
   std::string strict;
   strict.reserve(text.size());
   std::size_t last_token = std::string::npos;

@@ -9,6 +9,7 @@
 namespace memplan {
 
 // Reads UTF-8 JSON as people write it: comments, trailing commas, and Python's True, False, None, NaN and Infinity.
+// NaN becomes the text "NaN", which no number's reader takes; as null, it would unset its key.
 // An object's member has the line of its key. Throws InputError, as "source:line: what is wrong"; that includes a key
 // given twice with two values. A key repeated with one value adds a line to `warnings`.
 Value parse_json(std::string_view text, const std::string& source, std::vector<std::string>* warnings = nullptr);
