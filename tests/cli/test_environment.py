@@ -18,12 +18,16 @@ DEFAULT_ENVIRONMENT = re.compile(
 )
 
 
+def is_of_environment(name):
+    return name == "input/environment.cpp" or name.startswith("input/system/")
+
+
 def matches(root, pattern):
     sources = root / "libmemplan/src"
     return {
         f"{path.relative_to(sources)}: {found[0]}"
         for path in sources.rglob("*")
-        if path.suffix in (".h", ".cpp") and path != sources / "input/environment.cpp"
+        if path.suffix in (".h", ".cpp") and not is_of_environment(path.relative_to(sources).as_posix())
         for found in pattern.finditer(re.sub(r'"(\\.|[^"\\\n])*"|//.*', "", path.read_text()))
     }
 
