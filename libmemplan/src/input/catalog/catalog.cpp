@@ -215,9 +215,9 @@ Catalog::Catalog(CatalogOptions options, const Environment& environment)
     : environment_(environment), content_(std::make_shared<Content>()) {
   content_->hub_cache = std::move(options.hub_cache);
   for (const fs::path& folder : options.profile_folders) {
-    for (const fs::path& file : profile_files(folder, environment)) {
+    for (const fs::path& file : profile_files(folder, environment.unconfined())) {
       std::visit([&](auto profile) { content_->add(std::move(profile)); },
-                 parse_profile(environment.read_text(file), file.string()));
+                 parse_profile(environment.unconfined().read_text(file), file.string()));
     }
   }
   if (!content_->cards.empty()) content_->cards = with_builtins(content_->cards, builtin_gpus());
@@ -233,8 +233,8 @@ ModelConfig Catalog::model(const std::string& name) const {
   if (const ModelProfile* own = find_model(content_->own_models, id)) return {name, own->source, own->config};
   if (!is_hub_id(name)) throw InputError(fmt::format("model {} is no file, folder or hub id", quote(name)));
   if (content_->hub_cache) {
-    const auto file = cached_config(*content_->hub_cache, name, environment_);
-    if (file) return read_model_config(name, *file, environment_);
+    const auto file = cached_config(*content_->hub_cache, name, environment_.unconfined());
+    if (file) return read_model_config(name, *file, environment_.unconfined());
   }
   const std::vector<ModelProfile> candidates = builtin_models_mentioning(id);
   if (const ModelProfile* builtin = find_model(candidates, id)) {
