@@ -1,9 +1,12 @@
 #include "arguments.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <system_error>
 #include <utility>
+
+#include "commands.h"
 
 namespace cli {
 namespace {
@@ -15,6 +18,12 @@ bool looks_like_file(const std::string& word) {
   const auto status = std::filesystem::status(word, ignored);
   return word.ends_with(".yaml") || word.ends_with(".yml") || word.ends_with(".json") ||
          (std::filesystem::exists(status) && !std::filesystem::is_directory(status));
+}
+
+// Standard input is one even if it was redirected from a file.
+bool is_pipe_or_device(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_other(path, ignored) || path.starts_with("/dev/");
 }
 
 struct Flag {
@@ -92,8 +101,40 @@ std::string Arguments::take_format() {
   return "json";
 }
 
+std::int64_t Arguments::take_timeout_ms() {
+  const std::optional<std::string> value = take_option("--timeout_ms");
+  return value ? count_in(*value, "--timeout_ms", std::int64_t{1} << 40) : 0;
+}
+
+// A JSON list of the pipes and devices that the command line names. A confined job's own words are not trusted, so
+// that leaves the log that `explain` takes as "-".
+std::string Arguments::trusted_paths(bool confined) const {
+  std::vector<std::string> words = words_;
+  if (launch_command_) words.insert(words.end(), launch_command_->begin(), launch_command_->end());
+  std::string list = std::ranges::count(words_, "-") > 0 ? json_text("/dev/stdin") : "";
+  for (const std::string& word : words) {
+    const std::string path = word.starts_with('-') ? word.substr(word.find('=') + 1) : word;
+    if (!confined && is_pipe_or_device(path)) list += (list.empty() ? "" : ", ") + json_text(path);
+  }
+  return '[' + list + ']';
+}
+
 Owned<memplan_context> Arguments::take_context() {
-  auto context = create<memplan_context>(memplan_context_new, nullptr);
+  const bool confined = Arguments(*this).take_option("--confine").has_value();
+  return take_context_trusting(trusted_paths(confined));
+}
+
+Owned<memplan_context> Arguments::take_workers_context() { return take_context_trusting("[]"); }
+
+Owned<memplan_context> Arguments::operators_context() const {
+  return create<memplan_context>(memplan_context_new, (R"({"trusted_paths": )" + trusted_paths(false) + '}').c_str());
+}
+
+Owned<memplan_context> Arguments::take_context_trusting(const std::string& paths) {
+  std::string options = R"({"trusted_paths": )" + paths;
+  if (const auto folder = take_option("--confine")) options += R"(, "confine": )" + json_text(*folder);
+  if (const std::int64_t timeout = take_timeout_ms()) options += R"(, "timeout_ms": )" + std::to_string(timeout);
+  auto context = create<memplan_context>(memplan_context_new, (options + '}').c_str());
   for (const std::string& folder : take_options("--profiles")) {
     call(memplan_context_add_profiles, context.get(), folder.c_str());
   }
@@ -128,6 +169,15 @@ Owned<memplan_request> Arguments::take_request(const memplan_context& context) {
 void Arguments::expect_no_more() const {
   if (!words_.empty()) throw Failure("unexpected '" + words_.front() + "'");
   if (launch_command_) throw Failure("this command takes no launch command");
+}
+
+std::int64_t count_in(const std::string& value, std::string_view option, std::int64_t most) {
+  std::int64_t count = 0;
+  const char* end = value.data() + value.size();
+  if (std::from_chars(value.data(), end, count).ptr != end || count < 1 || count > most) {
+    throw Failure(std::string(option) + " must be a number from 1 to " + std::to_string(most));
+  }
+  return count;
 }
 
 }  // namespace cli

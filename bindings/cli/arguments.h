@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,16 +25,28 @@ class Arguments {
   bool has_operand() const;
   // From --format and --json.
   std::string take_format();
-  // From --profiles and the environment.
+  // From --timeout_ms; 0 without it.
+  std::int64_t take_timeout_ms();
+  // From --profiles, --confine, --timeout_ms if that is still there, and the environment.
   Owned<memplan_context> take_context();
+  // The same for a worker, whose requests must not reach the pipes that its command line names.
+  Owned<memplan_context> take_workers_context();
+  // For what the operator gives a worker: it is neither confined nor timed.
+  Owned<memplan_context> operators_context() const;
   // From all that is left: files, then the launch command after `--`, then flags.
   Owned<memplan_request> take_request(const memplan_context& context);
   void expect_no_more() const;
 
  private:
+  std::string trusted_paths(bool confined) const;
+  Owned<memplan_context> take_context_trusting(const std::string& paths);
+
   std::vector<std::string> words_;
   const memplan_request* base_;
   std::optional<std::vector<std::string>> launch_command_;
 };
+
+// The value of an option, which must be a whole number from 1 to `most`.
+std::int64_t count_in(const std::string& value, std::string_view option, std::int64_t most);
 
 }  // namespace cli

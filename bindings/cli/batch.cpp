@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
@@ -126,22 +125,13 @@ class Batch {
   std::size_t printed_ = 0;
 };
 
-unsigned worker_count(const std::optional<std::string>& option) {
-  if (!option) return usable_cores();
-  unsigned count = 0;
-  const char* end = option->data() + option->size();
-  if (std::from_chars(option->data(), end, count).ptr != end || count < 1 || count > most_workers) {
-    throw Failure("--jobs must be a number from 1 to " + std::to_string(most_workers));
-  }
-  return count;
-}
-
 int run_batch(Arguments& arguments) {
-  const unsigned workers = worker_count(arguments.take_option("--jobs"));
-  const auto context = arguments.take_context();
-  const auto defaults = arguments.take_request(*context);
+  const std::optional<std::string> jobs = arguments.take_option("--jobs");
+  const auto workers = static_cast<std::size_t>(jobs ? count_in(*jobs, "--jobs", most_workers) : usable_cores());
+  const auto context = arguments.take_workers_context();
+  const auto defaults = arguments.take_request(*arguments.operators_context());
   keep_freed_memory();
-  Batch batch(*context, *defaults, std::size_t{32} * workers);
+  Batch batch(*context, *defaults, 32 * workers);
   std::vector<std::thread> threads;
   threads.reserve(workers);
   try {
@@ -156,16 +146,23 @@ int run_batch(Arguments& arguments) {
 
 }  // namespace
 
-const Command batch_command{"batch", "a worker: requests as JSON Lines in, results out",
-                            R"(usage: memplan batch [FILE...] [--KEY VALUE...] [--jobs N] < requests.jsonl
+const Command batch_command{"batch",
+                            "a worker: requests as JSON Lines in, results out",
+                            R"(usage: memplan batch [FILE...] [--KEY VALUE...] [OPTION...] < requests.jsonl
 
 Answers each line of standard input with one line, in order and as soon as it is ready: the result,
 or {"error": {"message": ..., "status": ...}}. A request's "id" is echoed. Files and flags are
 defaults, which a request overrides. Exits 0 at the end of the input.
 
+A request's "command" is a launch command, as text or as a list of words. If its "gpu" or "node" is
+a list, the line is {"answers": [...]}, one for each. --confine and --timeout_ms hold for each
+request, and not for the defaults; a late request gets the error `timed_out`.
+
 options:
   --jobs N           threads to use; by default, one for each core
 )",
-                            run_batch, true};
+                            run_batch,
+                            true,
+                            true};
 
 }  // namespace cli

@@ -12,13 +12,15 @@ inline constexpr int exit_ok = 0;
 inline constexpr int exit_will_fail = 1;
 inline constexpr int exit_bad_input = 2;
 inline constexpr int exit_own_fault = 3;
+inline constexpr int exit_timed_out = 4;
 
 struct Command {
   std::string_view name;
   std::string_view summary;
   std::string_view help;
   int (*run)(Arguments&);
-  bool takes_job = false;  // its help goes on to say how a job is given
+  bool takes_job = false;            // its help goes on to say how a job is given
+  bool limits_each_request = false;  // with --timeout_ms, and not its own run
 };
 
 extern const Command estimate_command;
@@ -34,9 +36,8 @@ extern const Command schema_command;
 // same commands, with a `base` for their requests.
 int dispatch(const std::vector<std::string>& words, const memplan_request* base = nullptr);
 
-// Both throw if the bytes do not all arrive.
+// Throws if the bytes do not all arrive.
 void print(std::string_view text);
-void write_file(const std::string& path, std::string_view bytes);
 // Throws if `path` is a file that holds something, and `mark` is not among its first bytes.
 void expect_replaceable(const std::string& path, std::string_view kind, std::string_view mark);
 // A JSON string, for a command's options.

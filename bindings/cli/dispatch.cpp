@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "limit.h"
 
 namespace cli {
 namespace {
@@ -28,6 +29,11 @@ giving a job:
   --gpu, --node      a card, or a whole machine (`memplan list gpus`, `memplan list nodes`)
   -- COMMAND         your launch command, which is read and never run
   --profiles FOLDER  your own families, models, cards and nodes; also from MEMPLAN_PATH
+
+for a job that you do not trust:
+  --confine FOLDER   it may name only regular files under FOLDER, where relative paths start, and
+                     sees no variables and nothing of this machine; with `none`, no files at all
+  --timeout_ms N     give up after N milliseconds, with exit status 4
 )";
 
 std::string overview() {
@@ -80,7 +86,10 @@ int dispatch(const std::vector<std::string>& words, const memplan_request* base)
     print(help_for(command));
     return exit_ok;
   }
-  return command.run(arguments);
+  if (command.limits_each_request) return command.run(arguments);
+  int status = exit_ok;
+  run_limited(arguments.take_timeout_ms(), nullptr, [&] { status = command.run(arguments); });
+  return status;
 }
 
 }  // namespace cli

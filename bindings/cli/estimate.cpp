@@ -29,8 +29,8 @@ memplan_verdict estimate_and_report(Arguments& arguments, Capacity capacity) {
   if (html && html == snapshot) throw Failure("--html and --snapshot name the same file");
   if (html) expect_replaceable(*html, "a page", page_mark);
   if (snapshot) expect_replaceable(*snapshot, "a snapshot", snapshot_mark);
-  if (html) write_file(*html, render(*result, "html"));
-  if (snapshot) write_file(*snapshot, render(*result, "snapshot"));
+  if (html) call(memplan_result_write, result.get(), "html", html->c_str());
+  if (snapshot) call(memplan_result_write, result.get(), "snapshot", snapshot->c_str());
   print(report);
   return verdict;
 }
@@ -75,6 +75,7 @@ Prints what `memplan estimate` prints, and takes its options. The exit status is
   0  the job fits, or is tight (within the estimate's error, or with values that are unknown)
   1  the job will fail
   2  the input is bad, or no capacity is known
+  4  --timeout_ms has passed
 
 options:
   --strict           a tight job exits 1 too

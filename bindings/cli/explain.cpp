@@ -5,20 +5,6 @@
 namespace cli {
 namespace {
 
-std::string json_string(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string json = "\"";
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < ' ' || c == '"' || c == '\\') {
-      json.append("\\u00").append({digits[byte / 16], digits[byte % 16]});
-    } else {
-      json += c;
-    }
-  }
-  return json + '"';
-}
-
 // An error message has spaces in it, and a path seldom does.
 bool is_pasted(const std::string& log) {
   std::error_code ignored;
@@ -30,13 +16,13 @@ int run_explain(Arguments& arguments) {
   const auto context = arguments.take_context();
   const std::string log = arguments.take_operand("a log: a file, - for standard input, or the error's text");
   std::string options =
-      (is_pasted(log) ? R"({"log": )" : R"({"log_file": )") + json_string(log == "-" ? "/dev/stdin" : log);
+      (is_pasted(log) ? R"({"log": )" : R"({"log_file": )") + json_text(log == "-" ? "/dev/stdin" : log);
   Owned<memplan_request> request;
   try {
     request = arguments.take_request(*context);
   } catch (const Failure& failure) {
     if (failure.status() != MEMPLAN_UNSUPPORTED) throw;
-    options += R"(, "refusal": )" + json_string(failure.what());
+    options += R"(, "refusal": )" + json_text(failure.what());
     request = create<memplan_request>(memplan_request_new_in, context.get(), nullptr);
   }
   options += '}';

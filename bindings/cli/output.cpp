@@ -13,21 +13,11 @@ bool write_all(std::FILE* file, std::string_view bytes) {
   return std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0;
 }
 
-[[noreturn]] void fail_to_write(const std::string& name) {
-  throw Failure("cannot write " + name + ": " + std::generic_category().message(errno));
-}
-
 }  // namespace
 
 void print(std::string_view text) {
-  if (!write_all(stdout, text)) fail_to_write("to standard output");
-}
-
-void write_file(const std::string& path, std::string_view bytes) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) fail_to_write(path);
-  const bool written = write_all(file, bytes);
-  if (std::fclose(file) != 0 || !written) fail_to_write(path);
+  if (!write_all(stdout, text))
+    throw Failure("cannot write to standard output: " + std::generic_category().message(errno));
 }
 
 void expect_replaceable(const std::string& path, std::string_view kind, std::string_view mark) {
@@ -40,12 +30,17 @@ void expect_replaceable(const std::string& path, std::string_view kind, std::str
 }
 
 std::string json_text(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string json = "\"";
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < ' ' || c == '"' || c == '\\') {
+      json.append("\\u00").append({digits[byte / 16], digits[byte % 16]});
+    } else {
+      json += c;
+    }
   }
-  return quoted + '"';
+  return json + '"';
 }
 
 void complain(std::string_view message) {

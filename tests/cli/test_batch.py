@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import TINY
+from jobs import TINY, TINY_MODEL
+
+WIDE_MODEL = TINY_MODEL | {"hidden_size": 4096, "intermediate_size": 500_000, "num_hidden_layers": 4}
 
 
 @pytest.fixture
@@ -84,3 +86,70 @@ def test_memory_is_flat_over_100000_requests(worker):
 
     early = peak_kib_after(10_000)
     assert peak_kib_after(90_000) - early < 2048
+
+
+@pytest.mark.parametrize("key", ["max_length", "per_device_train_batch_size", "lora_dropout", "bf16", "gpu_memory"])
+def test_nan_is_bad_input(memplan, key):
+    (answer,) = memplan.batch([TINY | {key: float("nan")}])
+    assert answer["error"]["status"] == "bad_input"
+    assert answer["error"]["message"].startswith(f"request:1: {key}: ")
+
+
+def test_nan_passes_where_it_cannot_matter(memplan):
+    assert memplan.batch([TINY | {"learning_rate": float("nan")}])[0]["verdict"] == "fits"
+
+
+def test_a_refusal_lists_its_keys(memplan):
+    refused, wrong = memplan.batch([TINY | {"torch_compile": True}, TINY | {"lora_r": -1}])
+    assert refused["error"]["status"] == "unsupported"
+    assert isinstance(refused["error"]["refusals"], list)
+    assert "refusals" not in wrong["error"]
+
+
+def test_a_launch_command_lies_under_the_other_keys(memplan):
+    words = ["torchrun", "--nproc_per_node", 2, "train.py", "--max_length", "32", "--lora_r", 4]
+    as_words, as_text = memplan.batch([TINY | {"command": words}, TINY | {"command": " ".join(map(str, words))}])
+    for answer in (as_words, as_text):
+        given = {entry["key"]: entry["value"] for entry in answer["given"]}
+        assert (given["num_processes"], given["lora_r"], given["max_length"]) == (2, 4, 64)
+        assert answer["verdict"] == "tight"  # its script was not read
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        *({"command": command} for command in ["", [], 5, [["python"]], {"a": 1}]),
+        *({"gpu": cards} for cards in [[], [1], ["L4"] * 257]),
+        {"node": ["g5.2xlarge"], "gpu": ["L4"]},
+    ],
+)
+def test_a_wrong_command_or_list_is_named(memplan, wrong):
+    (answer,) = memplan.batch([TINY | wrong])
+    assert answer["error"]["message"].startswith(f"request:1: {next(iter(wrong))}: ")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"attn_implementation": "sdpa", "use_liger_kernel": True},
+        {"tool": "axolotl", "bf16": True, "versions": {"torch": "2.2.2"}},
+        {"fsdp": "full_shard auto_wrap"},
+        # These ask how large the card is.
+        {"model": WIDE_MODEL, "device_map": "sequential", "visible_gpus": 4},
+        {
+            "model": TINY_MODEL | {"vocab_size": 800_000, "hidden_size": 4096},
+            "deepspeed": {"zero_optimization": {"stage": 2}},
+            "bf16": True,
+        },
+    ],
+)
+def test_a_list_of_machines_gets_what_each_would_alone(memplan, job):
+    job = {key: value for key, value in TINY.items() if key != "gpu"} | job
+    lists = {
+        "gpu": ["A100-40GB", "A100-80GB", "A100-40GB", "H100", "H200", "V100-32GB", "V100-16GB", "nothing"],
+        "node": ["p4de.24xlarge", "p4d.24xlarge", "a2-highgpu-1g", "nc48ads_a100_v4", "nowhere"],
+    }
+    for key, names in lists.items():
+        together, *alone = memplan.batch([job | {key: names, "id": 1}, *(job | {key: name} for name in names)])
+        assert together == {"id": 1, "answers": alone}
+        assert ("verdict" in alone[0], "error" in alone[-1]) == (True, True)

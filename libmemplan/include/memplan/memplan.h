@@ -34,7 +34,9 @@ typedef enum memplan_status {
   MEMPLAN_UNSUPPORTED = 3,      /* the request asks for something that changes memory and is not modelled */
   MEMPLAN_UNKNOWN_MODEL = 4,    /* a hub id with no profile and no cached copy: see memplan_error_model */
   MEMPLAN_OUT_OF_MEMORY = 5,    /* this process, not the job, ran out */
-  MEMPLAN_INTERNAL_ERROR = 6    /* a fault in memplan */
+  MEMPLAN_INTERNAL_ERROR = 6,   /* a fault in memplan */
+  MEMPLAN_TIMED_OUT = 7,        /* the time limit passed */
+  MEMPLAN_CANCELLED = 8         /* see memplan_limit */
 } memplan_status;
 
 typedef struct memplan_error memplan_error;
@@ -46,7 +48,29 @@ MEMPLAN_API const char* memplan_status_name(memplan_status status);
 MEMPLAN_API const char* memplan_error_message(const memplan_error* error);
 /* The hub id behind MEMPLAN_UNKNOWN_MODEL, so that the caller can fetch its config.json; otherwise null. */
 MEMPLAN_API const char* memplan_error_model(const memplan_error* error);
+/* Everything that MEMPLAN_UNSUPPORTED refuses: how many, and each one's key and reason, or null past the last. */
+MEMPLAN_API size_t memplan_error_refusal_count(const memplan_error* error);
+MEMPLAN_API const char* memplan_error_refusal_key(const memplan_error* error, size_t index);
+MEMPLAN_API const char* memplan_error_refusal_reason(const memplan_error* error, size_t index);
 MEMPLAN_API void memplan_error_free(memplan_error* error);
+
+/* ---- Limit: ending calls early. For a time limit alone, a context's "timeout_ms" is simpler. ---- */
+
+typedef struct memplan_limit memplan_limit;
+/* Asked every few milliseconds or sooner, on the working thread. Anything but 0 cancels. */
+typedef int (*memplan_is_cancelled)(void* data);
+typedef memplan_status (*memplan_work)(void* data, memplan_error** error);
+
+/* A `timeout_ms` of 0 is no time limit. `is_cancelled`, which is given `data`, may be null. */
+MEMPLAN_API memplan_status memplan_limit_new(int64_t timeout_ms, memplan_is_cancelled is_cancelled, void* data,
+                                             memplan_limit** limit, memplan_error** error);
+/* Returns work(data, error). The calls that it makes on this thread share one time limit, which starts now, and end
+ * with MEMPLAN_TIMED_OUT or MEMPLAN_CANCELLED. Limits nest. `work` must return, and not jump out. */
+MEMPLAN_API memplan_status memplan_limit_apply(const memplan_limit* limit, memplan_work work, void* data,
+                                               memplan_error** error);
+/* Cancels all that runs under the limit, now or later. Any thread, or a signal handler, may call it. */
+MEMPLAN_API void memplan_limit_cancel(const memplan_limit* limit);
+MEMPLAN_API void memplan_limit_free(memplan_limit* limit);
 
 /* ---- Context: the models, cards and nodes that can be named ---- */
 
@@ -57,6 +81,11 @@ typedef struct memplan_context memplan_context;
  *   "hub_cache":   the Hugging Face hub cache, or null for none
  *   "environment": false to ignore the process's variables: MEMPLAN_PATH, HF_HOME, HOME, CUDA_VISIBLE_DEVICES and those
  *                  that a launch script would inherit. For "gpu": "auto", nvidia-smi is still found on the PATH.
+ *   "confine":     a folder, or "none", for requests that are not trusted. They reach only regular files under it,
+ *                  where relative paths start, or no file. They see no variable and nothing of this machine. Only the
+ *                  "profiles" and the "hub_cache" that are given here count, and those may lie anywhere.
+ *   "trusted_paths": paths that may be pipes or devices, and lie outside the confinement, when spelt just so
+ *   "timeout_ms":  the time limit of each call that takes this context, a request made in it, or a result of it
  * This call reads the profiles and finds the hub cache. Other variables are read when a request needs them. */
 MEMPLAN_API memplan_status memplan_context_new(const char* options_json, memplan_context** context,
                                                memplan_error** error);
@@ -69,7 +98,8 @@ MEMPLAN_API void memplan_context_free(memplan_context* context);
 
 typedef struct memplan_request memplan_request;
 
-/* What is added to it is read with the process's own environment variables, whichever context is later asked. */
+/* What is added to it is read with the process's own environment variables, and with no confinement or time limit,
+ * whichever context is later asked. */
 MEMPLAN_API memplan_status memplan_request_new(memplan_request** request, memplan_error** error);
 /* What is added to it is read as the context's options say. It starts with the settings of `base`, if that is not null,
  * and may outlive the context. */
@@ -77,7 +107,7 @@ MEMPLAN_API memplan_status memplan_request_new_in(const memplan_context* context
                                                   memplan_request** request, memplan_error** error);
 MEMPLAN_API memplan_status memplan_request_copy(const memplan_request* request, memplan_request** copy,
                                                 memplan_error** error);
-/* A file of any known kind, recognised by its content. */
+/* A file of any known kind, recognised by its content. Unless confined it may be a pipe, but no file that it names. */
 MEMPLAN_API memplan_status memplan_request_add_file(memplan_request* request, const char* path, memplan_error** error);
 /* A JSON object of settings: nested objects merge, and null removes a key. `source`, which may be null, names it in
  * messages and in the result. */
@@ -126,7 +156,9 @@ MEMPLAN_API memplan_status memplan_run(const memplan_context* context, const cha
                                        const memplan_request* request, const char* options_json,
                                        memplan_result** result, memplan_error** error);
 /* One step of a worker: `size` bytes of JSON in, laid over `defaults` if that is not null, and one line of JSON out.
- * The line is the result or {"error": {...}}, with the request's "id", so a bad request still gives MEMPLAN_OK. */
+ * The line is the result or {"error": {...}}, with the request's "id", so a bad or interrupted request still gives
+ * MEMPLAN_OK. "command" is a launch command, as text or words. If "gpu" or "node" is a list, the line is
+ * {"answers": [...]}, with a result or an error for each. */
 MEMPLAN_API memplan_status memplan_answer(const memplan_context* context, const memplan_request* defaults,
                                           const char* request_json, size_t size, char** answer, memplan_error** error);
 MEMPLAN_API void memplan_result_free(memplan_result* result);
@@ -138,6 +170,9 @@ MEMPLAN_API void memplan_result_free(memplan_result* result);
  * it. */
 MEMPLAN_API memplan_status memplan_result_render(const memplan_result* result, const char* format, char** text,
                                                  size_t* size, memplan_error** error);
+/* The same into a file, which is replaced whole or not at all. The path is the caller's, so it is never confined. */
+MEMPLAN_API memplan_status memplan_result_write(const memplan_result* result, const char* format, const char* path,
+                                                memplan_error** error);
 MEMPLAN_API void memplan_string_free(char* text);
 
 typedef enum memplan_verdict {

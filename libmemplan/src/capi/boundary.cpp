@@ -1,6 +1,7 @@
 #include "capi/boundary.h"
 
 #include <new>
+#include <utility>
 
 #include "base/encoding.h"
 #include "base/errors.h"
@@ -15,6 +16,8 @@ memplan_status current_status() noexcept {
     throw;
   } catch (const InvalidArgument&) {
     return MEMPLAN_INVALID_ARGUMENT;
+  } catch (const Interrupted& interrupted) {
+    return interrupted.cause() == Interrupted::Cause::timed_out ? MEMPLAN_TIMED_OUT : MEMPLAN_CANCELLED;
   } catch (const UnknownModel&) {
     return MEMPLAN_UNKNOWN_MODEL;
   } catch (const Unsupported&) {
@@ -39,6 +42,11 @@ memplan_error current_error() {
   } catch (const UnknownModel& unknown) {
     error.message = unknown.what();
     error.model = unknown.id();
+  } catch (const Unsupported& unsupported) {
+    error.message = unsupported.what();
+    for (const auto& [key, reason] : unsupported.refusals()) {
+      error.refusals.push_back({report::printable(key), report::printable(reason)});
+    }
   } catch (const std::bad_alloc&) {
     error.message = out_of_memory_message;
   } catch (const std::exception& exception) {
@@ -73,6 +81,14 @@ Request request_in(const memplan_context& context, const memplan_request* base) 
   return request;
 }
 
+void add_callers_file(Request& request, const std::filesystem::path& path) {
+  Request changed = request;
+  changed.set_environment(request.environment().allowing_pipe(path));
+  changed.add_file(path);
+  changed.set_environment(request.environment());
+  request = std::move(changed);
+}
+
 char* owned_string(std::string_view text) {
   char* copy = new char[text.size() + 1];
   copy[text.copy(copy, text.size())] = '\0';
@@ -97,6 +113,8 @@ const char* memplan_status_name(memplan_status status) {
     case MEMPLAN_UNSUPPORTED: return "unsupported";
     case MEMPLAN_UNKNOWN_MODEL: return "unknown_model";
     case MEMPLAN_OUT_OF_MEMORY: return "out_of_memory";
+    case MEMPLAN_TIMED_OUT: return "timed_out";
+    case MEMPLAN_CANCELLED: return "cancelled";
     case MEMPLAN_INTERNAL_ERROR: break;
   }
   return "internal_error";
@@ -108,6 +126,16 @@ const char* memplan_error_message(const memplan_error* error) {
 
 const char* memplan_error_model(const memplan_error* error) {
   return error != nullptr && error->status == MEMPLAN_UNKNOWN_MODEL ? error->model.c_str() : nullptr;
+}
+
+size_t memplan_error_refusal_count(const memplan_error* error) { return error != nullptr ? error->refusals.size() : 0; }
+
+const char* memplan_error_refusal_key(const memplan_error* error, size_t index) {
+  return index < memplan_error_refusal_count(error) ? error->refusals[index].key.c_str() : nullptr;
+}
+
+const char* memplan_error_refusal_reason(const memplan_error* error, size_t index) {
+  return index < memplan_error_refusal_count(error) ? error->refusals[index].reason.c_str() : nullptr;
 }
 
 void memplan_error_free(memplan_error* error) { delete error; }

@@ -5,27 +5,34 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/errors.h"
 #include "capi/command.h"
+#include "capi/time_limit.h"
 
 struct memplan_error {
   memplan_status status = MEMPLAN_INTERNAL_ERROR;
   std::string message;
   std::string model;
+  std::vector<memplan::Refusal> refusals;
 };
 
 struct memplan_context {
   memplan::Environment environment;
   memplan::CatalogOptions options;
   memplan::Catalog catalog;
+  memplan::capi::TimeLimit time_limit;
 };
 
 struct memplan_request {
   memplan::Request request;
+  memplan::capi::TimeLimit time_limit;
 };
 
 struct memplan_result {
   std::unique_ptr<const memplan::capi::Answer> answer;
+  memplan::capi::TimeLimit time_limit;
 };
 
 // What every entry point does at the C boundary: check its arguments, and let no exception through.
@@ -66,6 +73,9 @@ inline const char* optional_text_argument(const char* text, const char* name) {
 
 // A copy of `base`, or else an empty request, that looks up what is added to it in the context's environment.
 Request request_in(const memplan_context& context, const memplan_request* base);
+
+// Adds a file that the library's caller names, and that may therefore be a pipe.
+void add_callers_file(Request& request, const std::filesystem::path& path);
 
 // A copy for the caller, who frees it with memplan_string_free.
 char* owned_string(std::string_view text);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/json.h"
 #include "base/nearest.h"
 #include "base/text.h"
@@ -14,10 +15,11 @@ namespace {
 struct Command {
   std::string_view name;
   std::unique_ptr<Answer> (*run)(const Call&);
+  bool writes = false;  // so once it has ended, it cannot fail for being late
 };
 
 constexpr Command commands[] = {
-    {"estimate", estimate_command}, {"plan", plan_command},     {"calibrate", calibrate_command},
+    {"estimate", estimate_command}, {"plan", plan_command},     {"calibrate", calibrate_command, true},
     {"list", list_command},         {"schema", schema_command}, {"explain", explain_command},
 };
 
@@ -52,6 +54,15 @@ void Options::allow(std::initializer_list<std::string_view> keys) const {
   }
 }
 
+std::vector<std::string> Options::texts(std::string_view key) const {
+  std::vector<std::string> texts;
+  for (const Value& item : get(key, Value::Array())) {
+    if (item.get<std::string>() == nullptr) throw InvalidArgument("option '" + std::string(key) + "' must list text");
+    texts.push_back(*item.get<std::string>());
+  }
+  return texts;
+}
+
 std::string Answer::render(std::string_view format) const {
   if (format == "json") return to_json(json(), 2) + '\n';
   if (format == "text") return text();
@@ -65,8 +76,12 @@ std::unique_ptr<Answer> document(Value json, std::string text) {
 std::unique_ptr<Answer> run_command(std::string_view name, const Call& call) {
   std::vector<std::string_view> names;
   for (const Command& command : commands) {
-    if (command.name == name) return command.run(call);
     names.push_back(command.name);
+    if (command.name != name) continue;
+    stop_if_interrupted();
+    std::unique_ptr<Answer> answer = command.run(call);
+    if (!command.writes) stop_if_interrupted();
+    return answer;
   }
   throw InvalidArgument("unknown command " + quote(name) + did_you_mean(name, names));
 }

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "advice/estimate.h"
 #include "base/value.h"
@@ -29,6 +30,7 @@ class Options {
   // Throws for any other key, so that a misspelt one does not fall to its default.
   void allow(std::initializer_list<std::string_view> keys) const;
   const Value* find(std::string_view key) const { return members_.find(key); }
+  std::vector<std::string> texts(std::string_view key) const;  // a list of them
 
   template <class T>
   T get(std::string_view key, T otherwise) const {
@@ -63,6 +65,9 @@ class Answer {
 
 // An answer that is already written out.
 std::unique_ptr<Answer> document(Value json, std::string text);
+
+// The answer of `estimate`, from the estimate of the call's request.
+std::unique_ptr<Answer> estimate_answer(Estimate result, const Call& call);
 
 std::unique_ptr<Answer> run_command(std::string_view name, const Call& call);
 

@@ -14,8 +14,10 @@ namespace {
 template <class Change>
 memplan_status change_request(memplan_request* request, memplan_error** error, Change change) {
   return guard(error, [&] {
-    Request changed = argument(request, "request").request;
+    const Interruptible limited = argument(request, "request").time_limit.start();
+    Request changed = request->request;
     change(changed);
+    stop_if_interrupted();
     request->request = std::move(changed);
   });
 }
@@ -33,7 +35,7 @@ memplan_status memplan_request_new_in(const memplan_context* context, const memp
                                       memplan_request** request, memplan_error** error) {
   return guard(error, [&] {
     auto& created = output(request, "request");
-    created = new memplan_request{request_in(argument(context, "context"), base)};
+    created = new memplan_request{request_in(argument(context, "context"), base), context->time_limit};
   });
 }
 
@@ -45,7 +47,7 @@ memplan_status memplan_request_copy(const memplan_request* request, memplan_requ
 }
 
 memplan_status memplan_request_add_file(memplan_request* request, const char* path, memplan_error** error) {
-  return change_request(request, error, [&](Request& changed) { changed.add_file(&argument(path, "path")); });
+  return change_request(request, error, [&](Request& changed) { add_callers_file(changed, &argument(path, "path")); });
 }
 
 memplan_status memplan_request_add_json(memplan_request* request, const char* json, const char* source,

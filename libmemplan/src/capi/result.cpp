@@ -1,4 +1,8 @@
+#include <cerrno>
+#include <system_error>
+
 #include "capi/boundary.h"
+#include "input/system/replace_file.h"
 #include "report/figures.h"
 
 using namespace memplan;
@@ -16,6 +20,13 @@ int64_t figure_in(const memplan_result* result, Read read) {
   return estimate != nullptr ? std::optional<int64_t>(read(*estimate)).value_or(-1) : -1;
 }
 
+std::string rendering_of(const memplan_result* result, const char* format) {
+  const Interruptible limited = argument(result, "result").time_limit.start();
+  std::string rendered = result->answer->render(text_argument(format, "format"));
+  stop_if_interrupted();
+  return rendered;
+}
+
 }  // namespace
 
 void memplan_result_free(memplan_result* result) { delete result; }
@@ -25,10 +36,21 @@ memplan_status memplan_result_render(const memplan_result* result, const char* f
   return guard(error, [&] {
     if (size != nullptr) *size = 0;
     auto& copy = output(text, "text");
-    const std::string rendered = argument(result, "result").answer->render(text_argument(format, "format"));
+    const std::string rendered = rendering_of(result, format);
     if (rendered.find('\0') != std::string::npos) argument(size, "size");
     copy = owned_string(rendered);
     if (size != nullptr) *size = rendered.size();
+  });
+}
+
+memplan_status memplan_result_write(const memplan_result* result, const char* format, const char* path,
+                                    memplan_error** error) {
+  return guard(error, [&] {
+    const std::filesystem::path file = &argument(path, "path");
+    const std::string rendered = rendering_of(result, format);
+    if (replace_file(file, rendered)) return;
+    const std::error_code cause(errno, std::generic_category());
+    throw InputError("cannot write " + file.string() + ": " + cause.message());
   });
 }
 

@@ -1,5 +1,6 @@
 #include "advice/calibration/calibration.h"
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "capi/command.h"
@@ -46,6 +47,7 @@ std::unique_ptr<Answer> calibrate_command(const Call& call) {
   const Calibration calibration = calibrate(files, call.catalog);
   std::string text = report::calibration_text(calibration);
   if (!output.empty()) {
+    stop_if_interrupted();
     environment.write_text(output, to_json(report::site_value(calibration), 2) + '\n');
     text += "\nWrote " + report::printable(name) + "; give it to an estimate with --site.\n";
   }

@@ -72,13 +72,16 @@ class EstimateAnswer final : public Answer {
 
 }  // namespace
 
-std::unique_ptr<Answer> estimate_command(const Call& call) {
-  call.options.allow({"timeline"});
-  const EstimateOptions options{.timeline = call.options.get("timeline", false)};
-  Estimate result = estimate(resolve(call.request, call.catalog), options);
+std::unique_ptr<Answer> estimate_answer(Estimate result, const Call& call) {
   settle_fixes(result, call.request, call.catalog);
   note_longest_rows(result, call.request, call.catalog);
   return std::make_unique<EstimateAnswer>(std::move(result), call);
+}
+
+std::unique_ptr<Answer> estimate_command(const Call& call) {
+  call.options.allow({"timeline"});
+  const EstimateOptions options{.timeline = call.options.get("timeline", false)};
+  return estimate_answer(estimate(resolve(call.request, call.catalog), options), call);
 }
 
 }  // namespace memplan::capi
