@@ -32,11 +32,12 @@ class Digest {
   std::uint64_t state_ = 0xCBF29CE484222325U;
 };
 
-void add_allocation(Digest& digest, const Recording& recording, const Allocation& allocation) {
+void add_allocation(Digest& digest, const Recording& recording, AllocationId id) {
+  const Allocation& allocation = recording.allocations[id];
   digest.add_number(allocation.bytes);
-  digest.add_text(recording.scopes[allocation.scope]);
+  digest.add_text(recording.scopes[recording.allocations.scope_of(id)]);
   digest.add_text(allocation.what);
-  for (const std::int64_t size : recording.shapes[allocation.shape]) digest.add_number(size);
+  for (const std::int64_t size : allocation.shape) digest.add_number(size);
   digest.add_text(name_of(allocation.dtype));
   digest.add_text(name_of(allocation.category));
   digest.add_number(allocation.place);
@@ -47,7 +48,7 @@ std::uint64_t digest_of(const Job& job) {
   Digest digest;
   for (const auto& [kind, walk] : walk_ranks(job)) {
     for (const int number : {kind.rank, kind.count, kind.on_first_node}) digest.add_number(number);
-    for (const Allocation& allocation : walk.recording.allocations) add_allocation(digest, walk.recording, allocation);
+    for (AllocationId id = 0; id < walk.recording.allocations.size(); ++id) add_allocation(digest, walk.recording, id);
     for (const Event event : walk.recording.events) {
       digest.add_number(event.kind);
       digest.add_number(event.operand);

@@ -234,6 +234,17 @@ CASES = [
     Case("quantized-wrong-device", job(TWO, QLORA, device_map={"": 0}), {"num_processes": 1}),
     Case("accidental-dataparallel", job(visible_gpus=2), {"device_map": "auto"}, "warning"),
     Case("dataparallel-scalar", job(versions(transformers="4.46.2"), visible_gpus=2), versions(transformers="4.47.1")),
+    Case(
+        "zero-gradient-twice",
+        job(
+            TWO,
+            REENTRANT,
+            versions(transformers="4.44.2"),
+            trainer="reward",
+            deepspeed={"zero_optimization": {"stage": 2}},
+        ),
+        {"trainer": "sft"},
+    ),
     Case("ddp-reentrant-unused", job(TWO, LORA, REENTRANT), {"use_peft": False}),
     Case(
         "ddp-unused-parameters",

@@ -17,7 +17,17 @@ CHOSEN_EXPERTS = ("num_experts_per_tok", "experts_per_token", "top_k_experts", "
 PERIODS = ("full_attention_interval", "first_k_dense_replace", "no_rope_layer_interval")
 # Settings of other types than these two, and those that only go with others, are drawn by name below.
 FREE_TYPES = ("boolean", "choice")
-NOT_FREE = ("trainer", "tool", "launcher", "distributed_type", "gptq", "load_in_", "env.ACCELERATE_", "fsdp_config.", "deepspeed")
+NOT_FREE = (
+    "trainer",
+    "tool",
+    "launcher",
+    "distributed_type",
+    "gptq",
+    "load_in_",
+    "env.ACCELERATE_",
+    "fsdp_config.",
+    "deepspeed",
+)
 TARGETS = (
     "all-linear", "all-linear", "all-linear", None, ["q_proj", "v_proj"], ["down_proj"], ["lm_head"],
     ["embed_tokens", "o_proj"], ["gate", "q_proj"],
@@ -48,7 +58,7 @@ def shrunk(config: Json, dice: random.Random) -> Json:
             small[key] = dice.choice((1, 2))
         else:
             small[key] = value
-    if "hidden_size" in config and not small.keys() & DEPTHS:
+    if "model_type" in config and "text_config" not in config and not small.keys() & DEPTHS:
         small["num_hidden_layers"] = layers
     return small
 
@@ -85,7 +95,10 @@ class JobDraws:
 
     def _some(self, dice: random.Random, names: list[str], count: int) -> Json:
         drawn = (self._settings[name] for name in dice.sample(names, count))
-        return {each["name"]: dice.choice(each["choices"][:17] if each["type"] == "choice" else (True, False)) for each in drawn}
+        return {
+            each["name"]: dice.choice(each["choices"][:17] if each["type"] == "choice" else (True, False))
+            for each in drawn
+        }
 
     def _below(self, prefix: str) -> list[str]:
         return [name for name in self._settings if name.startswith(prefix)]
@@ -167,7 +180,12 @@ class JobDraws:
             zero: Json = {"stage": dice.randint(0, 3)}
             for key in dice.sample(("offload_optimizer", "offload_param"), dice.choice((0, 0, 1, 2))):
                 zero[key] = {"device": "cpu"}
-            sizes = ("reduce_bucket_size", "stage3_prefetch_bucket_size", "stage3_max_live_parameters", "sub_group_size")
+            sizes = (
+                "reduce_bucket_size",
+                "stage3_prefetch_bucket_size",
+                "stage3_max_live_parameters",
+                "sub_group_size",
+            )
             for key in dice.sample(sizes, dice.randint(0, 2)):
                 zero[key] = dice.choice((0, 1000, 10**7))
             job = {"deepspeed": {"zero_optimization": zero, "bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}}}

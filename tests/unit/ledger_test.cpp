@@ -20,12 +20,11 @@ namespace {
 
 // Writes a recording by hand.
 struct Script {
-  Recording recording{.shapes = {Shape{}}, .scopes = {"", "layer"}};
+  Recording recording{.scopes = {"", "layer"}};
 
   AllocationId allocate(Bytes bytes, Place place = Place::card0, Category category = Category::activations,
                         Stream stream = 0) {
-    const auto id = static_cast<AllocationId>(recording.allocations.size());
-    recording.allocations.push_back({bytes, "x", 1, 0, DType::uint8, category, place, stream});
+    const AllocationId id = recording.allocations.add({bytes, DType::uint8, category, place, stream, "x"}, 1);
     add(EventKind::allocate, id);
     return id;
   }

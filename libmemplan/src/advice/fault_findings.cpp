@@ -9,6 +9,7 @@
 
 #include "advice/checks/fixes.h"
 #include "spec/behaviour/adapters.h"
+#include "spec/behaviour/defaults.h"
 #include "spec/behaviour/distribution.h"
 #include "spec/behaviour/faults.h"
 #include "spec/behaviour/loading.h"
@@ -172,6 +173,14 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "FSDP2's policy by size makes a unit of {0}, and accelerate then shards its final norm again.",
               "TypeError: Invariant encountered: value was None when it should not be",
               in_fsdp_config("auto_wrap_policy", "TRANSFORMER_BASED_WRAP")};
+    case FaultKind::gradient_reduced_twice:
+      return {
+          "zero-gradient-twice",
+          "The trainer runs the model twice for one loss, so reentrant checkpoints give {0} two gradients, and ZeRO "
+          "takes only one.",
+          "AssertionError: The parameter has already been reduced. Gradient computed twice for this partition.",
+          takes_use_reentrant(job.stack) ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
+                                         : Fix{{"gradient_checkpointing", false}}};
     case FaultKind::fsdp1_splits_tied_weight:
       return {"fsdp1-splits-tied-weight",
               "FSDP1's policy by size makes a unit of {0}, so the head finds the weight that they share flattened.",

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <array>
-#include <cassert>
 #include <cstdint>
 #include <initializer_list>
+
+#include "base/broken.h"
 
 namespace memplan {
 
@@ -19,19 +20,24 @@ class Shape {
 
   constexpr int rank() const { return rank_; }
   constexpr int axis(int index) const { return index < 0 ? index + rank_ : index; }
-  constexpr std::int64_t operator[](int index) const { return sizes_[axis(index)]; }
-  constexpr std::int64_t& operator[](int index) { return sizes_[axis(index)]; }
+  constexpr std::int64_t operator[](int index) const { return sizes_[existing(index)]; }
+  constexpr std::int64_t& operator[](int index) { return sizes_[existing(index)]; }
   constexpr const std::int64_t* begin() const { return sizes_.data(); }
   constexpr const std::int64_t* end() const { return sizes_.data() + rank_; }
 
-  constexpr std::int64_t numel() const {
-    std::int64_t count = 1;
-    for (const std::int64_t size : *this) count *= size;
-    return count;
+  constexpr std::int64_t numel() const { return sizes_[0] * sizes_[1] * sizes_[2] * sizes_[3] * sizes_[4] * sizes_[5]; }
+
+  // The strides of a tensor of this shape whose last axis moves fastest.
+  constexpr Shape contiguous_strides() const {
+    Shape strides;
+    strides.rank_ = rank_;
+#pragma GCC unroll 5
+    for (int i = max_rank - 1; i > 0; --i) strides.sizes_[i - 1] = strides.sizes_[i] * sizes_[i];
+    return strides;
   }
 
   constexpr void push_back(std::int64_t size) {
-    assert(rank_ < max_rank);
+    if (rank_ == max_rank) broken("a tensor has too many axes");
     sizes_[rank_++] = size;
   }
 
@@ -59,15 +65,20 @@ class Shape {
   }
 
   friend constexpr bool operator==(const Shape& a, const Shape& b) {
-    if (a.rank_ != b.rank_) return false;
-    for (int i = 0; i < a.rank_; ++i) {
-      if (a.sizes_[i] != b.sizes_[i]) return false;
-    }
-    return true;
+    std::int64_t difference = a.rank_ ^ b.rank_;
+#pragma GCC unroll 6
+    for (int i = 0; i < max_rank; ++i) difference |= a.sizes_[i] ^ b.sizes_[i];
+    return difference == 0;
   }
 
  private:
-  std::array<std::int64_t, max_rank> sizes_{};
+  constexpr int existing(int index) const {
+    if (static_cast<unsigned>(axis(index)) >= static_cast<unsigned>(rank_)) broken("a tensor lacks an axis");
+    return axis(index);
+  }
+
+  // Those past the rank are 1, so that the most frequent loops need not ask for it.
+  std::array<std::int64_t, max_rank> sizes_{1, 1, 1, 1, 1, 1};
   int rank_ = 0;
 };
 

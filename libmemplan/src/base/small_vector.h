@@ -6,6 +6,8 @@
 #include <new>
 #include <utility>
 
+#include "base/broken.h"
+
 namespace memplan {
 
 // A vector that stays off the heap up to `Inline` elements. It is pinned in place: no copies, no moves.
@@ -22,8 +24,8 @@ class SmallVector {
 
   int size() const { return static_cast<int>(size_); }
   bool empty() const { return size_ == 0; }
-  T& operator[](int index) { return data_[index]; }
-  const T& operator[](int index) const { return data_[index]; }
+  T& operator[](int index) { return data_[existing(index)]; }
+  const T& operator[](int index) const { return data_[existing(index)]; }
   T* begin() { return data_; }
   T* end() { return data_ + size_; }
   const T* begin() const { return data_; }
@@ -43,7 +45,12 @@ class SmallVector {
   }
 
  private:
-  void grow() {
+  int existing(int index) const {
+    if (static_cast<std::uint32_t>(index) >= size_) broken("an op lacks an input, an output or a saved tensor");
+    return index;
+  }
+
+  [[gnu::noinline]] void grow() {
     T* larger = std::allocator<T>().allocate(std::size_t{capacity_} * 4);
     std::uninitialized_move_n(data_, size_, larger);
     std::destroy_n(data_, size_);

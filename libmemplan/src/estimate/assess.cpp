@@ -100,6 +100,10 @@ class Assessment {
     const bool is_first = &rank == &walks_.front();
     if (!is_first && !job_.rank && same_on_cards(recording(0), rank.walk.recording)) {
       usage.cards = first;
+      for (CardUsage& card : usage.cards) {
+        std::optional<FailedAllocation>& failed = card.failed_allocation;
+        if (failed) failed->event = same_event_in(rank.walk.recording, recording(0), failed->event);
+      }
     } else {
       for (int device = 0; device < rank.walk.recording.cards; ++device) {
         CardLedger& ledger = ledgers_.emplace_back(rank.walk.recording, device, job_.allocator, limit_);

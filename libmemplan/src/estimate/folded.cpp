@@ -73,23 +73,23 @@ void add_moments(const Recording& recording, const Architecture& model, std::vec
   const std::size_t width = std::max<std::size_t>(std::ranges::max(slots) + 1, layer_slots);
   const std::size_t first = moments.size();
   std::vector<SlotPeak> cards(static_cast<std::size_t>(recording.cards));
-  for (const Event event : recording.events) {
+  for_each_event<scanned_in_a_stint>(recording, [&](Event event) {
     if (event.kind == EventKind::phase) moments.resize(moments.size() + width, {static_cast<Phase>(event.operand)});
-    if (event.kind > EventKind::free_later) continue;
+    if (event.kind > EventKind::free_later) return;
     const Allocation& allocation = recording.allocations[event.operand];
-    if (!is_card(allocation.place)) continue;
+    if (!is_card(allocation.place)) return;
     SlotPeak& now = cards[static_cast<std::uint8_t>(allocation.place)];
     const Bytes bytes = (allocation.bytes + 511) & -512;
     if (event.kind != EventKind::allocate) {
       now.allocated -= bytes;
       now.remainders -= largest_remainder(bytes);
-      continue;
+      return;
     }
     now.allocated += bytes;
     now.remainders += largest_remainder(bytes);
-    SlotPeak& peak = moments[moments.size() - width + slots[allocation.scope]];
+    SlotPeak& peak = moments[moments.size() - width + slots[recording.allocations.scope_of(event.operand)]];
     if (now.allocated > peak.allocated) peak = {peak.phase, now.allocated, now.remainders};
-  }
+  });
   if (model.layers != fewer_layers) return;
   for (std::size_t row = first; row < moments.size(); row += width) {
     moments[row + penultimate_layer] = moments[row + second_layer];
@@ -162,10 +162,10 @@ Bytes unfolded_peak(const Job& job) {
     for (int device = 0; device < recording.cards; ++device) {
       CardReplay replay(recording, device);
       CachingAllocator allocator(job.allocator);
-      for (const Event event : recording.events) {
+      for_each_event<events_in_a_stint>(recording, [&](Event event) {
         replay.apply(event, allocator);
         peak = std::max(peak, allocator.allocated());
-      }
+      });
     }
   });
   return peak;

@@ -22,8 +22,9 @@ std::int64_t count_values(CausalLm& model, bool only_trained) {
 }
 
 // A step that leaves nothing behind and frees nothing older is followed by one just like it.
-bool repeat_step(Recording& recording, const Stretch& step) {
-  if (!is_self_contained(recording, step) || !append_stretch(recording, recording, step)) return false;
+bool repeat_step(Process& process, const Stretch& step) {
+  Recording& recording = process.recording();
+  if (!is_self_contained(recording, step) || !process.copy(recording, step)) return false;
   for (std::size_t index = step.end.events; index < recording.events.size(); ++index) {
     if (recording.events[index].kind == EventKind::batch_begins) ++recording.events[index].operand;
   }
@@ -37,8 +38,7 @@ void train(Process& process, Trainer& trainer, RepeatedSteps repeated) {
     const bool repeats = index >= 2 && steps[index] == steps[index - 1];  // the first is like no other
     if (repeats && repeated == RepeatedSteps::left_out) continue;
     const Position begin = end_of(process.recording());
-    const bool copied =
-        repeats && repeated == RepeatedSteps::copied_if_alike && repeat_step(process.recording(), previous);
+    const bool copied = repeats && repeated == RepeatedSteps::copied_if_alike && repeat_step(process, previous);
     if (!copied) trainer.take_step(steps[index], static_cast<int>(index));
     previous = {begin, end_of(process.recording())};
   }
@@ -73,7 +73,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   // Reading weights replaces tensors that the steps left, and a rank that copies the steps holds none of those.
   const bool may_copy = distributed->ranks_step_alike() && !(job.saving && job.saving->loads_best);
   const Walk* other = may_copy ? options.other_rank : nullptr;
-  if (other == nullptr || !append_stretch(process.recording(), other->recording, other->training)) {
+  if (other == nullptr || !process.copy(other->recording, other->training)) {
     train(process, *trainer, options.repeated_steps);
     if (std::optional<Evaluation> evaluation = job.evaluation) {
       evaluation->rows *= distributed->batch_multiple();

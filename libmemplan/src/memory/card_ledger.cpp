@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "base/work.h"
+
 namespace memplan {
 namespace {
 
@@ -61,6 +63,7 @@ Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
 
   const std::span<const Event> events = recording_.events;
   for (std::size_t index = 0; index < events.size(); ++index) {
+    pace<events_in_a_stint>(index);
     const Event event = events[index];
     const Bytes before = allocator.allocated();
     replay_.apply(event, allocator);
@@ -94,12 +97,14 @@ Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
 }
 
 [[gnu::noinline]] std::vector<TensorInfo> CardLedger::largest_alive_after(std::size_t event) const {
-  const std::vector<Allocation>& allocations = recording_.allocations;
+  const Allocations& allocations = recording_.allocations;
   std::vector<std::uint8_t> is_freed(allocations.size());
   std::vector<std::pair<Bytes, AllocationId>> alive;  // sizes negated: the largest first, and of equals the oldest
   const std::span<const Event> events = recording_.events;
   for (std::size_t index = event + 1; index-- > 0;) {
-    const auto [kind, id] = events[index];
+    pace<scanned_in_a_stint>(index);
+    const EventKind kind = events[index].kind;
+    const AllocationId id = events[index].operand;
     if (kind == EventKind::allocate) {
       if (is_freed[id] == 0 && allocations[id].place == card(device_)) alive.emplace_back(-allocations[id].bytes, id);
     } else if (CardReplay::names_allocation({kind, id})) {
@@ -157,10 +162,12 @@ Bytes CardLedger::finishing_limit_from(Bytes limit) {
     saved_.back().allocator.set_limit(limit, elastic);
     return 0;
   }
+  stop_if_interrupted();
   CachingAllocator allocator = saved_.back().allocator;
   allocator.set_limit(limit, elastic);
   std::size_t index = first;
   for (; index < events.size() && replay_.apply(events[index], allocator); ++index) {
+    pace<events_in_a_stint>(index);
     if (events[index].kind == EventKind::phase && index > first) save(allocator, index);
   }
   saved_.push_back({std::move(allocator), index});

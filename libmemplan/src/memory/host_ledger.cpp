@@ -51,9 +51,9 @@ HostParts HostLedger::parts() const {
 [[gnu::flatten]] HostUsage host_usage(const Recording& recording, const HostOverhead& overhead) {
   HostLedger ledger(recording, overhead);
   HostUsage usage{.peak = overhead.at_start, .at_peak = ledger.parts(), .phase_peaks = {overhead.at_start}};
-  for (const Event event : recording.events) {
+  for_each_event<scanned_in_a_stint>(recording, [&](Event event) {
     const Phase before = ledger.phase();
-    if (!ledger.apply(event)) continue;
+    if (!ledger.apply(event)) return;
     if (before == Phase::optimizer && ledger.phase() == Phase::forward) usage.rewritten = ledger.rewritten();
     const Bytes bytes = ledger.bytes();
     Bytes& phase_peak = usage.phase_peaks[static_cast<int>(ledger.phase())];
@@ -64,7 +64,7 @@ HostParts HostLedger::parts() const {
       usage.peak_phase = ledger.phase();
       usage.at_peak = ledger.parts();
     }
-  }
+  });
   usage.pinned = ledger.pinned();
   return usage;
 }
@@ -73,6 +73,7 @@ std::optional<std::size_t> first_event_over(const Recording& recording, const Ho
                                             const PhaseBytes& allowed) {
   HostLedger ledger(recording, overhead);
   for (std::size_t index = 0; index < recording.events.size(); ++index) {
+    pace<scanned_in_a_stint>(index);
     ledger.apply(recording.events[index]);
     if (ledger.bytes() > allowed[static_cast<int>(ledger.phase())]) return index;
   }

@@ -1,45 +1,18 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/bytes.h"
-#include "base/category.h"
-#include "base/dtype.h"
 #include "base/phase.h"
-#include "base/shape.h"
+#include "base/work.h"
+#include "memory/allocations.h"
 
 namespace memplan {
-
-// Where a tensor's bytes are. A card is its index from 0; the host's kinds are negative.
-enum class Place : std::int8_t {
-  meta = -6,       // nowhere
-  mapped = -5,     // file-backed pages of a checkpoint, which the kernel can drop
-  untouched = -4,  // host memory that was never written, and so is not resident
-  managed = -3,    // CUDA managed memory, outside the allocator: a paged optimizer's state
-  pinned = -2,
-  host = -1,
-  card0 = 0,
-};
-constexpr Place card(int index) { return static_cast<Place>(index); }
-constexpr bool is_card(Place place) { return place >= Place::card0; }
-
-using Stream = std::uint8_t;  // 0 is the default stream
-using AllocationId = std::uint32_t;
-using ScopeId = std::uint32_t;
-
-// One request to an allocator. Its name is its scope's, a dot, and `what`: "layers.3.mlp" "." "silu".
-struct Allocation {
-  Bytes bytes = 0;  // as asked for; never 0
-  const char* what = "";
-  ScopeId scope = 0;
-  std::uint32_t shape = 0;  // an index into Recording::shapes
-  DType dtype = DType::uint8;
-  Category category = Category::activations;
-  Place place = Place::card0;
-  Stream stream = 0;
-};
 
 enum class EventKind : std::uint8_t {
   allocate,
@@ -57,15 +30,14 @@ enum class EventKind : std::uint8_t {
 enum class Milestone : std::uint8_t { cuda_initialized, first_forward, first_backward, first_optimizer_step };
 
 struct Event {
-  EventKind kind = EventKind::allocate;
-  std::uint32_t operand = 0;  // an AllocationId, unless the kind says otherwise
+  EventKind kind : 4;
+  std::uint32_t operand : 28;  // an AllocationId, unless the kind says otherwise
 };
 
 // All that one process does to memory, in order. The walk writes it, and knows nothing of allocators.
 struct Recording {
   std::vector<Event> events;
-  std::vector<Allocation> allocations;
-  std::vector<Shape> shapes;
+  Allocations allocations;
   std::vector<std::string> scopes;  // module paths; scopes[0] is empty
   int cards = 1;
   bool uses_cudnn_attention = false;
@@ -73,5 +45,15 @@ struct Recording {
   Bytes ample_card = 0;
   bool went_otherwise = false;
 };
+
+// A loop over the events that can be interrupted.
+template <std::size_t Stint, class Visit>
+void for_each_event(const Recording& recording, const Visit& visit) {
+  const std::span<const Event> events = recording.events;
+  for (std::size_t first = 0; first < events.size(); first += Stint) {
+    if (first > 0) stop_if_interrupted();
+    for (const Event event : events.subspan(first, std::min(Stint, events.size() - first))) visit(event);
+  }
+}
 
 }  // namespace memplan

@@ -21,7 +21,10 @@ class Tracer {
 
   void run() {
     allocator_.log_segments_to(&changes_);
-    for (; index_ < recording_.events.size(); ++index_) step(recording_.events[index_]);
+    for_each_event<events_in_a_stint>(recording_, [this](Event event) {
+      step(event);
+      ++index_;
+    });
   }
 
  private:
@@ -98,10 +101,10 @@ class Tracer {
 
 TensorInfo describe(const Recording& recording, AllocationId id) {
   const Allocation& allocation = recording.allocations[id];
-  std::string name = recording.scopes[allocation.scope];
+  std::string name = recording.scopes[recording.allocations.scope_of(id)];
   if (!name.empty() && *allocation.what != '\0') name += '.';
   name += allocation.what;
-  return {std::move(name), recording.shapes[allocation.shape], allocation.dtype, allocation.category, allocation.bytes};
+  return {std::move(name), allocation.shape, allocation.dtype, allocation.category, allocation.bytes};
 }
 
 Phase phase_after(const Recording& recording, std::size_t event) {
@@ -114,9 +117,9 @@ Phase phase_after(const Recording& recording, std::size_t event) {
 std::int64_t step_of(const Recording& recording, std::size_t event) {
   std::int64_t step = 0;
   Phase phase = Phase::load;
-  for (const auto [kind, operand] : std::span(recording.events).first(event)) {
-    if (kind != EventKind::phase) continue;
-    const Phase before = std::exchange(phase, static_cast<Phase>(operand));
+  for (const Event earlier : std::span(recording.events).first(event)) {
+    if (earlier.kind != EventKind::phase) continue;
+    const Phase before = std::exchange(phase, static_cast<Phase>(earlier.operand));
     step += begins_step(before, phase) ? 1 : 0;
   }
   return step;
@@ -125,7 +128,7 @@ std::int64_t step_of(const Recording& recording, std::size_t event) {
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options) {
   CardReplay replay(recording, device);
   CachingAllocator allocator(options);
-  for (const Event event : recording.events) replay.apply(event, allocator);
+  for_each_event<events_in_a_stint>(recording, [&](Event event) { replay.apply(event, allocator); });
   return allocator.reserved();
 }
 

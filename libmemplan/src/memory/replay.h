@@ -17,9 +17,7 @@ namespace memplan {
 class CardReplay {
  public:
   CardReplay(const Recording& recording, int device)
-      : allocations_(recording.allocations.data()),
-        place_(card(device)),
-        blocks_(recording.allocations.size(), no_block) {}
+      : allocations_(recording.allocations), place_(card(device)), blocks_(recording.allocations.size(), no_block) {}
 
   // Whether the event allocates, frees or releases something on this card.
   bool concerns(Event event) const { return names_allocation(event) && allocations_[event.operand].place == place_; }
@@ -52,7 +50,7 @@ class CardReplay {
   static bool names_allocation(Event event) { return event.kind <= EventKind::release; }
 
  private:
-  const Allocation* allocations_;
+  const Allocations& allocations_;
   Place place_;
   std::vector<BlockId> blocks_;
 };

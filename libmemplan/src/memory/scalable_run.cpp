@@ -22,17 +22,22 @@ void for_each_allocation(const Recording& recording, const Visit& visit) {
   for (const Event event : recording.events) {
     phases += event.kind == EventKind::phase ? 1 : 0;
     if (event.kind != EventKind::allocate) continue;
-    const Allocation& allocation = recording.allocations[event.operand];
-    visit(event.operand, Origin{phases, allocation.scope, allocation.what});
+    const AllocationId id = event.operand;
+    pace<allocations_in_a_stint>(id);
+    visit(id, Origin{phases, recording.allocations.scope_of(id), recording.allocations[id].what});
   }
 }
 
 // For each allocation, the size of its like in another walk; 0 if it has none.
 std::vector<Bytes> sizes_in(const Recording& other, const Recording& full) {
   std::vector<Bytes> sizes(full.allocations.size());
-  if (std::ranges::equal(full.allocations, other.allocations, {}, &Allocation::what, &Allocation::what)) {
-    std::ranges::transform(other.allocations, sizes.begin(), &Allocation::bytes);
-    return sizes;
+  if (other.allocations.size() == sizes.size()) {
+    AllocationId id = 0;
+    for (; id < sizes.size() && other.allocations[id].what == full.allocations[id].what; ++id) {
+      sizes[id] = other.allocations[id].bytes;
+    }
+    if (id == sizes.size()) return sizes;
+    std::ranges::fill(sizes, 0);
   }
   std::map<Origin, std::pair<std::vector<Bytes>, std::size_t>> known;  // and how many are matched
   for_each_allocation(other, [&](AllocationId id, const Origin& origin) {
@@ -66,10 +71,10 @@ Bytes reserved_by_small_tensors(const Recording& recording, int device, const Al
   CardReplay replay(recording, device);
   CachingAllocator allocator(options);
   Bytes most = 0;
-  for (const Event event : recording.events) {
+  for_each_event<events_in_a_stint>(recording, [&](Event event) {
     if (replay.concerns(event) && !is_large(recording.allocations[event.operand])) replay.apply(event, allocator);
     most = std::max(most, allocator.reserved());
-  }
+  });
   return most;
 }
 
@@ -85,7 +90,9 @@ ScalableRun::ScalableRun(const Recording& full, const Recording& narrower, const
   Ops* ops = &start_;
   Phase phase = Phase::load;
   for (std::uint32_t index = 0; index < full.events.size(); ++index) {
-    const auto [kind, id] = full.events[index];
+    pace<events_in_a_stint>(index);
+    const EventKind kind = full.events[index].kind;
+    const AllocationId id = full.events[index].operand;
     if (kind == EventKind::phase) {
       const Phase before = std::exchange(phase, static_cast<Phase>(id));
       if (begins_step(before, phase)) ops = &steps_.emplace_back();
@@ -117,7 +124,8 @@ std::pair<ScalableRun::Ops, ScalableRun::Ops> ScalableRun::taken_over_and_left(c
   std::map<AllocationId, Op> taken;
   std::map<AllocationId, Op> left;
   for (const Op& op : ops) {
-    if (!CardReplay::names_allocation({op.kind})) continue;
+    pace<allocations_in_a_stint>(static_cast<std::size_t>(&op - ops.data()));
+    if (!CardReplay::names_allocation({op.kind, 0})) continue;
     if (op.kind != EventKind::allocate && !left.contains(op.slot)) {
       taken[op.slot] = op;
     } else if (op.kind == EventKind::allocate || op.kind == EventKind::free_later) {
@@ -134,6 +142,7 @@ std::pair<ScalableRun::Ops, ScalableRun::Ops> ScalableRun::taken_over_and_left(c
 
 ScalableRun::Replay::Replay(const ScalableRun& run, Limit limit, bool elastic)
     : run_(&run), allocator_(run.options_, limit), blocks_(run.slots_) {
+  stop_if_interrupted();
   allocator_.set_limit(limit.bytes - run.small_pools_, elastic);
   apply(run.start_, {});
 }
@@ -152,6 +161,7 @@ bool ScalableRun::Replay::step(std::span<const BatchScale> batches) {
   auto by_labels = powers_of(first.labels);
   std::size_t batch = 0;
   for (const Op& op : ops) {
+    pace<events_in_a_stint>(++ops_done_);
     auto& [block, owner] = blocks_[op.slot];
     if (op.kind == EventKind::allocate) {
       const double share = std::min(by_width[op.width_quarters] * by_labels[op.label_quarters], 1.0);

@@ -69,6 +69,7 @@ class ScalableRun {
     std::vector<Held> blocks_;
     AllocationId allocations_ = 0;
     std::size_t steps_done_ = 0;
+    std::size_t ops_done_ = 0;
     bool has_failed_ = false;
     std::size_t failed_event_ = 0;
   };

@@ -36,6 +36,7 @@ PassingTensors passing_tensors(const Recording& recording, int device) {
   auto peak = begin;
   Phase phase = Phase::forward;
   for (auto event = begin; event != events.end(); ++event) {
+    pace<scanned_in_a_stint>(static_cast<std::size_t>(event - events.begin()));
     if (event->kind == EventKind::phase) phase = static_cast<Phase>(event->operand);
     if (event->kind > EventKind::free_later) continue;
     const Allocation& allocation = recording.allocations[event->operand];
@@ -62,6 +63,7 @@ PassingTensors passing_tensors(const Recording& recording, int device) {
 }
 
 Bytes ends_after_narrower(const std::vector<const Allocation*>& tensors, Bytes share, const AllocatorOptions& options) {
+  stop_if_interrupted();
   CachingAllocator allocator(options);
   std::vector<BlockId> blocks;
   blocks.reserve(tensors.size());

@@ -18,16 +18,9 @@ bool alike(const Allocation& a, const Allocation& b) {
   return a.bytes == b.bytes && a.place == b.place && a.stream == b.stream && a.category == b.category;
 }
 
-// `source` may be `target`, which std::vector::insert does not allow.
-template <class T>
-void append(std::vector<T>& target, const std::vector<T>& source, std::size_t begin, std::size_t end) {
-  if (&target != &source) {
-    target.insert(target.end(), source.data() + begin, source.data() + end);
-    return;
-  }
-  const std::size_t start = target.size();
-  target.resize(start + end - begin);
-  std::copy(source.data() + begin, source.data() + end, target.data() + start);
+bool concerns_cards(const Recording& recording, Event event) {
+  if (CardReplay::names_allocation(event)) return is_card(recording.allocations[event.operand].place);
+  return event.kind != EventKind::milestone;
 }
 
 }  // namespace
@@ -52,36 +45,47 @@ bool append_stretch(Recording& target, const Recording& source, const Stretch& s
     if (id >= start.allocations || !alike(target.allocations[id], source.allocations[event.operand])) return false;
   }
 
-  const auto shape_shift = static_cast<std::uint32_t>(&target == &source ? 0 : target.shapes.size());
-  if (&target != &source) target.shapes.insert(target.shapes.end(), source.shapes.begin(), source.shapes.end());
-  append(target.allocations, source.allocations, stretch.begin.allocations, stretch.end.allocations);
-  append(target.events, source.events, stretch.begin.events, stretch.end.events);
-  for (Allocation& allocation : std::span(target.allocations).subspan(start.allocations)) {
-    allocation.shape += shape_shift;
-  }
-  for (Event& event : std::span(target.events).subspan(start.events)) {
-    if (CardReplay::names_allocation(event)) event.operand += shift;
-  }
+  target.allocations.append(source.allocations, stretch.begin.allocations, stretch.end.allocations);
+  target.events.resize(start.events + stretch.end.events - stretch.begin.events);
+  std::ranges::transform(events_of(source, stretch), target.events.data() + start.events, [shift](Event event) {
+    return Event{event.kind, event.operand + (CardReplay::names_allocation(event) ? shift : 0)};
+  });
   target.cards = std::max(target.cards, source.cards);
   return true;
 }
 
 bool same_on_cards(const Recording& first, const Recording& second) {
-  if (first.events.size() != second.events.size()) return false;
+  std::vector<AllocationId> twins(first.allocations.size());
+  const auto next_in_second = [&](auto from) {
+    return std::find_if(from, second.events.end(), [&](Event event) { return concerns_cards(second, event); });
+  };
+  auto other = next_in_second(second.events.begin());
   for (std::size_t index = 0; index < first.events.size(); ++index) {
-    const Event a = first.events[index];
-    const Event b = second.events[index];
-    const bool on_card = CardReplay::names_allocation(a) && is_card(first.allocations[a.operand].place);
-    const bool other_on_card = CardReplay::names_allocation(b) && is_card(second.allocations[b.operand].place);
-    if (!on_card && !other_on_card && CardReplay::names_allocation(a) && CardReplay::names_allocation(b)) continue;
-    if (a.kind != b.kind || a.operand != b.operand || on_card != other_on_card) return false;
-    if (on_card && !alike(first.allocations[a.operand], second.allocations[b.operand])) return false;
+    pace<scanned_in_a_stint>(index);
+    const Event event = first.events[index];
+    if (!concerns_cards(first, event)) continue;
+    if (other == second.events.end() || other->kind != event.kind) return false;
+    if (event.kind == EventKind::allocate) {
+      if (!alike(first.allocations[event.operand], second.allocations[other->operand])) return false;
+      twins[event.operand] = other->operand;
+    }
+    if (other->operand != (CardReplay::names_allocation(event) ? twins[event.operand] : event.operand)) return false;
+    other = next_in_second(other + 1);
   }
-  return true;
+  return other == second.events.end();
+}
+
+std::size_t same_event_in(const Recording& second, const Recording& first, std::size_t event) {
+  auto before = std::ranges::count_if(std::span(first.events).first(event),
+                                      [&](Event earlier) { return concerns_cards(first, earlier); });
+  const auto same =
+      std::ranges::find_if(second.events, [&](Event other) { return concerns_cards(second, other) && before-- == 0; });
+  return static_cast<std::size_t>(same - second.events.begin());
 }
 
 std::optional<Recording> with_prompt_frees(const Recording& recording) {
-  if (std::ranges::count(recording.events, EventKind::free_later, &Event::kind) == 0) return std::nullopt;
+  if (std::ranges::none_of(recording.events, [](Event event) { return event.kind == EventKind::free_later; }))
+    return std::nullopt;
   Recording prompt = recording;
   std::erase_if(prompt.events, [](Event event) { return event.kind == EventKind::release; });
   for (Event& event : prompt.events) {

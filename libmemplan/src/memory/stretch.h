@@ -27,8 +27,10 @@ bool is_self_contained(const Recording& recording, const Stretch& stretch);
 // allocations must stand as far back in the target, and be alike; otherwise nothing is appended and it returns false.
 bool append_stretch(Recording& target, const Recording& source, const Stretch& stretch);
 
-// Whether two recordings do the same to every card.
+// Whether two recordings do the same to every card, whatever they do on the host.
 bool same_on_cards(const Recording& first, const Recording& second);
+// For two that do: where `second` has this event of `first`'s, which concerns a card.
+std::size_t same_event_in(const Recording& second, const Recording& first, std::size_t event);
 
 // The recording as it would be if no block waited for another stream. Nothing if no block waits.
 std::optional<Recording> with_prompt_frees(const Recording& recording);

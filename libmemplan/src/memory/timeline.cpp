@@ -54,6 +54,7 @@ std::vector<TimelinePoint> timeline(const Recording& recording, int device, cons
   std::vector<TimelinePoint> kept;
   const std::size_t stretch_length = recording.events.size() / stretches_in_a_run + 1;
   for (std::size_t index = 0; index < recording.events.size(); ++index) {
+    pace<events_in_a_stint>(index);
     const Event event = recording.events[index];
     const bool begins_phase = event.kind == EventKind::phase;
     if (begins_phase || stretch.size() == stretch_length) thin(stretch, begins_phase, kept);
@@ -83,6 +84,7 @@ void replace_host(std::vector<TimelinePoint>& points, const Recording& own, cons
         to[phase] + (to[phase + 1] - to[phase]) * (point.event + 1 - from[phase]) / (from[phase + 1] - from[phase]);
     point.host = host.bytes();
     for (; applied < end; ++applied) {
+      pace<scanned_in_a_stint>(applied);
       host.apply(other.events[applied]);
       point.host = applied == to[phase] ? host.bytes() : std::max(point.host, host.bytes());
     }

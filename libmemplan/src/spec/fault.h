@@ -38,7 +38,8 @@ enum class FaultKind : std::uint8_t {
   quantized_without_adapters,
   no_lora_target,  // detail: the targets
   no_default_lora_target,
-  ddp_unused_parameters,  // where: one of them
+  ddp_unused_parameters,   // where: one of them
+  gradient_reduced_twice,  // where: its parameter
   past_learned_positions,
   nothing_requires_grad,
   unadaptable_target,  // detail: its class

@@ -44,7 +44,10 @@ class Backward {
 
  private:
   friend class Engine;
-  const Node::Slot& slot_of(int input) const { return node_.edges[input].node()->slots[node_.edges[input].index()]; }
+  const Node::Slot& slot_of(int input) const {
+    if (!needs(input)) broken("an op asks about an input that needs no gradient");
+    return node_.edges[input].node()->slots[node_.edges[input].index()];
+  }
 
   Node& node_;
   SmallVector<Tensor, 4> saved_;

@@ -25,8 +25,7 @@ Saved::~Saved() {
 Node* make_node(Process& process) { return new (process.nodes.take()) Node(process); }
 
 // A graph is as deep as the model, so its nodes are destroyed from a list and not by recursion.
-void release(Node* node) noexcept {
-  if (node == nullptr || --node->references > 0) return;
+void bury(Node* node) noexcept {
   Process& process = *node->process;
   if (node->leaf && node->leaf.impl()->accumulator == node) node->leaf.impl()->accumulator = nullptr;
   node->next_dying = std::exchange(process.dying_nodes, node);

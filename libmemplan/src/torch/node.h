@@ -73,7 +73,7 @@ class Saved {
   int ticket_ = 0;
 };
 
-void release(Node* node) noexcept;
+inline void release(Node* node) noexcept;
 
 // Where the gradient of one input goes; empty if it needs none.
 class Edge {
@@ -125,6 +125,11 @@ struct Node {
   SmallVector<Hook, 1> hooks;
   alignas(8) std::byte closure[closure_size];
 };
+
+void bury(Node* node) noexcept;
+inline void release(Node* node) noexcept {
+  if (node != nullptr && --node->references == 0) bury(node);
+}
 
 Node* make_node(Process& process);
 Edge edge_to(const Tensor& tensor);

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/work.h"
 #include "spec/behaviour/torch.h"
 #include "torch/node.h"
 
@@ -17,7 +18,6 @@ Process::Process(Runtime runtime, int rank, int local_rank)
       rank_(rank),
       local_rank_(local_rank) {
   recording_.scopes.emplace_back();
-  recording_.shapes.emplace_back();
 }
 
 void Process::expect_allocations(std::size_t count) {
@@ -26,6 +26,7 @@ void Process::expect_allocations(std::size_t count) {
 }
 
 ScopeId Process::add_scope(std::string path) {
+  pace<modules_in_a_stint>(recording_.scopes.size());
   recording_.scopes.push_back(std::move(path));
   return static_cast<ScopeId>(recording_.scopes.size() - 1);
 }
@@ -86,6 +87,13 @@ void Process::use_blas(Place place, bool lt) {
   if (!stays) free(kept);
 }
 
+bool Process::copy(const Recording& source, const Stretch& stretch) {
+  end_stint();
+  const bool copied = append_stretch(recording_, source, stretch);
+  make_room();
+  return copied;
+}
+
 Recording Process::take_recording() {
   synchronize();
   finished_ = true;
@@ -99,15 +107,19 @@ void Process::grow() {
   if (held_back_.capacity() <= pending) held_back_.reserve(2 * pending + 2);
 }
 
-std::uint32_t Process::intern(const Shape& shape) {
-  std::uint64_t hash = 0;
-  for (const std::int64_t size : shape) hash = (hash + static_cast<std::uint64_t>(size)) * 0x9E3779B97F4A7C15U;
-  std::uint32_t& index = recent_shapes_[hash >> 56U];
-  if (!(recording_.shapes[index] == shape)) {
-    index = static_cast<std::uint32_t>(recording_.shapes.size());
-    recording_.shapes.push_back(shape);
+void Process::use_card(Place place) {
+  last_card_ = place;
+  reach(Milestone::cuda_initialized);
+  recording_.cards = std::max(recording_.cards, static_cast<int>(place) + 1);
+}
+
+void Process::end_stint() {
+  if (recording_.allocations.size() >= limits::allocations) {
+    throw Unsupported("the job is past memplan's limit of " + std::to_string(limits::allocations) +
+                      " allocations in three steps");
   }
-  return index;
+  stop_if_interrupted();
+  stint_ends_at_ = recording_.allocations.size() + allocations_in_a_stint;
 }
 
 void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const char* what) {
@@ -116,19 +128,11 @@ void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const 
   storage.stream = is_card(storage.place) ? stream : 0;
   const Bytes bytes = shape.numel() * size_of(dtype);
   if (bytes == 0 || abandoned || storage.place == Place::meta) return;
-  if (recording_.allocations.size() >= limits::allocations) {
-    throw Unsupported("the job is past memplan's limit of " + std::to_string(limits::allocations) +
-                      " allocations in three steps");
-  }
-  if (storage.place > last_card_) {
-    last_card_ = storage.place;
-    reach(Milestone::cuda_initialized);
-    recording_.cards = std::max(recording_.cards, static_cast<int>(storage.place) + 1);
-  }
+  if (recording_.allocations.size() >= stint_ends_at_) end_stint();
+  if (storage.place > last_card_) use_card(storage.place);
   make_room();
-  recording_.allocations.push_back(
-      {bytes, what, label.scope, intern(shape), dtype, label.category, storage.place, storage.stream});
-  storage.allocation = static_cast<AllocationId>(recording_.allocations.size() - 1);
+  storage.allocation = recording_.allocations.add(
+      {bytes, dtype, label.category, storage.place, storage.stream, what, shape}, label.scope);
   emit(EventKind::allocate, storage.allocation);
   ++live_;
 }
@@ -142,7 +146,7 @@ void Process::free(Storage& storage) noexcept {
   if (storage.used_on_other_stream) held_back_.push_back(id);
 }
 
-Allocation* Process::allocation_of(const Storage& storage) {
+const Allocation* Process::allocation_of(const Storage& storage) const {
   return storage.allocation == Storage::unrecorded ? nullptr : &recording_.allocations[storage.allocation];
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,6 +10,7 @@
 #include "base/scoped.h"
 #include "base/slab.h"
 #include "memory/recording.h"
+#include "memory/stretch.h"
 #include "spec/fault.h"
 #include "spec/runtime.h"
 #include "torch/op_kind.h"
@@ -77,8 +77,9 @@ class Process {
   // Takes the workspace of cuBLAS, or of cuBLASLt, if this thread keeps none on that card.
   void use_blas(Place place, bool lt = false);
 
-  // For copying a stretch that need not be walked again.
   Recording& recording() { return recording_; }
+  // Copies a stretch that need not be walked again, as append_stretch does.
+  bool copy(const Recording& source, const Stretch& stretch);
 
   // Ends the recording: later frees, of what the run leaves behind, are not part of it.
   Recording take_recording();
@@ -88,7 +89,7 @@ class Process {
   // For tensors and autograd alone.
   void allocate(Storage& storage, const Shape& shape, DType dtype, const char* what);
   void free(Storage& storage) noexcept;
-  Allocation* allocation_of(const Storage& storage);
+  const Allocation* allocation_of(const Storage& storage) const;
   Slab tensors;
   Slab storages;
   Slab nodes;
@@ -107,8 +108,9 @@ class Process {
       grow();
     }
   }
-  void grow();
-  std::uint32_t intern(const Shape& shape);
+  [[gnu::noinline]] void grow();
+  [[gnu::noinline]] void use_card(Place place);
+  [[gnu::noinline]] void end_stint();
 
   Runtime runtime_;
   int rank_;
@@ -123,7 +125,7 @@ class Process {
   std::vector<std::uint8_t> workspaces_;  // a card's bits: thread and library
   unsigned milestones_ = 0;
   Place last_card_ = Place::host;
-  std::array<std::uint32_t, 256> recent_shapes_{};
+  std::size_t stint_ends_at_ = 0;  // in allocations
 };
 
 inline Scoped<bool> no_grad(Process& process) { return {process.grad_enabled, false}; }

@@ -38,21 +38,23 @@ Shape dense_strides_like(const Tensor& model) {
   return strides;
 }
 
+// The stride of an axis of size one does not matter.
+bool lies_as(const Tensor& tensor, const Shape& strides) {
+  if (tensor.strides() == strides) return true;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.size(axis) != 1 && tensor.strides()[axis] != strides[axis]) return false;
+  }
+  return true;
+}
+
 void release(Process& process, Storage* storage) noexcept {
   if (storage == nullptr || --storage->references > 0) return;
   process.free(*storage);
   process.storages.give_back(storage);
 }
 
-// In place: copying a shape that was just written size by size stalls the processor.
-void turn_into_strides(Shape& sizes) {
-  std::int64_t step = 1;
-  for (int axis = sizes.rank() - 1; axis >= 0; --axis) step *= std::exchange(sizes[axis], step);
-}
-
 Tensor make_contiguous(Process& process, const Shape& shape, DType dtype, Place place, const char* what) {
-  Tensor tensor(new (process.tensors.take()) TensorImpl{&process, nullptr, shape, shape, dtype});
-  turn_into_strides(tensor.impl()->strides);
+  Tensor tensor(new (process.tensors.take()) TensorImpl{&process, nullptr, shape, shape.contiguous_strides(), dtype});
   tensor.impl()->storage = new (process.storages.take()) Storage{.place = place};
   process.allocate(*tensor.impl()->storage, shape, dtype, what);
   return tensor;
@@ -70,65 +72,43 @@ void destroy(TensorImpl* impl) noexcept {
   release(process, storage);
 }
 
-Shape contiguous_strides(const Shape& shape) {
-  Shape strides = shape;
-  turn_into_strides(strides);
-  return strides;
-}
+bool Tensor::is_contiguous() const { return lies_as(*this, shape().contiguous_strides()); }
 
-bool Tensor::is_contiguous() const {
-  std::int64_t step = 1;
-  for (int axis = rank() - 1; axis >= 0; --axis) {
-    if (size(axis) != 1 && strides()[axis] != step) return false;
-    step *= size(axis);
-  }
-  return true;
-}
-
-bool Tensor::is_dense() const {
-  if (is_contiguous()) return true;
-  const Shape dense = dense_strides_like(*this);
-  for (int axis = 0; axis < rank(); ++axis) {
-    if (size(axis) != 1 && strides()[axis] != dense[axis]) return false;
-  }
-  return true;
-}
+bool Tensor::is_dense() const { return is_contiguous() || lies_as(*this, dense_strides_like(*this)); }
 
 void Tensor::set_data(const Tensor& other) const {
-  ++other.impl_->storage->references;
-  release(process(), std::exchange(impl_->storage, other.impl_->storage));
-  impl_->shape = other.shape();
-  impl_->strides = other.strides();
-  impl_->dtype = other.dtype();
-  impl_->accumulator = nullptr;
+  ++other.impl()->storage->references;
+  release(process(), std::exchange(impl()->storage, other.impl()->storage));
+  impl()->shape = other.shape();
+  impl()->strides = other.strides();
+  impl()->dtype = other.dtype();
+  impl()->accumulator = nullptr;
 }
 
 void Tensor::before_backward(Hook hook) const {
   // A leaf's node lives only while a graph holds it, so the hook goes with the leaf's one use.
-  if (impl_->grad_fn == nullptr) {
+  if (impl()->grad_fn == nullptr) {
     const Tensor leaf = detach(*this);
     leaf.set_requires_grad(true);
-    impl_->grad_fn = edge_to(leaf).release();
-    impl_->output_index = 0;
+    impl()->grad_fn = edge_to(leaf).release();
+    impl()->output_index = 0;
   }
-  impl_->grad_fn->hooks.emplace_back(hook);
+  impl()->grad_fn->hooks.emplace_back(hook);
 }
 
-void Tensor::release_storage() const { process().free(*impl_->storage); }
+void Tensor::release_storage() const { process().free(*impl()->storage); }
 
 void Tensor::restore_storage(const char* what) const {
-  if (!is_resident()) process().allocate(*impl_->storage, shape(), dtype(), what);
+  if (!is_resident()) process().allocate(*impl()->storage, shape(), dtype(), what);
 }
 
 void Tensor::record_stream(Stream stream) const {
-  if (is_card(place()) && stream != impl_->storage->stream) impl_->storage->used_on_other_stream = true;
+  if (is_card(place()) && stream != impl()->storage->stream) impl()->storage->used_on_other_stream = true;
 }
 
 void Tensor::relabel(Category category, const char* what) const {
-  Allocation* allocation = process().allocation_of(*impl_->storage);
-  if (allocation == nullptr) return;
-  allocation->category = category;
-  if (what != nullptr) allocation->what = what;
+  const AllocationId id = impl()->storage->allocation;
+  if (id != Storage::unrecorded) process().recording().allocations.relabel(id, category, what);
 }
 
 Tensor empty(Process& process, const Shape& shape, DType dtype, Place place, const char* what) {
@@ -141,7 +121,7 @@ Tensor empty_beside(const Tensor& neighbour, const Shape& shape, DType dtype, co
 
 Tensor empty_like(const Tensor& model, DType dtype, Place place, const char* what) {
   Tensor tensor = make_contiguous(model.process(), model.shape(), dtype, place, what);
-  if (!model.is_contiguous()) tensor.impl()->strides = dense_strides_like(model);
+  if (!lies_as(model, tensor.strides())) tensor.impl()->strides = dense_strides_like(model);
   return tensor;
 }
 
@@ -163,11 +143,7 @@ Tensor alias(const Tensor& base, const Shape& shape, const Shape& strides) {
   return view;
 }
 
-Tensor alias(const Tensor& base, const Shape& shape) {
-  Tensor view = alias(base, shape, shape);
-  turn_into_strides(view.impl()->strides);
-  return view;
-}
+Tensor alias(const Tensor& base, const Shape& shape) { return alias(base, shape, shape.contiguous_strides()); }
 
 Tensor detach(const Tensor& tensor) {
   Tensor result = alias(tensor, tensor.shape(), tensor.strides());

@@ -60,7 +60,11 @@ class [[nodiscard]] Tensor {
   ~Tensor();
 
   explicit operator bool() const { return impl_ != nullptr; }
-  TensorImpl* impl() const { return impl_; }
+  // All that follows goes through this, so `None` in the wrong place is an error and no crash.
+  TensorImpl* impl() const {
+    if (impl_ == nullptr) broken("a tensor that is None was used");
+    return impl_;
+  }
   Process& process() const;
   const Shape& shape() const;
   const Shape& strides() const;
@@ -125,21 +129,21 @@ inline Tensor::Tensor(const Tensor& other) : impl_(other.impl_) {
 inline Tensor::~Tensor() {
   if (impl_ != nullptr && --impl_->references == 0) destroy(impl_);
 }
-inline Process& Tensor::process() const { return *impl_->process; }
-inline const Shape& Tensor::shape() const { return impl_->shape; }
-inline const Shape& Tensor::strides() const { return impl_->strides; }
-inline DType Tensor::dtype() const { return impl_->dtype; }
-inline Place Tensor::place() const { return impl_->storage->place; }
-inline bool Tensor::requires_grad() const { return impl_->requires_grad; }
-inline void Tensor::set_requires_grad(bool value) const { impl_->requires_grad = value; }
+inline Process& Tensor::process() const { return *impl()->process; }
+inline const Shape& Tensor::shape() const { return impl()->shape; }
+inline const Shape& Tensor::strides() const { return impl()->strides; }
+inline DType Tensor::dtype() const { return impl()->dtype; }
+inline Place Tensor::place() const { return impl()->storage->place; }
+inline bool Tensor::requires_grad() const { return impl()->requires_grad; }
+inline void Tensor::set_requires_grad(bool value) const { impl()->requires_grad = value; }
 inline const Tensor& Tensor::as_parameter(bool trained) const {
-  impl_->is_parameter = true;
-  impl_->requires_grad = trained;
+  impl()->is_parameter = true;
+  impl()->requires_grad = trained;
   return *this;
 }
-inline Tensor& Tensor::grad() const { return impl_->grad; }
-inline void Tensor::after_accumulating(Hook hook) const { impl_->after_accumulating = hook; }
-inline bool Tensor::is_resident() const { return impl_->storage->resident; }
+inline Tensor& Tensor::grad() const { return impl()->grad; }
+inline void Tensor::after_accumulating(Hook hook) const { impl()->after_accumulating = hook; }
+inline bool Tensor::is_resident() const { return impl()->storage->resident; }
 
 // Where the result of an op on a tensor in `place` lies.
 constexpr Place result_place(Place place) {
@@ -163,7 +167,5 @@ inline void scratch(const Tensor& /*dropped*/) {}
 Tensor alias(const Tensor& base, const Shape& shape, const Shape& strides);
 Tensor alias(const Tensor& base, const Shape& shape);
 Tensor detach(const Tensor& tensor);
-
-Shape contiguous_strides(const Shape& shape);
 
 }  // namespace memplan

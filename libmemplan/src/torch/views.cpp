@@ -11,7 +11,7 @@ namespace {
 // The strides under which `x`'s bytes read as `shape`, if there are any. Each run of axes that is contiguous in `x`
 // must be covered by whole axes of the new shape.
 std::optional<Shape> strides_as(const Tensor& x, const Shape& shape) {
-  if (x.is_contiguous()) return contiguous_strides(shape);
+  if (x.is_contiguous()) return shape.contiguous_strides();
   Shape strides = shape;
   int target = shape.rank() - 1;
   for (int axis = x.rank() - 1; axis >= 0;) {
@@ -71,7 +71,7 @@ void concatenate_gradients(Backward& pass) {
 
 Tensor reshape(const Tensor& x, Shape shape) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] == -1) shape[axis] = x.numel() / -shape.numel();
+    if (shape[axis] == -1) shape[axis] = shape.numel() == 0 ? 0 : x.numel() / -shape.numel();
   }
   Op op({"reshape"}, x);
   return op.finish(reshaped(x, shape),

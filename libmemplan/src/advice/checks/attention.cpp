@@ -89,7 +89,7 @@ Outcome sdpa_quadratic_scratch(const Subject& subject) {
     return {};
 
   Bytes walked = 0;
-  for (const Allocation& allocation : subject.recording.allocations) {
+  for (const Allocation& allocation : subject.recording.allocations.distinct()) {
     if (allocation.bytes > walked && allocation.what == std::string_view("backward_scratch")) walked = allocation.bytes;
   }
   const auto scratch_at = [&](std::int64_t tokens) {

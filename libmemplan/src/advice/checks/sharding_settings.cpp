@@ -226,6 +226,13 @@ constexpr Check sharding_setting_rows[] = {
      .symptoms = "DeepSpeed Zero-3 is not compatible with",
      .cure = "Pass no `device_map`, and no `low_cpu_mem_usage`.",
      .rule = device_map_with_zero3},
+    {.id = "zero-gradient-twice",
+     .stage = Stage::backward,
+     .trigger = "Under ZeRO-2, or ZeRO-1 with `overlap_comm`, a trainer runs a model with reentrant checkpoints twice "
+                "for one loss, as RewardTrainer does before trl 0.24.",
+     .versions = "all; reentrant is the default before transformers 5.0",
+     .symptoms = "Gradient computed twice for this partition",
+     .cure = "Set `use_reentrant: false`."},
     {.id = "deepspeed-mismatch",
      .stage = Stage::prepare,
      .trigger = "A value in DeepSpeed's config differs from that of TrainingArguments.",

@@ -99,15 +99,17 @@ Bytes KnownJob::largest_like(const Sighting& sighting) const {
   for (const RankWalk& rank : walks_) {
     const Recording& recording = rank.walk.recording;
     Phase phase = Phase::load;
-    for (const auto [kind, id] : recording.events) {
-      if (kind == EventKind::phase) phase = static_cast<Phase>(id);
-      if (kind != EventKind::allocate || (phase == Phase::evaluate) != (sighting.phase == Phase::evaluate)) continue;
+    for_each_event<events_in_a_stint>(recording, [&](Event event) {
+      const std::uint32_t id = event.operand;
+      if (event.kind == EventKind::phase) phase = static_cast<Phase>(id);
+      if (event.kind != EventKind::allocate || (phase == Phase::evaluate) != (sighting.phase == Phase::evaluate))
+        return;
       const Allocation& allocation = recording.allocations[id];
       if (allocation.bytes > largest && is_card(allocation.place) && allocation.category == tensor.category &&
           without_digits(describe(recording, id).name) == name) {
         largest = allocation.bytes;
       }
-    }
+    });
   }
   return largest;
 }

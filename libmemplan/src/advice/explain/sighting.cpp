@@ -20,7 +20,9 @@ bool rounds_to(Bytes bytes, PrintedSize printed) { return std::abs(bytes - print
 // A tensor goes with the length, or in attention perhaps with its square.
 std::set<std::int64_t> lengths_giving(const Job& job, const Recording& recording, Bytes wanted, std::int64_t longest) {
   std::set<std::pair<Bytes, bool>, std::greater<>> sizes;
-  for (const Allocation& allocation : recording.allocations) {
+  for (AllocationId id = 0; id < recording.allocations.size(); ++id) {
+    pace<events_in_a_stint>(id);
+    const Allocation& allocation = recording.allocations[id];
     if (!is_card(allocation.place) || !goes_with_width(allocation.category)) continue;
     sizes.emplace(allocation.bytes, false);
     if (allocation.category == Category::attention) sizes.emplace(allocation.bytes, true);

@@ -54,6 +54,10 @@ void FlatReducer::take(Member& member) {
 void FlatReducer::add_to_bucket(Member& member) {
   const Tensor& grad = member.grad();
   if (!grad) return;
+  // Each reentrant checkpoint has a backward pass of its own, so a model that ran twice gives two gradients.
+  if (std::exchange(member.is_taken, true)) {
+    return process_.raise(FaultKind::gradient_reduced_twice, member.entry->parameter->owner->path());
+  }
   if (bucket_size_ + grad.numel() > zero_.reduce_bucket_size) reduce_bucket();
   if (contiguous_ && grad.numel() <= zero_.reduce_bucket_size) {
     grad.set_data(alias(buffers_[0], grad.shape()));
@@ -161,7 +165,10 @@ void FlatReducer::finish() {
   }
   buffers_.clear();
   kept_ = {};
-  for (const Member& member : members_) member.grad() = {};
+  for (Member& member : members_) {
+    member.grad() = {};
+    member.is_taken = false;
+  }
 }
 
 void check_overflow(const Tensor& gradient) {

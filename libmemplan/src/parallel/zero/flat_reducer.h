@@ -25,6 +25,7 @@ class FlatReducer {
     const FlatLayout::Entry* entry;
     std::int64_t share;
     Tensor sum_on_host;
+    bool is_taken = false;  // into a bucket, in this backward pass
 
     Tensor& grad() const { return entry->parameter->value.grad(); }
     void on_gradient() { reducer->take(*this); }
