@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/library.h"
+#include "interruption.h"
 #include "request.h"
 
 namespace py = pybind11;
@@ -20,8 +21,8 @@ struct Answer {
 
 void raise_error(const cli::Failure& failure) {
   const py::object from_status = py::module_::import("memplan._base_errors").attr("from_status");
-  const py::object error =
-      from_status(memplan_status_name(failure.status()), py::bytes(failure.what()), failure.model());
+  const py::object error = from_status(memplan_status_name(failure.status()), py::bytes(failure.what()),
+                                       failure.model(), failure.refusals());
   py::set_error(py::type::of(error), error);
 }
 
@@ -42,29 +43,42 @@ cli::Owned<memplan_context> new_context(const std::string& options) {
   return cli::create<memplan_context>(memplan_context_new, options.c_str());
 }
 
+void without_gil(const std::function<void()>& work) {
+  run_interruptibly([&] {
+    const py::gil_scoped_release release;
+    work();
+  });
+}
+
+py::object run_limited(const py::function& work, std::int64_t timeout_ms, py::handle cancel) {
+  py::object result;
+  run_interruptibly([&] { result = work(); }, timeout_ms, cancel);
+  return result;
+}
+
 Answer run(const std::string& command, py::handle given, const std::string& options,
            const std::string& context_options) {
   const auto context = new_context(context_options);
   const auto request = c_request(given);
-  const py::gil_scoped_release release;
-  return {cli::create<memplan_result>(memplan_run, context.get(), command.c_str(), request.get(), options.c_str())};
+  Answer answer;
+  without_gil([&] {
+    answer.result =
+        cli::create<memplan_result>(memplan_run, context.get(), command.c_str(), request.get(), options.c_str());
+  });
+  return answer;
 }
 
 std::int64_t peak_allocated(py::handle given, const std::string& context_options) {
   const auto context = new_context(context_options);
   const auto request = c_request(given);
-  const py::gil_scoped_release release;
   std::int64_t bytes = 0;
-  cli::call(memplan_peak_allocated, context.get(), request.get(), &bytes);
+  without_gil([&] { cli::call(memplan_peak_allocated, context.get(), request.get(), &bytes); });
   return bytes;
 }
 
 py::bytes render(const Answer& answer, const std::string& format) {
   std::string text;
-  {
-    const py::gil_scoped_release release;
-    text = cli::render(*answer.result, format);
-  }
+  without_gil([&] { text = cli::render(*answer.result, format); });
   return text;
 }
 
@@ -72,6 +86,12 @@ int run_command_line(const std::vector<std::string>& words, py::handle base) {
   const auto request = c_request(base);
   const py::gil_scoped_release release;
   return cli::dispatch(words, request.get());
+}
+
+std::pair<bool, std::int64_t> restrictions_in(const std::vector<std::string>& words) {
+  cli::Arguments arguments(words, nullptr);
+  const bool confined = arguments.take_option("--confine").has_value();
+  return {confined, arguments.take_timeout_ms()};
 }
 
 void define(py::module_& module) {
@@ -82,6 +102,8 @@ void define(py::module_& module) {
   module.def("run", run);
   module.def("peak_allocated", peak_allocated);
   module.def("run_command_line", run_command_line);
+  module.def("restrictions_in", restrictions_in);
+  module.def("run_limited", run_limited);
 }
 
 }  // namespace

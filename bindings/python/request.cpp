@@ -4,12 +4,17 @@
 
 #include <pybind11/stl.h>
 
+#include <array>
+#include <istream>
 #include <map>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/json.h"
 #include "capi/boundary.h"
 #include "input/settings.h"
+#include "interruption.h"
+#include "report/limit_list.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -48,10 +53,16 @@ void read_script(const std::filesystem::path& path, const std::vector<std::strin
                             variables);
   } catch (const py::error_already_set& error) {
     const py::module_ errors = py::module_::import("memplan._base_errors");
+    if (error.matches(errors.attr("TimedOutError"))) throw Interrupted(Interrupted::Cause::timed_out);
+    if (error.matches(errors.attr("CancelledError"))) throw Interrupted(Interrupted::Cause::cancelled);
     if (!error.matches(errors.attr("InputError"))) throw;
     const auto message = py::str(error.value()).attr("encode")("utf-8", "replace").cast<std::string>();
-    if (error.matches(errors.attr("UnsupportedError"))) throw Unsupported(message);
-    throw InputError(message);
+    if (!error.matches(errors.attr("UnsupportedError"))) throw InputError(message);
+    std::vector<Refusal> refusals;
+    for (const py::handle refusal : error.value().attr("refusals")) {
+      refusals.push_back({refusal["key"].cast<std::string>(), refusal["reason"].cast<std::string>()});
+    }
+    throw Unsupported(message, std::move(refusals));
   }
 }
 
@@ -59,6 +70,20 @@ Request new_request() {
   Request request;
   request.set_script_reader(read_script);
   return request;
+}
+
+Request new_request_in(const std::string& context_options) {
+  Request request = new_request();
+  request.set_environment(cli::create<memplan_context>(memplan_context_new, context_options.c_str())->environment);
+  return request;
+}
+
+void add_file(Request& request, const std::string& path) {
+  run_interruptibly([&] { capi::add_callers_file(request, path); });
+}
+
+void add_command(Request& request, const std::vector<std::string>& words) {
+  run_interruptibly([&] { request.add_command(words); });
 }
 
 void add_document(Request& request, const std::string& json, const std::string& source) {
@@ -101,14 +126,44 @@ std::pair<std::string_view, std::string> describe_key(const std::string& key) {
   return {meaning.holds_keys ? "group" : "unknown", key};
 }
 
+void copy_file(const Environment& environment, const std::string& path, const py::function& write) {
+  const std::unique_ptr<std::istream> file = environment.open(path);
+  for (std::array<char, 65536> block{}; *file;) {
+    file->read(block.data(), block.size());
+    write(py::bytes(block.data(), static_cast<std::size_t>(file->gcount())));
+  }
+}
+
+void define_environment(py::module_& module) {
+  using Self = const Environment&;
+  using Name = const std::string&;
+  py::class_<Environment>(module, "Environment")
+      .def("is_confined", &Environment::is_confined)
+      .def("exists", [](Self self, Name path) { return self.exists(path); })
+      .def("is_file", [](Self self, Name path) { return self.is_file(path); })
+      .def("canonical", [](Self self, Name path) { return py::bytes(self.canonical(path).string()); })
+      .def("read_bytes", [](Self self, Name path, std::size_t most) { return py::bytes(self.read_bytes(path, most)); })
+      .def("copy", copy_file);
+}
+
+std::int64_t limit_named(std::string_view name) {
+  for (const report::Limit& limit : report::all_limits()) {
+    if (limit.name == name) return limit.most;
+  }
+  throw py::key_error(std::string(name));
+}
+
 }  // namespace
 
 void define_request(py::module_& module) {
+  define_environment(module);
   py::class_<Request>(module, "Request")
       .def(py::init(&new_request))
+      .def(py::init(&new_request_in))
+      .def("environment", [](const Request& request) { return request.environment(); })
       .def("copy", [](const Request& request) { return request; })
-      .def("add_file", [](Request& request, const std::string& path) { request.add_file(path); })
-      .def("add_command", &Request::add_command)
+      .def("add_file", add_file)
+      .def("add_command", add_command)
       .def("add_script", [](Request& request, const std::string& path,
                             const std::vector<std::string>& arguments) { request.add_script(path, arguments); })
       .def("add_document", add_document)
@@ -127,6 +182,8 @@ void define_request(py::module_& module) {
       .def("merged", [](const Request& request) { return to_json(request.merged()); });
 
   module.def("describe_key", describe_key);
+  module.def("limit", limit_named);
+  module.def("stop_if_interrupted", stop_if_interrupted);
 }
 
 cli::Owned<memplan_request> c_request(py::handle request) {
@@ -136,7 +193,7 @@ cli::Owned<memplan_request> c_request(py::handle request) {
 
 cli::Failure current_failure() {
   const memplan_error error = capi::current_error();
-  return cli::Failure(error.message, error.status, error.model.c_str());
+  return {&error, error.status};
 }
 
 }  // namespace memplan::python

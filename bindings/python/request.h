@@ -7,7 +7,7 @@
 // The part of memplan._native that the C API cannot serve. Only request.cpp sees the library's internal headers.
 namespace memplan::python {
 
-// Adds the class Request and the function describe_key.
+// Adds the classes Request and Environment, and the functions describe_key, limit and stop_if_interrupted.
 void define_request(pybind11::module_& module);
 
 // A copy of a Python Request, for the C API. The GIL must be held.

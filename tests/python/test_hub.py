@@ -82,6 +82,16 @@ def test_a_failure_says_why(hub, model, words):
     assert model in done.stderr and words in done.stderr
 
 
+def test_a_confined_job_asks_nothing(hub):
+    assert hub("-m", "memplan", "estimate", "--model", "org/open", "--confine", "none").returncode == 2
+    assert not hub.paths
+
+
+def test_the_time_limit_holds_for_a_download(hub):
+    done = hub("-m", "memplan", "estimate", "--model", "org/slow", "--timeout_ms", 300, HF_HUB_ETAG_TIMEOUT=100)
+    assert (done.returncode, done.stderr) == (4, "memplan: timed_out: the time limit passed\n")
+
+
 def test_offline_asks_nothing(hub):
     assert "HF_HUB_OFFLINE" in hub.estimate("org/open", HF_HUB_OFFLINE=1).stderr
     assert not hub.paths

@@ -135,6 +135,18 @@ def test_a_run_that_may_resume_is_sized_as_one_that_does(estimate, checkpoint):
     assert resumed.phases[1].peak_allocated > 2 * fresh.phases[1].peak_allocated
 
 
+def test_a_checkpoint_that_is_widened_at_load_gets_an_answer(script):
+    load = (
+        "AutoModelForCausalLM.from_pretrained('openai/gpt-oss-20b', quantization_config=transformers.Mxfp4Config({}))"
+    )
+    job = {"gpu": "H200", "max_length": 64, "use_peft": True}
+    result = memplan.estimate(script(f"SFTTrainer({load.format('dequantize=True')})"), job)
+    assert (result.request["dequantize"], result.unknown_values) == (True, [])
+    assert result.gpu.peak_allocated > 2 * result.parameters.total
+    with pytest.raises(memplan.UnsupportedError):
+        memplan.estimate(script(f"SFTTrainer({load.format('')})"), job)
+
+
 def test_model_init_is_called(script):
     path = script("Trainer(model_init=lambda: AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32))")
     result = memplan.estimate(path, gpu="H200", max_length=64)

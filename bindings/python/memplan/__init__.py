@@ -6,11 +6,13 @@
 
 from . import _native
 from ._errors import (
+    CancelledError,
     InputError,
     InternalError,
     MemplanError,
     MemplanWarning,
     MissingPackageError,
+    TimedOutError,
     UnknownModelError,
     UnsupportedError,
     WillFailError,
@@ -21,6 +23,7 @@ __version__ = _native.version()
 # MemplanCallback is left out, since `import *` would then import transformers.
 __all__ = [
     "Calibration",
+    "CancelledError",
     "Explanation",
     "InputError",
     "InternalError",
@@ -32,6 +35,7 @@ __all__ = [
     "Result",
     "RowLengths",
     "Sweep",
+    "TimedOutError",
     "UnknownModelError",
     "UnsupportedError",
     "WillFailError",

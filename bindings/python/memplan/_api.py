@@ -6,17 +6,24 @@ import json
 from typing import Any, Literal
 
 from . import _native
-from ._context import Profiles, in_context, run
+from ._context import UNRESTRICTED, Cancel, Confine, Context, Profiles
 from ._errors import InputError, WillFailError
 from ._request import build_request
 from ._result import Result
 
 
-def estimate_request(request: _native.Request, profiles: Profiles = ()) -> Result:
-    return Result(run("estimate", request, {}, profiles), request)
+def estimate_request(request: _native.Request, context: Context = UNRESTRICTED) -> Result:
+    return Result(context.run("estimate", request, {}), request, context.confinement())
 
 
-def estimate(*sources: object, profiles: Profiles = (), **settings: Any) -> Result:
+def estimate(
+    *sources: object,
+    profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
+    **settings: Any,
+) -> Result:
     """What each GPU and the host will hold, and whether the job will run.
 
     Args:
@@ -24,22 +31,36 @@ def estimate(*sources: object, profiles: Profiles = (), **settings: Any) -> Resu
             live TrainingArguments, TRL configs, LoraConfig, BitsAndBytesConfig and PretrainedConfig objects. Later ones
             override earlier ones, and None is skipped.
         profiles: Folders of your own models, cards and nodes.
+        confine: For a job that you do not trust: a folder, or "none". The job reaches only regular files under it,
+            where relative paths start, or no file; and no variable, nothing of this machine, and not the Hub.
+        timeout_ms: The call's time limit.
+        cancel: A function, such as an Event's `is_set`, that is asked every 20 ms whether to give up.
         settings: Any setting of `list_settings()`. They override the sources, and None removes a key.
 
     Raises:
         InputError: The request is wrong, or (UnsupportedError) asks for something that is not modelled.
+        TimedOutError, CancelledError: The call was ended early.
     """
-    return estimate_request(build_request(sources, settings), profiles)
+    context = Context(profiles, confine, timeout_ms, cancel)
+    return context.limited(lambda: estimate_request(build_request(sources, settings, context), context))
 
 
-def check(*sources: object, strict: bool = False, profiles: Profiles = (), **settings: Any) -> Result:
+def check(
+    *sources: object,
+    strict: bool = False,
+    profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
+    **settings: Any,
+) -> Result:
     """`estimate` as a gate: it returns only if the job fits or, unless `strict`, is tight.
 
     Raises:
         WillFailError: The job will not run. The exception's `result` says why.
         InputError: The request is wrong, or gives no capacity.
     """
-    result = estimate(*sources, profiles=profiles, **settings)
+    result = estimate(*sources, profiles=profiles, confine=confine, timeout_ms=timeout_ms, cancel=cancel, **settings)
     if result.verdict == "unknown":
         raise InputError("check needs a capacity: give gpu, node or gpu_memory")
     if result.verdict != "fits" and (strict or result.verdict != "tight"):
@@ -47,14 +68,22 @@ def check(*sources: object, strict: bool = False, profiles: Profiles = (), **set
     return result
 
 
-def peak_allocated(*sources: object, profiles: Profiles = (), **settings: Any) -> int:
+def peak_allocated(
+    *sources: object,
+    profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
+    **settings: Any,
+) -> int:
     """`estimate(...).gpu.peak_allocated` alone, and sooner. It can be a little low: it is for sorting many jobs."""
-    request = build_request(sources, settings)
-    return in_context(lambda context: _native.peak_allocated(request, context), profiles)
+    context = Context(profiles, confine, timeout_ms, cancel)
+    request = context.limited(lambda: build_request(sources, settings, context))
+    return context.limited(lambda: context.call(lambda options: _native.peak_allocated(request, options)))
 
 
 def _describe(command: str, what: str, profiles: Profiles = ()) -> Any:
-    return json.loads(run(command, _native.Request(), {"what": what}, profiles).render("json"))
+    return json.loads(Context(profiles).run(command, _native.Request(), {"what": what}).render("json"))
 
 
 def _list(what: str, profiles: Profiles = ()) -> list[dict[str, Any]]:

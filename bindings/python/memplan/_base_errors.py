@@ -17,9 +17,16 @@ class InputError(MemplanError, ValueError):
 
 
 class UnsupportedError(InputError):
-    """The request asks for something that changes memory and is not modelled."""
+    """The request asks for something that changes memory and is not modelled.
+
+    `refusals` has a dict with the `key` and the `reason` of each such setting.
+    """
 
     __module__ = _HOME
+
+    def __init__(self, *args: object, refusals: list[dict[str, str]] | None = None) -> None:
+        super().__init__(*args)
+        self.refusals = refusals or []
 
 
 class UnknownModelError(InputError):
@@ -38,6 +45,18 @@ class MissingPackageError(MemplanError, ImportError):
     __module__ = _HOME
 
 
+class TimedOutError(MemplanError, TimeoutError):
+    """The call took longer than its `timeout_ms`."""
+
+    __module__ = _HOME
+
+
+class CancelledError(MemplanError):
+    """The call's `cancel` returned true."""
+
+    __module__ = _HOME
+
+
 class InternalError(MemplanError):
     """A fault in memplan, or a lack of memory in this process."""
 
@@ -50,10 +69,17 @@ class MemplanWarning(UserWarning):
     __module__ = _HOME
 
 
-def from_status(status: str, text: bytes, model: str) -> MemplanError:
+def from_status(status: str, text: bytes, model: str, refusals: list[tuple[str, str]]) -> MemplanError:
     """The exception for a status of the C API."""
     message = text.decode(errors="replace")
     if status == "unknown_model":
         return UnknownModelError(message, model)
-    kinds = {"invalid_argument": InputError, "bad_input": InputError, "unsupported": UnsupportedError}
+    if status == "unsupported":
+        return UnsupportedError(message, refusals=[{"key": key, "reason": reason} for key, reason in refusals])
+    kinds = {
+        "invalid_argument": InputError,
+        "bad_input": InputError,
+        "timed_out": TimedOutError,
+        "cancelled": CancelledError,
+    }
     return kinds.get(status, InternalError)(message)

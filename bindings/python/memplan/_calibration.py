@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _native, types
 from ._base_errors import InputError
-from ._context import Profiles, run
+from ._context import Cancel, Confine, Context, Profiles
 from ._report import Report
 from ._typed import Member
 
@@ -34,14 +34,19 @@ class Calibration(Report):
         return f"<pre>{escape(str(self))}</pre>"
 
 
-def _path(path: object) -> str:
+def _path(path: object, confine: Confine) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"calibrate: expected a path, not a value of type {type(path).__name__}")
-    return os.path.expanduser(os.fsdecode(path))
+    return os.path.expanduser(os.fsdecode(path)) if confine is None else os.fsdecode(path)
 
 
 def calibrate(
-    *records: str | os.PathLike[str], output: str | os.PathLike[str] | None = None, profiles: Profiles = ()
+    *records: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
 ) -> Calibration:
     """Fits the CUDA context, NCCL and the interpreter to your own runs.
 
@@ -49,10 +54,15 @@ def calibrate(
         records: Files that MemplanCallback wrote.
         output: The site profile to write. None writes nothing.
         profiles: Folders of your own models, cards and nodes.
+        confine, timeout_ms, cancel: As for `estimate`. A confined call writes no `output`.
 
     Raises:
         InputError: A line is no record, no term can be fitted, or `output` is another kind of file or cannot be
             written.
     """
-    options = {"records": [_path(path) for path in records], "output": None if output is None else _path(output)}
-    return Calibration(run("calibrate", _native.Request(), options, profiles))
+    options = {
+        "records": [_path(path, confine) for path in records],
+        "output": None if output is None else _path(output, confine),
+    }
+    context = Context(profiles, confine, timeout_ms, cancel)
+    return Calibration(context.limited(lambda: context.run("calibrate", _native.Request(), options)))

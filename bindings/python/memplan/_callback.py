@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _live, _native
 from ._api import estimate_request
-from ._context import Profiles
+from ._context import Context, Profiles
 from ._errors import InputError, MemplanError, MemplanWarning, WillFailError
 from ._lengths import evaluation_sets, stored_lengths
 from ._measure import BatchMeter, CardMeter, HostMeter, process_status
@@ -57,10 +57,16 @@ def _expect_records(path: Path) -> None:
 
 
 def _append_line(path: Path, line: str) -> None:
-    """Appends the line in one write, so that the lines of several ranks do not mix."""
+    """Appends the line in one write, so that the lines of several ranks do not mix. Half a line is taken back."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
-        file.write(line.encode() + b"\n")
+        record = line.encode() + b"\n"
+        written = file.write(record)
+        if written == len(record):
+            return
+        if file.seekable() and file.tell() == os.fstat(file.fileno()).st_size:
+            file.truncate(file.tell() - written)
+        raise OSError(f"{path}: the disk took only {written} of the record's {len(record)} bytes")
 
 
 class MemplanCallback(TrainerCallback):
@@ -210,13 +216,13 @@ class MemplanCallback(TrainerCallback):
             self._doubt("the longest row of the data sets is not known; give it as `max_length`", "max_length")
 
     def _estimate_with_all_trained(self, args: Any, model: Any) -> Result:
-        result = estimate_request(self._with(self._settings), self._profiles)
+        result = estimate_request(self._with(self._settings), Context(self._profiles))
         # By now the parameters of a distributed job may be shards.
         trained = _live.trained_parameters(model) if args.world_size == 1 else self._trained
         if trained <= result.parameters.trainable:
             return result
         self._doubt(f"model: {trained} parameters have `requires_grad`, and {result.parameters.trainable} are counted")
-        return estimate_request(self._with(self._settings), self._profiles)
+        return estimate_request(self._with(self._settings), Context(self._profiles))
 
     def _stop_meters(self) -> None:
         for meter in (self._host, self._batches):

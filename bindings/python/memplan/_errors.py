@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ._base_errors import (
+    CancelledError,
     InputError,
     InternalError,
     MemplanError,
     MemplanWarning,
     MissingPackageError,
+    TimedOutError,
     UnknownModelError,
     UnsupportedError,
 )
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
     from ._result import Result
 
 __all__ = [
+    "CancelledError",
     "InputError",
     "InternalError",
     "MemplanError",
     "MemplanWarning",
     "MissingPackageError",
+    "TimedOutError",
     "UnknownModelError",
     "UnsupportedError",
     "WillFailError",

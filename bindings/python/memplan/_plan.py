@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 
 from . import _native, types
 from ._api import estimate_request
-from ._context import Profiles, run
+from ._context import Cancel, Confine, Context, Profiles
 from ._report import Report, html_table
 from ._request import add_keywords, build_request
 from ._result import Result
@@ -76,12 +76,12 @@ def _table(plans: Iterable[Plan]) -> str:
     return html_table(["change", "kind", "result", "cost"], map(row, plans))
 
 
-def _plan_from(item: dict[str, Any], request: _native.Request, profiles: Profiles) -> Plan:
+def _plan_from(item: dict[str, Any], request: _native.Request, context: Context) -> Plan:
     # Estimated again, since a Result also draws and renders what the JSON does not hold.
     changed = request.copy()
     add_keywords(changed, item["changes"], "plan")
     per_step, edits = convert(types.StepCost, item["per_step"]), convert(list[types.Edit], item["edits"])
-    result = estimate_request(changed, profiles)
+    result = estimate_request(changed, context)
     return Plan(item["changes"], item["kind"], item["costs"], per_step, edits, item["hardware"], result)
 
 
@@ -93,11 +93,11 @@ class Plans(Report):
 
     obstacle = Member[str | None]()
 
-    def __init__(self, request: _native.Request, options: dict[str, Any], profiles: Profiles) -> None:
-        super().__init__(run("plan", request, options, profiles))
-        self.plans = [_plan_from(item, request, profiles) for item in self._data["plans"]]
+    def __init__(self, request: _native.Request, options: dict[str, Any], context: Context) -> None:
+        super().__init__(context.run("plan", request, options))
+        self.plans = [_plan_from(item, request, context) for item in self._data["plans"]]
         nearest = self._data["nearest"]
-        self.nearest = _plan_from(nearest, request, profiles) if nearest else None
+        self.nearest = _plan_from(nearest, request, context) if nearest else None
 
     def __len__(self) -> int:
         return len(self.plans)
@@ -132,6 +132,9 @@ def plan(
     keep: str | Iterable[str] = (),
     nodes: str | Iterable[str] = (),
     profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
     **settings: Any,
 ) -> Plans:
     """Up to five ways to make the job fit, least harmful first. The job is given as for `estimate`.
@@ -146,4 +149,5 @@ def plan(
         InputError: The request or the goal is wrong, or no capacity is known.
     """
     options = {"maximize": maximize, "minimize": minimize, "keep": _names(keep), "nodes": _names(nodes)}
-    return Plans(build_request(sources, settings), options, profiles)
+    context = Context(profiles, confine, timeout_ms, cancel)
+    return context.limited(lambda: Plans(build_request(sources, settings, context), options, context))

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from . import _native
 from ._base_errors import InputError
 from ._optional import require
 from .types import Gpu, Host, TimelinePoint
@@ -40,7 +41,7 @@ VERDICTS = {
     "unknown": ("no capacity given", "#eef1f5"),
 }
 STEP_PHASES = {"forward": "fwd", "backward": "bwd", "optimizer": "opt"}  # with their short names
-MOST_PANELS = 24
+MOST_PANELS = _native.limit("sweep_panels")
 
 
 class Band(NamedTuple):

@@ -12,8 +12,9 @@ from typing import Any
 
 from . import _native
 from ._base_errors import InputError
+from ._context import UNRESTRICTED, Context
+from ._files import Files
 from ._trainers import trainer_named_by
-from ._versions import new_request
 
 _WORD = (str, os.PathLike, int, float)  # the types of a command's words
 _FILE_SUFFIXES = (b".yaml", b".yml", b".json", b".txt")
@@ -109,7 +110,7 @@ def _add_file(request: _native.Request, path: bytes) -> None:
     try:
         request.add_file(path)
     except InputError as error:
-        if not os.path.lexists(path) and not path.endswith(_FILE_SUFFIXES):
+        if not Files(request).exists(path) and not path.endswith(_FILE_SUFFIXES):
             error.args = (f"{error}; give a hub id as `model=`, and a command as a list of words",)
         raise
 
@@ -119,7 +120,7 @@ def add_source(request: _native.Request, source: Any, name: str) -> None:
         path = os.fsencode(source)
         if b"\0" in path:
             raise InputError(f"{name}: a path cannot hold a null character")
-        _add_file(request, os.path.expanduser(path))
+        _add_file(request, path if Files(request).is_confined else os.path.expanduser(path))
     elif isinstance(source, Mapping):
         request.add_document(to_json(source, name), name)
     elif isinstance(source, list | tuple) and source and all(isinstance(word, _WORD) for word in source):
@@ -137,8 +138,10 @@ def add_keywords(request: _native.Request, settings: Mapping[str, Any], source: 
         request.add_keywords(to_json(settings, source), source)
 
 
-def build_request(sources: Iterable[Any], settings: Mapping[str, Any]) -> _native.Request:
-    request = new_request()
+def build_request(
+    sources: Iterable[Any], settings: Mapping[str, Any], context: Context = UNRESTRICTED
+) -> _native.Request:
+    request = context.new_request()
     for position, source in enumerate(sources, 1):
         add_source(request, source, f"argument {position}")
     add_keywords(request, settings)

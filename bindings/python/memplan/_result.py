@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native, types
-from ._context import run
+from ._context import Context
 from ._plot import plot_run
 from ._request import build_request
 from ._typed import Member, convert
@@ -41,9 +41,10 @@ class Result:
     versions = Member[dict[str, str]]()
     evidence = Member[types.Evidence]()
 
-    def __init__(self, answer: _native.Answer, request: _native.Request) -> None:
+    def __init__(self, answer: _native.Answer, request: _native.Request, confine: str | None = None) -> None:
         self._answer: _native.Answer | None = answer
         self._request = request
+        self._confine = confine
         self._rendered: dict[str, bytes] = {}
 
     @cached_property
@@ -79,19 +80,21 @@ class Result:
     def _render(self, format: str) -> bytes:
         if format not in self._rendered:
             if self._answer is None:  # unpickled, and the pickle does not hold this format
-                request = build_request([self.request | {"versions": self.versions}], {})
-                self._answer = run("estimate", request, {}, ())
+                context = Context(confine=self._confine)
+                request = build_request([self.request | {"versions": self.versions}], {}, context)
+                self._answer = context.run("estimate", request, {})
             self._rendered[format] = self._answer.render(format)
         return self._rendered[format]
 
     def __getstate__(self) -> dict[str, Any]:
         rendered = {format: self._render(format) for format in _PICKLED_FORMATS}
-        return {"version": 1, "request": self.request, "rendered": rendered}
+        return {"version": 1, "request": self.request, "rendered": rendered, "confine": self._confine}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._answer = None
         self._rendered = dict(state["rendered"])
         self.request = state["request"]
+        self._confine = state.get("confine")
 
     def __eq__(self, other: object) -> bool:
         return self._render("json") == other._render("json") if isinstance(other, Result) else NotImplemented

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from . import _native
 from ._api import estimate_request
 from ._base_errors import InputError
-from ._context import Profiles
+from ._context import Cancel, Confine, Context, Profiles
 from ._optional import require
 from ._plot import plot_sweep
 from ._request import add_keywords, build_request
@@ -23,7 +27,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-MOST_POINTS = 1_000_000
+MOST_POINTS = _native.limit("sweep_points")
 _QUIET_SECONDS = 1.0  # a sweep that ends sooner shows no progress bar
 
 
@@ -82,22 +86,29 @@ def sweep(
     over: Mapping[str, Iterable[Any]],
     progress: bool | None = None,
     profiles: Profiles = (),
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
     **settings: Any,
 ) -> Sweep:
     """Estimates the job at every combination of the values in `over`, on all cores.
 
-    The other arguments are those of `estimate`. A progress bar appears after a second; `progress` turns it on from the
-    start, or off. A point that cannot be estimated raises, and the message names it.
+    The other arguments are those of `estimate`, and `timeout_ms` is for the whole sweep. A progress bar appears after
+    a second; `progress` turns it on from the start, or off. A point that cannot be estimated raises, and the
+    message names it.
     """
+    context = Context(profiles, confine, timeout_ms, cancel)
     axes = _axes(over)
-    base = build_request(sources, settings)
+    base = context.limited(lambda: build_request(sources, settings, context))
+    ended = threading.Event()  # so that an interrupt or an error does not wait for the other threads' estimates
+    of_point = replace(context, cancel=lambda: ended.is_set() or (cancel is not None and cancel()))
 
     def row_at(values: tuple[Any, ...]) -> Row:
         point = dict(zip(axes, values, strict=True))
         request = base.copy()
         try:
             add_keywords(request, point, "over")
-            result = estimate_request(request, profiles).to_dict()
+            result = of_point.limited(lambda: estimate_request(request, context).to_dict())
         except InputError as error:
             error.args = (f"{error} (at {point})",)
             raise
@@ -114,16 +125,19 @@ def sweep(
             "findings": " ".join(dict.fromkeys(finding["id"] for finding in result["findings"])),
         }
 
-    def all_rows() -> Iterator[Row]:
+    def all_rows() -> Generator[Row, None, None]:
         points = itertools.product(*axes.values())
         yield row_at(next(points))  # before the threads start, so that a model is fetched only once
         workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with ThreadPoolExecutor(workers) as pool:
-            # A few at a time, so that an interrupt or an error ends the sweep soon.
-            while batch := list(itertools.islice(points, 8 * workers)):
-                yield from pool.map(row_at, batch)
+            try:
+                while batch := list(itertools.islice(points, 8 * workers)):
+                    yield from pool.map(row_at, batch)
+            finally:
+                ended.set()
 
-    if progress is False:
-        return Sweep(all_rows(), axes)
-    total = math.prod(map(len, axes.values()))
-    return Sweep(_with_progress(all_rows(), total, 0 if progress else _QUIET_SECONDS), axes)
+    with contextlib.closing(all_rows()) as rows:
+        if progress is False:
+            return Sweep(rows, axes)
+        total = math.prod(map(len, axes.values()))
+        return Sweep(_with_progress(rows, total, 0 if progress else _QUIET_SECONDS), axes)

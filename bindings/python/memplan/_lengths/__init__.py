@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._base_errors import InputError
+from .._context import Cancel, Confine, Context
+from .._files import Files
 from .sources import is_arrow, open_rows, with_progress
 from .text import TextCounter, rough_size
 from .tokens import Counted, count_tokenized, is_tokenized, tokens_of_stored
@@ -86,6 +88,9 @@ def row_lengths(
     text_field: str = "text",
     sample: int = SAMPLE,
     progress: bool = True,
+    confine: Confine = None,
+    timeout_ms: float | None = None,
+    cancel: Cancel = None,
 ) -> RowLengths:
     """The lengths of the data's rows, for the `row_lengths` of `estimate`.
 
@@ -96,28 +101,31 @@ def row_lengths(
         text_field: The column of plain text.
         sample: At most so many rows are counted: those that look longest, and others at even steps down.
         progress: Show a progress bar when it takes long.
+        confine, timeout_ms, cancel: As for `estimate`. A confined call takes only a tokenizer that is loaded.
 
     Raises:
         InputError: The data cannot be read, or its columns are of no known layout.
     """
     if sample < 1:
         raise InputError(f"sample: expected at least 1, not {sample}")
-    if hasattr(data, "train_dataset"):
+    context = Context((), confine, timeout_ms, cancel)
+    files = Files(context.empty_request())
+    is_trainer = hasattr(data, "train_dataset")
+    if is_trainer:
         tokenizer = tokenizer or getattr(data, "processing_class", None)
-        lengths, *others = (
-            row_lengths(
-                rows, tokenizer, chat_template=chat_template, text_field=text_field, sample=sample, progress=progress
-            )
-            for rows in (data.train_dataset, *evaluation_sets(data))
-        )
-        lengths.evaluation = [length for other in others for length in other]
-        return lengths
-    try:
-        rows = open_rows(data, progress)
-        counter = None if tokenizer is None else TextCounter(tokenizer, chat_template, text_field)
-        return _count(rows, counter, sample, progress)
-    except InputError as error:
-        raise InputError(f"{os.fspath(data) if isinstance(data, str | os.PathLike) else 'data'}: {error}") from None
+
+    def lengths_of(data: Any) -> RowLengths:
+        try:
+            rows = open_rows(data, progress, files)
+            counter = None if tokenizer is None else TextCounter(tokenizer, chat_template, text_field, files)
+            return _count(rows, counter, sample, progress)
+        except InputError as error:
+            raise InputError(f"{os.fspath(data) if isinstance(data, str | os.PathLike) else 'data'}: {error}") from None
+
+    sets = [data.train_dataset, *evaluation_sets(data)] if is_trainer else [data]
+    lengths, *others = context.limited(lambda: [lengths_of(rows) for rows in sets])
+    lengths.evaluation = [length for other in others for length in other]
+    return lengths
 
 
 def stored_lengths(dataset: Any) -> RowLengths | None:

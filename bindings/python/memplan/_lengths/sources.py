@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import _native
 from .._base_errors import InputError
+from .._files import Files
 from .._optional import require
 
 T = TypeVar("T")
@@ -28,7 +30,14 @@ def is_arrow(rows: Any) -> bool:
     return type(rows).__module__ == "datasets.arrow_dataset" and rows.format["type"] != "custom"
 
 
+def _interruptible(items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        _native.stop_if_interrupted()
+        yield item
+
+
 def with_progress(items: Iterable[T], total: int, what: str, shown: bool) -> Iterable[T]:
+    items = _interruptible(items)
     if not shown or total < 2:
         return items
     try:
@@ -39,12 +48,23 @@ def with_progress(items: Iterable[T], total: int, what: str, shown: bool) -> Ite
     return bar
 
 
-def _read(path: Path, progress: bool) -> Any:
+def _read(path: Path, progress: bool, files: Files) -> Any:
     ending = next((suffix.lower() for suffix in reversed(path.suffixes) if suffix != ".gz"), "")
-    if not path.is_file():
+    if not files.is_file(path):
         raise InputError("there is no such file")
     if ending not in _READERS:
         raise InputError(f"expected a file that ends in {', '.join(_READERS)}")
+    if not files.is_confined:
+        return _load(path, ending, progress)
+    # `datasets` would follow links, and take a name for a pattern or an address.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "rows" + ending + (".gz" if path.suffix == ".gz" else ""))
+        with copy.open("wb") as file:
+            files.copy(path, file.write)
+        return _load(copy, ending, progress)
+
+
+def _load(path: Path, ending: str, progress: bool) -> Any:
     datasets = require("datasets", "Reading a data file")
     reader, options = _READERS[ending]
     hides_bars = not progress and datasets.is_progress_bar_enabled()
@@ -63,10 +83,10 @@ def _read(path: Path, progress: bool) -> Any:
             datasets.enable_progress_bars()
 
 
-def open_rows(data: Any, progress: bool) -> Any:
+def open_rows(data: Any, progress: bool, files: Files) -> Any:
     """Something that has a length and gives a row by its index."""
     if isinstance(data, str | os.PathLike):
-        return _read(Path(data).expanduser(), progress)
+        return _read(Path(data) if files.is_confined else Path(data).expanduser(), progress, files)
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
         return data.astype(object).where(data.notna(), None).to_dict("records")
     if isinstance(data, Mapping) and "train" in data:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import string
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from .._base_errors import InputError
+from .._files import Files
 from .._optional import require
 from .tokens import Counted
 
@@ -49,7 +50,9 @@ def _joined(prompt: Text, answer: Text) -> Text:
     return prompt + ([{"role": "assistant", "content": answer}] if isinstance(answer, str) else answer)
 
 
-def _load(name: str | os.PathLike[str]) -> Any:
+def _load(name: str | os.PathLike[str], files: Files) -> Any:
+    if files.is_confined:  # transformers would read whatever the name, or the tokenizer's own files, lead to
+        raise InputError("a confined call loads no tokenizer: pass one that is loaded, or rows that are tokenized")
     try:
         return require("transformers", "Tokenizing").AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
@@ -57,13 +60,14 @@ def _load(name: str | os.PathLike[str]) -> Any:
 
 
 class TextCounter:
-    def __init__(self, tokenizer: Any, chat_template: str | None, text_field: str) -> None:
-        loaded = _load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
+    def __init__(self, tokenizer: Any, chat_template: str | None, text_field: str, files: Files) -> None:
+        loaded = _load(tokenizer, files) if isinstance(tokenizer, str | os.PathLike) else tokenizer
         self._tokenizer = getattr(loaded, "tokenizer", loaded)  # a processor has one
         if chat_template and "{" not in chat_template:
             try:
-                chat_template = Path(chat_template).read_text(encoding="utf-8-sig")
-            except (OSError, UnicodeError) as error:
+                files.copy(chat_template, (content := io.BytesIO()).write)
+                chat_template = content.getvalue().decode("utf-8-sig")
+            except (InputError, UnicodeError) as error:
                 raise InputError(f"cannot read the chat template: {error}") from None
         self._chat_template = chat_template
         self._text_field = text_field

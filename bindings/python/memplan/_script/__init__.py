@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .. import _native
 from .._base_errors import InputError
+from .._files import Files
 from .environment import Environment
 from .interpreter import Interpreter
 from .libraries import Libraries
@@ -30,10 +31,11 @@ def add_script(request: _native.Request, path: bytes, arguments: list[str], vari
     script = Path(os.fsdecode(path))
     command_line = CommandLine(str(script), arguments, json.loads(request.given()))
     environment = Environment({os.fsdecode(name): value.decode(errors="replace") for name, value in variables.items()})
-    libraries = Libraries(script, command_line, environment)
+    files = Files(request)
+    libraries = Libraries(script, command_line, environment, files)
     try:
-        cells = read_cells(script)
-        run = Interpreter(libraries, script.parent)
+        cells = read_cells(script, files)
+        run = Interpreter(libraries, script.parent, files)
         run.run_script(cells)
         job = libraries.job(run)
     except RecursionError:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import io
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._base_errors import InputError
+from .._files import Files
 from . import operators
 from .observed import Observed
 from .run import Run
@@ -17,7 +19,7 @@ from .source import MOST_CODE_BYTES, decode, read_bytes
 from .values import UNKNOWN, Place, Record, Unknown
 
 LOADERS = ("json.load", "json.loads", "yaml.safe_load", "yaml.full_load", "yaml.load")
-_MOST_VALUES = 10_000  # a file with more holds data, not settings
+_MOST_VALUES = _native.limit("script_loaded_values")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class OpenFile(Unknown):
     """A file that the script opened for reading, or the text that it read from it."""
 
     name: str = ""
+
+
+class _InterruptibleText(io.StringIO):
+    """PyYAML can take seconds, and reads a stream in small blocks."""
+
+    def read(self, size: int | None = -1, /) -> str:
+        _native.stop_if_interrupted()
+        return super().read(size)
 
 
 def _count(values: list[Any]) -> None:
@@ -42,8 +52,8 @@ def _parse(text: str, loader: str) -> Any:
         return document
     yaml = importlib.import_module("yaml")
     try:
-        _count([yaml.compose(text, yaml.SafeLoader)])
-        return yaml.safe_load(text)
+        _count([yaml.compose(_InterruptibleText(text), yaml.SafeLoader)])
+        return yaml.safe_load(_InterruptibleText(text))
     except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError):  # a value may not fit its tag
         return UNKNOWN
 
@@ -60,12 +70,12 @@ def _stand_in(run: Run, value: Any, place: Place) -> Any:
     return record
 
 
-def load(run: Run, seen: Observed, file: OpenFile, loader: str, folder: Path, place: Place) -> Any:
+def load(run: Run, seen: Observed, file: OpenFile, loader: str, folder: Path, files: Files, place: Place) -> Any:
     """Looks beside the script and in the working directory. If both have such a file, the value is unknown."""
-    found = {os.path.realpath(path) for path in (folder / file.name, file.name) if os.path.isfile(path)}
+    found = {files.canonical(path) for path in (folder / file.name, file.name) if files.is_file(path)}
     try:
         (path,) = found
-        content = read_bytes(Path(path), MOST_CODE_BYTES)
+        content = read_bytes(path, MOST_CODE_BYTES, files)
     except (InputError, ValueError):
         return UNKNOWN
     try:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .. import _native
 from .._base_errors import InputError
 from . import operators, rows
 from .values import (
@@ -31,7 +32,7 @@ from .values import (
     truth,
 )
 
-MOST_STEPS = 200_000
+MOST_STEPS = _native.limit("script_steps")
 
 _OWN_CARD = ("process_index", "local_process_index", "local_rank", "LOCAL_RANK")
 
@@ -57,6 +58,7 @@ class Expressions(ABC):
         return Place(self.source, node)
 
     def tick(self, steps: int = 1) -> None:
+        _native.stop_if_interrupted()
         self.clock += steps
         if self.clock > MOST_STEPS:
             raise InputError(f"{self.source}: is past the limit of {MOST_STEPS} steps to read")

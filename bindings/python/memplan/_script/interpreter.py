@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import ast
 import enum
-import os
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .. import _native
+from .._files import Files
 from .documents import OpenFile
 from .expressions import Expressions
 from .libraries import Libraries
@@ -35,7 +36,7 @@ from .values import (
     truth,
 )
 
-DEEPEST_CALL = 16
+DEEPEST_CALL = _native.limit("script_calls")
 
 _CLICK_PARAMETERS = (Symbol("click.option"), Symbol("click.argument"))
 
@@ -49,10 +50,11 @@ class Flow(enum.Enum):
 
 
 class Interpreter(Expressions):
-    def __init__(self, libraries: Libraries, folder: Path) -> None:
+    def __init__(self, libraries: Libraries, folder: Path, files: Files) -> None:
         super().__init__()
         self._libraries = libraries
         self._folder = folder
+        self._files = files
         self._modules: dict[Path, Module] = {}
         self._running: list[ast.AST] = []
         self.guards: list[ast.expr] = []  # the unknown tests whose bodies are being followed
@@ -199,9 +201,9 @@ class Interpreter(Expressions):
     def _import(self, name: str) -> Symbol | Module:
         path = self._folder.joinpath(*name.split(".")[:-1], name.rpartition(".")[2] + ".py")
         if path not in self._modules:
-            if not os.path.isfile(path):
+            if not self._files.is_file(path):
                 return Symbol(name)
-            (cell,) = read_cells(path)
+            (cell,) = read_cells(path, self._files)
             self._modules[path] = Module(ChainMap({"__name__": name}))
             with self._inside(self._modules[path].scope, cell.source):
                 self._block(cell.tree.body)

@@ -28,6 +28,10 @@ def _known_settings(fields: dict[str, Field]) -> dict[str, Field]:
     return {name: part for name, part in fields.items() if _native.describe_key(name)[0] != "unknown"}
 
 
+def _only_dequantizes(config: Any) -> bool:
+    return is_record(config, "quantization") and config.fields.keys() == {"dequantize"}
+
+
 def _device_map(part: Field) -> Field:
     inner = part.value.get("") if is_record(part.value, "dict") and len(part.value.fields) == 1 else part.value
     if isinstance(inner, OwnCard):
@@ -170,6 +174,9 @@ class Job(Layers):
             self.unresolved("load_in_4bit", part.place)
             return
         config: Record = part.value
+        if _only_dequantizes(config):
+            self.add({"dequantize": Field(UNKNOWN, part.place)} if config.doubtful else config.fields)
+            return
         # The defaults are spelled out so that they still apply if a later flag turns 4-bit loading on.
         if truth(config.get("load_in_4bit")) is not False:
             defaults = {"bnb_4bit_compute_dtype": "float32", "bnb_4bit_quant_storage": "uint8"}
@@ -248,6 +255,8 @@ class Job(Layers):
         if part is None and "checkpointing_if_quantized" in model.fields:
             part = model.fields["checkpointing_if_quantized"]
             quantized = [truth(model.get(key)) for key in ("quantization_config", "load_in_4bit", "load_in_8bit")]
+            if _only_dequantizes(model.get("quantization_config")):
+                quantized = []
             if True not in quantized:
                 part = Field(UNKNOWN, part.place) if None in quantized or model.unread else None
         if part and part.value is not False:

@@ -11,8 +11,8 @@ from .. import _native
 from .operators import is_constant
 from .values import UNKNOWN, Fallback, Field, Function, LeftToCommand, Place, Record, Symbol
 
-_DEEPEST = 4  # how deeply a config's objects may nest
-_MOST_KEYS = 2000
+_DEEPEST = _native.limit("script_config_nesting")
+_MOST_KEYS = _native.limit("settings")
 _ENUMS = ("TaskType", "OptimizerNames", "IntervalStrategy", "SaveStrategy", "FSDPOption")
 
 

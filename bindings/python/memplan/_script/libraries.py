@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .._files import Files
 from .._trainers import CONFIGS, TRAINERS
 from . import casts, rows, tokenizers, uncounted
 from .documents import OpenFile
@@ -34,6 +35,7 @@ from .values import (
 )
 
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
+_DEQUANTIZERS = ("Mxfp4Config", "FineGrainedFP8Config")  # with `dequantize`, they only widen a stored checkpoint
 _BY_TRL_FROM_OPTIONS = ("get_peft_config", "get_quantization_config", "get_kbit_device_map")
 _DATACLASS_PARSERS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse")
 _TRAINER_PARAMETERS = ("args", "data_collator", "train_dataset", "eval_dataset")  # in order, after the model parameters
@@ -45,13 +47,13 @@ _SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out
 
 
 class Libraries:
-    def __init__(self, script: Path, command_line: CommandLine, environment: Environment) -> None:
+    def __init__(self, script: Path, command_line: CommandLine, environment: Environment, files: Files) -> None:
         self.environment = environment
         self._script = script
         self.command_line = command_line
         self._seen = Observed()
         self._models = Models(self._seen)
-        self._standard = Standard(self._seen, command_line, environment, script.parent)
+        self._standard = Standard(self._seen, command_line, environment, script.parent, files)
         self._subclasses: list[Record] = []  # the script's subclasses of library classes
         self._trained: tuple[Record, Job] | None = None
         self._evaluations: dict[str, Place] = {}  # where the script calls the trainer's evaluation methods
@@ -150,6 +152,8 @@ class Libraries:
             return self._seen.make(run, "quantization", name, call, "load_in_8bit", "load_in_4bit")
         if quantizer := _QUANTIZER.fullmatch(name):
             method = {"quant_method": Field(quantizer[1].lower(), call.place)}
+            if name in _DEQUANTIZERS and call.keyword("dequantize") is True:
+                method = {"dequantize": Field(True, call.place)}
             return self._seen.make(run, "quantization", name, Call(call.place, [], method))
         if name == "LoraConfig":
             return self._seen.make(run, "peft", name, call, "task_type")

@@ -9,9 +9,10 @@ import posixpath
 from collections.abc import Callable
 from typing import Any
 
+from .. import _native
 from .values import SCALARS, UNKNOWN, Fallback, Record, Symbol, Unknown, is_record, truth
 
-LONGEST = 4096  # the longest text or list that is computed, so that every operation is quick
+LONGEST = _native.limit("script_text")  # of a text or list that is computed, so that every operation is quick
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from pathlib import Path
 
 from .. import _native
+from .._files import Files
 from .source import Cell
 
 _CONSTRAINED = re.compile(r"\w.*([=<@]|\.whl$)")
@@ -23,7 +23,7 @@ def add_pins(request: _native.Request, cells: list[Cell], folder: Path) -> None:
             packages = []
             for before, word in zip(["", *words], words, strict=False):
                 if before in ("-r", "--requirement", "-c", "--constraint"):
-                    if os.path.isfile(folder / word):
+                    if Files(request).is_file(folder / word):
                         packages.append(f"{before} {word}")
                     else:
                         message = f"{cell.source}:{line}: {word!a} is not beside the notebook, so its pins are not read"

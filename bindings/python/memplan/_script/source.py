@@ -13,11 +13,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import _native
 from .._base_errors import InputError
+from .._files import Files
 
-MOST_CODE_BYTES = 256 << 10
-MOST_NOTEBOOK_BYTES = 32 << 20  # outputs and all
-_LONGEST_COMMAND = 4096
+MOST_CODE_BYTES = _native.limit("script_bytes")
+MOST_NOTEBOOK_BYTES = _native.limit("notebook_bytes")
+_LONGEST_COMMAND = _native.limit("script_text")
 # What json.detect_encoding gives for plain UTF-8 and for a byte-order mark. Its other answers are guesses.
 _UNGUESSED = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
@@ -37,12 +39,8 @@ def _name(path: Path) -> str:
     return os.fsencode(path).decode(errors="replace")
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{_name(path)}: cannot be read: {error.strerror}") from None
+def read_bytes(path: Path, limit: int, files: Files) -> bytes:
+    content = files.read_bytes(path, limit)
     if len(content) > limit:
         raise InputError(f"{_name(path)}: is past the limit of {limit >> 10} KiB")
     return content
@@ -59,6 +57,7 @@ def decode(content: bytes, name: str) -> str:
 
 
 def _parse(code: str | bytes, source: str) -> Cell:
+    _native.stop_if_interrupted()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the script's SyntaxWarnings are not ours to show
@@ -113,8 +112,8 @@ def _installs(code: str) -> Iterator[tuple[int, list[str]]]:
         number += 1 + line.count("\n")
 
 
-def _notebook_cells(path: Path) -> list[Cell]:
-    text = decode(read_bytes(path, MOST_NOTEBOOK_BYTES), _name(path))
+def _notebook_cells(path: Path, files: Files) -> list[Cell]:
+    text = decode(read_bytes(path, MOST_NOTEBOOK_BYTES, files), _name(path))
     try:
         cells = enumerate(json.loads(text)["cells"], 1)
         codes = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
@@ -130,10 +129,10 @@ def _notebook_cells(path: Path) -> list[Cell]:
     ]
 
 
-def read_cells(path: Path) -> list[Cell]:
+def read_cells(path: Path, files: Files) -> list[Cell]:
     if path.suffix == ".ipynb":
-        return _notebook_cells(path)
-    content = read_bytes(path, MOST_CODE_BYTES)
+        return _notebook_cells(path, files)
+    content = read_bytes(path, MOST_CODE_BYTES, files)
     # Given bytes, the parser applies Python's own rule, `# coding:` included. That rule has no UTF-16 or UTF-32.
     is_wide = not json.detect_encoding(content).startswith("utf-8")
     return [_parse(decode(content, _name(path)) if is_wide else content, _name(path))]

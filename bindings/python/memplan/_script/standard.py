@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .._files import Files
 from . import documents, operators, tokenizers
 from .documents import OpenFile
 from .environment import Environment
@@ -17,11 +18,14 @@ from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, S
 
 
 class Standard:
-    def __init__(self, seen: Observed, command_line: CommandLine, environment: Environment, folder: Path) -> None:
+    def __init__(
+        self, seen: Observed, command_line: CommandLine, environment: Environment, folder: Path, files: Files
+    ) -> None:
         self._seen = seen
         self._command_line = command_line
         self._environment = environment
         self._folder = folder
+        self._files = files
         self._written: set[str] = set()  # files that the script writes, so their content on disk is stale
 
     def set_variable(self, run: Run, name: str, value: Any, place: Place) -> None:
@@ -50,7 +54,7 @@ class Standard:
             case "open", [str(name), *mode]:
                 return self._open(name, call.keyword("mode", next(iter(mode), "r")))
             case loader, [OpenFile() as file, *_] if loader in documents.LOADERS:
-                return documents.load(run, self._seen, file, loader, self._folder, call.place)
+                return documents.load(run, self._seen, file, loader, self._folder, self._files, call.place)
             case "functools.partial", [Function(bound=None) as function, *_]:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "len", [Record("tokenizer") as tokenizer]:
