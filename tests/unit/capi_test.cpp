@@ -5,6 +5,7 @@
 
 #include "../capi/tiny_job.h"
 #include "base/json.h"
+#include "capi/boundary.h"
 
 namespace {
 
@@ -115,4 +116,16 @@ TEST_CASE_METHOD(Handles, "a request made in a context starts with the settings 
   REQUIRE(memplan_request_new_in(context, request, &made, nullptr) == MEMPLAN_OK);
   CHECK(memplan_estimate(context, made, &result, nullptr) == MEMPLAN_OK);
   memplan_request_free(made);
+}
+
+TEST_CASE("an error hands out each refusal", "[capi]") {
+  memplan_error* error = nullptr;
+  const auto refuse = [] { throw memplan::Unsupported("two keys", {{"a", "first"}, {"b", "second"}}); };
+  REQUIRE(memplan::capi::guard(&error, refuse) == MEMPLAN_UNSUPPORTED);
+  CHECK(memplan_error_refusal_count(error) == 2);
+  CHECK(memplan_error_refusal_key(error, 1) == std::string("b"));
+  CHECK(memplan_error_refusal_reason(error, 0) == std::string("first"));
+  CHECK(memplan_error_refusal_key(error, 2) == nullptr);
+  CHECK(memplan_error_refusal_reason(nullptr, 0) == nullptr);
+  memplan_error_free(error);
 }

@@ -115,3 +115,19 @@ TEST_CASE("Without variables, CUDA's do not choose this machine's card", "[envir
   CHECK_THAT(answer_to({nullptr, {}, first_card}), !Contains("CUDA_DEVICE_ORDER"));
   CHECK_THAT(answer_to({no_variables, {}, first_card}), Contains("set CUDA_DEVICE_ORDER"));
 }
+
+TEST_CASE("A confined request gets models from the hub cache that the context names, and no file of it",
+          "[environment]") {
+  const ScratchFolder cache;
+  const auto config =
+      cache.write("models--org--tiny/snapshots/a/config.json", R"({"model_type": "llama", "num_hidden_layers": 1})");
+  const SetVariable variable("HF_HUB_CACHE", cache.path());
+  const char* by_id = R"({"model": "org/tiny"})";
+  CHECK_THAT(answer_to({nullptr, {}, by_id}), Contains("verdict"));
+  CHECK_THAT(answer_to({R"({"confine": "none"})", {}, by_id}), Contains("unknown_model"));
+
+  const std::string options = R"({"confine": "none", "hub_cache": ")" + cache.path().string() + "\"}";
+  const std::string by_path = R"({"model": ")" + config.string() + "\"}";
+  CHECK_THAT(answer_to({options.c_str(), {}, by_id}), Contains("verdict"));
+  CHECK_THAT(answer_to({options.c_str(), {}, by_path.c_str()}), Contains("is no file, folder or hub id"));
+}

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "input/environment.h"
 #include "input/setting_table.h"
+#include "report/limit_list.h"
 
 using namespace memplan;
 
@@ -58,29 +59,21 @@ std::string other_table(Effect effect, std::string_view title, std::string_view 
   return text;
 }
 
+std::string figure_of(const report::Limit& limit) {
+  constexpr std::array<std::string_view, 6> units = {"", " KiB", " MiB", " GiB", " TiB", " PiB"};
+  std::int64_t most = limit.most;
+  std::size_t unit = 0;
+  for (; limit.name.ends_with("bytes") && most % 1024 == 0; ++unit) most /= 1024;
+  std::string digits = std::to_string(most);
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(static_cast<std::size_t>(at), ",");
+  return digits.append(units.at(unit));
+}
+
 std::string limits_table() {
   std::string text = "\n## Limits\n\n| what | at most |\n|---|---|\n";
-  const auto row = [&](std::string_view what, auto most) { text += fmt::format("| {} | {} |\n", what, most); };
-  row("bytes in a file", limits::json_bytes);
-  row("bytes in a YAML file", limits::yaml_bytes);
-  row("bytes in a requirements file", limits::requirements_bytes);
-  row("levels of nesting", limits::nesting);
-  row("values in a file, with YAML's aliases expanded", limits::values);
-  row("settings in a file, or items in a list", limits::settings);
-  row("layers", limits::layers);
-  row("experts", limits::experts);
-  row("hidden or intermediate size", limits::width);
-  row("vocabulary", limits::vocabulary);
-  row("ranks", limits::ranks);
-  row("cards that one process sees", limits::cards_per_process);
-  row("tokens in a batch", limits::tokens);
-  row("rows in a batch of a preference or reward trainer", limits::scored_rows);
-  row("steps of accumulation, or rows of evaluation", limits::steps);
-  row("LoRA's rank", limits::lora_rank);
-  row("elements in a DeepSpeed bucket", limits::bucket);
-  row("elements in all of a node's weights, or a step's activations, attention scores or kept logits",
-      limits::elements);
-  row("bytes of capacity", limits::bytes);
+  for (const report::Limit& limit : report::all_limits()) {
+    text += fmt::format("| {} | {} |\n", limit.what, figure_of(limit));
+  }
   return text;
 }
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+import resource
 import threading
 import warnings
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 import transformers
 from memplan import _optimizers
+from memplan._callback import _append_line
 from tiny_trainers import make_trainer, tiny_tokenizer
 
 CPU = {"use_cpu": True, "bf16": False}
@@ -204,3 +206,16 @@ def test_a_trainer_or_a_model_is_told_what_to_pass_instead(tmp_path):
         memplan.estimate(trainer)
     with pytest.raises(memplan.InputError, match="pass its `config`"):
         memplan.estimate(model=trainer.model)
+
+
+def test_a_full_disk_leaves_no_half_record(tmp_path):
+    path = tmp_path / "runs.jsonl"
+    _append_line(path, "first")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, before[1]))
+    try:
+        with pytest.raises(OSError, match="took only 4"):
+            _append_line(path, "the second")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert path.read_text() == "first\n"
