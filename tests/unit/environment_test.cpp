@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../capi/tiny_job.h"
+#include "input/system/confinement.h"
 #include "settings_support.h"
 
 using Catch::Contains;
@@ -130,4 +131,17 @@ TEST_CASE("A confined request gets models from the hub cache that the context na
   const std::string by_path = R"({"model": ")" + config.string() + "\"}";
   CHECK_THAT(answer_to({options.c_str(), {}, by_id}), Contains("verdict"));
   CHECK_THAT(answer_to({options.c_str(), {}, by_path.c_str()}), Contains("is no file, folder or hub id"));
+}
+
+TEST_CASE("A confined environment lists and dates only what is under its folder", "[environment]") {
+  const ScratchFolder folder;
+  const auto inside = folder.write("jobs/models/a", "");
+  const auto outside = folder.write("other/b", "");
+  std::filesystem::create_directory_symlink("../other", folder.path() / "jobs/out");
+  const memplan::Environment confined({.confinement = std::make_shared<memplan::Confinement>(folder.path() / "jobs")});
+  CHECK(confined.entries_of("models") == std::vector<std::filesystem::path>{"models/a"});
+  CHECK(confined.entries_of("out").empty());
+  CHECK(confined.entries_of("..").empty());
+  CHECK((confined.last_written(inside) > confined.last_written(outside)));
+  CHECK((confined.last_written(outside) == confined.last_written("missing")));
 }

@@ -199,19 +199,23 @@ fs::path Environment::canonical(const Path& path) const {
 }
 
 fs::file_time_type Environment::last_written(const Path& path) const {
-  expect_unconfined("compare the ages of files");
+  if (is_confined()) {
+    const auto status = status_of(path);
+    return status ? fs::file_time_type::clock::from_sys(std::chrono::system_clock::from_time_t(status->st_mtime))
+                  : fs::file_time_type::min();
+  }
   std::error_code ignored;
   return fs::last_write_time(path, ignored);
 }
 
 std::vector<fs::path> Environment::entries_of(const Path& folder) const {
-  expect_unconfined("list a folder");
+  if (is_confined()) return options_.confinement->entries_of(folder);
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
 
 std::vector<fs::path> Environment::files_below(const Path& folder) const {
-  expect_unconfined("list a folder");
+  expect_unconfined("search a folder");
   std::vector<Path> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     if (!is_folder(entry.path())) files.push_back(entry.path());

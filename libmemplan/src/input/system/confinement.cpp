@@ -1,11 +1,13 @@
 #include "input/system/confinement.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -118,6 +120,24 @@ std::optional<Confinement::Found> Confinement::find(const Path& path) const {
       inside /= name;
     }
   }
+}
+
+std::vector<fs::path> Confinement::entries_of(const Path& folder) const {
+  const std::optional<Found> found = find(folder);
+  if (!found) return {};
+  Descriptor opened(
+      openat(found->folder.number(), found->name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  const auto close_listing = [](DIR* listing) { closedir(listing); };
+  const std::unique_ptr<DIR, decltype(close_listing)> listing(opened ? fdopendir(opened.number()) : nullptr,
+                                                              close_listing);
+  if (!listing) return {};
+  opened.release();  // the listing owns it now
+  std::vector<Path> entries;
+  while (const dirent* entry = readdir(listing.get())) {
+    const Path name = entry->d_name;
+    if (name != "." && name != "..") entries.push_back(folder / name);
+  }
+  return entries;
 }
 
 }  // namespace memplan

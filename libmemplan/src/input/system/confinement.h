@@ -35,6 +35,8 @@ class Confinement {
   std::optional<Found> find(const Path& path) const;
   static constexpr int outside = EXDEV;
 
+  // None if it is outside, or cannot be read.
+  std::vector<Path> entries_of(const Path& folder) const;
   bool has_folder() const { return static_cast<bool>(root_); }
 
  private:
