@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../capi/tiny_job.h"
+#include "input/system/confinement.h"
 #include "settings_support.h"
 
 using Catch::Contains;
@@ -114,4 +115,33 @@ TEST_CASE("Without variables, CUDA's do not choose this machine's card", "[envir
   const char* first_card = R"({"gpu": "auto", "env": {"CUDA_VISIBLE_DEVICES": "0"}})";
   CHECK_THAT(answer_to({nullptr, {}, first_card}), !Contains("CUDA_DEVICE_ORDER"));
   CHECK_THAT(answer_to({no_variables, {}, first_card}), Contains("set CUDA_DEVICE_ORDER"));
+}
+
+TEST_CASE("A confined request gets models from the hub cache that the context names, and no file of it",
+          "[environment]") {
+  const ScratchFolder cache;
+  const auto config =
+      cache.write("models--org--tiny/snapshots/a/config.json", R"({"model_type": "llama", "num_hidden_layers": 1})");
+  const SetVariable variable("HF_HUB_CACHE", cache.path());
+  const char* by_id = R"({"model": "org/tiny"})";
+  CHECK_THAT(answer_to({nullptr, {}, by_id}), Contains("verdict"));
+  CHECK_THAT(answer_to({R"({"confine": "none"})", {}, by_id}), Contains("unknown_model"));
+
+  const std::string options = R"({"confine": "none", "hub_cache": ")" + cache.path().string() + "\"}";
+  const std::string by_path = R"({"model": ")" + config.string() + "\"}";
+  CHECK_THAT(answer_to({options.c_str(), {}, by_id}), Contains("verdict"));
+  CHECK_THAT(answer_to({options.c_str(), {}, by_path.c_str()}), Contains("is no file, folder or hub id"));
+}
+
+TEST_CASE("A confined environment lists and dates only what is under its folder", "[environment]") {
+  const ScratchFolder folder;
+  const auto inside = folder.write("jobs/models/a", "");
+  const auto outside = folder.write("other/b", "");
+  std::filesystem::create_directory_symlink("../other", folder.path() / "jobs/out");
+  const memplan::Environment confined({.confinement = std::make_shared<memplan::Confinement>(folder.path() / "jobs")});
+  CHECK(confined.entries_of("models") == std::vector<std::filesystem::path>{"models/a"});
+  CHECK(confined.entries_of("out").empty());
+  CHECK(confined.entries_of("..").empty());
+  CHECK((confined.last_written(inside) > confined.last_written(outside)));
+  CHECK((confined.last_written(outside) == confined.last_written("missing")));
 }
