@@ -8,6 +8,7 @@
 
 #include "base/value.h"
 #include "input/environment.h"
+#include "input/refusals.h"
 #include "input/setting.h"
 
 namespace memplan {
@@ -68,6 +69,7 @@ struct Layer {
   std::shared_ptr<const Recipe> recipe;  // the tool's keys, if these were translated from them
   bool of_arguments = false;             // a trainer's recipe, or a script's options
   bool of_trl = false;
+  Refusals refusals;  // of a tool or a scheduler, which no entry stands for
 };
 
 // Reads the files that the settings name too. Throws InputError for a bad value.

@@ -176,6 +176,12 @@ void Request::add_notice(Notice notice) {
   layers_.push_back(std::make_shared<const Layer>(Layer{{}, {std::move(notice)}}));
 }
 
+void Request::add_refusal(std::string key, const std::string& where, std::string_view what) {
+  Layer layer;
+  layer.refusals.add({std::move(key), std::string(what) + " is not modelled"}, where);
+  layers_.push_back(std::make_shared<const Layer>(std::move(layer)));
+}
+
 void Request::remove(const Entry& entry) {
   const std::string where = entry.where();
   const auto is_same = [&](const Entry& each) { return each.where() == where; };
@@ -200,7 +206,14 @@ std::vector<Notice> Request::notices() const {
   return notices;
 }
 
+Refusals Request::refusals() const {
+  Refusals all;
+  for (const auto& layer : layers_) all.add(layer->refusals);
+  return all;
+}
+
 Value Request::merged() const {
+  refusals().throw_if_any();
   const Settings settings(*this);
   Value result = Value::Object{};
   for (const Entry* entry : settings.entries()) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/value.h"
@@ -59,6 +60,8 @@ class Request {
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);
   void add_notice(Notice notice);
+  // `what` is not modelled. Resolving the request then fails, with whatever else it refuses.
+  void add_refusal(std::string key, const std::string& where, std::string_view what);
   // Takes a key out of every layer that has it from the same place.
   void remove(const Entry& entry);
   // A tool's file, with what its command overrides. From then on, a setting that the tool has a key for changes that
@@ -67,6 +70,7 @@ class Request {
                   const std::string& command_source = {});
 
   // The settings in force as one object under memplan's names, which gives the same job. Harmless keys are left out.
+  // Throws Unsupported if a layer has a refusal, which the object would lose.
   Value merged() const;
   // `changes` in the spellings that this request uses, so that they can be merged into the user's own settings.
   Value respelled(const Value& changes) const;
@@ -85,6 +89,7 @@ class Request {
 
   // The notices of all layers that have not lapsed.
   std::vector<Notice> notices() const;
+  Refusals refusals() const;
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
  private:

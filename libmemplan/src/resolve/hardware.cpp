@@ -15,11 +15,21 @@ template <class Read>
 decltype(auto) read_text_of(const Resolver& resolver, Key key, Read read) {
   try {
     return read(resolver.settings.text(key));
-  } catch (const Unsupported& error) {
-    throw Unsupported(fmt::format("{}: {}", resolver.where(key), error.what()));
   } catch (const InputError& error) {
     resolver.reject(key, error.what());
   }
+}
+
+AllocatorOptions allocator_options(Resolver& resolver) {
+  constexpr Key key = "pytorch_cuda_alloc_conf";
+  return read_text_of(resolver, key, [&](std::string_view text) {
+    try {
+      return parse_allocator_options(text);
+    } catch (const Unsupported& error) {
+      resolver.refusals.add({resolver.spelling(key), error.what()}, resolver.where(key));
+      return AllocatorOptions{};
+    }
+  });
 }
 
 // Pairs of ":KiB:count".
@@ -103,7 +113,7 @@ void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capaci
 
 }  // namespace
 
-std::vector<std::string> chosen_cards(const Resolver& resolver) {
+std::vector<std::string> chosen_cards(Resolver& resolver) {
   std::vector<std::string> ids = resolver.settings.words("gpu_ids");
   if (ids.empty() || same_ignoring_case(ids[0], "all")) return {};
   const auto is_card = [](const std::string& id) {
@@ -155,9 +165,7 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
   override_capacity(resolver, "allocator_limit", hardware.allocator_limit);
 
   resolve_site(resolver, catalog);
-  if (settings.has("pytorch_cuda_alloc_conf")) {
-    job.allocator = read_text_of(resolver, "pytorch_cuda_alloc_conf", parse_allocator_options);
-  }
+  if (settings.has("pytorch_cuda_alloc_conf")) job.allocator = allocator_options(resolver);
   if (settings.has("env.CUBLAS_WORKSPACE_CONFIG")) {
     job.cublas_workspace = read_text_of(resolver, "env.CUBLAS_WORKSPACE_CONFIG", parse_cublas_workspace);
   }

@@ -14,7 +14,7 @@ namespace {
 enum class DistributedType : std::uint8_t { none, ddp, fsdp, deepspeed };
 
 // What the settings ask for, whether or not there is a launcher to do it.
-DistributedType type_asked(const Resolver& resolver) {
+DistributedType type_asked(Resolver& resolver) {
   const Settings& settings = resolver.settings;
   const std::string_view type = settings.text("distributed_type");
   if (!type.empty() && type != "NO" && type != "MULTI_GPU" && type != "FSDP" && type != "DEEPSPEED")
@@ -34,7 +34,7 @@ DistributedType type_asked(const Resolver& resolver) {
 }
 
 // The cards of one node that the job may use, if anything tells.
-std::optional<int> usable_cards(const Resolver& resolver, std::optional<int> cards_in_node) {
+std::optional<int> usable_cards(Resolver& resolver, std::optional<int> cards_in_node) {
   const Settings& settings = resolver.settings;
   if (settings.has("visible_gpus")) cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
   const std::vector<std::string> ids = chosen_cards(resolver);
@@ -142,11 +142,14 @@ void resolve_ddp(Resolver& resolver) {
           .value_or(for_towers || job.lora || job.training.checkpointing == Checkpointing::none);
 }
 
-DeviceMap device_map_given(const Resolver& resolver) {
+DeviceMap device_map_given(Resolver& resolver) {
   const Value* map = &resolver.settings.value("device_map");
   if (const auto* modules = map->get<Value::Object>(); modules != nullptr && !modules->empty()) {
     map = map->find("");
-    if (map == nullptr || modules->size() > 1) resolver.refuse("device_map", "a map that places modules one by one");
+    if (map == nullptr || modules->size() > 1) {
+      resolver.refuse("device_map", "a map that places modules one by one");
+      return DeviceMap::none;
+    }
   }
   const auto* text = map->get<std::string>();
   const std::string name = text != nullptr ? lowercase(trim(*text)) : to_json(*map);
@@ -163,7 +166,10 @@ DeviceMap device_map_given(const Resolver& resolver) {
                                                {"local_rank", DeviceMap::own_card}});
   if (known) return *known;
   if (parse_number(name.starts_with("cuda:") ? name.substr(5) : name).value_or(-1) >= 0) return DeviceMap::first_card;
-  if (name == "disk" || name == "meta" || name == "mps") resolver.refuse("device_map", "placing the model on " + name);
+  if (is_listed(name, "disk meta mps")) {
+    resolver.refuse("device_map", "placing the model on " + name);
+    return DeviceMap::none;
+  }
   resolver.reject("device_map",
                   quote(name) + " is not one of auto, balanced, balanced_low_0, sequential, cuda, or a card's number");
 }

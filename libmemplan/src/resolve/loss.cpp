@@ -38,6 +38,7 @@ bool chunks_loss(Resolver& resolver) {
     return false;
   } else if (losses[0] == "dft") {
     resolver.refuse("loss_type", "the dft loss");
+    return false;
   } else if (losses[0] != "chunked_nll") {
     resolver.reject("loss_type", quote(losses[0]) + " is not one of SFT's losses: nll, chunked_nll");
   }

@@ -53,7 +53,8 @@ Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config
   try {
     resolver.job.architecture = read_architecture(config, catalog.families());
   } catch (const Unsupported& error) {
-    throw Unsupported(fmt::format("{}: {}", place(source, 0), error.what()));
+    resolver.refusals.add({resolver.spelling("model"), error.what()}, place(source, 0));
+    throw;
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", place(source, 0), error.what()));
   }
@@ -67,9 +68,7 @@ Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
-}  // namespace
-
-Value resolve_model(Resolver& resolver, const Catalog& catalog) {
+Value read_given_model(Resolver& resolver, const Catalog& catalog) {
   const Entry* entry = resolver.settings.find("model");
   if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
   Job& job = resolver.job;
@@ -84,6 +83,23 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
   const bool named = name != nullptr && name->get<std::string>() != nullptr && !name->get<std::string>()->empty();
   job.model_name = named ? *name->get<std::string>() : job.architecture.model_type;
   return quantization;
+}
+
+// A plain model that brings no refusal of its own.
+Architecture stand_in_model(const Catalog& catalog) {
+  const Value config = Value::Object{{"model_type", "llama"},    {"vocab_size", 1024},     {"hidden_size", 1024},
+                                     {"intermediate_size", 1024}, {"num_hidden_layers", 32}, {"num_attention_heads", 8}};
+  return read_architecture(config, catalog.families());
+}
+
+}  // namespace
+
+Value resolve_model(Resolver& resolver, const Catalog& catalog) {
+  std::optional<Value> quantization;
+  resolver.refusals.tolerate([&] { quantization = read_given_model(resolver, catalog); });
+  // The job is refused then, and the later steps only look for what else is.
+  if (!quantization) resolver.job.architecture = stand_in_model(catalog);
+  return quantization.value_or(Value{});
 }
 
 void check_job_size(const Resolver& resolver) {

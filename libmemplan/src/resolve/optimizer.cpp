@@ -28,7 +28,7 @@ std::optional<Optimizer> optimizer_named(std::string_view name) {
                                   });
 }
 
-void refuse_further_state(const Resolver& resolver) {
+void refuse_further_state(Resolver& resolver) {
   for (const std::string& argument : split(resolver.settings.text("optim_args"), ",")) {
     const std::vector<std::string> sides = split(argument, "=");
     if (sides.size() == 2 && (sides[0] == "momentum" || sides[0] == "centered") && !is_off(sides[1])) {
@@ -53,7 +53,7 @@ void resolve_optimizer(Resolver& resolver) {
     name = resolver.assume("optim", default_optim(resolver.stack), "the default of these versions");
   }
   const std::optional<Optimizer> optimizer = optimizer_named(name);
-  if (!optimizer) resolver.refuse("optim", "the optimizer " + quote(name));
+  if (!optimizer) return resolver.refuse("optim", "the optimizer " + quote(name));
   if (optimizer->kind == OptimizerKind::sgd || optimizer->kind == OptimizerKind::rmsprop)
     refuse_further_state(resolver);
   resolver.job.optimizer = *optimizer;

@@ -105,7 +105,7 @@ void review_other_keys(Resolver& resolver) {
     } else if (!is_on(*entry)) {
       continue;
     } else if (entry->other->effect == Effect::refused) {
-      throw Unsupported(fmt::format("{}: {} is not modelled", entry->where(), entry->other->what));
+      resolver.refusals.add({entry->spelling, fmt::format("{} is not modelled", entry->other->what)}, entry->where());
     } else if (entry->other->effect == Effect::noted) {
       resolver.notice("not-counted", fmt::format("{}: {}", entry->where(), entry->other->what));
     } else if (!cuts_pairs) {  // it bounds a part of the row, which this trainer does not know of

@@ -55,13 +55,8 @@ void list_given(const Settings& settings, ResolvedJob& result) {
   }
 }
 
-}  // namespace
-
-ResolvedJob resolve(const Request& request, const Catalog& catalog) {
-  ResolvedJob result;
-  result.assumed.reserve(16);
-  Resolver resolver(request, result);
-  reject_unknown_values(resolver);
+void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result) {
+  resolver.refusals.tolerate([&] { reject_unknown_values(resolver); });
   resolve_stack(resolver);
   prefer_config_to_launch_options(resolver);
   keep_to_names_of_trl(resolver);
@@ -72,7 +67,7 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
     std::erase_if(result.notices, [](const Notice& notice) { return notice.of_launched_script; });
   }
   review_other_keys(resolver);
-  check_named_files(resolver);
+  resolver.refusals.tolerate([&] { check_named_files(resolver); });
   result.notices.insert(result.notices.end(), about_releases.begin(), about_releases.end());
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
@@ -96,6 +91,16 @@ ResolvedJob resolve(const Request& request, const Catalog& catalog) {
   batch.fill = fullest_fill(batch, batch.rows, batch.grouped);  // DeepSpeed may set the rows
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
+}
+
+}  // namespace
+
+ResolvedJob resolve(const Request& request, const Catalog& catalog) {
+  ResolvedJob result;
+  result.assumed.reserve(16);
+  Resolver resolver(request, result);
+  resolver.refusals.tolerate([&] { take_steps(resolver, catalog, result); });
+  resolver.refusals.throw_if_any();
   list_given(resolver.settings, result);
   return result;
 }

@@ -41,7 +41,7 @@ inline bool is_given(const ResolvedJob& resolved, std::string_view key) {
   return std::ranges::count(resolved.given, key, &Provenance::key) > 0;
 }
 
-// Throws InputError, or Unsupported for a setting that changes memory and is not modelled.
+// Throws InputError, or Unsupported with every setting that changes memory and is not modelled.
 ResolvedJob resolve(const Request& request, const Catalog& catalog);
 
 // `changes` as the request spells them, with new keys under the names that the job's release of TRL has.

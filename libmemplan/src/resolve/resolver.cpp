@@ -27,6 +27,7 @@ Resolver::Resolver(const Request& request, ResolvedJob& result)
       job(result.job),
       stack(result.job.stack),
       conflicts(result.conflicts),
+      refusals(request.refusals()),
       result_(result) {}
 
 void Resolver::amend(Request request) {
@@ -57,8 +58,12 @@ std::string Resolver::where(Key key) const {
 
 void Resolver::reject(Key key, std::string_view why) const { throw InputError(fmt::format("{}: {}", where(key), why)); }
 
-void Resolver::refuse(Key key, std::string_view what) const {
-  throw Unsupported(fmt::format("{}: {} is not modelled", where(key), what));
+void Resolver::refuse(Key key, std::string_view what) {
+  refusals.add({spelling(key), fmt::format("{} is not modelled", what)}, where(key));
+}
+
+std::string Resolver::spelling(Key key) const {
+  return settings.has(key) ? settings.find(key)->spelling : std::string(key.name());
 }
 
 }  // namespace memplan

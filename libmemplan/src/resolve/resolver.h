@@ -27,6 +27,7 @@ class Resolver {
   Job& job;
   const Stack& stack;
   Conflicts& conflicts;
+  Refusals refusals;
   double experts = 1;  // the most that the model's config names, for the limits
 
   const Request& request() const { return request_; }
@@ -64,7 +65,10 @@ class Resolver {
   // These name the place where `key` was given.
   std::string where(Key key) const;
   [[noreturn]] void reject(Key key, std::string_view why) const;
-  [[noreturn]] void refuse(Key key, std::string_view what) const;
+  // It returns, so that every refusal is found: the step goes on with any sound value, and resolve() throws.
+  void refuse(Key key, std::string_view what);
+  // The key as the user wrote it.
+  std::string spelling(Key key) const;
 
  private:
   ResolvedJob& result_;
@@ -88,7 +92,7 @@ void review_other_keys(Resolver& resolver);
 // Returns the checkpoint's own quantization_config, or null.
 Value resolve_model(Resolver& resolver, const Catalog& catalog);
 // The ids of CUDA_VISIBLE_DEVICES or `gpu_ids`; empty for all cards.
-std::vector<std::string> chosen_cards(const Resolver& resolver);
+std::vector<std::string> chosen_cards(Resolver& resolver);
 // Returns how many cards a node has, if that is known.
 std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
 

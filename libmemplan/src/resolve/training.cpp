@@ -59,6 +59,7 @@ Attention attention(Resolver& resolver) {
     return flash_attn_is_first_generation(resolver.stack) ? Attention::flash1 : Attention::flash2;
   if (name == "flash_attention_3") return Attention::flash3;
   resolver.refuse("attn_implementation", name);
+  return Attention::eager;
 }
 
 Checkpointing checkpointing(Resolver& resolver) {
@@ -179,7 +180,10 @@ void resolve_hub_kernels(Resolver& resolver) {
 void resolve_trainer(Resolver& resolver) {
   const std::string_view name = resolver.settings.text("trainer");
   const TrainerTraits* trainer = trainer_named(name);
-  if (trainer == nullptr) resolver.refuse("trainer", fmt::format("{}, which trains on generated text,", name));
+  if (trainer == nullptr) {
+    resolver.refuse("trainer", fmt::format("{}, which trains on generated text,", name));
+    trainer = trainer_named("transformers");
+  }
   resolver.assume_default("trainer", "no trainer was named");
   Training& training = resolver.job.training;
   training.trainer = *trainer;

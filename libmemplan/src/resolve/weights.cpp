@@ -114,7 +114,7 @@ void read_stored_quantization(Resolver& resolver, const Value& stored) {
                                                     {"awq", Quantization::awq},
                                                     {"fp8", Quantization::fp8},
                                                     {"mxfp4", Quantization::mxfp4}});
-  if (!known) resolver.refuse("model", "a checkpoint quantized by " + quote(method));
+  if (!known) return resolver.refuse("model", "a checkpoint quantized by " + quote(method));
   weights.quantization = *known;
   if (const Value* skipped = stored.find("modules_to_not_convert")) weights.unquantized_modules = words_in(*skipped);
   for (const char* key : {"modules_in_block_to_quantize", "dynamic"}) {
@@ -161,7 +161,7 @@ void follow_stored_format(Resolver& resolver) {
   weights.prequantized = false;
 }
 
-void refuse_skipping_by_expression(const Resolver& resolver) {
+void refuse_skipping_by_expression(Resolver& resolver) {
   const Weights& weights = resolver.job.weights;
   for (const std::string& name : weights.unquantized_modules) {
     if (name.find_first_of("|()[]\\^$+?") == std::string::npos) continue;

@@ -6,7 +6,7 @@
 namespace memplan {
 namespace {
 
-bool offloads(const Resolver& resolver, Key device) {
+bool offloads(Resolver& resolver, Key device) {
   if (resolver.settings.text(device) == "nvme") resolver.refuse(device, "offload to NVMe");
   return resolver.settings.text(device) == "cpu";
 }

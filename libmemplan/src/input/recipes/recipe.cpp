@@ -61,8 +61,11 @@ bool read_by_tables(Translation& translation, const RecipeKey& key) {
     return true;
   } else if (const OtherKeys* other = find_other(tool, key.name)) {
     if (other->effect == Effect::harmless || is_off(key.value, other->also_off)) return true;
-    if (other->effect == Effect::refused) translation.refuse(key.name, other->what);
-    translation.notice("not-counted", key.name, other->what);
+    if (other->effect == Effect::refused) {
+      translation.refuse(key.name, other->what);
+    } else {
+      translation.notice("not-counted", key.name, other->what);
+    }
   } else if (meaning_of(key.name).other != nullptr) {
     translation.give(key.name, key.value, key);
   } else {
@@ -150,15 +153,18 @@ Layer translate(Recipe recipe, const Environment& environment) {
   const Tool& tool = *recipe.tool;
   Translation translation(recipe, environment);
   translation.imply("tool", tool.name, "'s keys are in " + place(recipe.source, 0));
-  tool.translate(translation);
+  const Refusals& refusals = translation.refusals();
+  refusals.tolerate([&] { tool.translate(translation); });
   std::size_t unknown = 0;
   for (const RecipeKey& key : recipe.keys) {
-    if (read_by_tables(translation, key) || ++unknown > most_unknown_keys) continue;
+    bool known = true;
+    refusals.tolerate([&] { known = read_by_tables(translation, key); });
+    if (known || ++unknown > most_unknown_keys) continue;
     translation.notice(
         "unknown-key", key.name,
         fmt::format("not a known key of {}, so it reaches nothing{}", tool.title, suggest(tool, key.name)));
   }
-  read_deepspeed(translation);
+  refusals.tolerate([&] { read_deepspeed(translation); });
   Layer layer = translation.take();
   if (unknown > most_unknown_keys) {
     layer.notices.push_back({"unknown-key", fmt::format("{} more keys are not known", unknown - most_unknown_keys)});

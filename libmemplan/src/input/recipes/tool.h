@@ -68,7 +68,7 @@ struct Recipe {
   std::vector<std::string> merge(const Value& settings, const std::string& from);
 };
 
-// The recipe as memplan's settings, and the tool's defaults. Throws Unsupported for a key that is not modelled.
+// The recipe as memplan's settings, and the tool's defaults. A key that is not modelled is among its refusals.
 Layer translate(Recipe recipe, const Environment& environment);
 
 // Takes out of `settings`, given in either's words, all that the tool has keys for, and returns those keys.

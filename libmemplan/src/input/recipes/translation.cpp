@@ -97,8 +97,10 @@ void Translation::reject(std::string_view name, std::string_view why) const {
   throw InputError(fmt::format("{}: {}", where(name), why));
 }
 
-void Translation::refuse(std::string_view name, std::string_view what) const {
-  throw Unsupported(fmt::format("{}: {} is not modelled", where(name), what));
+void Translation::refuse(std::string_view name, std::string_view what) {
+  const RecipeKey* key = recipe.find(name);
+  layer_.refusals.add({key != nullptr ? key->name : std::string(name), fmt::format("{} is not modelled", what)},
+                      where(name));
 }
 
 }  // namespace memplan

@@ -37,7 +37,9 @@ class Translation {
 
   void notice(std::string id, std::string_view name, std::string_view message);
   [[noreturn]] void reject(std::string_view name, std::string_view why) const;
-  [[noreturn]] void refuse(std::string_view name, std::string_view what) const;
+  // It returns, so that the other keys are read too.
+  void refuse(std::string_view name, std::string_view what);
+  const Refusals& refusals() const { return layer_.refusals; }
 
   Layer take() { return std::move(layer_); }
 

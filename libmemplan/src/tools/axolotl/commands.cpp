@@ -2,7 +2,6 @@
 #include <array>
 #include <iterator>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "tools/axolotl/axolotl.h"
 #include "tools/commands.h"
@@ -46,9 +45,8 @@ void read_axolotl_command(const Command& command, Request& request) {
   Words for_module{{"-m", line}, {"axolotl.cli.train", line}, operands[0]};
   for (const Option& option : options) {
     if (is_listed(option.name, "sweep cloud")) {
-      throw Unsupported(place(command.source, option.line) + ": --" + option.name + " is not modelled");
-    }
-    if (option.name == "launcher" && !option.values.empty()) {
+      request.add_refusal("--" + option.name, place(command.source, option.line), "--" + option.name);
+    } else if (option.name == "launcher" && !option.values.empty()) {
       launcher = option.values[0].shown();
     } else if (option.name == "no_accelerate") {
       launcher = "python";

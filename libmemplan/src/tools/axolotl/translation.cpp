@@ -34,8 +34,9 @@ void read_plugins(Translation& in) {
   const auto first = std::ranges::find_if(liger_switches, is_on);
   if (first == liger_switches.end()) return;
   if (!liger) return in.notice("setting-reaches-nothing", *first, "reaches nothing, since `plugins` lacks LigerPlugin");
-  const auto missing = std::ranges::find_if_not(liger_switches, is_on);
-  if (missing != liger_switches.end()) in.refuse(*missing, "Liger without this kernel");
+  for (const std::string_view kernel : liger_switches) {
+    if (!is_on(kernel)) in.refuse(kernel, "Liger without this kernel");
+  }
   in.derive("use_liger_kernel", true, liger_switches.back());
 }
 
@@ -131,7 +132,7 @@ void read_unfrozen_parameters(Translation& in) {
     const std::size_t bracket = given.rfind('[');
     if (given.ends_with(']') && bracket != std::string::npos &&
         given.find_first_not_of("0123456789:", bracket + 1) == given.size() - 1) {
-      in.refuse("unfrozen_parameters", "training some rows of a parameter");
+      return in.refuse("unfrozen_parameters", "training some rows of a parameter");
     }
     std::string pattern = given.starts_with('^') ? "" : "^";
     for (std::size_t i = 0; i < given.size(); ++i) {
@@ -147,8 +148,11 @@ void read_unfrozen_parameters(Translation& in) {
 bool read_attention(Translation& in) {
   if (const RecipeKey* named = in.recipe.find("attn_implementation")) {
     const std::string name = named->value.get<std::string>() != nullptr ? *named->value.get<std::string>() : "";
-    if (lists_key(name, "xformers sage s2 fp8 varlen")) in.refuse("attn_implementation", quote(name));
-    in.give("attn_implementation", "attn_implementation");
+    if (lists_key(name, "xformers sage s2 fp8 varlen")) {
+      in.refuse("attn_implementation", quote(name));
+    } else {
+      in.give("attn_implementation", "attn_implementation");
+    }
     return name.find("flash") != std::string::npos;
   }
   for (const Spelling& old : attention_switches) {

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/errors.h"
 #include "base/text.h"
 #include "tools/commands.h"
 #include "tools/llamafactory/llamafactory.h"
@@ -60,7 +59,7 @@ void add_llamafactory_arguments(const Command& command, Request& request) {
 void read_llamafactory_command(const Command& command, Request& request) {
   require_train(command);
   if (const Word* next = variable(command, "USE_V1"); next != nullptr && is_enabled(*next))
-    throw Unsupported(place(command.source, next->line) + ": USE_V1: LLaMA-Factory's v1 trainer is not modelled");
+    request.add_refusal("USE_V1", place(command.source, next->line) + ": USE_V1", "LLaMA-Factory's v1 trainer");
   add_llamafactory_ranks(command, request);
   add_llamafactory_arguments(command.from(1), request);
 }

@@ -149,7 +149,7 @@ void read_method(Translation& in) {
 void read_quantization(Translation& in) {
   if (!in.is_on("quantization_bit")) return in.imply("dequantize", true, " widens FP8 and MXFP4 checkpoints");
   const std::string method = in.choice("quantization_method", "bnb=bitsandbytes hqq eetq", "bnb");
-  if (method != "bnb") in.refuse("quantization_method", "quantizing by " + quote(method));
+  if (method != "bnb") return in.refuse("quantization_method", "quantizing by " + quote(method));
   if (in.choice("quantization_bit", "4 8") == "8") return in.derive("load_in_8bit", true, "quantization_bit");
   in.derive("load_in_4bit", true, "quantization_bit");
   const char* dtype = in.flag("fp16") ? "float16" : "bfloat16";
