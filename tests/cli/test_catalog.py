@@ -43,6 +43,14 @@ def test_cards_by_any_usual_spelling(memplan):
         "NVIDIA GeForce RTX 4090": "RTX-4090",
         "rtx3090": "RTX-3090",
         "A6000": "RTX-A6000",
+        "NVIDIA H20": "H20",
+        "NVIDIA H800 PCIe": "H800",
+        "a800-sxm4-80gb": "A800-80GB",
+        "NVIDIA H200 NVL": "H200-NVL",
+        "NVIDIA GB200": "GB200",
+        "NVIDIA GeForce RTX 2080 Ti": "RTX-2080-Ti",
+        "2080ti": "RTX-2080-Ti",
+        "a5000": "RTX-A5000",
     }
     spellings |= {
         name: gpu["name"]
@@ -113,6 +121,52 @@ def test_main_branch_in_the_hub_cache_beats_the_profile(memplan, tmp_path, varia
     (repository / "refs/main").write_text("abc")
     cached = memplan.estimate(*SMALL, env={variable: tmp_path})
     assert cached["parameters"] == memplan.batch([TINY])[0]["parameters"]
+
+
+def cache_with_revisions(cache):
+    """The main branch has two layers, and the tag `deep`, at commit `def`, has three."""
+    repository = cache / "models--lab--tiny"
+    write(repository / "snapshots/abc/config.json", TINY_MODEL)
+    write(repository / "snapshots/def/config.json", TINY_MODEL | {"num_hidden_layers": 3})
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    (repository / "refs/deep").write_text("def")
+
+
+def parameters_with(memplan, layers):
+    return memplan.batch([TINY | {"model": TINY_MODEL | {"num_hidden_layers": layers}}])[0]["parameters"]
+
+
+@pytest.mark.parametrize(
+    ("env", "command"),
+    [
+        ({"HF_HOME": "$SCRATCH/hf"}, "trl sft"),
+        ({"HF_HUB_CACHE": "${SCRATCH}/hf/hub"}, "trl sft"),
+        ({"HF_HOME": "/nowhere"}, "HF_HOME=$SCRATCH/hf trl sft"),
+        ({}, "trl sft --cache_dir $SCRATCH/hf/hub"),
+        ({}, "HF_HUB_CACHE=$SCRATCH/hf/hub HF_HOME=$(pick) trl sft"),
+    ],
+)
+def test_the_job_finds_the_cache_as_huggingface_hub_does(memplan, tmp_path, env, command):
+    cache_with_revisions(tmp_path / "hf/hub")
+    result = memplan.estimate("--", f"{command} --model_name_or_path lab/tiny", env=env | {"SCRATCH": tmp_path})
+    assert result["parameters"] == parameters_with(memplan, 2)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "layers", "verdict"),
+    [
+        ({"model": "lab/tiny", "model_revision": "main"}, 2, "fits"),
+        ({"model": "lab/tiny", "model_revision": "deep"}, 3, "fits"),
+        ({"model": "lab/tiny", "model_init_kwargs": {"revision": "def"}}, 3, "fits"),
+        ({"base_model": "lab/tiny", "sequence_len": 64, "micro_batch_size": 1, "revision_of_model": "deep"}, 3, "fits"),
+        ({"model": "lab/tiny", "model_revision": "deeper"}, 2, "tight"),
+    ],
+)
+def test_a_revision_chooses_the_config(memplan, tmp_path, recipe, layers, verdict):
+    cache_with_revisions(tmp_path)
+    result = memplan.estimate(write(tmp_path / "job.json", recipe), "--gpu", "A40", env={"HF_HUB_CACHE": tmp_path})
+    assert (result["parameters"], result["verdict"]) == (parameters_with(memplan, layers), verdict)
 
 
 def test_own_profiles_come_first(memplan, tmp_path):

@@ -72,7 +72,23 @@ def test_scheduler_requests(memplan):
     assert {"#SBATCH --nodes=2", "#SBATCH --gpus-per-node=4", f"#SBATCH --mem={gib}G"} <= set(lines)
     amounts = {"memory": f"{gib}Gi", "nvidia.com/gpu": 4}
     manifest = yaml.safe_load(memplan.output("estimate", *job, "--format", "kubernetes"))
-    assert manifest == {"resources": {"requests": amounts, "limits": amounts}}
+    assert manifest == {
+        "resources": {"requests": amounts | {"cpu": 8}, "limits": amounts},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}}],
+    }
+
+
+def test_scheduler_requests_count_the_loaders_workers(memplan):
+    job = [*SMALL, "--num_processes", 8, "--dataloader_num_workers", 4, "--format"]
+    assert "#SBATCH --cpus-per-task=48\n" in memplan.output("estimate", *job, "slurm")
+    manifest = yaml.safe_load(memplan.output("estimate", *job, "kubernetes"))
+    assert (manifest["resources"]["requests"]["cpu"], manifest["volumes"][0]["emptyDir"]["sizeLimit"]) == (48, "2Gi")
+
+
+def test_kubernetes_is_asked_for_a_slice_by_its_name(memplan):
+    manifest = yaml.safe_load(memplan.output("estimate", *SMALL, "--gpu", "a100_3g.40gb", "--format", "kubernetes"))
+    assert manifest["resources"]["limits"].keys() == {"memory", "nvidia.com/mig-3g.40gb"}
 
 
 @pytest.mark.parametrize("kind", ["slurm", "kubernetes"])

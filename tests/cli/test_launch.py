@@ -1,64 +1,14 @@
 """Launch commands, shell and Slurm scripts, and the machine at hand."""
 
-import json
 import os
-import shlex
 
 import pytest
-from jobs import TINY_MODEL
-
-FSDP = """\
-compute_environment: LOCAL_MACHINE
-distributed_type: FSDP
-fsdp_config: {fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP, fsdp_offload_params: true}
-gpu_ids: all
-mixed_precision: bf16
-num_processes: 4
-"""
-RECIPE = "output_dir: out\nmax_length: 64\nper_device_train_batch_size: 2\npacking: false\n"
-
-
-class Folder:
-    """A user's folder with a model, an accelerate config and a recipe."""
-
-    def __init__(self, memplan, path):
-        self.memplan, self.path = memplan, path
-        self.write("config.json", json.dumps(TINY_MODEL))
-        self.write("fsdp.yaml", FSDP)
-        self.write("sft.yaml", RECIPE)
-
-    def write(self, name, text):
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.path / name).write_text(text)
-        return self.path / name
-
-    def estimate(self, words, vouch=True, **options):
-        vouched = ["--script_follows_options", "true"] if vouch else []
-        return self.memplan.estimate("config.json", *vouched, *shlex.split(words), cwd=self.path, **options)
-
-    def refusal(self, words, **options):
-        return self.memplan.refusal("check", "config.json", *shlex.split(words), cwd=self.path, **options)
+from launching import FSDP, RECIPE, Folder, given, ranks, sizes, warned, with_smi
 
 
 @pytest.fixture
 def folder(memplan, tmp_path):
     return Folder(memplan, tmp_path)
-
-
-def given(result):
-    return {row["key"]: row["value"] for row in result["given"]}
-
-
-def sizes(result):
-    return result["gpu"], result["host"], result["ranks"]
-
-
-def warned(result, id):
-    return " ".join(finding["message"] for finding in result["findings"] if finding["id"] == id)
-
-
-def ranks(result):
-    return sum(row["count"] for row in result["ranks"])
 
 
 @pytest.mark.parametrize(
@@ -372,14 +322,6 @@ def test_two_spellings_among_flags_conflict_as_in_a_file(folder, flags):
     assert not warned(folder.estimate(flags.replace("16", "32.0")), "conflicting-keys")
 
 
-def test_a_mig_slice_is_smaller_than_its_card(folder):
-    launch = "-- srun --gres gpu:a100_1g.10gb:1 python train.py sft.yaml"
-    result = folder.estimate(f"--gpu A100-80GB {launch}")
-    assert (result["verdict"], result["gpu"]["capacity"]) == ("tight", 10 * 2**30)
-    assert folder.estimate(f"--gpu A100-80GB --gpu_memory 9.5GiB {launch}")["verdict"] == "fits"
-    assert folder.estimate("--gpu A100-80GB -- CUDA_VISIBLE_DEVICES=MIG-1 python t.py sft.yaml")["verdict"] == "tight"
-
-
 def test_a_card_without_a_profile_goes_by_its_capacity(folder):
     result = folder.estimate("sft.yaml --gpu 'RTX 4060 Ti' --gpu_memory 8GiB")
     assert result["gpu"]["capacity"] == 8 * 2**30 and "RTX 4060 Ti" in warned(result, "card-unknown")
@@ -404,11 +346,6 @@ def test_a_card_without_a_profile_goes_by_its_capacity(folder):
 def test_a_bad_script_is_refused(folder, script, message):
     folder.write("run.sh", script)
     assert message in folder.refusal("run.sh")
-
-
-def with_smi(folder, body):
-    folder.write("bin/nvidia-smi", f"#!/bin/sh\n{body}\n").chmod(0o755)
-    return {"PATH": folder.path / "bin"}
 
 
 def test_auto_reads_the_cards_and_the_host(folder):

@@ -147,6 +147,8 @@ struct DocumentKind {
 // The first that recognises a document reads it. What none does is a request.
 constexpr std::array document_kinds = std::to_array<DocumentKind>({
     {is_family_profile, reject_family_profile},
+    {is_kubernetes, read_kubernetes},
+    {is_skypilot, read_skypilot},
     {is_site, read_site},
     {is_conda_environment, read_conda_environment},
     {is_adapter, read_adapter},
@@ -165,6 +167,7 @@ struct TextKind {
 };
 
 constexpr std::array text_kinds = std::to_array<TextKind>({
+    {is_kubernetes_stream, read_kubernetes_stream},
     {is_toml, read_pyproject},
     {is_shell_script, read_shell_script},
     {is_requirements, read_requirements},

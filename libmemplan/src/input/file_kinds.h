@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "base/value.h"
 #include "input/layer.h"
@@ -26,6 +27,17 @@ void read_recipe(const Value& recipe, const LayerOptions& origin, Request& reque
 // A shell or Slurm script that holds a launch command.
 bool is_shell_script(const std::string& text, const std::filesystem::path& path);
 void read_shell_script(const std::string& text, const std::filesystem::path& path, Request& request);
+// Commands that run one after another. False if none starts a job.
+bool read_job_among(const std::vector<Command>& commands, Request& request);
+
+// A Kubernetes object that runs pods, or a list of objects with one such.
+bool is_kubernetes(const Value& document);
+void read_kubernetes(const Value& document, const LayerOptions& origin, Request& request);
+// Several Kubernetes objects, as the documents of one YAML file.
+bool is_kubernetes_stream(const std::string& text, const std::filesystem::path& path);
+void read_kubernetes_stream(const std::string& text, const std::filesystem::path& path, Request& request);
+bool is_skypilot(const Value& document);
+void read_skypilot(const Value& document, const LayerOptions& origin, Request& request);
 
 // A requirements.txt, or what `pip freeze` or `pip list` prints.
 bool is_requirements(const std::string& text, const std::filesystem::path& path);

@@ -67,7 +67,7 @@ class Flattener {
 
   void add(std::string path, const Value& value) {
     const KeyMeaning meaning = meaning_of(path);
-    if (meaning.other != nullptr && meaning.other->effect == Effect::harmless && !bounds_part_of_row(path)) return;
+    if (meaning.other != nullptr && meaning.other->effect == Effect::harmless && !is_consulted(path)) return;
     Entry entry{meaning.setting, meaning.other, std::move(path), {}, source_, value.line()};
     entry.reader = reader_of(entry.spelling);
     entry.implied_by = options_.implied_by;

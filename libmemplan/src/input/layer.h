@@ -62,7 +62,7 @@ struct LayerOptions {
 
 struct Recipe;
 
-// One object of settings, flattened and checked. Harmless keys are left out, but for those that bound a row.
+// One object of settings, flattened and checked. Harmless keys are left out, but for those that are consulted.
 struct Layer {
   std::vector<Entry> entries;
   std::vector<Notice> notices;

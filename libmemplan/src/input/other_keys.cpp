@@ -127,7 +127,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "accelerator_config.use_configured_state accelerator_config.gradient_accumulation_kwargs.adjust_scheduler "
      "accelerator_config.gradient_accumulation_kwargs.sync_with_dataloader"},
     {Effect::harmless, "Where the model comes from",
-     "model_revision revision base_model_revision model_code_revision cache_dir token use_auth_token "
+     "model_revision revision revision_of_model base_model_revision model_code_revision cache_dir token use_auth_token "
      "local_files_only use_safetensors tokenizer_name tokenizer_name_or_path use_fast_tokenizer num_labels"},
     {Effect::harmless, "Constants of the losses",
      "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau "
@@ -141,7 +141,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "peft_config.qalora_group_size peft_config.runtime_config peft_config.auto_mapping peft_config.peft_version "
      "peft_config.base_model_name_or_path peft_config.revision peft_config.inference_mode"},
     {Effect::harmless, "Launching",
-     "compute_environment machine_rank main_process_ip main_process_port main_training_function rdzv_backend same_network "
+     "compute_environment machine_rank node_rank main_process_ip main_process_port main_training_function rdzv_backend same_network "
      "enable_cpu_affinity downcast_bf16 command_file commands tpu_name tpu_zone tpu_env tpu_vm tpu_use_cluster "
      "tpu_use_sudo mpirun_config ipex_config fp8_config dynamo_config.* local_rank ddp_backend xpu_backend ddp_timeout "
      "ddp_broadcast_buffers ignore_bias_buffers fsdp_config.xla_fsdp_v2 fsdp_config.xla_fsdp_grad_ckpt "

@@ -92,6 +92,9 @@ class Request {
   Refusals refusals() const;
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
+  // While a scheduler's file is read. Its command must not name such a file, which could be itself.
+  bool reads_task = false;
+
  private:
   // Returns the settings that no recipe takes.
   Value change_recipe(Value settings, const std::string& source);

@@ -85,6 +85,18 @@ bool bounds_part_of_row(std::string_view path) {
   return path == "max_prompt_length" || path == "max_completion_length" || path == "max_target_length";
 }
 
+Whereabouts whereabouts_in(std::string_view path) {
+  if (is_listed(path, "model_revision revision revision_of_model model_init_kwargs.revision"))
+    return Whereabouts::revision;
+  if (is_listed(path, "cache_dir model_init_kwargs.cache_dir")) return Whereabouts::cache;
+  const bool is_variable = is_listed(path, "env.HF_HUB_CACHE env.HUGGINGFACE_HUB_CACHE env.HF_HOME env.XDG_CACHE_HOME");
+  return is_variable ? Whereabouts::variable : Whereabouts::nothing;
+}
+
+bool is_consulted(std::string_view path) {
+  return bounds_part_of_row(path) || whereabouts_in(path) != Whereabouts::nothing;
+}
+
 std::string suggest_key(std::string_view path) {
   for (const auto& [written, key] : usual_guesses) {
     if (path == written) return "; did you mean " + quote(key.name()) + '?';

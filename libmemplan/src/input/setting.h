@@ -71,6 +71,11 @@ struct KeyMeaning {
 KeyMeaning meaning_of(std::string_view path);
 // Whether a key limits part of a row, such as the prompt. It matters only if no `max_length` is given.
 bool bounds_part_of_row(std::string_view path);
+// What a key tells of where a model's config is found.
+enum class Whereabouts : std::uint8_t { nothing, revision, cache, variable };
+Whereabouts whereabouts_in(std::string_view path);
+// Whether a harmless key is read all the same, for one of those two reasons.
+bool is_consulted(std::string_view path);
 // "; did you mean 'x'?", or nothing.
 std::string suggest_key(std::string_view path);
 

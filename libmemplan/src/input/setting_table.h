@@ -20,8 +20,10 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "model_name_or_path model_id model_name pretrained_model_name_or_path"},
     {"gpu", Type::text, "", "The card, by any usual spelling. Without a capacity there are sizes but no verdict on fit."},
     {"node", Type::text, "", "A machine: card, count and host memory at once."},
+    {"mig_slice", Type::text, "", "The MIG slice of `gpu` or `node` that the job gets, such as `3g.40gb`, unless `gpu` names one."},
     {"gpu_memory", Type::size, "", "Capacity of one card. By default that of `gpu` or `node`.", "", "", 1},
     {"host_memory", Type::size, "", "Memory of one node. By default that of `node`.", "", "", 1},
+    {"shm_size", Type::size, "", "The size of `/dev/shm`, where a container limits it.", "", "", 1},
     {"allocator_limit", Type::size, "", "What the allocator may reserve, in place of the card's capacity.", "", "", 1},
     {"trainer", Type::choice, "transformers", "The trainer's class. A recipe's keys tell it, too. supported.md says which are refused.", "",
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "

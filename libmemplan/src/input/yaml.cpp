@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/tree_builder.h"
@@ -126,9 +127,9 @@ class YamlEvents : public YAML::EventHandler {
   std::string key_;  // the last one read
 };
 
-}  // namespace
-
-Value parse_yaml(std::string_view text, const std::string& source, std::vector<std::string>* warnings) {
+// Stops after `most` documents.
+Value::Array parse_documents(std::string_view text, const std::string& source, std::vector<std::string>* warnings,
+                             std::size_t most) {
   TreeBuilder tree(source, warnings);
   if (text.size() > limits::yaml_bytes) {
     tree.fail(0, fmt::format("larger than the limit of {} KiB for YAML", limits::yaml_bytes >> 10));
@@ -137,12 +138,9 @@ Value parse_yaml(std::string_view text, const std::string& source, std::vector<s
   try {
     YAML::Parser parser(stream);
     YamlEvents events(tree);
-    parser.HandleNextDocument(events);
-    Value first = tree.take();
-    if (parser.HandleNextDocument(events)) {
-      if (const Value second = tree.take(); !second.is_null()) tree.fail(second.line(), "a second YAML document");
-    }
-    return first;
+    Value::Array documents;
+    while (documents.size() < most && parser.HandleNextDocument(events)) documents.push_back(tree.take());
+    return documents;
   } catch (const YAML::Exception& error) {
     const std::size_t line_start = text.rfind('\n', std::max(error.mark.pos, 1) - 1) + 1;
     const std::string_view line = text.substr(line_start);
@@ -150,6 +148,24 @@ Value parse_yaml(std::string_view text, const std::string& source, std::vector<s
     const std::string what = quote(tabbed ? "indent with spaces, not tabs" : error.msg);
     tree.fail(error.mark.line + 1, "not valid YAML: " + what.substr(1, what.size() - 2));
   }
+}
+
+}  // namespace
+
+Value parse_yaml(std::string_view text, const std::string& source, std::vector<std::string>* warnings) {
+  Value::Array documents = parse_documents(text, source, warnings, 2);
+  if (documents.size() > 1 && !documents[1].is_null()) {
+    throw InputError(place(source, documents[1].line()) + ": a second YAML document");
+  }
+  return documents.empty() ? Value{} : std::move(documents[0]);
+}
+
+Value::Array parse_yaml_stream(std::string_view text, const std::string& source, std::vector<std::string>* warnings) {
+  Value::Array documents = parse_documents(text, source, warnings, limits::settings + 1);
+  if (documents.size() > limits::settings) {
+    throw InputError(fmt::format("{}: more than the limit of {} documents", place(source, 0), limits::settings));
+  }
+  return documents;
 }
 
 }  // namespace memplan

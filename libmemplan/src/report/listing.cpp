@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "report/figures.h"
 #include "report/terminal.h"
 #include "spec/measured.h"
@@ -10,6 +12,8 @@ namespace memplan::report {
 namespace {
 
 Value names_value(const std::vector<std::string>& names) { return Value::Array(names.begin(), names.end()); }
+
+std::string exact_gib(Bytes bytes) { return fmt::format("{:.2f}", static_cast<double>(bytes) / GiB); }
 
 }  // namespace
 
@@ -44,15 +48,23 @@ Listing list_gpus(const Catalog& catalog) {
   for (const CardProfile& gpu : catalog.cards()) {
     const Card& card = gpu.card;
     const std::string capability = fmt::format("{}.{}", card.compute_capability / 10, card.compute_capability % 10);
+    rows.push_back({card.name, exact_gib(gpu.memory), card.rocm ? "ROCm" : capability});
+    Value::Array slices;
+    for (const CardProfile& slice : gpu.slices) {
+      slices.emplace_back(Value::Object{{"name", slice.card.name},
+                                        {"memory", slice.memory},
+                                        {"multiprocessors", slice.card.multiprocessors},
+                                        {"source", slice.source}});
+      rows.push_back({"  " + slice.card.name, exact_gib(slice.memory), capability});
+    }
     items.emplace_back(Value::Object{{"name", card.name},
                                      {"aliases", names_value(gpu.aliases)},
                                      {"memory", gpu.memory},
                                      {"compute_capability", capability},
                                      {"multiprocessors", card.multiprocessors},
                                      {"rocm", card.rocm},
-                                     {"source", gpu.source}});
-    rows.push_back(
-        {card.name, fmt::format("{:.2f}", static_cast<double>(gpu.memory) / GiB), card.rocm ? "ROCm" : capability});
+                                     {"source", gpu.source},
+                                     {"mig", std::move(slices)}});
   }
   return {items, table(rows, "<>>")};
 }

@@ -2,14 +2,31 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "report/figures.h"
 #include "report/terminal.h"
+#include "resolve/shared_memory.h"
 
 namespace memplan::report {
 namespace {
 
 // Slurm's G and Kubernetes' Gi are both 2^30 bytes.
 std::int64_t host_gib_to_request(const Estimate& estimate) { return ceil_div(estimate.host_recommended, GiB); }
+
+// A rank keeps two threads busy, Python's and the backward pass's, and each of its loader's workers is a process.
+std::int64_t cores_to_request(const Job& job) {
+  return job.parallelism.processes_per_node() * (2 + job.data_loading.workers);
+}
+
+std::int64_t shared_gib_to_request(const Job& job) {
+  return std::max<std::int64_t>(ceil_div(shared_memory_needed(job), GiB), 1);
+}
+
+std::string kubernetes_card_resource(const Hardware& hardware) {
+  if (!hardware.mig_slice.empty()) return "nvidia.com/mig-" + hardware.mig_slice;
+  return hardware.card.rocm ? "amd.com/gpu" : "nvidia.com/gpu";
+}
 
 // One line, whatever the text holds.
 std::string comment(std::string_view text) { return "# " + printable(text) + '\n'; }
@@ -35,19 +52,26 @@ std::string request_comments(const Estimate& estimate) {
 }  // namespace
 
 std::string slurm_request(const Estimate& estimate) {
+  const Job& job = estimate.resolved.job;
   return fmt::format(
-      "{}#SBATCH --nodes={}\n#SBATCH --ntasks-per-node=1\n#SBATCH --gpus-per-node={}\n#SBATCH --mem={}G\n",
-      request_comments(estimate), estimate.resolved.job.parallelism.machines, gpus_per_node(estimate),
-      host_gib_to_request(estimate));
+      "{}# /dev/shm must have room for {} GiB. Slurm has no option for it, and counts its pages in --mem.\n"
+      "#SBATCH --nodes={}\n#SBATCH --ntasks-per-node=1\n#SBATCH --gpus-per-node={}\n#SBATCH --cpus-per-task={}\n"
+      "#SBATCH --mem={}G\n",
+      request_comments(estimate), shared_gib_to_request(job), job.parallelism.machines, gpus_per_node(estimate),
+      cores_to_request(job), host_gib_to_request(estimate));
 }
 
 std::string kubernetes_request(const Estimate& estimate) {
   const Job& job = estimate.resolved.job;
-  // A GPU's request must equal its limit.
-  const std::string amounts = fmt::format("    memory: {}Gi\n    {}.com/gpu: {}\n", host_gib_to_request(estimate),
-                                          job.hardware.card.rocm ? "amd" : "nvidia", gpus_per_node(estimate));
-  return fmt::format("{0}# Pods: {1}, each with these resources.\nresources:\n  requests:\n{2}  limits:\n{2}",
-                     request_comments(estimate), job.parallelism.machines, amounts);
+  // A GPU's request must equal its limit. A limit on the cores would only throttle the job.
+  const std::string amounts = fmt::format("    memory: {}Gi\n    {}: {}\n", host_gib_to_request(estimate),
+                                          kubernetes_card_resource(job.hardware), gpus_per_node(estimate));
+  return fmt::format(
+      "{0}# Pods: {1}, each with these resources.\nresources:\n  requests:\n    cpu: {2}\n{3}  limits:\n{3}"
+      "volumeMounts:\n  - {{name: shm, mountPath: /dev/shm}}\n"
+      "# The rest goes in the pod's spec, beside `containers`.\n"
+      "volumes:\n  - {{name: shm, emptyDir: {{medium: Memory, sizeLimit: {4}Gi}}}}\n",
+      request_comments(estimate), job.parallelism.machines, cores_to_request(job), amounts, shared_gib_to_request(job));
 }
 
 }  // namespace memplan::report

@@ -9,7 +9,7 @@ namespace memplan::report {
 
 // #SBATCH lines, for a script that starts one launcher on each node.
 std::string slurm_request(const Estimate& estimate);
-// A container's `resources`, for one pod on each node.
+// A container's `resources` and `volumeMounts`, and its pod's `volumes`, for one pod on each node.
 std::string kubernetes_request(const Estimate& estimate);
 
 }  // namespace memplan::report

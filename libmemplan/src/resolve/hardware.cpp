@@ -71,6 +71,42 @@ const CardProfile* named_card(Resolver& resolver, const Catalog& catalog) {
   return nullptr;
 }
 
+// Null if a scheduler's file names a kind of machine that has no profile.
+const NodeProfile* named_node(Resolver& resolver, const Catalog& catalog) {
+  const std::string_view name = resolver.settings.text("node");
+  try {
+    return &catalog.node(name);
+  } catch (const InputError& error) {
+    if (resolver.settings.find("node")->implied_by.empty()) resolver.reject("node", error.what());
+  }
+  resolver.notice("node-unknown",
+                  fmt::format("{}: {} has no profile, so it tells neither the card nor the host's memory",
+                              resolver.where("node"), quote(name)));
+  return nullptr;
+}
+
+// Cuts the card down to `mig_slice`. `card_name` is empty if the card is unknown.
+void take_slice(Resolver& resolver, const Catalog& catalog, const std::string& card_name) {
+  Hardware& hardware = resolver.job.hardware;
+  const std::string_view written = resolver.settings.text("mig_slice");
+  std::optional<SliceName> name = parse_slice_name(written);
+  if (!name) resolver.reject("mig_slice", "expected a name such as '3g.40gb', not " + quote(written));
+  if (!card_name.empty()) name->card = card_name;
+  hardware.mig_slice = name->slice;
+  if (const CardProfile* slice = catalog.find_slice(*name)) {
+    hardware.card = slice->card;
+    hardware.gpu_memory = slice->memory;
+    if (name->card.empty()) resolver.assume("gpu", slice->card.name, "the smallest slice of that name");
+    return;
+  }
+  hardware.gpu_memory = std::min(name->nominal, hardware.gpu_memory.value_or(name->nominal));
+  if (resolver.settings.has("gpu_memory")) return;
+  resolver.doubt("mig-slice", "gpu_memory",
+                 fmt::format("{}: no MIG slice {} of this card is known, and a slice has less than its name says; give "
+                             "what PyTorch reports with --gpu_memory",
+                             resolver.where("mig_slice"), name->slice));
+}
+
 bool numbers_cards_by_bus(const Settings& settings) {
   if (settings.has("env.CUDA_DEVICE_ORDER")) return settings.text("env.CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
   return settings.environment().variable("CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
@@ -93,10 +129,12 @@ const ThisMachine& probed_machine(Resolver& resolver, const Catalog& catalog, Ke
                                resolver.where(key), name));
   }
   if (machine.lacks_details && !resolver.settings.has("gpu_memory")) {
-    resolver.doubt("card-unknown", "gpu_memory",
-                   fmt::format("{}: {} has no profile, and nvidia-smi does not tell both its generation and what the "
-                               "driver reserves; give what PyTorch reports with --gpu_memory",
-                               resolver.where(key), name));
+    resolver.doubt(
+        "card-unknown", "gpu_memory",
+        fmt::format("{}: {} has no profile, and nvidia-smi does not tell {}; give what PyTorch reports with "
+                    "--gpu_memory",
+                    resolver.where(key), name,
+                    machine.card.slice.empty() ? "both its generation and what the driver reserves" : "its size"));
   }
   return machine;
 }
@@ -134,33 +172,37 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
   const bool probes_node = same_ignoring_case(settings.text("node"), "auto");
   const ThisMachine* machine =
       probes || probes_node ? &probed_machine(resolver, catalog, probes ? Key("gpu") : Key("node")) : nullptr;
-  if (settings.has("node") || probes) {
-    const NodeProfile* node =
-        settings.has("node") && !probes_node
-            ? read_text_of(resolver, "node", [&](std::string_view name) { return &catalog.node(name); })
-            : &machine->node;
+  const NodeProfile* node = settings.has("node") && !probes_node ? named_node(resolver, catalog) : nullptr;
+  if (node == nullptr && machine != nullptr) node = &machine->node;
+  if (node != nullptr) {
     hardware.node = node->name;
     hardware.host_memory = node->host_memory;
     cards_in_node = node->gpus;
     card = machine != nullptr ? &machine->card : &catalog.card(node->gpu);
   }
-  if (settings.has("gpu") && !probes && settings.find("gpu")->implied_by.empty()) {
-    card = named_card(resolver, catalog);
-  } else if (settings.has("gpu") && card == nullptr) {
-    card = guessed_card(resolver, catalog);
+  const bool by_name = settings.has("gpu") && !probes && (card == nullptr || settings.find("gpu")->implied_by.empty());
+  if (by_name) {
+    card = settings.find("gpu")->implied_by.empty() ? named_card(resolver, catalog) : guessed_card(resolver, catalog);
   }
   if (card != nullptr) {
     hardware.card = card->card;
     hardware.gpu_memory = card->memory;
-  } else {
+    hardware.mig_slice = card->slice;
+  }
+  if (settings.has("mig_slice") && hardware.mig_slice.empty()) {
+    // As it was written, since a bare "A100" may mean either size.
+    take_slice(resolver, catalog, by_name && card != nullptr ? std::string(settings.text("gpu")) : hardware.card.name);
+  }
+  if (hardware.card.name.empty()) {
     resolver.assume("gpu", Value{}, "no known card was named, so kernels and workspaces are those of an H100");
   }
   override_capacity(resolver, "gpu_memory", hardware.gpu_memory);
   override_capacity(resolver, "host_memory", hardware.host_memory);
   if (const auto ids = chosen_cards(resolver);
-      !ids.empty() && ids[0].starts_with("MIG-") && !settings.has("gpu_memory")) {
-    resolver.doubt("mig-slice", "gpu_memory",
-                   resolver.where("gpu_ids") + ": the size of this MIG slice is unknown; give it with --gpu_memory");
+      !ids.empty() && ids[0].starts_with("MIG-") && hardware.mig_slice.empty() && !settings.has("gpu_memory")) {
+    resolver.doubt(
+        "mig-slice", "gpu_memory",
+        resolver.where("gpu_ids") + ": the size of this MIG slice is unknown; give --mig_slice or --gpu_memory");
   }
   override_capacity(resolver, "allocator_limit", hardware.allocator_limit);
 

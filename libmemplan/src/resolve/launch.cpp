@@ -69,7 +69,7 @@ void count_processes(Resolver& resolver, std::optional<int> cards) {
   if (processes > limits::ranks)
     resolver.reject("num_machines", fmt::format("past the limit of {} ranks", limits::ranks));
   if (!settings.has("num_machines") && processes > 1) {
-    const bool several = settings.has("node") && processes % *cards == 0 && processes > *cards;
+    const bool several = settings.has("node") && cards && processes % *cards == 0 && processes > *cards;
     machines = resolver.assume<std::int64_t>("num_machines", several ? processes / *cards : 1,
                                              several ? "as many nodes as the ranks need" : "every rank is on one node");
   }
@@ -205,6 +205,11 @@ void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node) {
     parallelism.ddp.enabled = asked == DistributedType::ddp || (asked == DistributedType::none && !alone);
     parallelism.fsdp.enabled = asked == DistributedType::fsdp;
     parallelism.zero.enabled = asked == DistributedType::deepspeed;
+  }
+  if (!resolver.job.hardware.mig_slice.empty() && (parallelism.processes() > 1 || parallelism.visible_gpus > 1)) {
+    resolver.notice("mig-several-slices",
+                    "gpu: the job spans several MIG slices, between which NVIDIA does not support NCCL",
+                    "whether the slices can work together");
   }
   notice_idle_keys(resolver);
   if (parallelism.ddp.enabled) resolve_ddp(resolver);

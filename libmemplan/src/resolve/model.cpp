@@ -3,9 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
+#include "input/catalog/hub_cache.h"
 #include "resolve/resolver.h"
 
 namespace memplan {
@@ -68,12 +71,45 @@ Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
+ModelConfig look_up_model(Resolver& resolver, const Catalog& catalog, const std::string& name) {
+  const Environment& environment = resolver.settings.environment();
+  ModelOrigin origin;
+  const Entry* revision = nullptr;
+  std::map<std::string, std::string> variables;
+  for (const Entry* entry : resolver.settings.entries()) {
+    if (entry->other == nullptr) continue;
+    const std::string text = plain_text(entry->value);
+    if (text.empty() || text == "None") continue;
+    switch (whereabouts_in(entry->spelling)) {
+      case Whereabouts::nothing: break;
+      case Whereabouts::revision:
+        revision = entry;
+        origin.revision = text;
+        break;
+      case Whereabouts::cache: origin.caches = {environment.expand_home(text)}; break;
+      case Whereabouts::variable: variables[entry->spelling.substr(entry->spelling.find('.') + 1)] = text; break;
+    }
+  }
+  if (const auto cache = variables.empty() ? std::nullopt : hub_cache_from_environment(environment, variables)) {
+    origin.caches.push_back(*cache);
+  }
+  ModelConfig model = catalog.model(name, origin);
+  if (model.of_other_revision && revision != nullptr) {
+    resolver.notice("revision-not-cached",
+                    fmt::format("{}: {} is in no cache, so the answer is for {}; fetch it with `hf download ID "
+                                "config.json --revision REVISION`",
+                                revision->where(), quote(origin.revision), place(model.source, 0)),
+                    "the config of that revision");
+  }
+  return model;
+}
+
 Value read_given_model(Resolver& resolver, const Catalog& catalog) {
   const Entry* entry = resolver.settings.find("model");
   if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
   Job& job = resolver.job;
   if (const auto* name = entry->value.get<std::string>()) {
-    const ModelConfig model = catalog.model(*name);
+    const ModelConfig model = look_up_model(resolver, catalog, *name);
     job.model_name = model.name;
     return read_model(resolver, catalog, model.config, model.source);
   }
@@ -87,8 +123,9 @@ Value read_given_model(Resolver& resolver, const Catalog& catalog) {
 
 // A plain model that brings no refusal of its own.
 Architecture stand_in_model(const Catalog& catalog) {
-  const Value config = Value::Object{{"model_type", "llama"},    {"vocab_size", 1024},     {"hidden_size", 1024},
-                                     {"intermediate_size", 1024}, {"num_hidden_layers", 32}, {"num_attention_heads", 8}};
+  const Value config =
+      Value::Object{{"model_type", "llama"},     {"vocab_size", 1024},      {"hidden_size", 1024},
+                    {"intermediate_size", 1024}, {"num_hidden_layers", 32}, {"num_attention_heads", 8}};
   return read_architecture(config, catalog.families());
 }
 

@@ -47,8 +47,12 @@ void list_given(const Settings& settings, ResolvedJob& result) {
       result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});
     } else if (key.name() == "gpu") {  // a guess that may have been passed over
       const Hardware& hardware = result.job.hardware;
-      if (hardware.node.empty() && !hardware.card.name.empty())
+      const bool is_listed_already = std::ranges::count(result.assumed, "gpu", &Assumption::key) > 0;
+      if (hardware.node.empty() && !is_listed_already)
         result.assumed.push_back({"gpu", hardware.card.name, entry->implied_by});
+    } else if (key.name() == "node") {
+      if (!result.job.hardware.node.empty())
+        result.assumed.push_back({"node", result.job.hardware.node, entry->implied_by});
     } else if (!key.name().starts_with("versions.")) {  // those are listed as one
       result.assumed.push_back({std::string(key.name()), value, entry->implied_by});
     }
@@ -91,6 +95,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   batch.fill = fullest_fill(batch, batch.rows, batch.grouped);  // DeepSpeed may set the rows
   resolve_evaluation_and_saving(resolver);
   check_job_size(resolver);
+  review_shared_memory(resolver);
 }
 
 }  // namespace

@@ -115,6 +115,7 @@ void resolve_device_map(Resolver& resolver);
 void resolve_trained_layers(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
+void review_shared_memory(Resolver& resolver);
 
 // Parts of resolve_batch.
 std::optional<std::int64_t> longest_row_given(const Settings& settings);

@@ -16,6 +16,7 @@ struct Card {
 
 struct Hardware {
   Card card;
+  std::string mig_slice;                 // such as "3g.40gb"; empty for a whole card
   std::string node;                      // empty if the user named none
   std::optional<Bytes> gpu_memory;       // of one card, as PyTorch reports it
   std::optional<Bytes> host_memory;      // of one node

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <system_error>
@@ -36,13 +37,16 @@ std::vector<std::string> every_name(const std::vector<P>& profiles) {
   return names;
 }
 
+template <class P, class Predicate>
+bool has_name(const P& profile, Predicate matches) {
+  return matches(profile_name(profile)) || std::ranges::any_of(profile.aliases, matches);
+}
+
 // The first profile with a name or an alias that `matches`.
 template <class P, class Predicate>
 const P* find_profile(const std::vector<P>& profiles, Predicate matches) {
   for (const P& profile : profiles) {
-    if (matches(profile_name(profile)) || std::any_of(profile.aliases.begin(), profile.aliases.end(), matches)) {
-      return &profile;
-    }
+    if (has_name(profile, matches)) return &profile;
   }
   return nullptr;
 }
@@ -78,17 +82,6 @@ const std::vector<NodeProfile>& parsed_builtin_nodes() {
   return nodes;
 }
 
-// Parses only the profiles whose text holds the name, to keep the command's start quick.
-const CardProfile* builtin_card_named(std::string_view name) {
-  const std::string quoted = fmt::format("\"{}\"", name);
-  for (const EmbeddedFile& text : builtin_gpus()) {
-    if (text.json.find(quoted) == std::string_view::npos) continue;
-    const auto& profile = parse_builtin<CardProfile>(text);
-    if (profile.card.name == name || std::ranges::count(profile.aliases, name) > 0) return &profile;
-  }
-  return nullptr;
-}
-
 enum class FormFactor : std::uint8_t { kept, dropped };
 
 // What tells one card or node from another: "NVIDIA GeForce RTX 4090" and "rtx4090" both give "4090", and
@@ -110,6 +103,28 @@ std::string hardware_key(std::string_view name, FormFactor form_factor = FormFac
   return key;
 }
 
+// Parses only the profiles that hold the name, or else its first number, to keep the command's start quick.
+// Null if that does not find it.
+template <class P>
+const P* builtin_named(std::span<const EmbeddedFile> texts, std::string_view name) {
+  const auto find_among_those_with = [&](std::string_view part, const auto& matches) -> const P* {
+    for (const EmbeddedFile& text : texts) {
+      if (text.json.substr(0, text.json.find(']')).find(part) == std::string_view::npos)
+        continue;  // up to the aliases' end
+      if (const P& profile = parse_builtin<P>(text); has_name(profile, matches)) return &profile;
+    }
+    return nullptr;
+  };
+  const P* exact =
+      find_among_those_with(fmt::format("\"{}\"", name), [&](const std::string& known) { return known == name; });
+  if (exact != nullptr) return exact;
+  constexpr std::string_view digits = "0123456789";
+  const std::string_view from_number = name.substr(std::min(name.find_first_of(digits), name.size()));
+  const std::string key = hardware_key(name);
+  return find_among_those_with(from_number.substr(0, from_number.find_first_not_of(digits)),
+                               [&](const std::string& known) { return hardware_key(known) == key; });
+}
+
 template <class P>
 const P& find_hardware(const std::vector<P>& profiles, std::string_view name, std::string_view kind,
                        std::string_view otherwise) {
@@ -121,6 +136,14 @@ const P& find_hardware(const std::vector<P>& profiles, std::string_view name, st
   }
   throw InputError(fmt::format("unknown {0} {1}{2} (see `memplan list {0}s`, or give {3})", kind, quote(name),
                                did_you_mean(name, every_name(profiles)), otherwise));
+}
+
+std::string why_no_slice(const SliceName& name, const CardProfile* whole) {
+  std::vector<std::string> slices;
+  if (whole != nullptr) std::ranges::transform(whole->slices, std::back_inserter(slices), &CardProfile::slice);
+  return fmt::format("no MIG slice {} is known{}{} (see `memplan list gpus`, or give gpu_memory)", name.slice,
+                     whole != nullptr ? " of the " + whole->card.name : "",
+                     slices.empty() ? "" : ", which has " + join(slices, ", "));
 }
 
 // Letter case is ignored, and the owner may be left out.
@@ -224,7 +247,7 @@ Catalog::Catalog(CatalogOptions options, const Environment& environment)
   if (!content_->nodes.empty()) content_->nodes = with_builtins(content_->nodes, builtin_nodes());
 }
 
-ModelConfig Catalog::model(const std::string& name) const {
+ModelConfig Catalog::model(const std::string& name, const ModelOrigin& origin) const {
   const fs::path path = environment_.expand_home(name);
   if (environment_.is_folder(path)) return read_model_config(name, path / "config.json", environment_);
   if (environment_.exists(path)) return read_model_config(name, path, environment_);
@@ -232,13 +255,23 @@ ModelConfig Catalog::model(const std::string& name) const {
   const std::string id = lowercase(name);
   if (const ModelProfile* own = find_model(content_->own_models, id)) return {name, own->source, own->config};
   if (!is_hub_id(name)) throw InputError(fmt::format("model {} is no file, folder or hub id", quote(name)));
-  if (content_->hub_cache) {
-    const auto file = cached_config(*content_->hub_cache, name, environment_);
+  std::vector<fs::path> caches = origin.caches;
+  if (content_->hub_cache) caches.push_back(*content_->hub_cache);
+  const bool is_pinned = !origin.revision.empty() && origin.revision != "main";
+  for (const fs::path& cache : caches) {
+    const auto file = is_pinned ? cached_revision(cache, name, origin.revision, environment_) : std::nullopt;
     if (file) return read_model_config(name, *file, environment_);
+  }
+  for (const fs::path& cache : caches) {
+    const auto file = cached_config(cache, name, environment_);
+    if (!file) continue;
+    ModelConfig model = read_model_config(name, *file, environment_);
+    model.of_other_revision = is_pinned;
+    return model;
   }
   const std::vector<ModelProfile> candidates = builtin_models_mentioning(id);
   if (const ModelProfile* builtin = find_model(candidates, id)) {
-    return {name, "the built-in profile of " + builtin->name, builtin->config};
+    return {name, "the built-in profile of " + builtin->name, builtin->config, is_pinned};
   }
   throw UnknownModel(name, fmt::format("unknown model {}{} (see `memplan list models`, or give its config.json, which "
                                        "`hf download ID config.json` puts in the cache that memplan reads)",
@@ -253,13 +286,46 @@ const ThisMachine& Catalog::this_machine(const std::vector<std::string>& ids) co
 
 const CardProfile& Catalog::card(std::string_view name) const {
   if (same_ignoring_case(name, "auto")) return this_machine().card;
-  if (const CardProfile* exact = content_->cards.empty() ? builtin_card_named(name) : nullptr) return *exact;
-  return find_hardware(cards(), name, "gpu", "gpu_memory");
+  if (const std::optional<SliceName> sliced = parse_slice_name(name)) {
+    const auto is_same = [&](const std::string& known) { return hardware_key(known) == hardware_key(name); };
+    if (const CardProfile* own = find_profile(content_->cards, is_same)) return *own;
+    if (const CardProfile* slice = find_slice(*sliced)) return *slice;
+    throw InputError(why_no_slice(*sliced, sliced->card.empty() ? nullptr : &whole_card(sliced->card)));
+  }
+  return whole_card(name);
+}
+
+const CardProfile& Catalog::whole_card(std::string_view name) const {
+  const CardProfile* builtin = content_->cards.empty() ? builtin_named<CardProfile>(builtin_gpus(), name) : nullptr;
+  return builtin != nullptr ? *builtin : find_hardware(cards(), name, "gpu", "gpu_memory");
+}
+
+const CardProfile* Catalog::find_slice(const SliceName& name) const {
+  const CardProfile* smallest = nullptr;
+  const auto look_in = [&](const CardProfile& card) {
+    const auto slice = std::ranges::find(card.slices, name.slice, &CardProfile::slice);
+    if (slice != card.slices.end() && (smallest == nullptr || slice->memory < smallest->memory)) smallest = &*slice;
+  };
+  const std::string key = hardware_key(name.card);
+  bool names_series = false;
+  for (const CardProfile& card : cards()) {
+    const std::string& known = card.card.name;
+    if (!name.card.empty() && hardware_key(known.substr(0, known.find('-'))) != key) continue;
+    names_series = true;
+    look_in(card);
+  }
+  try {
+    if (!names_series) look_in(whole_card(name.card));
+  } catch (const InputError&) {
+    return nullptr;
+  }
+  return smallest;
 }
 
 const NodeProfile& Catalog::node(std::string_view name) const {
   if (same_ignoring_case(name, "auto") || name == ThisMachine::name) return this_machine().node;
-  return find_hardware(nodes(), name, "node", "gpu and host_memory");
+  const NodeProfile* builtin = content_->nodes.empty() ? builtin_named<NodeProfile>(builtin_nodes(), name) : nullptr;
+  return builtin != nullptr ? *builtin : find_hardware(nodes(), name, "node", "gpu and host_memory");
 }
 
 const Families& Catalog::families() const { return content_->families; }

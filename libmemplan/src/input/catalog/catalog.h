@@ -10,15 +10,23 @@
 #include "base/bytes.h"
 #include "base/value.h"
 #include "families/registry.h"
+#include "input/catalog/mig.h"
 #include "input/environment.h"
 #include "spec/hardware.h"
 
 namespace memplan {
 
 struct ModelConfig {
-  std::string name;    // the hub id or the path, as the user gave it
-  std::string source;  // for messages: a file's path, or "the built-in profile of <id>"
-  Value config;        // under Hugging Face's key names
+  std::string name;                // the hub id or the path, as the user gave it
+  std::string source;              // for messages: a file's path, or "the built-in profile of <id>"
+  Value config;                    // under Hugging Face's key names
+  bool of_other_revision = false;  // the one that was asked for is in no cache
+};
+
+// What a job says of where its model comes from.
+struct ModelOrigin {
+  std::vector<std::filesystem::path> caches;  // searched before memplan's own
+  std::string revision;                       // empty for the main branch
 };
 
 struct ModelProfile {
@@ -33,6 +41,8 @@ struct CardProfile {
   std::vector<std::string> aliases;
   Bytes memory = 0;  // as PyTorch reports it
   std::string source;
+  std::string slice;                // such as "3g.40gb", if this is a MIG slice
+  std::vector<CardProfile> slices;  // those that the card can be cut into
 };
 
 struct NodeProfile {
@@ -64,10 +74,13 @@ class Catalog {
 
   // By the path of a config.json or its folder; else by hub id, from the user's profiles, the Hugging Face cache or
   // the built-in profiles. Throws UnknownModel for a hub id that none of them has, and InputError otherwise.
-  ModelConfig model(const std::string& name) const;
-  // By any usual spelling. Throws InputError, with the nearest match.
+  ModelConfig model(const std::string& name, const ModelOrigin& origin = {}) const;
+  // By any usual spelling, of a MIG slice too. Throws InputError, with the nearest match.
   const CardProfile& card(std::string_view name) const;
   const NodeProfile& node(std::string_view name) const;
+  // The smallest such slice among the cards that the name may mean: either A100 for "a100", and any card for none.
+  // Null if none has it.
+  const CardProfile* find_slice(const SliceName& name) const;
   // What "auto" names, for a job on the cards with these ids, or else on those that memplan sees.
   const ThisMachine& this_machine(const std::vector<std::string>& ids = {}) const;
 
@@ -77,6 +90,8 @@ class Catalog {
   const std::vector<NodeProfile>& nodes() const;
 
  private:
+  const CardProfile& whole_card(std::string_view name) const;
+
   struct Content;
   Environment environment_;
   std::shared_ptr<Content> content_;

@@ -51,12 +51,29 @@ ModelProfile model_profile(const Fields& fields) {
   return {fields.text("name"), aliases_of(fields), fields.value("config"), fields.file()};
 }
 
+int multiprocessors(const Fields& fields) { return static_cast<int>(fields.count("multiprocessors", 4096)); }
+
+std::vector<CardProfile> slices_of(const Fields& fields, const Card& whole) {
+  if (!fields.has("mig")) return {};
+  const Fields all = fields.object("mig");
+  const std::string source = fields.has("mig_source") ? fields.text("mig_source") : source_of(fields);
+  std::vector<CardProfile> slices;
+  for (const auto& [name, unread] : all.members()) {
+    const std::optional<SliceName> parsed = parse_slice_name(name);
+    if (!parsed || parsed->slice != name) all.fail(name, "must be named as nvidia-smi does, such as \"3g.40gb\"");
+    const Fields slice = all.object(name);
+    slice.allow({"memory_gib", "multiprocessors"});
+    const Card card{name_of_slice(whole.name, name), whole.compute_capability, multiprocessors(slice), whole.rocm};
+    slices.push_back({card, {}, gibibytes(slice, "memory_gib"), source, name});
+  }
+  return slices;
+}
+
 CardProfile card_profile(const Fields& fields) {
-  allow_keys(fields, {"memory_gib", "compute_capability", "multiprocessors", "rocm"});
+  allow_keys(fields, {"memory_gib", "compute_capability", "multiprocessors", "rocm", "mig", "mig_source"});
   const bool rocm = fields.has("rocm") && fields.flag("rocm");
-  const Card card{fields.text("name"), compute_capability(fields),
-                  static_cast<int>(fields.count("multiprocessors", 4096)), rocm};
-  return {card, aliases_of(fields), gibibytes(fields, "memory_gib"), source_of(fields)};
+  const Card card{fields.text("name"), compute_capability(fields), multiprocessors(fields), rocm};
+  return {card, aliases_of(fields), gibibytes(fields, "memory_gib"), source_of(fields), "", slices_of(fields, card)};
 }
 
 NodeProfile node_profile(const Fields& fields) {

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <istream>
 #include <system_error>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/limits.h"
@@ -22,13 +23,12 @@ constexpr std::size_t smi_output_limit = std::size_t{64} << 10;
   throw InputError(why + "; name the card instead (see `memplan list gpus`)");
 }
 
-// One line for each card.
-std::vector<std::string> ask_smi(const Environment& environment, const std::string& fields) {
+std::vector<std::string> run_smi(const Environment& environment, std::vector<std::string> words) {
   using End = ProgramRun::End;
   ProgramRun smi;
   try {
-    smi = environment.run({"nvidia-smi", "--query-gpu=" + fields, "--format=csv,noheader,nounits"}, smi_time_limit,
-                          smi_output_limit);
+    words.insert(words.begin(), "nvidia-smi");
+    smi = environment.run(std::move(words), smi_time_limit, smi_output_limit);
   } catch (const std::system_error& error) {
     cannot_probe("nvidia-smi cannot be run: " + error.code().message());
   }
@@ -37,6 +37,15 @@ std::vector<std::string> ask_smi(const Environment& environment, const std::stri
     cannot_probe(fmt::format("nvidia-smi did not answer within {} s", smi_time_limit.count()));
   if (smi.end == End::failed) cannot_probe("nvidia-smi failed, and said " + quote(trim(smi.output)));
   return split(smi.output, "\n");
+}
+
+// One line for each card.
+std::vector<std::string> ask_smi(const Environment& environment, const std::string& fields) {
+  return run_smi(environment, {"--query-gpu=" + fields, "--format=csv,noheader,nounits"});
+}
+
+std::string smi_name(const std::string& line) {
+  return std::string(trim(std::string_view(line).substr(0, line.find(','))));
 }
 
 std::optional<double> smi_number(const std::string& line, std::size_t field) {
@@ -64,17 +73,74 @@ std::optional<double> smi_detail(const Environment& environment, const std::stri
   }
 }
 
+std::optional<int> smi_generation(const Environment& environment, std::size_t index) {
+  const std::optional<double> capability = smi_detail(environment, "compute_cap", index);
+  return capability ? std::optional(static_cast<int>(std::lround(std::min(*capability, 99.0) * 10))) : std::nullopt;
+}
+
+struct MigDevice {
+  std::size_t card = 0;
+  SliceName name;
+  std::string uuid;
+};
+
+// `nvidia-smi -L` prints "MIG 3g.40gb Device 0: (UUID: MIG-...)" for each slice, below its card's line.
+std::vector<MigDevice> list_mig_devices(const Environment& environment, std::size_t present) {
+  std::vector<MigDevice> devices;
+  std::size_t cards = 0;
+  for (const std::string& line : run_smi(environment, {"-L"})) {
+    if (line.starts_with("GPU ")) ++cards;
+    if (!line.starts_with("MIG ")) continue;
+    const std::vector<std::string> words = split(line, " ()");
+    const std::optional<SliceName> name = parse_slice_name(words.size() > 1 ? words[1] : "");
+    if (!name || cards == 0 || cards > present) cannot_probe("nvidia-smi's answer is not understood: " + quote(line));
+    devices.push_back({cards - 1, *name, words.back()});
+  }
+  return devices;
+}
+
+struct Partitions {
+  std::vector<bool> is_cut;  // for each card
+  std::vector<MigDevice> devices;
+};
+
+Partitions find_partitions(const Environment& environment, std::size_t present, bool by_slice_id) {
+  Partitions found{std::vector<bool>(present)};
+  bool is_told = true;
+  try {
+    const std::vector<std::string> modes = ask_smi(environment, "mig.mode.current");
+    for (std::size_t card = 0; card < std::min(present, modes.size()); ++card) {
+      found.is_cut[card] = modes[card].find("Enabled") != std::string::npos;
+    }
+  } catch (const InputError&) {
+    is_told = false;
+  }
+  const bool has_slices = by_slice_id || std::ranges::count(found.is_cut, true) > 0;
+  try {
+    if (has_slices || !is_told) found.devices = list_mig_devices(environment, present);
+  } catch (const InputError&) {
+    if (has_slices) throw;  // or else the driver is older than MIG
+  }
+  for (const MigDevice& device : found.devices) found.is_cut[device.card] = true;
+  return found;
+}
+
 struct VisibleCards {
   std::vector<std::size_t> candidates;
   std::size_t count = 0;
 };
 
-VisibleCards visible_cards(const Environment& environment, std::size_t present, std::vector<std::string> ids) {
+// Nothing for all of them.
+std::optional<std::vector<std::string>> visible_ids(const Environment& environment,
+                                                    const std::vector<std::string>& of_job) {
+  if (!of_job.empty()) return of_job;
   const std::optional<std::string> variable = environment.variable("CUDA_VISIBLE_DEVICES");
-  const bool all = ids.empty() && !variable;
-  if (ids.empty() && !all) ids = split(*variable, ",");
-  if (!ids.empty() && ids[0].starts_with("MIG-"))
-    cannot_probe("the size of a MIG instance is not read: give gpu_memory");
+  return variable ? std::optional(split(*variable, ",")) : std::nullopt;
+}
+
+VisibleCards visible_cards(std::size_t present, const std::optional<std::vector<std::string>>& chosen) {
+  const bool all = !chosen;
+  const std::vector<std::string> ids = chosen.value_or(std::vector<std::string>{});
   VisibleCards visible;
   if (all || (!ids.empty() && ids[0].starts_with("GPU-"))) {
     for (std::size_t index = 0; index < present; ++index) visible.candidates.push_back(index);
@@ -92,7 +158,7 @@ VisibleCards visible_cards(const Environment& environment, std::size_t present, 
 
 // PyTorch sees less than nvidia-smi's total, by what the driver reserves. A profile holds that figure.
 ThisMachine with_card(const Catalog& catalog, const std::string& line, std::size_t index) {
-  const std::string name(trim(std::string_view(line).substr(0, line.find(','))));
+  const std::string name = smi_name(line);
   const Bytes total = smi_total(line);
   if (same_ignoring_case(name, "auto")) cannot_probe("nvidia-smi's answer is not understood: " + quote(line));
   try {
@@ -100,14 +166,61 @@ ThisMachine with_card(const Catalog& catalog, const std::string& line, std::size
     if (known.memory <= total) return {known};
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it is then asked about
   }
-  const std::optional<double> generation = smi_detail(catalog.environment(), "compute_cap", index);
+  const std::optional<int> generation = smi_generation(catalog.environment(), index);
   const std::optional<double> reserved = smi_detail(catalog.environment(), "memory.reserved", index);
   CardProfile card;
   card.card.name = name;
-  if (generation) card.card.compute_capability = static_cast<int>(std::lround(std::min(*generation, 99.0) * 10));
+  if (generation) card.card.compute_capability = *generation;
   card.memory = std::max<Bytes>(total - static_cast<Bytes>(reserved.value_or(0)) * MiB, 1);
   card.source = "nvidia-smi";
   return {.card = card, .lacks_details = !generation || !reserved};
+}
+
+// nvidia-smi's total is the whole card's, so only a profile tells what a slice has.
+ThisMachine with_slice(const Catalog& catalog, const std::string& line, const MigDevice& device) {
+  SliceName name = device.name;
+  const std::string card_name = smi_name(line);
+  name.card = parse_slice_name(card_name).value_or(SliceName{card_name}).card;
+  if (const CardProfile* known = catalog.find_slice(name)) return {*known};
+  CardProfile card{.memory = name.nominal, .source = "nvidia-smi", .slice = name.slice};
+  card.card.name = name_of_slice(name.card, name.slice);
+  if (const auto generation = smi_generation(catalog.environment(), device.card))
+    card.card.compute_capability = *generation;
+  return {.card = card, .lacks_details = true};
+}
+
+// A whole card or a slice that the job may get.
+struct Device {
+  std::size_t card = 0;
+  const MigDevice* slice = nullptr;
+  Bytes nominal = 0;
+};
+
+std::vector<Device> slices_with_ids(const Partitions& partitions, const std::vector<std::string>& ids) {
+  std::vector<Device> devices;
+  for (const std::string& id : ids) {
+    const std::size_t before = devices.size();
+    for (const MigDevice& slice : partitions.devices) {
+      if (slice.uuid.starts_with(id)) devices.push_back({slice.card, &slice, slice.name.nominal});
+    }
+    if (devices.size() == before) cannot_probe("nvidia-smi lists no MIG slice " + quote(id));
+  }
+  return devices;
+}
+
+std::vector<Device> devices_on(const std::vector<std::size_t>& cards, const std::vector<std::string>& lines,
+                               const Partitions& partitions) {
+  std::vector<Device> devices;
+  for (const std::size_t card : cards) {
+    const std::size_t before = devices.size();
+    if (!partitions.is_cut[card]) devices.push_back({card, nullptr, smi_total(lines[card])});
+    for (const MigDevice& slice : partitions.devices) {
+      if (slice.card == card) devices.push_back({card, &slice, slice.name.nominal});
+    }
+    if (devices.size() == before)
+      cannot_probe(fmt::format("card {} is in MIG mode, and nvidia-smi lists no slice of it", card));
+  }
+  return devices;
 }
 
 // Not decoded, since the name of a cgroup may be any bytes.
@@ -146,17 +259,26 @@ ThisMachine probe_this_machine(const Catalog& catalog, const std::vector<std::st
   const Environment& environment = catalog.environment();
   const std::vector<std::string> lines = ask_smi(environment, "name,memory.total");
   if (lines.empty()) cannot_probe("nvidia-smi lists no card");
-  const VisibleCards visible = visible_cards(environment, lines.size(), ids);
+  const std::optional<std::vector<std::string>> chosen = visible_ids(environment, ids);
+  const bool by_slice_id = chosen && !chosen->empty() && chosen->front().starts_with("MIG-");
+  const Partitions partitions = find_partitions(environment, lines.size(), by_slice_id);
+  const VisibleCards visible =
+      by_slice_id ? VisibleCards{.count = chosen->size()} : visible_cards(lines.size(), chosen);
   if (visible.count == 0) cannot_probe("CUDA_VISIBLE_DEVICES leaves no card");
-  const std::size_t smallest =
-      *std::min_element(visible.candidates.begin(), visible.candidates.end(),
-                        [&](auto a, auto b) { return smi_total(lines[a]) < smi_total(lines[b]); });
-  ThisMachine machine = with_card(catalog, lines[smallest], smallest);
-  const double least = smi_number(lines[smallest], 1).value_or(0);
-  machine.cards_differ =
-      std::ranges::any_of(visible.candidates, [&](auto each) { return smi_number(lines[each], 1) > least; });
-  machine.larger_by_number =
-      std::ranges::any_of(lines, [&](const auto& line) { return smi_number(line, 1).value_or(least) < least; });
+  const std::vector<Device> devices =
+      by_slice_id ? slices_with_ids(partitions, *chosen) : devices_on(visible.candidates, lines, partitions);
+  const auto [smallest, largest] = std::ranges::minmax(devices, {}, &Device::nominal);
+  ThisMachine machine = smallest.slice != nullptr ? with_slice(catalog, lines[smallest.card], *smallest.slice)
+                                                  : with_card(catalog, lines[smallest.card], smallest.card);
+  const Bytes least = smallest.nominal;
+  const auto is_smaller_card = [&](const std::string& line) {
+    const std::optional<double> total = smi_number(line, 1);
+    return total && static_cast<Bytes>(*total) * MiB < least;
+  };
+  const auto is_smaller_slice = [&](const MigDevice& slice) { return slice.name.nominal < least; };
+  machine.cards_differ = largest.nominal > least;
+  machine.larger_by_number = !by_slice_id && (std::ranges::any_of(lines, is_smaller_card) ||
+                                              std::ranges::any_of(partitions.devices, is_smaller_slice));
   machine.node.name = ThisMachine::name;
   machine.node.gpu = "auto";
   machine.node.gpus = static_cast<int>(std::min<std::size_t>(visible.count, limits::cards_per_process));

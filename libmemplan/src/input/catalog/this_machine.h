@@ -7,11 +7,11 @@ namespace memplan {
 struct ThisMachine {
   static constexpr std::string_view name = "this machine";  // of its node
 
-  CardProfile card;  // the smallest of those that CUDA_VISIBLE_DEVICES leaves
+  CardProfile card;  // the smallest of the cards and MIG slices that CUDA_VISIBLE_DEVICES leaves
   NodeProfile node;
   bool cards_differ = false;
   bool larger_by_number = false;  // cards were chosen by their numbers, and a smaller one was passed over
-  bool lacks_details = false;     // the card has no profile, and nvidia-smi tells only its total
+  bool lacks_details = false;     // it has no profile, and nvidia-smi tells only its nominal size
 };
 
 // Asks nvidia-smi for the cards, and the cgroup or else the system for the host's memory. Throws InputError.

@@ -74,7 +74,7 @@ std::filesystem::path default_accelerate_config(const Command& command, const En
   const auto variable = [&](const char* name) -> std::filesystem::path {
     const auto found = command.environment.find(name);
     if (found != command.environment.end()) return found->second.shown();
-    return environment.variable(name).value_or("");
+    return command.runs_elsewhere ? "" : environment.variable(name).value_or("");
   };
   std::filesystem::path home = variable("HF_HOME");
   if (home.empty()) {

@@ -39,14 +39,16 @@ using NamedWords = std::map<std::string, Word, std::less<>>;
 struct Command {
   Words words;  // the program first
   std::string source;
-  std::filesystem::path folder;  // of the script that holds it
-  bool changed_folder = false;   // `folder` is where the script went, so it comes before the working directory
-  Environment files;             // where the paths that it names are looked up
-  NamedWords environment;        // the variables that the script sets for it
-  NamedWords allocation;         // Slurm's options, by their long names
+  std::filesystem::path folder;       // of the script that holds it
+  bool changed_folder = false;        // `folder` is where the script went, so it comes before the working directory
+  Environment files;                  // where the paths that it names are looked up
+  NamedWords environment;             // the variables that the script sets for it
+  NamedWords allocation;              // Slurm's options, by their long names
+  std::vector<NamedWords> job_parts;  // the allocations of a heterogeneous job, or none
   bool under_srun = false;
-  bool of_trl = false;  // it is one of TRL's own scripts
-  int launchers = 0;    // how many launchers led to this command
+  bool runs_elsewhere = false;  // in a container or a cloud, so memplan's own variables are not its
+  bool of_trl = false;          // it is one of TRL's own scripts
+  int launchers = 0;            // how many launchers led to this command
 
   // The same command from word `first` on.
   Command from(std::size_t first) const;

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "input/launch/slurm.h"
+#include "input/launch/slurm_options.h"
 #include "input/recipes/tool.h"
 #include "input/request.h"
 
@@ -144,7 +145,8 @@ bool counts_cards(const Word& word) {
   const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
   const bool is_one_part = word.text.starts_with('\0') && word.text.find('\0', 1) == word.text.size() - 1;
   return is_one_part && !text.starts_with("$((") &&
-         ((has("nvidia-smi") && has("wc -l")) || has("cuda.device_count()") || has("SLURM_GPUS_ON_NODE"));
+         ((has("nvidia-smi") && has("wc -l")) || has("cuda.device_count()") || has("SLURM_GPUS_ON_NODE") ||
+          has("SKYPILOT_NUM_GPUS_PER_NODE"));
 }
 
 void unwrap(Command& command) {
@@ -152,8 +154,7 @@ void unwrap(Command& command) {
   while (at < command.words.size()) {
     std::size_t next = at + 1;
     if (program_name(command.words[at]) == "srun") {
-      take_slurm_options(command, next);
-      command.under_srun = true;
+      take_srun_options(command, next);
     } else if (!take_variable(command.words[at], command.environment)) {
       next = std::max(skip_wrapper(command, at), skip_interpreter(command, at));
     }

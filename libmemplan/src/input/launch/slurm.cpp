@@ -6,26 +6,15 @@
 #include <array>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/text.h"
+#include "input/launch/card_types.h"
 #include "input/launch/launchers.h"
 #include "input/request.h"
 #include "input/settings.h"
 
 namespace memplan {
 namespace {
-
-constexpr std::string_view slurm_switches =
-    "exclusive overlap exact label l unbuffered u verbose v quiet Q pty K kill_on_bad_exit k no_kill O overcommit s "
-    "oversubscribe E preserve_env H hold requeue no_requeue contiguous spread_job use_min_nodes multi_prog parsable "
-    "test_only get_user_env nice X disable_status Z no_allocate I immediate container_writable container_mount_home "
-    "no_container_mount_home container_remap_root no_container_remap_root whole";
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> slurm_synonyms = {{
-    {"N", "nodes"},
-    {"n", "ntasks"},
-    {"G", "gpus"},
-    {"c", "cpus_per_task"},
-    {"tasks_per_node", "ntasks_per_node"},
-}};
 
 class Allocation {
  public:
@@ -35,11 +24,13 @@ class Allocation {
     const auto found = options_.find(name);
     return found != options_.end() ? &found->second : nullptr;
   }
-  // The count in "4" or "a100:4"; 0 if it is not given or unknown.
+  // The count in "4", "a100:4" or "a100:3,v100:1"; 0 if it is not given or unknown.
   std::int64_t count(std::string_view name) const {
     const Word* word = find(name);
-    const std::int64_t number =
-        word != nullptr ? whole_number({word->text.substr(word->text.rfind(':') + 1)}).value_or(0) : 0;
+    std::int64_t number = 0;
+    for (const std::string& amount : split(word != nullptr ? word->text : "", ",")) {
+      number += whole_number({amount.substr(amount.rfind(':') + 1)}).value_or(0);
+    }
     return std::clamp<std::int64_t>(number, 0, limits::ranks);
   }
 
@@ -53,39 +44,39 @@ class Allocation {
     return each > 0 ? std::max<std::int64_t>((count("ntasks") + each - 1) / each, 1) : 1;
   }
   std::int64_t tasks() const {
-    return count("ntasks") > 0 ? count("ntasks") : nodes() * std::max<std::int64_t>(count("ntasks_per_node"), 1);
+    if (count("ntasks") > 0) return count("ntasks");
+    const std::int64_t cards = find("gpus") != nullptr ? count("gpus") : nodes() * cards_asked_of_each_node();
+    if (count("ntasks_per_gpu") > 0 && cards > 0) return std::min(cards, limits::ranks) * count("ntasks_per_gpu");
+    if (count("gpus_per_task") > 0 && count("gpus") > 0 && count("ntasks_per_node") == 0) {
+      return ceil_div(count("gpus"), count("gpus_per_task"));
+    }
+    return nodes() * std::max<std::int64_t>(count("ntasks_per_node"), 1);
   }
-  std::int64_t tasks_per_node() const { return (tasks() + nodes() - 1) / nodes(); }
+  std::int64_t tasks_per_node() const { return std::min(ceil_div(tasks(), nodes()), limits::ranks); }
 
   const Word* cards_option() const {
-    for (const std::string_view name : {"gpus_per_node", "gpus", "gpus_per_task"}) {
+    for (const std::string_view name :
+         {"gpus_per_node", "gres", "gpus", "gpus_per_socket", "gpus_per_task", "ntasks_per_gpu"}) {
       if (const Word* word = find(name)) return word;
     }
     return nullptr;
   }
   std::int64_t cards_per_node() const {
-    if (find("gpus_per_node") != nullptr) return count("gpus_per_node");
-    if (find("gpus") != nullptr) return (count("gpus") + nodes() - 1) / nodes();
+    if (const std::int64_t cards = cards_asked_of_each_node(); cards > 0) return cards;
+    if (find("gpus") != nullptr) return ceil_div(count("gpus"), nodes());
+    if (count("ntasks_per_gpu") > 0) return ceil_div(tasks_per_node(), count("ntasks_per_gpu"));
     return count("gpus_per_task") * tasks_per_node();
   }
 
  private:
+  std::int64_t cards_asked_of_each_node() const {
+    if (find("gpus_per_node") != nullptr) return count("gpus_per_node");
+    if (find("gres") != nullptr) return count("gres");
+    return std::min(count("gpus_per_socket") * std::max<std::int64_t>(count("sockets_per_node"), 1), limits::ranks);
+  }
+
   const NamedWords& options_;
 };
-
-// "gpu:a100:4,tmpfs:10G" asks for "a100:4" on each node.
-std::optional<Word> cards_in_gres(const Word& gres) {
-  if (gres.text.starts_with('\0')) return gres;
-  for (std::string resource : split(gres.text, ",")) {
-    if (resource.starts_with("gres/") || resource.starts_with("gres:")) resource.erase(0, 5);
-    if (resource == "gpu") return Word{"1", gres.line};
-    if (!resource.starts_with("gpu:")) continue;
-    const Word cards{resource.substr(4), gres.line};
-    const bool has_count = !cards.known() || whole_number({cards.text.substr(cards.text.rfind(':') + 1)});
-    return has_count ? cards : Word{cards.text + ":1", gres.line};
-  }
-  return std::nullopt;
-}
 
 // Slurm's sizes are in MiB unless they have a suffix, and every suffix is binary.
 double slurm_bytes(const Command& command, const Word& size) {
@@ -120,34 +111,7 @@ void set_slurm_memory(const Command& command, const Allocation& allocation, Comm
   }
 }
 
-// The 10 of "a100_1g.10gb", the name of a MIG slice.
-std::optional<std::int64_t> gibibytes_of_slice(const std::string& type) {
-  const std::size_t dot = type.find("g.");
-  const std::size_t unit = type.find("gb", dot);
-  if (unit == std::string::npos || dot == 0 || !whole_number({type.substr(dot - 1, 1)})) return std::nullopt;
-  return whole_number({type.substr(dot + 2, unit - dot - 2)});
-}
-
 }  // namespace
-
-void take_slurm_options(Command& command, std::size_t& next) {
-  for (Option& option : take_options(command, next, slurm_switches)) {
-    if (option.values.empty()) continue;
-    for (const auto& [written, meant] : slurm_synonyms) {
-      if (option.name == written) option.name = meant;
-    }
-    if (option.name == "gres") {
-      if (const std::optional<Word> cards = cards_in_gres(option.values[0]))
-        command.allocation["gpus_per_node"] = *cards;
-    } else if (option.name.starts_with("mem") || option.name.starts_with("gpus") || option.name.starts_with("cpus") ||
-               is_listed(option.name, "nodes ntasks ntasks_per_node")) {
-      command.allocation[option.name] = option.values[0];
-    }
-  }
-  // `srun $SRUN_ARGS torchrun ...`
-  const Words& words = command.words;
-  if (next + 1 < words.size() && words[next].unset() && !words[next + 1].text.ends_with(".py")) ++next;
-}
 
 NamedWords slurm_variables(const NamedWords& options) {
   if (options.empty()) return {};
@@ -161,9 +125,12 @@ NamedWords slurm_variables(const NamedWords& options) {
   set("SLURM_NTASKS SLURM_NPROCS", allocation.tasks());
   set("SLURM_NTASKS_PER_NODE", allocation.count("ntasks_per_node"));
   set("SLURM_CPUS_PER_TASK", allocation.count("cpus_per_task"));
-  set("SLURM_GPUS_ON_NODE SLURM_GPUS_PER_NODE", allocation.cards_per_node());
+  set("SLURM_NTASKS_PER_GPU", allocation.count("ntasks_per_gpu"));
+  set("SLURM_GPUS_ON_NODE", allocation.cards_per_node());
   set("SLURM_GPUS_PER_TASK", allocation.count("gpus_per_task"));
-  set("SLURM_GPUS", allocation.count("gpus"));
+  // These two repeat their options, with any type, and no other way to ask for cards sets them.
+  if (const Word* cards = allocation.find("gpus_per_node")) variables["SLURM_GPUS_PER_NODE"] = {cards->text};
+  if (const Word* cards = allocation.find("gpus")) variables["SLURM_GPUS"] = {cards->text};
   return variables;
 }
 
@@ -171,29 +138,23 @@ void add_allocation(const Command& command, Request& request) {
   if (command.allocation.empty()) return;
   const Allocation allocation(command.allocation);
   CommandLayer layer(command, request);
+  if (const Word* parts = allocation.find("het_group")) {
+    request.add_refusal(parts->text == ":" ? "srun :" : "--het-group", place(command.source, parts->line),
+                        "a step that may span several parts of a heterogeneous job");
+  }
   set_slurm_memory(command, allocation, layer);
   const Word* cards = allocation.cards_option();
   if (cards != nullptr && !cards->known()) {
     layer.set_unknown("visible_gpus", *cards);
   } else if (cards != nullptr && allocation.cards_per_node() > 0) {
     layer.set("visible_gpus", allocation.cards_per_node(), cards->line);
+  } else if (cards != nullptr && whole_number({cards->text.substr(cards->text.rfind(':') + 1)}) == 0) {
+    layer.set("gpu_ids", "-1", cards->line);
   }
   layer.add(command.origin());
-  if (cards == nullptr || !cards->known() || cards->text.find(':') == std::string::npos) return;
-  // Each site names its cards as it likes, so this is a guess.
-  LayerOptions origin = command.origin();
-  origin.implied_by = "Slurm's type of card in " + place(command.source, cards->line);
-  const std::string type = cards->text.substr(0, cards->text.find(':'));
-  const std::optional<std::int64_t> slice = gibibytes_of_slice(lowercase(type));
-  layer.set("gpu", type, cards->line);
-  if (slice) layer.set("gpu_memory", fmt::format("{}GiB", *slice), cards->line);
-  layer.add(origin);
-  if (!slice || Settings(request).find("gpu_memory")->implied_by.empty()) return;
-  request.add_notice({"mig-slice",
-                      fmt::format("{}: {} is a MIG slice, taken as {} GiB, though it has somewhat less; give what "
-                                  "PyTorch reports with --gpu_memory",
-                                  place(command.source, cards->line), quote(type), *slice),
-                      "gpu_memory"});
+  if (const Word* types = allocation.find("gpu_type")) {
+    add_card_types(split(types->text, ","), "Slurm's type of card", command.source, types->line, request);
+  }
 }
 
 void add_slurm_nodes(const Command& command, CommandLayer& layer) {

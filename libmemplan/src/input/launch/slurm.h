@@ -1,15 +1,11 @@
 #pragma once
 
-#include <cstddef>
-
 #include "input/launch/command.h"
 
 // What `#SBATCH`, `sbatch` and `srun` ask for.
 namespace memplan {
 
-// Reads Slurm's options from word `next` on into the command's allocation.
-void take_slurm_options(Command& command, std::size_t& next);
-// The variables that Slurm sets in such an allocation.
+// The variables that Slurm sets in an allocation.
 NamedWords slurm_variables(const NamedWords& allocation);
 
 // The cards and the host memory of one node.

@@ -12,6 +12,7 @@
 #include "input/file_kinds.h"
 #include "input/launch/launchers.h"
 #include "input/launch/slurm.h"
+#include "input/launch/slurm_options.h"
 #include "input/request.h"
 #include "input/shell/conditions.h"
 #include "input/shell/flow.h"
@@ -34,7 +35,7 @@ class Shell {
 
   // `context` holds the script's name and folder, and what the commands around it have set.
   void run_script(const std::string& text, Command context, Words arguments) {
-    read_directives(text, context);
+    read_sbatch_lines(text, context);
     const std::string outer_script = std::exchange(variables_.script, context.source);
     const Words outer_arguments = std::exchange(variables_.arguments, std::move(arguments));
     run_text(text, std::move(context), 0);
@@ -68,6 +69,15 @@ class Shell {
     }
   }
 
+  // It shares no variable or function with the commands before it.
+  void run_apart(const Command& command) {
+    variables_ = Variables(request_.environment());
+    variables_.script = command.source;
+    variables_.inherits = !command.runs_elsewhere;
+    functions_.clear();
+    run_command(command);
+  }
+
   // False if no command starts a job.
   bool add_job() {
     if (!launches_.empty()) launches_.read_job(request_);
@@ -75,32 +85,11 @@ class Shell {
   }
 
  private:
-  // sbatch reads its lines up to the first command, and its own options override them.
-  static void read_directives(const std::string& text, Command& context) {
-    Command directive{.source = context.source, .files = context.files};
-    int line = 0;
-    bool in_head = true;
-    for_each_word(text, '\n', [&](std::string_view each) {
-      ++line;
-      in_head = in_head && (trim(each).empty() || trim(each).starts_with('#'));
-      if (!in_head || !each.starts_with("#SBATCH")) return;
-      directive.words.clear();
-      for (std::string word : split(each.substr(7, each.find(" #") - 7), " \t")) {
-        std::erase_if(word, [](char c) { return c == '"' || c == '\''; });
-        directive.words.push_back({word.empty() ? "''" : word, line});
-      }
-      directive.words.push_back({"", line});  // an option whose value is optional may end the line
-      std::size_t next = 0;
-      take_slurm_options(directive, next);
-    });
-    context.allocation.merge(directive.allocation);
-  }
-
   void run_inner_shell(Command command, bool is_sbatch) {
     const Words& words = command.words;
     std::size_t next = 1;
     bool has_text = false;
-    if (is_sbatch) take_slurm_options(command, next);
+    if (is_sbatch) take_sbatch_options(command, next);
     for (; !is_sbatch && next < words.size() && is_option(words[next]); ++next) {
       has_text = has_text || (words[next].text[1] != '-' && words[next].text.find('c') != std::string::npos);
       if (words[next].text.ends_with('o')) ++next;
@@ -320,6 +309,12 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
     throw InputError(
         fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), launchers_in_words()));
   }
+}
+
+bool read_job_among(const std::vector<Command>& commands, Request& request) {
+  Shell shell(request);
+  for (const Command& command : commands) shell.run_apart(command);
+  return shell.add_job();
 }
 
 void Request::add_command(const std::vector<std::string>& words) {

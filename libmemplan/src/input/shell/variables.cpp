@@ -19,7 +19,7 @@ std::size_t name_length(std::string_view text) {
 
 std::optional<Variables::Variable> Variables::find(std::string_view name) const {
   if (const auto found = variables_.find(name); found != variables_.end()) return found->second;
-  const std::optional<std::string> value = inherited_.variable(name);
+  const std::optional<std::string> value = inherits ? inherited_.variable(name) : std::nullopt;
   return value ? std::optional(Variable{{{*value}}, true}) : std::nullopt;
 }
 

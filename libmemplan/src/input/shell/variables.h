@@ -24,6 +24,7 @@ class Variables {
 
   std::string script;  // $0, which names it in messages too
   Words arguments;     // $1 and on
+  bool inherits = true;
 
   std::optional<Variable> find(std::string_view name) const;
   void set(const std::string& name, Words items);

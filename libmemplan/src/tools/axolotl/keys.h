@@ -50,7 +50,7 @@ inline constexpr std::string_view nested =
 
 inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
-     "strict revision_of_model cls_model_config tokenizer_* is_* "
+     "strict cls_model_config tokenizer_* is_* "
      "gptq_disable_exllama gptq_groupsize hf_use_auth_token special_tokens "
      "eot_tokens added_tokens_overrides default_system_message chat_template_* noisy_embedding_alpha shrink_embeddings "
      "pretraining_dataset pretraining_sample_concatenation pretrain_multipack_* streaming_* dataset_* shuffle_* "

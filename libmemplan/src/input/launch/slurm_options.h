@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "input/launch/command.h"
+
+// Slurm's options, read into a command's allocation. Besides their long names, that has `gres` for the cards in --gres,
+// and `gpu_type`.
+namespace memplan {
+
+// The `#SBATCH` lines of a script, which yield to what `context` has from sbatch's own options.
+void read_sbatch_lines(const std::string& script, Command& context);
+// These read from word `next` on.
+void take_sbatch_options(Command& command, std::size_t& next);
+void take_srun_options(Command& command, std::size_t& next);
+
+}  // namespace memplan

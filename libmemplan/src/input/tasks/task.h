@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "input/launch/command.h"
+#include "input/tasks/task_field.h"
+
+// What the files of Kubernetes and SkyPilot share: commands that run elsewhere, on nodes that the file describes.
+namespace memplan {
+
+// What a task asks of each node. Every word has its line.
+struct TaskNode {
+  std::optional<Word> cards;   // how many
+  Words card_types;            // of which it gets any one
+  Words machine_types;         // likewise
+  std::optional<Word> memory;  // in bytes
+};
+
+// `scheduler` is its name as an owner: "SkyPilot's".
+void add_task_node(const TaskNode& node, std::string_view scheduler, const Command& context, Request& request);
+
+// A command without words yet, for a file's task.
+Command task_context(const LayerOptions& origin, const Request& request);
+// A variable whose value only the running job has.
+Word unknown_variable(const std::string& name, int line);
+// Reads the job that one of the commands starts. `field` is blamed if none does.
+void read_task_commands(const std::vector<Command>& commands, const TaskField& field, Request& request);
+
+}  // namespace memplan

@@ -1,0 +1,44 @@
+"""One refusal names every key that is not modelled."""
+
+import re
+
+import pytest
+from launching import Folder
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "first", "others"),
+    [
+        (
+            "",
+            "--torch_compile --optim galore_adamw --trainer grpo",
+            "command line: torch_compile: torch.compile",
+            ["trainer", "optim"],
+        ),
+        (
+            "base_model: config.json\nsequence_len: 64\nadapter: lora\nlora_mlp_kernel: true\nlora_o_kernel: true\n"
+            "attn_implementation: xformers\noptimizer: muon\ntorch_compile: true\n",
+            "job.yaml",
+            "job.yaml:4: lora_mlp_kernel: Axolotl's LoRA kernel",
+            ["lora_o_kernel", "attn_implementation", "torch_compile", "optimizer"],
+        ),
+        (
+            "model_name_or_path: config.json\nstage: sft\nfinetuning_type: oft\ncutoff_len: 64\nuse_galore: true\n",
+            "-- USE_V1=1 llamafactory-cli train job.yaml",
+            "launch command: USE_V1: LLaMA-Factory's v1 trainer",
+            ["finetuning_type", "use_galore"],
+        ),
+        (
+            "zero_optimization: {stage: 3, zero_quantized_weights: true, offload_param: {device: nvme}}\n",
+            "-- PYTORCH_ALLOC_CONF=backend:cudaMallocAsync deepspeed train.py --deepspeed job.yaml",
+            "job.yaml:1: deepspeed.zero_optimization.zero_quantized_weights: ZeRO++ or MiCS",
+            ["env.PYTORCH_ALLOC_CONF", "deepspeed.zero_optimization.offload_param.device"],
+        ),
+    ],
+)
+def test_the_message_names_the_others(memplan, tmp_path, text, words, first, others):
+    folder = Folder(memplan, tmp_path)
+    folder.write("job.yaml", text)
+    head, _, rest = folder.refusal(words).partition("; also refused: ")
+    assert head.endswith(f"{first} is not modelled")
+    assert sorted(re.findall("'(.+?)'", rest)) == sorted(others)

@@ -1,0 +1,99 @@
+"""Which of Slurm's options holds, and the variables that they set."""
+
+import pytest
+from launching import Folder, given, ranks, warned
+
+GIB = 2**30
+
+
+@pytest.fixture
+def folder(memplan, tmp_path):
+    return Folder(memplan, tmp_path)
+
+
+def script(folder, directives, command):
+    lines = "".join(f"#SBATCH {line}\n" for line in directives.split("; "))
+    folder.write("job.sbatch", f"#!/bin/bash\n{lines}{command} train.py sft.yaml\n")
+    return "job.sbatch"
+
+
+@pytest.mark.parametrize(
+    ("directives", "step", "gib"),
+    [
+        ("--mem=200G", "--mem-per-cpu=1G -c 2", 2),
+        ("--mem=200G --gres=gpu:2", "--mem-per-gpu=10G", 20),
+        ("--mem-per-gpu=50G --gres=gpu:4", "--gpus=1", 50),
+        ("--mem-per-gpu=50G --gres=gpu:4", "--mem-per-cpu=3G", 3),
+        ("--mem-per-cpu=1G --cpus-per-gpu=16 --gpus=1", "-c 4", 4),
+        ("--mem=200G", "--mem=0", 200),
+        ("--mem-per-cpu=2G --tres-per-task=cpu=6,gres/gpu=1", "", 12),
+        ("--mem=8G; hetjob; --mem=200G", "", 8),
+        ("--mem=8G; hetjob; --mem=200G", "--het-group=1", 200),
+    ],
+)
+def test_the_steps_memory(folder, directives, step, gib):
+    assert folder.estimate(script(folder, directives, f"srun {step} python"))["host"]["capacity"] == gib * GIB
+
+
+@pytest.mark.parametrize(
+    ("directives", "step", "cards"),
+    [
+        ("--gres=gpu:h100:4", "--gpus=1", 1),
+        ("--gpus-per-node=h100:4", "--gpus-per-task=2", 2),
+        ("--gpus=h100:4", "--gres=gpu:3", 3),
+        ("--gres=gpu:h100:4", "--gres=tmpfs:10G", 4),
+        ("--tres-per-task=gres/gpu:h100=2", "", 2),
+        ("--tres-per-task=cpu:4,gres/gpu:h100:3", "", 3),
+        ("--gpus-per-socket=h100:2 --sockets-per-node=2", "", 4),
+        ("--gres=gpu:h100:2; hetjob; --gres=gpu:t4:8", "", 2),
+        ("--gres=gpu:t4:8; hetjob; --gres=gpu:h100:2", "--het-group 1", 2),
+    ],
+)
+def test_the_steps_cards(folder, directives, step, cards):
+    result = folder.estimate(script(folder, directives, f"srun {step} torchrun --nproc_per_node gpu"))
+    assert (result["gpu"]["name"], ranks(result)) == ("H100-80GB", cards)
+
+
+def test_sbatchs_options_displace_the_scripts(folder):
+    job = script(folder, "--mem=200G --gres=gpu:h100:4", "torchrun --nproc_per_node $SLURM_GPUS_ON_NODE")
+    result = folder.estimate(f"-- sbatch --mem-per-gpu=5G --gpus=2 {job}")
+    assert (result["host"]["capacity"], ranks(result), result["gpu"]["name"]) == (10 * GIB, 2, None)
+
+
+@pytest.mark.parametrize(
+    ("directives", "tasks", "cards"),
+    [
+        ("--gpus=4 --ntasks-per-gpu=1", 4, 4),
+        ("-N2 --gres=gpu:2 --ntasks-per-gpu=1", 4, 2),
+        ("--ntasks=4 --ntasks-per-gpu=2", 4, 2),
+        ("--gpus=4 --gpus-per-task=1", 4, 4),
+    ],
+)
+def test_tasks_and_cards_follow_from_each_other(folder, directives, tasks, cards):
+    result = folder.estimate(script(folder, directives, "srun python") + " --gpu A40")
+    assert (ranks(result), given(result)["visible_gpus"]) == (tasks, cards)
+    assert bool(warned(result, "too-few-cards")) == ("gpu=2" in directives)
+
+
+def test_only_its_own_option_sets_slurm_gpus_per_node(folder):
+    launch = "torchrun --nproc_per_node $SLURM_GPUS_PER_NODE"
+    assert ranks(folder.estimate(script(folder, "--gpus-per-node=4", launch))) == 4
+    assert "'$SLURM_GPUS_PER_NODE' is unknown" in folder.refusal(script(folder, "--gres=gpu:4", launch))
+
+
+def test_cards_of_several_types_give_no_verdict(folder):
+    result = folder.estimate(script(folder, "--gres=gpu:h100:1,gpu:t4:1", "torchrun --nproc_per_node gpu"))
+    assert (result["verdict"], ranks(result)) == ("unknown", 2) and "h100 or t4" in warned(result, "card-unknown")
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("--het-group=0,1", "heterogeneous job is not modelled"),
+        ("-n1 : -n1", "heterogeneous job is not modelled"),
+        ("--het-group=2", "job.sbatch:5: --het-group: the job's parts are 0 to 1"),
+        ("--gres=none", "leaves no card"),
+    ],
+)
+def test_steps_that_get_no_answer(folder, step, message):
+    assert message in folder.refusal(script(folder, "--gpus=1; hetjob; --gpus=2", f"srun {step} python"))
