@@ -26,6 +26,7 @@ def script(folder, directives, command):
         ("--mem-per-gpu=50G --gres=gpu:4", "--mem-per-cpu=3G", 3),
         ("--mem-per-cpu=1G --cpus-per-gpu=16 --gpus=1", "-c 4", 4),
         ("--mem=200G", "--mem=0", 200),
+        ("--mem=16G", "--mem-per-cpu=8G -c 8", 16),
         ("--mem-per-cpu=2G --tres-per-task=cpu=6,gres/gpu=1", "", 12),
         ("--mem=8G; hetjob; --mem=200G", "", 8),
         ("--mem=8G; hetjob; --mem=200G", "--het-group=1", 200),

@@ -261,6 +261,8 @@ def test_skypilots_lines_are_the_files(folder):
         ([sky(resources={"accelerators": "L4:0.5"})], "--gpu_memory"),
         ([sky(resources={"accelerators": "tpu-v4-8"})], "TPU is not modelled"),
         ([sky(resources={"accelerators": "L4", "memory": "much"})], "task.yaml:3: memory: expected a size"),
+        ([sky(max_length=8192)], "max_length: is no key of this file"),
+        ([job() | {"dtype": "float32"}], "dtype: is no key of this file"),
         ([sky("make train")], "run: starts no job"),
         ([{"resources": {"accelerators": "L4"}}], "run: is missing"),
     ],

@@ -38,6 +38,14 @@ std::string repeated(const std::string& text, int times) {
 
 }  // namespace
 
+TEST_CASE("a request knows which of its files is a scheduler's") {
+  Request request;
+  request.add_document(settings_of("max_length: 8"), "recipe.yaml");
+  request.add_document(settings_of("resources: {accelerators: L4}, run: trl sft --bf16"), "task.yaml");
+  CHECK(request.is_task_file("task.yaml"));
+  CHECK_FALSE(request.is_task_file("recipe.yaml"));
+}
+
 TEST_CASE("JSON is read as people write it, with its lines") {
   const Value value =
       parse_json("// a\n{\"a\": [1, 2.5,], /* b\n */ \"b\": \"x//,]\",\n\"c\": True, \"d\": None,}", "f");

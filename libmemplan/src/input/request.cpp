@@ -206,6 +206,8 @@ std::vector<Notice> Request::notices() const {
   return notices;
 }
 
+bool Request::is_task_file(std::string_view source) const { return std::ranges::count(task_files_, source) > 0; }
+
 Refusals Request::refusals() const {
   Refusals all;
   for (const auto& layer : layers_) all.add(layer->refusals);

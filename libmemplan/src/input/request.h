@@ -92,6 +92,9 @@ class Request {
   Refusals refusals() const;
   const std::vector<std::shared_ptr<const Layer>>& layers() const { return layers_; }
 
+  // A scheduler's file is YAML, but holds its settings as the options of a command.
+  void add_task_file(const std::string& source) { task_files_.push_back(source); }
+  bool is_task_file(std::string_view source) const;
   // While a scheduler's file is read. Its command must not name such a file, which could be itself.
   bool reads_task = false;
 
@@ -104,6 +107,7 @@ class Request {
 
   Environment environment_;
   std::vector<std::shared_ptr<const Layer>> layers_;
+  std::vector<std::string> task_files_;
   std::vector<Entry> flags_;  // the one in force for each setting
   std::map<std::string, std::string, std::less<>> least_releases_;
   ScriptReader script_reader_ = nullptr;

@@ -307,15 +307,18 @@ const CardProfile* Catalog::find_slice(const SliceName& name) const {
     if (slice != card.slices.end() && (smallest == nullptr || slice->memory < smallest->memory)) smallest = &*slice;
   };
   const std::string key = hardware_key(name.card);
-  bool names_series = false;
-  for (const CardProfile& card : cards()) {
-    const std::string& known = card.card.name;
-    if (!name.card.empty() && hardware_key(known.substr(0, known.find('-'))) != key) continue;
-    names_series = true;
-    look_in(card);
+  const auto is_that_card = [&](const CardProfile& card) { return hardware_key(card.card.name) == key; };
+  const auto is_of_series = [&](const CardProfile& card) {
+    return name.card.empty() || hardware_key(card.card.name.substr(0, card.card.name.find('-'))) == key;
+  };
+  if (std::ranges::none_of(cards(), is_that_card) && std::ranges::any_of(cards(), is_of_series)) {
+    for (const CardProfile& card : cards()) {
+      if (is_of_series(card)) look_in(card);
+    }
+    return smallest;
   }
   try {
-    if (!names_series) look_in(whole_card(name.card));
+    look_in(whole_card(name.card));
   } catch (const InputError&) {
     return nullptr;
   }

@@ -105,7 +105,10 @@ void set_slurm_memory(const Command& command, const Allocation& allocation, Comm
     if (!size->known()) {
       layer.set_unknown("host_memory", *size);
     } else if (const double bytes = slurm_bytes(command, *size) * static_cast<double>(times); bytes > 0) {
-      layer.set("host_memory", bytes, size->line);  // 0 is all that the node has
+      // 0 is all that the node has. A step cannot have more than its job.
+      const Word* of_job = allocation.find("mem_of_job");
+      const double most = of_job != nullptr && of_job->known() ? slurm_bytes(command, *of_job) : 0;
+      layer.set("host_memory", most > 0 ? std::min(bytes, most) : bytes, size->line);
     }
     return;
   }

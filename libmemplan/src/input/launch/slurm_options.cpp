@@ -168,6 +168,9 @@ void take_srun_options(Command& command, std::size_t& next) {
   if (const auto memory = step.find("mem"); memory != step.end() && whole_number(memory->second) == 0) {
     step.erase(memory);  // all that the job has
   }
+  if (const auto of_job = command.allocation.find("mem"); of_job != command.allocation.end()) {
+    command.allocation.try_emplace("mem_of_job", of_job->second);
+  }
   command.allocation = laid_over(command.allocation, std::move(step));
   command.under_srun = true;
 }

@@ -6,7 +6,7 @@
 #include "input/launch/command.h"
 
 // Slurm's options, read into a command's allocation. Besides their long names, that has `gres` for the cards in --gres,
-// and `gpu_type`.
+// `gpu_type`, and in a step `mem_of_job`.
 namespace memplan {
 
 // The `#SBATCH` lines of a script, which yield to what `context` has from sbatch's own options.

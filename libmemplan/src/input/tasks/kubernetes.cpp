@@ -89,7 +89,9 @@ void narrow_to(TaskNode& node, const TaskNode& other, const Pod& pod, Request& r
 
 void read_kubernetes_objects(const std::vector<TaskField>& objects, const TaskField& file, const LayerOptions& origin,
                              Request& request) {
-  Workload workload = workload_of(find_workload(objects, file));
+  const TaskField object = find_workload(objects, file);
+  reject_stray_settings(object);
+  Workload workload = workload_of(object);
   Command context = task_context(origin, request);
   context.environment = std::move(workload.variables);
   std::vector<Pod> pods;

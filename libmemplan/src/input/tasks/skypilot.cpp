@@ -144,6 +144,7 @@ bool is_skypilot(const Value& document) {
 void read_skypilot(const Value& document, const LayerOptions& origin, Request& request) {
   const TaskField task(document, origin.source);
   if (!task["run"]) task["run"].fail("is missing, so this SkyPilot task starts no job");
+  reject_stray_settings(task);
   Command context = task_context(origin, request);
   if (const TaskField workdir = task["workdir"]; workdir.holds<std::string>()) {
     const std::filesystem::path folder =

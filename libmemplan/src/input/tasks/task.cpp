@@ -41,6 +41,13 @@ void add_task_node(const TaskNode& node, std::string_view scheduler, const Comma
                  node.card_types[0].line, request);
 }
 
+void reject_stray_settings(const TaskField& task) {
+  for (const TaskField& member : task.members()) {
+    if (member.key() != "num_nodes" && meaning_of(member.key()).setting != nullptr)
+      member.fail("is no key of this file; give it in the job's command");
+  }
+}
+
 Command task_context(const LayerOptions& origin, const Request& request) {
   return {.source = origin.source, .folder = origin.folder, .files = request.environment(), .runs_elsewhere = true};
 }
@@ -49,6 +56,7 @@ Word unknown_variable(const std::string& name, int line) { return {unknown_part(
 
 void read_task_commands(const std::vector<Command>& commands, const TaskField& field, Request& request) {
   if (request.reads_task) field.fail("a scheduler's file cannot be named by the command of one");
+  request.add_task_file(field.source());
   const Scoped reading(request.reads_task, true);
   if (!read_job_among(commands, request)) field.fail(fmt::format("starts no job, as {} does", launchers_in_words()));
 }

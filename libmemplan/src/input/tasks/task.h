@@ -22,6 +22,9 @@ struct TaskNode {
 // `scheduler` is its name as an owner: "SkyPilot's".
 void add_task_node(const TaskNode& node, std::string_view scheduler, const Command& context, Request& request);
 
+// Throws InputError for a setting among the task's own keys, where it would reach nothing.
+void reject_stray_settings(const TaskField& task);
+
 // A command without words yet, for a file's task.
 Command task_context(const LayerOptions& origin, const Request& request);
 // A variable whose value only the running job has.
