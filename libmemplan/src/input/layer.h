@@ -8,6 +8,7 @@
 
 #include "base/value.h"
 #include "input/environment.h"
+#include "input/refusals.h"
 #include "input/setting.h"
 
 namespace memplan {
@@ -61,13 +62,14 @@ struct LayerOptions {
 
 struct Recipe;
 
-// One object of settings, flattened and checked. Harmless keys are left out, but for those that bound a row.
+// One object of settings, flattened and checked. Harmless keys are left out, but for those that are consulted.
 struct Layer {
   std::vector<Entry> entries;
   std::vector<Notice> notices;
   std::shared_ptr<const Recipe> recipe;  // the tool's keys, if these were translated from them
   bool of_arguments = false;             // a trainer's recipe, or a script's options
   bool of_trl = false;
+  Refusals refusals;  // of a tool or a scheduler, which no entry stands for
 };
 
 // Reads the files that the settings name too. Throws InputError for a bad value.

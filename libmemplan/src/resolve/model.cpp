@@ -3,9 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
+#include "input/catalog/hub_cache.h"
 #include "resolve/resolver.h"
 
 namespace memplan {
@@ -53,7 +56,8 @@ Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config
   try {
     resolver.job.architecture = read_architecture(config, catalog.families());
   } catch (const Unsupported& error) {
-    throw Unsupported(fmt::format("{}: {}", place(source, 0), error.what()));
+    resolver.refusals.add({resolver.spelling("model"), error.what()}, place(source, 0));
+    throw;
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", place(source, 0), error.what()));
   }
@@ -67,14 +71,45 @@ Value read_model(Resolver& resolver, const Catalog& catalog, const Value& config
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
-}  // namespace
+ModelConfig look_up_model(Resolver& resolver, const Catalog& catalog, const std::string& name) {
+  const Environment& environment = resolver.settings.environment();
+  ModelOrigin origin;
+  const Entry* revision = nullptr;
+  std::map<std::string, std::string> variables;
+  for (const Entry* entry : resolver.settings.entries()) {
+    if (entry->other == nullptr) continue;
+    const std::string text = plain_text(entry->value);
+    if (text.empty() || text == "None") continue;
+    switch (whereabouts_in(entry->spelling)) {
+      case Whereabouts::nothing: break;
+      case Whereabouts::revision:
+        revision = entry;
+        origin.revision = text;
+        break;
+      case Whereabouts::cache: origin.caches = {environment.expand_home(text)}; break;
+      case Whereabouts::variable: variables[entry->spelling.substr(entry->spelling.find('.') + 1)] = text; break;
+    }
+  }
+  if (const auto cache = variables.empty() ? std::nullopt : hub_cache_from_environment(environment, variables)) {
+    origin.caches.push_back(*cache);
+  }
+  ModelConfig model = catalog.model(name, origin);
+  if (model.of_other_revision && revision != nullptr) {
+    resolver.notice("revision-not-cached",
+                    fmt::format("{}: {} is in no cache, so the answer is for {}; fetch it with `hf download ID "
+                                "config.json --revision REVISION`",
+                                revision->where(), quote(origin.revision), place(model.source, 0)),
+                    "the config of that revision");
+  }
+  return model;
+}
 
-Value resolve_model(Resolver& resolver, const Catalog& catalog) {
+Value read_given_model(Resolver& resolver, const Catalog& catalog) {
   const Entry* entry = resolver.settings.find("model");
   if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
   Job& job = resolver.job;
   if (const auto* name = entry->value.get<std::string>()) {
-    const ModelConfig model = catalog.model(*name);
+    const ModelConfig model = look_up_model(resolver, catalog, *name);
     job.model_name = model.name;
     return read_model(resolver, catalog, model.config, model.source);
   }
@@ -84,6 +119,24 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
   const bool named = name != nullptr && name->get<std::string>() != nullptr && !name->get<std::string>()->empty();
   job.model_name = named ? *name->get<std::string>() : job.architecture.model_type;
   return quantization;
+}
+
+// A plain model that brings no refusal of its own.
+Architecture stand_in_model(const Catalog& catalog) {
+  const Value config =
+      Value::Object{{"model_type", "llama"},     {"vocab_size", 1024},      {"hidden_size", 1024},
+                    {"intermediate_size", 1024}, {"num_hidden_layers", 32}, {"num_attention_heads", 8}};
+  return read_architecture(config, catalog.families());
+}
+
+}  // namespace
+
+Value resolve_model(Resolver& resolver, const Catalog& catalog) {
+  std::optional<Value> quantization;
+  resolver.refusals.tolerate([&] { quantization = read_given_model(resolver, catalog); });
+  // The job is refused then, and the later steps only look for what else is.
+  if (!quantization) resolver.job.architecture = stand_in_model(catalog);
+  return quantization.value_or(Value{});
 }
 
 void check_job_size(const Resolver& resolver) {
