@@ -268,7 +268,7 @@ def test_a_plan_is_found_past_those_that_fragmentation_refutes(plan):
 
 def test_a_hardware_plan_takes_the_least_that_works_with_cheap_changes(memplan, plan, tmp_path):
     last = plan(SFT, "--node", "colab-t4")["plans"][-1]
-    assert (last["changes"]["gpu"], last["changes"]["host_memory"]) == ("A10", "12.7GiB")
+    assert (last["changes"]["gpu"], last["changes"]["host_memory"]) == ("A30", "12.7GiB")
     assert last["changes"]["gradient_checkpointing"]
     assert last["hardware"] == "1 x A10, with the same 12.7 GiB host"
     text = memplan.output("plan", tmp_path / "job.json", "--node", "colab-t4")

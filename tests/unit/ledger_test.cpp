@@ -31,7 +31,7 @@ struct Script {
   void free(AllocationId id) { add(EventKind::free, id); }
   void begin(Phase phase) { add(EventKind::phase, static_cast<std::uint32_t>(phase)); }
   void reach(Milestone milestone) { add(EventKind::milestone, static_cast<std::uint32_t>(milestone)); }
-  void add(EventKind kind, std::uint32_t operand = 0) { recording.events.push_back({kind, operand}); }
+  void add(EventKind kind, std::uint32_t operand = 0) { recording.events.push_back(Event{kind, operand}); }
 };
 
 Recording random_recording(unsigned seed, int events_in_a_phase = 70) {

@@ -12,13 +12,16 @@
 #include "advice/plan/edits.h"
 #include "advice/plan/obstacle.h"
 #include "base/errors.h"
+#include "base/work.h"
 #include "estimate/memory_findings.h"
+#include "estimate/room.h"
 #include "input/setting.h"
 
 namespace memplan {
 namespace {
 
 constexpr int most_rounds = 4;
+constexpr std::int64_t stints_for_cures = 4000000;
 constexpr std::int64_t shortest_rows = 16;
 
 bool has_finding(const std::vector<Finding>& findings, const std::string& id) {
@@ -55,13 +58,15 @@ void settle_defragmenting(Finding& finding, const Estimate& before, const Reques
   }
 }
 
-// The fix as it must be to cure, or nothing. A finding that few layers show is looked for again on few layers.
-std::optional<Value> replayed(const Finding& finding, bool shows_when_shallow, const Estimate& before,
-                              const Request& request, const Catalog& catalog) {
+enum class Depth : bool { shallow, whole };
+
+// The fix as it must be to cure, or nothing.
+std::optional<Value> replayed(const Finding& finding, Depth depth, const Estimate& before, const Request& request,
+                              const Catalog& catalog) {
   Value fix = finding.fix;
   for (int round = 0; round < most_rounds; ++round) {
     ResolvedJob changed = with_changes(request, in_users_words(fix, request, before.resolved), catalog);
-    const std::vector<Finding> after = shows_when_shallow
+    const std::vector<Finding> after = depth == Depth::shallow
                                            ? quick_findings(std::move(changed))
                                            : estimate(std::move(changed), {.long_run = Replaying::never}).findings;
     const auto brought = std::ranges::find_if(after, [&](const Finding& other) {
@@ -76,25 +81,24 @@ std::optional<Value> replayed(const Finding& finding, bool shows_when_shallow, c
   return std::nullopt;
 }
 
-}  // namespace
-
-void word_fix(Finding& finding, const Request& request, const Catalog& catalog, const ResolvedJob& resolved) {
-  if (is_off(finding.fix)) return;
-  finding.fix = in_users_words(finding.fix, request, resolved);
-  finding.edits = edits_of(finding.fix, request, resolved, with_changes(request, finding.fix, catalog).job);
-}
-
-void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog) {
+void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog, std::int64_t& stints) {
   std::optional<std::vector<Finding>> shallow;  // most jobs have no fix to replay
   for (Finding& finding : estimate.findings) {
     if (is_off(finding.fix)) continue;
     try {
       if (is_about_room(finding)) {
-        settle_defragmenting(finding, estimate, request, catalog);
+        if (!finishes_within(stints, [&] { settle_defragmenting(finding, estimate, request, catalog); })) {
+          finding.fix = Value::Object{};
+        }
       } else if (finding.id != "host-oom") {
         if (!shallow) shallow = quick_findings(estimate.resolved);
-        finding.fix =
-            replayed(finding, has_finding(*shallow, finding.id), estimate, request, catalog).value_or(Value::Object{});
+        const auto replay = [&](Depth depth) {
+          finding.fix = replayed(finding, depth, estimate, request, catalog).value_or(Value::Object{});
+        };
+        // Few layers still show the crashes that a fix would bring.
+        if (has_finding(*shallow, finding.id) || !finishes_within(stints, [&] { replay(Depth::whole); })) {
+          replay(Depth::shallow);
+        }
       }
       word_fix(finding, request, catalog, estimate.resolved);
     } catch (const InputError&) {
@@ -110,8 +114,11 @@ void note_longest_rows(Estimate& estimate, const Request& request, const Catalog
   const auto cut_at = [](std::int64_t length) { return Value(Value::Object{{"max_length", length}}); };
   const auto fits = [&](std::int64_t length, Replaying long_run) {
     try {
-      return cards_have_room(on_cards(
-          with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog), long_run));
+      ResolvedJob cut = with_changes(request, in_users_words(cut_at(length), request, estimate.resolved), catalog);
+      const std::vector<RankWalk> walks = walk_ranks(cut.job);
+      if (tensors_overflow(cut.job, walks)) return false;
+      cut.job.hardware.host_memory.reset();
+      return cards_have_room(estimate_from(std::move(cut), walks, {.long_run = long_run}));
     } catch (const InputError&) {
       return false;
     }
@@ -136,6 +143,25 @@ void note_longest_rows(Estimate& estimate, const Request& request, const Catalog
                    low, batch.unpadded_length),
        "", cut_at(low)});
   word_fix(estimate.findings.back(), request, catalog, estimate.resolved);
+}
+
+}  // namespace
+
+void word_fix(Finding& finding, const Request& request, const Catalog& catalog, const ResolvedJob& resolved) {
+  if (is_off(finding.fix)) return;
+  finding.fix = in_users_words(finding.fix, request, resolved);
+  finding.edits = edits_of(finding.fix, request, resolved, with_changes(request, finding.fix, catalog).job);
+}
+
+void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  std::int64_t stints = stints_for_cures;
+  settle_fixes(estimate, request, catalog, stints);
+}
+
+void add_cures(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  std::int64_t stints = stints_for_cures;
+  settle_fixes(estimate, request, catalog, stints);
+  finishes_within(stints, [&] { note_longest_rows(estimate, request, catalog); });
 }
 
 }  // namespace memplan

@@ -23,6 +23,8 @@ class Unsupported : public InputError {
  public:
   explicit Unsupported(const std::string& message, std::vector<Refusal> refusals = {})
       : InputError(message), refusals_(std::move(refusals)) {}
+  Unsupported(const std::string& key, const std::string& reason)
+      : Unsupported(key + ": " + reason, std::vector{Refusal{key, reason}}) {}
   const std::vector<Refusal>& refusals() const { return refusals_; }
 
  private:

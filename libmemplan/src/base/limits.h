@@ -14,6 +14,7 @@ inline constexpr std::size_t nesting = 64;
 inline constexpr std::size_t values = 200'000;  // in one file, with YAML's aliases expanded
 inline constexpr std::size_t settings = 2'000;  // keys in one file or object
 inline constexpr std::size_t machines_judged = 256;
+inline constexpr std::size_t slurm_parts = 128;
 inline constexpr std::size_t pattern_characters = 2'000;
 inline constexpr std::size_t all_pattern_characters = 8'000;
 

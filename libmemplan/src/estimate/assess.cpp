@@ -44,12 +44,6 @@ struct Failure {
   Finding finding;
 };
 
-Limit limit_of(const Job& job) {
-  if (job.hardware.allocator_limit) return {*job.hardware.allocator_limit, true};
-  if (job.hardware.gpu_memory) return {*job.hardware.gpu_memory - outside_allocator(job), false};
-  return {};
-}
-
 class Assessment {
  public:
   Assessment(ResolvedJob resolved, const std::vector<RankWalk>& walks)

@@ -29,6 +29,19 @@ bool hangs_on_timing(const Job& job, const CardUsage& card, const Recording& rec
 
 }  // namespace
 
+Limit limit_of(const Job& job) {
+  if (job.hardware.allocator_limit) return {*job.hardware.allocator_limit, true};
+  if (job.hardware.gpu_memory) return {*job.hardware.gpu_memory - outside_allocator(job), false};
+  return {};
+}
+
+bool tensors_overflow(const Job& job, const std::vector<RankWalk>& walks) {
+  const Bytes limit = limit_of(job).bytes;
+  return std::ranges::any_of(walks, [&](const RankWalk& rank) {
+    return (!job.rank || *job.rank == rank.kind.rank) && most_asked_of_a_card(rank.walk.recording) > limit;
+  });
+}
+
 SafeLimits safe_limits(const Job& job, const CardUsage& card, const Recording& recording) {
   const bool expandable = job.allocator.expandable_segments;
   // Under a lower limit the cache is emptied at some moment or other, and one of those moments may leave it worse off.

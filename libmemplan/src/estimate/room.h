@@ -1,10 +1,17 @@
 #pragma once
 
+#include <vector>
+
 #include "estimate/result.h"
 #include "memory/card_ledger.h"
 
 // How much room a card needs beyond the least on which its walk finishes.
 namespace memplan {
+
+// What the job's allocator may reserve.
+Limit limit_of(const Job& job);
+// Whether a reported rank fails whatever the allocator does, which is quicker to tell than how it fails.
+bool tensors_overflow(const Job& job, const std::vector<RankWalk>& walks);
 
 // The allocator's limits, without the stated error. Neither depends on the card's size.
 struct SafeLimits {

@@ -169,7 +169,8 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
 }
 
 void Request::add_layer(const Value& settings, const LayerOptions& options) {
-  layers_.push_back(std::make_shared<const Layer>(read_layer(settings, options, environment_)));
+  const Value rest = start_named_recipe(settings, options) ? change_recipe(settings, options.source) : Value();
+  layers_.push_back(std::make_shared<const Layer>(read_layer(rest.is_null() ? settings : rest, options, environment_)));
 }
 
 void Request::add_notice(Notice notice) {

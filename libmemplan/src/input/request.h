@@ -101,6 +101,8 @@ class Request {
  private:
   // Returns the settings that no recipe takes.
   Value change_recipe(Value settings, const std::string& source);
+  // Settings that name a `tool` are read as its file would be. Returns whether they do, and no file came first.
+  bool start_named_recipe(const Value& settings, const LayerOptions& options);
 
   // Returns whether the flag holds against an earlier one that spells its setting another way.
   bool settle_flag(Entry flag);

@@ -103,11 +103,10 @@ Bytes CardLedger::limit_above(Bytes failing, const CardUsage& usage) {
   const std::span<const Event> events = recording_.events;
   for (std::size_t index = event + 1; index-- > 0;) {
     pace<scanned_in_a_stint>(index);
-    const EventKind kind = events[index].kind;
     const AllocationId id = events[index].operand;
-    if (kind == EventKind::allocate) {
+    if (events[index].kind == EventKind::allocate) {
       if (is_freed[id] == 0 && allocations[id].place == card(device_)) alive.emplace_back(-allocations[id].bytes, id);
-    } else if (CardReplay::names_allocation({kind, id})) {
+    } else if (CardReplay::names_allocation(events[index])) {
       is_freed[id] = 1;
     }
   }

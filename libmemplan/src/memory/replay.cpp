@@ -125,6 +125,20 @@ std::int64_t step_of(const Recording& recording, std::size_t event) {
   return step;
 }
 
+Bytes most_asked_of_a_card(const Recording& recording) {
+  std::vector<Bytes> held(static_cast<std::size_t>(recording.cards));
+  Bytes most = 0;
+  for_each_event<scanned_in_a_stint>(recording, [&](Event event) {
+    if (event.kind > EventKind::free_later) return;
+    const Allocation& allocation = recording.allocations[event.operand];
+    if (!is_card(allocation.place)) return;
+    Bytes& on_card = held[static_cast<std::uint8_t>(allocation.place)];
+    on_card += event.kind == EventKind::allocate ? allocation.bytes : -allocation.bytes;
+    most = std::max(most, on_card);
+  });
+  return most;
+}
+
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options) {
   CardReplay replay(recording, device);
   CachingAllocator allocator(options);

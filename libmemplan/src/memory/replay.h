@@ -60,6 +60,8 @@ TensorInfo describe(const Recording& recording, AllocationId id);
 Phase phase_after(const Recording& recording, std::size_t event);
 // The optimizer's step that the event belongs to or follows, from 1; 0 before the first.
 std::int64_t step_of(const Recording& recording, std::size_t event);
+// The most bytes of tensors that any card holds at once. No allocator does with less.
+Bytes most_asked_of_a_card(const Recording& recording);
 // What the allocator has reserved after the last event, with room to spare.
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options);
 

@@ -125,7 +125,7 @@ std::pair<ScalableRun::Ops, ScalableRun::Ops> ScalableRun::taken_over_and_left(c
   std::map<AllocationId, Op> left;
   for (const Op& op : ops) {
     pace<allocations_in_a_stint>(static_cast<std::size_t>(&op - ops.data()));
-    if (!CardReplay::names_allocation({op.kind, 0})) continue;
+    if (!CardReplay::names_allocation(Event{op.kind, 0})) continue;
     if (op.kind != EventKind::allocate && !left.contains(op.slot)) {
       taken[op.slot] = op;
     } else if (op.kind == EventKind::allocate || op.kind == EventKind::free_later) {

@@ -216,9 +216,9 @@ std::unique_ptr<Distribution> make_data_parallel(const Job& job, CausalLm& model
     return std::make_unique<Unreplicated>(job, model);
   }
   if (method == Quantization::bnb4 || method == Quantization::gptq || method == Quantization::awq) {
-    throw Unsupported(
-        "visible_gpus: Trainer would replicate this quantized model with DataParallel, which is not modelled; use a "
-        "launcher, `device_map: auto`, or one visible card");
+    throw Unsupported("visible_gpus",
+                      "Trainer would replicate this quantized model with DataParallel, which is not modelled; use a "
+                      "launcher, `device_map: auto`, or one visible card");
   }
   return std::make_unique<DataParallel>(job, model);
 }

@@ -16,6 +16,7 @@ constexpr Limit limit_rows[] = {
     {"settings", limits::settings,
      "settings in a file; items in a list of names; words in a command; launches, or files written, in a shell script"},
     {"machines_judged", limits::machines_judged, "cards or nodes in one request to `batch`"},
+    {"slurm_parts", limits::slurm_parts, "parts of a heterogeneous Slurm job"},
     {"pattern_characters", limits::pattern_characters,
      "characters in a pattern of `trainable_modules`, with its repeats written out"},
     {"all_pattern_characters", limits::all_pattern_characters, "characters in all such patterns"},

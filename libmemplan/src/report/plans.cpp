@@ -106,7 +106,9 @@ std::string plans_text(const Plans& plans) {
   return text;
 }
 
-std::string best_plan_line(const Plans& plans) {
+std::string best_plan_line(const std::optional<Plans>& found) {
+  if (!found) return paragraph("Plan:     ", "this job takes longer to search; ask `memplan plan`.");
+  const Plans& plans = *found;
   if (plans.plans.empty()) {
     const bool changed = plans.nearest && !plans.nearest->edits.empty();
     const std::string nearest = changed ? "The nearest is " + edits_line(*plans.nearest) + ". " : "";

@@ -72,6 +72,7 @@ struct Lora {
   std::vector<std::string> modules_to_save;
   bool dora = false;
   bool autocast_adapter_dtype = true;
+  bool spares_towers = false;
   bool applied_by_script = false;  // get_peft_model ran before the trainer was built
 };
 

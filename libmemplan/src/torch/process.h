@@ -99,7 +99,7 @@ class Process {
   bool burying_nodes = false;
 
  private:
-  void emit(EventKind kind, std::uint32_t operand) { recording_.events.push_back({kind, operand}); }
+  void emit(EventKind kind, std::uint32_t operand) { recording_.events.push_back(Event{kind, operand}); }
   // Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive.
   void make_room() {
     const std::size_t pending = live_ + held_back_.size();

@@ -46,19 +46,19 @@ class DpoTrainer : public Trainer {
 
   void set_up() override {
     if (fuses_preference_loss(job()) && job().training.precompute_reference) {
-      throw Unsupported("use_liger_kernel: TRL does not take it together with precompute_ref_log_probs");
+      throw Unsupported("use_liger_kernel", "TRL does not take it together with precompute_ref_log_probs");
     }
     reference_.set_up([this](Distribution& reference) { score(reference, collate(longest_batch(job().batch.rows))); });
     if (!fuses_preference_loss(job())) return;
     if (liger_means_chunked_scores(job().stack)) {
-      throw Unsupported("use_liger_kernel: DPO's chunked scores of trl 1.14 are not modelled; 1.15 needs no Liger");
+      throw Unsupported("use_liger_kernel", "DPO's chunked scores of trl 1.14 are not modelled; 1.15 needs no Liger");
     }
     if (reference_.is_second_model() && uses_fsdp(job())) {
-      throw Unsupported("use_liger_kernel: DPO's fused loss with a reference model under FSDP is not modelled");
+      throw Unsupported("use_liger_kernel", "DPO's fused loss with a reference model under FSDP is not modelled");
     }
     if (job().training.router_loss && trainer_does(job(), &TrainerTraits::asks_for_router_loss)) {
-      throw Unsupported(
-          "use_liger_kernel: TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
+      throw Unsupported("use_liger_kernel",
+                        "TRL's DPO takes it for a mixture of experts only with router_aux_loss_coef 0");
     }
   }
 

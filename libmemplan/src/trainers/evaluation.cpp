@@ -32,8 +32,8 @@ void append(Tensor& kept, const Tensor& rows) { kept = kept ? cat(kept, rows, 0,
 void grow(Tensor& kept, std::int64_t more) {
   if (!kept) return;
   if (kept.size(0) + more > limits::kept_logits_bytes / (kept.bytes() / kept.size(0))) {
-    throw Unsupported("eval_rows: the logits that compute_metrics keeps are past memplan's limit of " +
-                      std::to_string(limits::kept_logits_bytes >> 40) + " TiB");
+    throw Unsupported("eval_rows", "the logits that compute_metrics keeps are past memplan's limit of " +
+                                       std::to_string(limits::kept_logits_bytes >> 40) + " TiB");
   }
   const Shape shape = kept.shape().with(0, kept.size(0) + more);
   const DType dtype = kept.dtype();

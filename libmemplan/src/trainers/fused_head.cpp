@@ -118,9 +118,9 @@ Outputs predict_fused(Distribution& model, const TokenBatch& batch) {
     const Scoped label(lm.process().label, {lm.head().scope(), Category::logits});
     const Tensor weight = model.borrow(lm.head().weight());
     if (uses_fsdp(model.job()) && (weight.place() == Place::meta || !weight.is_resident())) {
-      throw Unsupported(
-          "fsdp_config.auto_wrap_policy: TRL's fused head reads the head's weight without calling the head, and this "
-          "policy leaves it sharded; wrap by layer");
+      throw Unsupported("fsdp_config.auto_wrap_policy",
+                        "TRL's fused head reads the head's weight without calling the head, and this "
+                        "policy leaves it sharded; wrap by layer");
     }
     const Tensor hidden = to(without_last_token(outputs.hidden), result_place(weight.place()));
     const std::int64_t labels = std::clamp<std::int64_t>(inputs.layout.labels, 1, hidden.size(0) * hidden.size(1));

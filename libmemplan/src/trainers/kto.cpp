@@ -45,7 +45,7 @@ class KtoTrainer : public Trainer {
 
   void set_up() override {
     if (fuses_preference_loss(job())) {
-      throw Unsupported("use_liger_kernel: KTO's fused loss is not modelled");
+      throw Unsupported("use_liger_kernel", "KTO's fused loss is not modelled");
     }
     reference_.set_up([this](Distribution& reference) {
       const auto label = as_logits();

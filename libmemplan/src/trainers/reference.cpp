@@ -112,7 +112,7 @@ void Reference::run_before_training(const Pass& pass) {
   CausalLm& model = policy_.model();
   Process& process = model.process();
   if (uses_zero(job_)) {
-    throw Unsupported("precompute_ref_log_probs under DeepSpeed is not modelled");
+    throw Unsupported("precompute_ref_log_probs", "under DeepSpeed it is not modelled");
   }
   if (distributed_) {
     hash_weights(*model_);
@@ -121,9 +121,9 @@ void Reference::run_before_training(const Pass& pass) {
     return;  // the trainer drops it, but FSDP's reference cycles keep its shards until Python collects them
   }
   if (!is_card(model.embedding().weight().value.place())) {
-    throw Unsupported(
-        "precompute_ref_log_probs runs the model before FSDP has put it on the card, which fails unless it was loaded "
-        "there; give a device_map, or turn it off");
+    throw Unsupported("precompute_ref_log_probs",
+                      "it runs the model before FSDP has put it on the card, which fails unless it was loaded "
+                      "there; give a device_map, or turn it off");
   }
   if (trainer_does(job_, &TrainerTraits::precomputing_hashes_weights)) hash_weights(model);
   const auto grad_mode = no_grad(process);

@@ -14,7 +14,7 @@ bool reward_trainer_joins_answers(const Stack& stack) { return stack.trl >= Vers
 class RewardTrainer : public Trainer {
  public:
   explicit RewardTrainer(Distribution& model) : Trainer(model) {
-    if (uses_liger(job().training)) throw Unsupported("use_liger_kernel: Liger on a reward model is not modelled");
+    if (uses_liger(job().training)) throw Unsupported("use_liger_kernel", "Liger on a reward model is not modelled");
   }
 
   std::int64_t answers_in_a_pass() const override { return joins_answers() ? 2 : 1; }

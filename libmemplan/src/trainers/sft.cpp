@@ -82,9 +82,9 @@ class SftTrainer : public Trainer {
     const Training& training = job().training;
     if (!training.label_smoothing) return;
     if (training.chunked_loss || (skips_logits() && trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits))) {
-      throw Unsupported(
-          "label_smoothing_factor keeps the labels from the model, and SFT's chunked and Liger losses fail without "
-          "them; use `loss_type: nll` without Liger");
+      throw Unsupported("label_smoothing_factor",
+                        "it keeps the labels from the model, and SFT's chunked and Liger losses fail without "
+                        "them; use `loss_type: nll` without Liger");
     }
   }
 
@@ -121,7 +121,8 @@ class SftTrainer : public Trainer {
     const Tensor bias = head.bias() ? model().borrow(*head.own_parameters[1]) : Tensor();
     if (uses_fsdp(job()) && (weight.place() == Place::meta || !weight.is_resident())) {
       throw Unsupported(
-          "loss_type: chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
+          "loss_type",
+          "chunked_nll reads the head's weight without calling the head, and this FSDP wrap policy leaves "
           "it sharded; use `loss_type: nll`");
     }
     outputs.loss = chunked_loss(job(), outputs.hidden, weight, bias, batch);

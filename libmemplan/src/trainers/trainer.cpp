@@ -127,7 +127,7 @@ std::unique_ptr<Trainer> make_trainer(Distribution& model) {
   const Job& job = model.job();
   const Training& training = job.training;
   if (training.activation_offloading && !trainer_does(job, &TrainerTraits::offloads_activations)) {
-    throw Unsupported("activation_offloading: this trainer does not have it in this version of trl");
+    throw Unsupported("activation_offloading", "this trainer does not have it in this version of trl");
   }
   patch_model(training.kernels, model.model());
   std::unique_ptr<Trainer> trainer = training.trainer.make(model);

@@ -111,9 +111,11 @@ Bytes card_allowing(const Job& job, DeviceMap map, Bytes bytes) {
 
 void spill(const Job& job, Process& process, const Module& module) {
   if (!uses_bitsandbytes(job.weights)) {
-    throw Unsupported("device_map: no card has room for " + module.path() +
-                      ", and offloading it to the CPU or the disk is not modelled; without the map, memplan says how "
-                      "much is missing");
+    throw Unsupported(
+        "device_map",
+        "no card has room for " + module.path() +
+            ", and offloading it to the CPU or the disk is not modelled; without the map, memplan says how "
+            "much is missing");
   }
   process.raise(FaultKind::quantized_model_spills, module.path());
 }

@@ -43,7 +43,7 @@ class LoraEmbedding : public EmbeddingAdapter {
 }  // namespace
 
 void adapt_embedding(Embedding& table, const Lora& lora) {
-  if (lora.dora) throw Unsupported("use_dora: DoRA on the embedding " + table.path() + " is not modelled");
+  if (lora.dora) throw Unsupported("use_dora", "DoRA on the embedding " + table.path() + " is not modelled");
   table.adapter = std::make_unique<LoraEmbedding>(table, lora.rank);
 }
 

@@ -45,12 +45,14 @@ class NamePattern {
     at_end_ = text_.ends_with('$');
     if (at_end_) text_.remove_suffix(1);
     if (text_.find_first_of("\\^$*+?()[]{}|") == std::string_view::npos) return;
-    const std::string refusal = "trainable_modules: the pattern " + quote(pattern);
-    if (expanded_length(pattern) > limits::pattern_characters) throw Unsupported(refusal + " is too long");
+    const std::string refusal = "the pattern " + quote(pattern);
+    if (expanded_length(pattern) > limits::pattern_characters)
+      throw Unsupported("trainable_modules", refusal + " is too long");
     try {
       expression_.emplace(pattern.begin(), pattern.end(), regex_flags);
     } catch (const std::regex_error&) {
-      throw Unsupported(refusal + " is no regular expression, or has flags, look-behind or back-references");
+      throw Unsupported("trainable_modules",
+                        refusal + " is no regular expression, or has flags, look-behind or back-references");
     }
   }
 
@@ -83,8 +85,8 @@ void freeze_all_but(Module& model, const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
     if (wanted.emplace_back(pattern).is_expression()) characters += expanded_length(pattern);
     if (characters > limits::all_pattern_characters) {
-      throw Unsupported("trainable_modules: its regular expressions are past the limit of " +
-                        std::to_string(limits::all_pattern_characters) + " characters");
+      throw Unsupported("trainable_modules", "its regular expressions are past the limit of " +
+                                                 std::to_string(limits::all_pattern_characters) + " characters");
     }
   }
   for (Parameter* parameter : model.parameters()) {

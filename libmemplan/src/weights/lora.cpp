@@ -137,7 +137,7 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
     }
     const bool wanted =
         all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
-    if (!wanted || is_mistaken_for_expert(job, *module)) continue;
+    if (!wanted || is_mistaken_for_expert(job, *module) || (lora.spares_towers && model.in_tower(*module))) continue;
     if (auto* table = dynamic_cast<Embedding*>(module)) {
       adapt_embedding(*table, lora);
       matched = true;
@@ -152,8 +152,8 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
       continue;
     }
     if (module->kind() != ModuleKind::linear) {
-      throw Unsupported("lora_target_modules: an adapter on " + module->path() +
-                        ", which is no linear layer or embedding, is not modelled");
+      throw Unsupported("lora_target_modules",
+                        "an adapter on " + module->path() + ", which is no linear layer or embedding, is not modelled");
     }
     auto& layer = static_cast<Linear&>(*module);
     const Quantization format = layer.weight().quantized ? job.weights.quantization : Quantization::none;

@@ -29,9 +29,9 @@ class Factor : public Linear {
 
   Tensor read(const Tensor& beside) {
     if (wrapper_at(WrapperOrder::enclosing_module) != nullptr && !process().has_faults()) {
-      throw Unsupported(
-          "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
-          "never calls them; use FSDP2, or target the attention layers alone");
+      throw Unsupported("lora_target_modules",
+                        "LoRA on fused experts is not modelled where FSDP1 makes a unit of each adapter, since PEFT "
+                        "never calls them; use FSDP2, or target the attention layers alone");
     }
     return (*this)(detach(beside));
   }
@@ -157,9 +157,8 @@ bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
       auto* owner = dynamic_cast<Parametrized*>(module);
       if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
         throw Unsupported(
-            std::string(lora.target_parameters.empty() ? "lora_target_modules" : "lora_target_parameters") +
-            ": an adapter on " + path + (parameter.quantized ? ", which is stored quantized," : "") +
-            " is not modelled");
+            lora.target_parameters.empty() ? "lora_target_modules" : "lora_target_parameters",
+            "an adapter on " + path + (parameter.quantized ? ", which is stored quantized," : "") + " is not modelled");
       }
       if (!matched && (lora.has_dropout_module || lora.dora)) {
         process.raise(

@@ -90,15 +90,15 @@ void check_stored_format(const Job& job, CausalLm& model) {
                   method == Quantization::fp8 ? "FP8" : "MXFP4");
   }
   if (method == Quantization::bnb8 && runs_fsdp(job, 2)) {
-    throw Unsupported("load_in_8bit: FSDP2 on 8-bit weights, for which accelerate has no support, is not modelled");
+    throw Unsupported("load_in_8bit", "FSDP2 on 8-bit weights, for which accelerate has no support, is not modelled");
   }
   if (method != Quantization::gptq && method != Quantization::awq) return;
   if (uses_fsdp(job) || uses_zero3(job)) {
-    throw Unsupported("model: GPTQ and AWQ weights are buffers, and FSDP or ZeRO-3 around them is not modelled");
+    throw Unsupported("model", "GPTQ and AWQ weights are buffers, and FSDP or ZeRO-3 around them is not modelled");
   }
-  if (job.lora && job.lora->dora) throw Unsupported("use_dora: PEFT has no DoRA for GPTQ and AWQ layers");
+  if (job.lora && job.lora->dora) throw Unsupported("use_dora", "PEFT has no DoRA for GPTQ and AWQ layers");
   if (std::ranges::any_of(model.parameters(), [](const Parameter* weight) { return is_fused_experts(*weight); })) {
-    throw Unsupported("model: fused experts from a GPTQ or AWQ checkpoint are not modelled");
+    throw Unsupported("model", "fused experts from a GPTQ or AWQ checkpoint are not modelled");
   }
 }
 

@@ -18,7 +18,7 @@
 namespace memplan {
 namespace {
 
-constexpr std::string_view machine_keys = "gpu node gpu_memory host_memory";
+constexpr std::string_view machine_keys = "gpu node mig_slice gpu_memory host_memory";
 constexpr std::string_view command_keys = "launcher num_processes num_machines";
 // TRL's scripts take these as arguments. Trainer does not: they belong to `from_pretrained` and to PEFT.
 constexpr std::string_view model_keys =
@@ -30,7 +30,7 @@ constexpr std::string_view code_keys =
     "enable_input_require_grads trainable_modules dequantize";
 constexpr std::string_view argument_keys =
     "per_device_train_batch_size gradient_accumulation_steps gradient_checkpointing optim bf16 fp16 max_length";
-constexpr const char* in_arguments = "add to the arguments in ";
+constexpr std::string_view in_arguments = "add to the arguments in ";
 
 bool is_data_file(std::string_view source) {
   return source.ends_with(".yaml") || source.ends_with(".yml") || source.ends_with(".json");
@@ -94,11 +94,17 @@ class Locator {
   }
 
  private:
+  bool holds_keys(std::string_view source) const { return is_data_file(source) && !request_.is_task_file(source); }
+
   Medium medium_of(const Edit& edit, std::string_view name) const {
     const std::string& place = edit.source.empty() ? edit.where : edit.source;
     const bool only_in_code = !request_.is_tools_own(edit.key) && is_listed(name, code_keys);
     if (edit.kind == EditKind::code || only_in_code) return Medium::python;
-    if (is_listed(name, command_keys) && (name == "launcher" || !is_data_file(place))) return Medium::launch_command;
+    const bool in_task =
+        request_.is_task_file(place.starts_with(in_arguments) ? place.substr(std::size(in_arguments)) : place);
+    if (is_listed(name, command_keys) && (name == "launcher" || in_task || !is_data_file(place)))
+      return Medium::launch_command;
+    if (in_task) return Medium::flags;
     if (place.ends_with(".json") || place == "in a DeepSpeed config") return Medium::json;
     if (is_data_file(place) || place == "in an accelerate config") return Medium::yaml;
     const bool is_command = place.ends_with(flag_source) || (place.find('.') != std::string::npos && !is_script(place));
@@ -145,7 +151,7 @@ class Locator {
     if (name.starts_with("versions.")) return "a package to install";
 
     const std::string launcher_file = source_of(
-        [](const Entry& entry) { return entry.setting->name == "distributed_type" && is_data_file(entry.source); });
+        [&](const Entry& entry) { return entry.setting->name == "distributed_type" && holds_keys(entry.source); });
     const bool by_accelerate = is_listed(name, "distributed_type mixed_precision") ||
                                key.starts_with("fsdp_config.fsdp_") || key.starts_with("deepspeed_config.");
     if (by_accelerate || is_listed(name, command_keys)) {
@@ -158,12 +164,12 @@ class Locator {
       return file.empty() ? "in a DeepSpeed config" : "add to " + file;
     }
     if (const std::string object = key.substr(0, key.find('.')), holder = holder_of(object); !holder.empty())
-      return is_data_file(holder) ? "add to " + holder : fmt::format("add to {} in {}", object, holder);
+      return holds_keys(holder) ? "add to " + holder : fmt::format("add to {} in {}", object, holder);
     if (request_.recipe() != nullptr) return "add to " + request_.recipe()->source;
     const std::string source =
         source_of([](const Entry& entry) { return is_listed(entry.setting->name, argument_keys); });
     if (source.empty()) return "in the training arguments";
-    return (is_data_file(source) ? "add to " : in_arguments) + source;
+    return std::string(holds_keys(source) ? "add to " : in_arguments) + source;
   }
 
   // Where the user wrote other keys of this object. A file that a tool ships has no lines.

@@ -84,6 +84,7 @@ Offer larger_card(const Pull& pull) {
 
   const CardProfile& card = *cards[static_cast<std::size_t>(pull.level) - 1];
   Value::Object settings{{"gpu", card.card.name}};
+  if (is_given(pull.resolved, "mig_slice")) settings.emplace_back("mig_slice", Value());
   if (is_given(pull.resolved, "gpu_memory")) settings.emplace_back("gpu_memory", Value());
   if (!hardware.node.empty()) {
     const Parallelism& parallelism = pull.job.parallelism;

@@ -1,10 +1,13 @@
 #include "advice/estimate.h"
 
+#include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "advice/cures.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/work.h"
 #include "capi/command.h"
 #include "report/html.h"
 #include "report/plans.h"
@@ -15,6 +18,8 @@
 
 namespace memplan::capi {
 namespace {
+
+constexpr std::int64_t stints_for_closing_plan = 4000;
 
 struct EstimateFormat {
   std::string_view name;
@@ -62,7 +67,10 @@ class EstimateAnswer final : public Answer {
     const Hardware& hardware = estimate_.resolved.job.hardware;
     const bool fails = verdict == Verdict::gpu_oom || verdict == Verdict::host_oom || verdict == Verdict::will_crash;
     if (!fails || (!hardware.gpu_memory && !hardware.allocator_limit)) return {};
-    return report::best_plan_line(plan(request_, catalog_, {.most_plans = 1}));
+    std::optional<Plans> found;
+    std::int64_t stints = stints_for_closing_plan;
+    finishes_within(stints, [&] { found = plan(request_, catalog_, {.most_plans = 1}); });
+    return report::best_plan_line(found);
   }
 
   Estimate estimate_;
@@ -73,8 +81,7 @@ class EstimateAnswer final : public Answer {
 }  // namespace
 
 std::unique_ptr<Answer> estimate_answer(Estimate result, const Call& call) {
-  settle_fixes(result, call.request, call.catalog);
-  note_longest_rows(result, call.request, call.catalog);
+  add_cures(result, call.request, call.catalog);
   return std::make_unique<EstimateAnswer>(std::move(result), call);
 }
 

@@ -105,8 +105,8 @@ std::vector<NamedWords> take_slurm_parts(const Command& command, std::size_t& ne
 
 // The script itself runs in the first part.
 void set_job_parts(Command& command, std::vector<NamedWords> parts) {
-  constexpr std::size_t most_parts = 128;
-  if (parts.size() > most_parts) command.fail({}, fmt::format("more than the limit of {} parts in a job", most_parts));
+  if (parts.size() > limits::slurm_parts)
+    command.fail({}, fmt::format("more than the limit of {} parts in a job", limits::slurm_parts));
   command.allocation = parts[0];
   if (parts.size() > 1) command.job_parts = std::move(parts);
 }

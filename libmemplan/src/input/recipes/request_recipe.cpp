@@ -16,6 +16,21 @@ void Request::add_recipe(const Tool& tool, const Value& keys, const LayerOptions
   layers_.push_back(std::make_shared<const Layer>(translate(std::move(recipe), environment_)));
 }
 
+// It goes below all other layers, since it holds only the tool's defaults.
+bool Request::start_named_recipe(const Value& settings, const LayerOptions& options) {
+  const Value* named = settings.find("tool");
+  if (named == nullptr || recipe() != nullptr) return false;
+  for (const Entry& entry : read_layer(Value::Object{{"tool", *named}}, options, environment_).entries) {
+    for (const Tool* tool : known_tools()) {
+      if (entry.value != Value(tool->name)) continue;
+      layers_.insert(layers_.begin(),
+                     std::make_shared<const Layer>(translate({tool, options.source, options.folder}, environment_)));
+      return true;
+    }
+  }
+  return false;
+}
+
 const Recipe* Request::recipe() const {
   const auto last =
       std::find_if(layers_.rbegin(), layers_.rend(), [](const auto& layer) { return layer->recipe != nullptr; });

@@ -60,14 +60,14 @@ std::unique_ptr<OptimizerState> ZeroEngine::make_state() const {
   const Optimizer& given = job().optimizer;
   const bool swapped = zero().offload_optimizer && zero().forces_cpu_optimizer;
   if (swapped && (given.kind == OptimizerKind::adagrad || given.kind == OptimizerKind::lion)) {
-    throw Unsupported("optim: Adagrad and Lion are not modelled under DeepSpeed's optimizer offload");
+    throw Unsupported("optim", "Adagrad and Lion are not modelled under DeepSpeed's optimizer offload");
   }
   return std::make_unique<OptimizerState>(process(), swapped ? Optimizer{} : given);
 }
 
 void ZeroEngine::require_precision(DType trained) const {
   if (job().training.autocast || !is_half(trained)) return;
-  throw Unsupported("bf16, fp16: training 16-bit weights under ZeRO with both off is not modelled");
+  throw Unsupported("bf16", "training 16-bit weights under ZeRO with both bf16 and fp16 off is not modelled");
 }
 
 Tensor ZeroEngine::flat(std::int64_t size, DType dtype, Place place, Category category, const char* what) const {

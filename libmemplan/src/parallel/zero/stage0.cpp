@@ -16,7 +16,7 @@ class Stage0 : public ZeroEngine {
  protected:
   void make_optimizer() override {
     if (job().training.autocast == DType::bfloat16 && zero0_keeps_fp32_gradients_for_bf16(job().stack)) {
-      throw Unsupported("deepspeed.zero_optimization.stage: stage 0 in bf16 is not modelled before DeepSpeed 0.18");
+      throw Unsupported("deepspeed.zero_optimization.stage", "stage 0 in bf16 is not modelled before DeepSpeed 0.18");
     }
     for (const Group& group : parameter_groups()) trained_.insert(trained_.end(), group.begin(), group.end());
     if (!job().training.autocast) return;

@@ -136,9 +136,9 @@ class Stage3 : public ZeroEngine {
   void partition(const Zero& settings, Stream gather_stream) {
     const Quantization quantization = job().weights.quantization;
     if (quantization != Quantization::none && quantization != Quantization::bnb4) {
-      throw Unsupported(
-          "deepspeed.zero_optimization.stage: of quantized weights, stage 3 is modelled for 4-bit "
-          "bitsandbytes only");
+      throw Unsupported("deepspeed.zero_optimization.stage",
+                        "of quantized weights, stage 3 is modelled for 4-bit "
+                        "bitsandbytes only");
     }
     if (!partitions_at_load(job())) cast_and_move();
     hooks_.emplace(job(), model(), coordinator_.emplace(process(), settings, gather_stream));

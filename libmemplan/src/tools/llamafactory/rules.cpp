@@ -91,6 +91,7 @@ void resolve_llamafactory(Resolver& resolver) {
     job.training.attention = Attention::eager;
   }
 
+  if (job.lora) job.lora->spares_towers = true;
   if (!job.lora && job.weights.trained_patterns.empty() && !model.towers.empty()) {
     job.weights.trained_patterns = {fmt::format("^{}.", model.paths.decoder), fmt::format("^{}.", model.paths.head)};
   }
