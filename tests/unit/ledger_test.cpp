@@ -63,7 +63,7 @@ Recording random_recording(unsigned seed, int events_in_a_phase = 70) {
 
 // From the start, with no saved state.
 std::optional<std::size_t> failing_event(const Recording& recording, const AllocatorOptions& options, Limit limit) {
-  CardReplay replay(recording, 0);
+  CardReplay replay(recording, 0, options);
   CachingAllocator allocator(options, limit);
   for (std::size_t index = 0; index < recording.events.size(); ++index) {
     if (!replay.apply(recording.events[index], allocator)) return index;

@@ -178,7 +178,9 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
           "zero-gradient-twice",
           "The trainer runs the model twice for one loss, so reentrant checkpoints give {0} two gradients, and ZeRO "
           "takes only one.",
-          "AssertionError: The parameter has already been reduced. Gradient computed twice for this partition.",
+          uses_zero3(job)
+              ? "AssertionError, at `assert len(set(p.ds_id for p in params_in_bucket))`"
+              : "AssertionError: The parameter has already been reduced. Gradient computed twice for this partition.",
           takes_use_reentrant(job.stack) ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
                                          : Fix{{"gradient_checkpointing", false}}};
     case FaultKind::fsdp1_splits_tied_weight:

@@ -160,7 +160,7 @@ Bytes unfolded_peak(const Job& job) {
   for_each_walk(job, RepeatedSteps::copied_if_alike, [&](const RankKind& /*kind*/, const Walk& walk) {
     const Recording& recording = walk.recording;
     for (int device = 0; device < recording.cards; ++device) {
-      CardReplay replay(recording, device);
+      CardReplay replay(recording, device, job.allocator);
       CachingAllocator allocator(job.allocator);
       for_each_event<events_in_a_stint>(recording, [&](Event event) {
         replay.apply(event, allocator);

@@ -22,7 +22,7 @@ void Allocations::append(const Allocations& source, std::size_t begin, std::size
                  });
 }
 
-std::uint32_t Allocations::add_distinct(const Allocation& allocation, std::size_t slot) {
+std::uint32_t Allocations::add_distinct(Allocation allocation, std::size_t slot) {
   const auto index = static_cast<std::uint32_t>(distinct_.size());
   distinct_.push_back(allocation);
   slots_[slot] = index;

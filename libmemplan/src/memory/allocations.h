@@ -49,6 +49,7 @@ class Allocations {
   std::size_t size() const { return entries_.size(); }
   const Allocation& operator[](AllocationId id) const { return distinct_[entries_[id].distinct]; }
   ScopeId scope_of(AllocationId id) const { return entries_[id].scope; }
+  std::size_t distinct_index_of(AllocationId id) const { return entries_[id].distinct; }
   // In no order. One that was relabelled is here under both labels.
   std::span<const Allocation> distinct() const { return distinct_; }
 
@@ -82,7 +83,7 @@ class Allocations {
     }
     return add_distinct(allocation, slot);
   }
-  std::uint32_t add_distinct(const Allocation& allocation, std::size_t slot);
+  std::uint32_t add_distinct(Allocation allocation, std::size_t slot);
 
   std::vector<Entry> entries_;
   std::vector<Allocation> distinct_;

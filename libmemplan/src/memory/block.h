@@ -8,8 +8,9 @@
 namespace memplan {
 
 using Address = std::int64_t;
-using BlockId = std::int32_t;
-inline constexpr BlockId no_block = -1;
+using BlockId = std::uint32_t;
+// It stands for a retired block that is never reused, so a missing neighbour can be read and written like any other.
+inline constexpr BlockId no_block = 0;
 
 using PoolId = std::uint16_t;  // twice the stream, plus one for the large pool
 enum class BlockState : std::uint8_t { retired, free, allocated, waiting, unmapped };

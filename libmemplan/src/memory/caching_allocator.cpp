@@ -9,14 +9,26 @@ namespace memplan {
 CachingAllocator::CachingAllocator(const AllocatorOptions& options, Limit limit)
     : options_(options), rounds_by_divisions_(std::ranges::max(options.roundup_divisions) > 1), limit_(limit) {}
 
-[[gnu::flatten]] BlockId CachingAllocator::allocate(Bytes bytes, Stream stream, AllocationId owner) {
+CachingAllocator::Order CachingAllocator::order_for(Bytes bytes, Stream stream) const {
   const Bytes size = rounded(bytes);
-  const auto pool = static_cast<PoolId>(2 * stream + (size > largest_small_request ? 1 : 0));
-  if (pool >= pool_count_) add_pools_up_to(pool);
-  BlockId found = search(pool, size);
-  if (found == no_block) found = grow(pool, size);
-  if (found == no_block) return no_block;
-  const BlockId id = take(found, size);
+  const bool is_oversize = size >= options_.max_split_size;
+  const bool large = size > largest_small_request;
+  const Bytes least_large_rest = is_oversize ? unlimited : largest_small_request + 1;
+  return {.size = size,
+          .too_large = is_oversize ? size + options_.max_non_split_rounding : options_.max_split_size,
+          .least_rest = large && !options_.expandable_segments ? least_large_rest : block_granule,
+          .size_class = static_cast<std::uint16_t>(FreeList::class_of(size)),
+          .pool = static_cast<PoolId>(2 * stream + (large ? 1 : 0))};
+}
+
+[[gnu::flatten]] BlockId CachingAllocator::allocate(const Order& order, AllocationId owner) {
+  if (order.pool >= pool_count_) add_pools_up_to(order.pool);
+  BlockId found = search(order);
+  if (found == no_block) [[unlikely]] {
+    found = grow(order.pool, order.size);
+    if (found == no_block) return no_block;
+  }
+  const BlockId id = take(found, order);
   Block& block = blocks_[id];
   block.state = State::allocated;
   block.owner = owner;
@@ -65,54 +77,59 @@ Bytes CachingAllocator::segment_size(Bytes size) const {
   return size < 10 * MiB ? options_.large_segment_size : round_up(size, 2 * MiB);
 }
 
-inline BlockId CachingAllocator::search(PoolId pool, Bytes size) {
-  large_searches_ += is_large(pool) ? 1 : 0;
-  FreeList& cached = pools_[pool].free;
-  BlockId id = cached.best_fit(blocks_, size);
-  if (id == no_block) return no_block;
-  while (options_.expandable_segments) {
+inline BlockId CachingAllocator::search(const Order& order) {
+  large_searches_ += is_large(order.pool) ? 1 : 0;
+  BlockId id = pools_[order.pool].free.best_fit(blocks_, order.size, order.size_class);
+  if (options_.expandable_segments && id != no_block) id = least_expandable_from(id);
+  return blocks_[id].size < order.too_large ? id : no_block;
+}
+
+[[gnu::noinline]] BlockId CachingAllocator::least_expandable_from(BlockId id) const {
+  const FreeList& cached = pools_[blocks_[id].pool].free;
+  for (;;) {
     const BlockId next = cached.after(blocks_, id);
-    if (next == no_block || expandable_size(next) >= expandable_size(id)) break;
+    if (next == no_block || expandable_size(next) >= expandable_size(id)) return id;
     id = next;
   }
-  const Bytes too_large =
-      size < options_.max_split_size ? options_.max_split_size : size + options_.max_non_split_rounding;
-  return blocks_[id].size < too_large ? id : no_block;
 }
 
 // Takes a free block out of the cache, or its low end if the rest is worth keeping.
-inline BlockId CachingAllocator::take(BlockId found, Bytes size) {
-  const Bytes rest = blocks_[found].size - size;
-  const bool splits = is_large(blocks_[found].pool) && !options_.expandable_segments
-                          ? rest > largest_small_request && size < options_.max_split_size
-                          : rest >= block_granule;
-  unlist(found);
-  if (!splits) return found;
-  const BlockId front = cut_front(found, size);
-  list(found);
+inline BlockId CachingAllocator::take(BlockId found, const Order& order) {
+  FreeList& cached = pools_[order.pool].free;
+  cached.erase(blocks_, found);
+  if (blocks_[found].size - order.size < order.least_rest) return found;
+  const BlockId front = cut_front(found, order.size);
+  blocks_[found].entered = large_searches_;
+  cached.insert(blocks_, found);
   return front;
 }
 
 // Puts a block into the cache, merged with its free neighbours.
 [[gnu::flatten]] void CachingAllocator::cache(BlockId id) {
   Block& block = blocks_[id];
+  FreeList& cached = pools_[block.pool].free;
   block.state = State::free;
   if (is(block.next, State::free)) {
-    unlist(block.next);
+    cached.erase(blocks_, block.next);
     absorb_next(id);
   }
   if (is(block.previous, State::free)) {
     id = block.previous;
-    unlist(id);
+    cached.erase(blocks_, id);
     absorb_next(id);
   }
-  list(id);
+  blocks_[id].entered = large_searches_;
+  cached.insert(blocks_, id);
+}
+
+[[gnu::noinline]] void CachingAllocator::add_block() {
+  retired_ = static_cast<BlockId>(blocks_.size());
+  blocks_.emplace_back();
 }
 
 BlockId CachingAllocator::new_block() {
-  if (retired_ == no_block) {
-    blocks_.emplace_back();
-    return static_cast<BlockId>(blocks_.size() - 1);
+  if (retired_ == no_block) [[unlikely]] {
+    add_block();
   }
   const BlockId id = retired_;
   retired_ = blocks_[id].next;
@@ -130,7 +147,7 @@ BlockId CachingAllocator::cut_front(BlockId id, Bytes size) {
   front.next = id;
   front.pool = rest.pool;
   front.state = rest.state;
-  if (rest.previous != no_block) blocks_[rest.previous].next = front_id;
+  blocks_[rest.previous].next = front_id;
   rest.previous = front_id;
   rest.address += size;
   rest.size -= size;
@@ -142,7 +159,7 @@ void CachingAllocator::absorb_next(BlockId id) {
   const BlockId next = block.next;
   block.size += blocks_[next].size;
   block.next = blocks_[next].next;
-  if (block.next != no_block) blocks_[block.next].previous = id;
+  blocks_[block.next].previous = id;
   retire(next);
 }
 

@@ -36,8 +36,21 @@ class CachingAllocator {
 
   explicit CachingAllocator(const AllocatorOptions& options = {}, Limit limit = {});
 
+  // What it makes of a request before it looks at any block. A replay works this out once for each that differs.
+  struct Order {
+    Bytes size = 0;
+    Bytes too_large = 0;   // a cached block of this size is not given
+    Bytes least_rest = 0;  // that is worth cutting off
+    std::uint16_t size_class = 0;
+    PoolId pool = 0;
+  };
+  Order order_for(Bytes bytes, Stream stream) const;
+
   // Returns no_block where PyTorch raises its out-of-memory error. The block keeps `owner` for `release`.
-  BlockId allocate(Bytes bytes, Stream stream, AllocationId owner = 0);
+  BlockId allocate(const Order& order, AllocationId owner);
+  BlockId allocate(Bytes bytes, Stream stream, AllocationId owner = 0) {
+    return allocate(order_for(bytes, stream), owner);
+  }
   void free(BlockId id);
   // Frees a block that other streams used. It serves nobody until `release`, or until the cache is emptied.
   void free_later(BlockId id);
@@ -82,14 +95,16 @@ class CachingAllocator {
 
   // caching_allocator.cpp: blocks and the cache.
   void add_pools_up_to(PoolId pool);
-  BlockId search(PoolId pool, Bytes size);
-  BlockId take(BlockId found, Bytes size);
+  BlockId search(const Order& order);
+  BlockId least_expandable_from(BlockId id) const;
+  BlockId take(BlockId found, const Order& order);
+  void add_block();
   BlockId new_block();
   BlockId cut_front(BlockId id, Bytes size);
   void absorb_next(BlockId id);
   void retire(BlockId id);
   void cache(BlockId id);
-  bool is(BlockId id, State state) const { return id != no_block && blocks_[id].state == state; }
+  bool is(BlockId id, State state) const { return blocks_[id].state == state; }
   void list(BlockId id);
   void unlist(BlockId id);
 
@@ -119,7 +134,7 @@ class CachingAllocator {
   Bytes most_permitted_ = 0;
   Bytes least_refused_ = unlimited;
 
-  std::vector<Block> blocks_;
+  std::vector<Block> blocks_ = std::vector<Block>(1);
   std::vector<Pool> pools_;
   PoolId pool_count_ = 0;             // pools_.size() would divide, for each allocation
   std::uint32_t large_searches_ = 0;  // the clock by which cached blocks age

@@ -21,7 +21,7 @@ constexpr std::size_t events_to_copy_a_state = 200;
 }  // namespace
 
 CardLedger::CardLedger(const Recording& recording, int device, const AllocatorOptions& options, Limit limit)
-    : recording_(recording), device_(device), options_(options), limit_(limit), replay_(recording, device) {
+    : recording_(recording), device_(device), options_(options), limit_(limit), replay_(recording, device, options) {
   saved_.push_back({CachingAllocator(options_, {unlimited, limit_.is_fraction}), 0});
 }
 

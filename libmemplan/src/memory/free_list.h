@@ -20,8 +20,8 @@ namespace memplan {
 class FreeList {
  public:
   // The smallest block that holds `bytes`, which is 512 or more, or no_block.
-  BlockId best_fit(std::span<Block> blocks, Bytes bytes) {
-    const unsigned size_class = class_of(bytes);
+  BlockId best_fit(std::span<Block> blocks, Bytes bytes) { return best_fit(blocks, bytes, class_of(bytes)); }
+  BlockId best_fit(std::span<Block> blocks, Bytes bytes, unsigned size_class) {
     const BlockId id = smallest_[size_class];
     if (id == no_block) return smallest_above(size_class);
     if (blocks[id].size >= bytes) return id;
@@ -81,6 +81,15 @@ class FreeList {
     blocks[block.larger].smaller = block.smaller;
   }
 
+  // The exponent and four leading bits of the size as a double, counted from 512 bytes.
+  static unsigned class_of(Bytes bytes) {
+    constexpr int fraction_bits_dropped = 48;
+    constexpr auto lowest = static_cast<unsigned>(std::bit_cast<std::uint64_t>(512.0) >> fraction_bits_dropped);
+    const auto own =
+        static_cast<unsigned>(std::bit_cast<std::uint64_t>(static_cast<double>(bytes)) >> fraction_bits_dropped);
+    return std::min(own - lowest, classes - 1);
+  }
+
   static bool precedes(const Block& a, const Block& b) {
     return a.size != b.size ? a.size < b.size : a.address < b.address;
   }
@@ -119,32 +128,18 @@ class FreeList {
     blocks[id].is_landmark = false;
   }
 
-  // The exponent and four leading bits of the size as a double, counted from 512 bytes.
-  static unsigned class_of(Bytes bytes) {
-    constexpr int fraction_bits_dropped = 48;
-    constexpr auto lowest = std::bit_cast<std::int64_t>(512.0) >> fraction_bits_dropped;
-    const auto own = std::bit_cast<std::int64_t>(static_cast<double>(bytes)) >> fraction_bits_dropped;
-    return static_cast<unsigned>(std::min<std::uint64_t>(own - lowest, classes - 1));
-  }
-
   BlockId smallest_above(unsigned size_class) const {
-    unsigned word = size_class / 64;
+    std::size_t word = size_class / 64;
     std::uint64_t bits = occupied_[word] & (~std::uint64_t{1} << (size_class % 64));
     while (bits == 0) {
       if (++word == occupied_.size()) return no_block;
       bits = occupied_[word];
     }
-    return smallest_[64 * word + std::countr_zero(bits)];
-  }
-
-  static constexpr std::array<BlockId, classes> all_empty() {
-    std::array<BlockId, classes> ids{};
-    ids.fill(no_block);
-    return ids;
+    return smallest_[64 * word + static_cast<std::size_t>(std::countr_zero(bits))];
   }
 
   std::array<std::uint64_t, classes / 64> occupied_{};
-  std::array<BlockId, classes> smallest_ = all_empty();
+  std::array<BlockId, classes> smallest_{};
   std::vector<Landmark> landmarks_;  // in order
 };
 

@@ -16,7 +16,7 @@ class Tracer {
       : recording_(recording),
         report_(report),
         expandable_(options.expandable_segments),
-        replay_(recording, device),
+        replay_(recording, device, options),
         allocator_(options) {}
 
   void run() {
@@ -99,6 +99,14 @@ class Tracer {
 
 }  // namespace
 
+CardReplay::CardReplay(const Recording& recording, int device, const AllocatorOptions& options)
+    : allocations_(recording.allocations), place_(card(device)), blocks_(recording.allocations.size(), no_block) {
+  const CachingAllocator allocator(options);
+  for (const Allocation& each : allocations_.distinct()) {
+    orders_.push_back(each.place == place_ ? allocator.order_for(each.bytes, each.stream) : CachingAllocator::Order{});
+  }
+}
+
 TensorInfo describe(const Recording& recording, AllocationId id) {
   const Allocation& allocation = recording.allocations[id];
   std::string name = recording.scopes[recording.allocations.scope_of(id)];
@@ -140,7 +148,7 @@ Bytes most_asked_of_a_card(const Recording& recording) {
 }
 
 Bytes reserved_at_end(const Recording& recording, int device, const AllocatorOptions& options) {
-  CardReplay replay(recording, device);
+  CardReplay replay(recording, device, options);
   CachingAllocator allocator(options);
   for_each_event<events_in_a_stint>(recording, [&](Event event) { replay.apply(event, allocator); });
   return allocator.reserved();

@@ -16,8 +16,8 @@ namespace memplan {
 // Feeds one card's share of a recording to an allocator.
 class CardReplay {
  public:
-  CardReplay(const Recording& recording, int device)
-      : allocations_(recording.allocations), place_(card(device)), blocks_(recording.allocations.size(), no_block) {}
+  // Each allocator that it is given must have these options.
+  CardReplay(const Recording& recording, int device, const AllocatorOptions& options);
 
   // Whether the event allocates, frees or releases something on this card.
   bool concerns(Event event) const { return names_allocation(event) && allocations_[event.operand].place == place_; }
@@ -31,9 +31,9 @@ class CardReplay {
     }
     BlockId& block = blocks_[event.operand];
     if (event.kind == EventKind::allocate) {
-      const Allocation& allocation = allocations_[event.operand];
-      if (allocation.place != place_) return true;
-      block = allocator.allocate(allocation.bytes, allocation.stream, event.operand);
+      const CachingAllocator::Order& order = orders_[allocations_.distinct_index_of(event.operand)];
+      if (order.size == 0) return true;
+      block = allocator.allocate(order, event.operand);
       return block != no_block;
     }
     if (block == no_block) return true;  // it is not on this card
@@ -52,6 +52,7 @@ class CardReplay {
  private:
   const Allocations& allocations_;
   Place place_;
+  std::vector<CachingAllocator::Order> orders_;  // for each distinct allocation; empty if it is not on this card
   std::vector<BlockId> blocks_;
 };
 

@@ -68,7 +68,7 @@ std::array<double, most_quarters + 1> powers_of(double share) {
 bool is_large(const Allocation& allocation) { return allocation.bytes > CachingAllocator::largest_small_request; }
 
 Bytes reserved_by_small_tensors(const Recording& recording, int device, const AllocatorOptions& options) {
-  CardReplay replay(recording, device);
+  CardReplay replay(recording, device, options);
   CachingAllocator allocator(options);
   Bytes most = 0;
   for_each_event<events_in_a_stint>(recording, [&](Event event) {
@@ -87,6 +87,18 @@ ScalableRun::ScalableRun(const Recording& full, const Recording& narrower, const
       small_pools_(reserved_by_small_tensors(full, device, options)) {
   const std::vector<Bytes> narrow = sizes_in(narrower, full);
   const std::vector<Bytes> bare = barer != nullptr ? sizes_in(*barer, full) : std::vector<Bytes>(slots_);
+  std::vector<std::map<std::pair<Bytes, Bytes>, std::uint32_t>> known(full.allocations.distinct().size());
+  const auto scaling_of = [&](AllocationId id) {
+    const auto [found, is_new] = known[full.allocations.distinct_index_of(id)].try_emplace(
+        {narrow[id], bare[id]}, static_cast<std::uint32_t>(scalings_.size()));
+    if (is_new) {
+      const Allocation& tensor = full.allocations[id];
+      scalings_.push_back({tensor.bytes, tensor.stream,
+                           narrow[id] > 0 ? quarters(tensor.bytes, narrow[id]) : std::uint8_t{4},
+                           bare[id] > 0 ? quarters(tensor.bytes, bare[id]) : std::uint8_t{0}});
+    }
+    return found->second;
+  };
   Ops* ops = &start_;
   Phase phase = Phase::load;
   for (std::uint32_t index = 0; index < full.events.size(); ++index) {
@@ -102,10 +114,7 @@ ScalableRun::ScalableRun(const Recording& full, const Recording& narrower, const
     } else if (kind != EventKind::milestone) {
       const Allocation& allocation = full.allocations[id];
       if (allocation.place != card(device) || !is_large(allocation)) continue;
-      Op& op = ops->emplace_back(Op{allocation.bytes, id, index, kind, allocation.stream});
-      if (kind != EventKind::allocate) continue;
-      op.width_quarters = narrow[id] > 0 ? quarters(op.bytes, narrow[id]) : 4;
-      op.label_quarters = bare[id] > 0 ? quarters(op.bytes, bare[id]) : 0;
+      ops->push_back({id, index, kind == EventKind::allocate ? scaling_of(id) : 0, kind});
     }
   }
   const Ops& last = steps_.back();
@@ -154,28 +163,35 @@ bool ScalableRun::Replay::step(std::span<const BatchScale> batches) {
   return apply(run_->steps_[std::min(steps_done_++, run_->steps_.size() - 1)], batches);
 }
 
+[[gnu::noinline]] void ScalableRun::Replay::scale_to(BatchScale batch) {
+  const auto by_width = powers_of(batch.width);
+  const auto by_labels = powers_of(batch.labels);
+  orders_.clear();
+  for (const Scaling& each : run_->scalings_) {
+    const double share = std::min(by_width[each.width_quarters] * by_labels[each.label_quarters], 1.0);
+    const Bytes bytes = std::max<Bytes>(std::llround(static_cast<double>(each.bytes) * share), 1);
+    orders_.push_back(allocator_.order_for(bytes, each.stream));
+  }
+}
+
 [[gnu::flatten]] bool ScalableRun::Replay::apply(const Ops& ops, std::span<const BatchScale> batches) {
   if (has_failed_) return false;
-  const BatchScale first = batches.empty() ? BatchScale{} : batches.front();
-  auto by_width = powers_of(first.width);
-  auto by_labels = powers_of(first.labels);
+  scale_to(batches.empty() ? BatchScale{} : batches.front());
   std::size_t batch = 0;
   for (const Op& op : ops) {
     pace<events_in_a_stint>(++ops_done_);
     auto& [block, owner] = blocks_[op.slot];
     if (op.kind == EventKind::allocate) {
-      const double share = std::min(by_width[op.width_quarters] * by_labels[op.label_quarters], 1.0);
-      const Bytes bytes = std::max<Bytes>(std::llround(static_cast<double>(op.bytes) * share), 1);
       owner = ++allocations_;
-      block = allocator_.allocate(bytes, op.stream, owner);
+      block = allocator_.allocate(orders_[op.scaling], owner);
       if (block != no_block) continue;
       failed_event_ = op.event;
       has_failed_ = true;
       return false;
     }
     if (op.kind == EventKind::batch_begins) {
-      by_width = powers_of(batches[batch].width);
-      by_labels = powers_of(batches[batch++].labels);
+      if (batch > 0) scale_to(batches[batch]);
+      ++batch;
     } else if (op.kind == EventKind::empty_cache) {
       allocator_.empty_cache();
     } else if (block == no_block) {

@@ -19,14 +19,19 @@ struct BatchScale {
 // One card's run, to be replayed for any number of steps on batches of any width. Walking them would take too long, so
 // each tensor is scaled by the power of the width, and of the labels, that other walks show it to go with.
 class ScalableRun {
-  struct Op {
+  // What alike tensors have in common.
+  struct Scaling {
     Bytes bytes = 0;
-    AllocationId slot = 0;
-    std::uint32_t event = 0;
-    EventKind kind{};
     Stream stream = 0;
     std::uint8_t width_quarters = 0;  // its powers, in quarters
     std::uint8_t label_quarters = 0;
+  };
+
+  struct Op {
+    AllocationId slot = 0;
+    std::uint32_t event = 0;
+    std::uint32_t scaling = 0;  // of an allocation
+    EventKind kind{};
   };
 
   using Ops = std::vector<Op>;
@@ -63,9 +68,11 @@ class ScalableRun {
       AllocationId owner = 0;
     };
     bool apply(const Ops& ops, std::span<const BatchScale> batches);
+    void scale_to(BatchScale batch);
 
     const ScalableRun* run_;
     CachingAllocator allocator_;
+    std::vector<CachingAllocator::Order> orders_;  // for each scaling, in the present batch
     std::vector<Held> blocks_;
     AllocationId allocations_ = 0;
     std::size_t steps_done_ = 0;
@@ -79,6 +86,7 @@ class ScalableRun {
   static std::pair<Ops, Ops> taken_over_and_left(const Ops& ops);
 
   AllocatorOptions options_;
+  std::vector<Scaling> scalings_;
   Ops start_;
   std::vector<Ops> steps_;  // the last stands for all later ones
   Ops pause_;

@@ -29,6 +29,11 @@ PassingTensors passing_tensors(const Recording& recording, int device) {
   };
   const auto begin = start_of(Phase::forward);
   PassingTensors found;
+  std::vector<Bytes> sizes;  // of each distinct allocation, if it is large and on this card
+  for (const Allocation& each : recording.allocations.distinct()) {
+    sizes.push_back(each.place == card(device) && each.bytes > CachingAllocator::largest_small_request ? each.bytes
+                                                                                                       : 0);
+  }
   std::vector<std::uint32_t> freed_at(recording.allocations.size());
   Bytes held = 0;
   Bytes most = 0;
@@ -37,18 +42,20 @@ PassingTensors passing_tensors(const Recording& recording, int device) {
   Phase phase = Phase::forward;
   for (auto event = begin; event != events.end(); ++event) {
     pace<scanned_in_a_stint>(static_cast<std::size_t>(event - events.begin()));
-    if (event->kind == EventKind::phase) phase = static_cast<Phase>(event->operand);
-    if (event->kind > EventKind::free_later) continue;
-    const Allocation& allocation = recording.allocations[event->operand];
-    if (allocation.place != card(device) || allocation.bytes <= CachingAllocator::largest_small_request) continue;
-    held += event->kind == EventKind::allocate ? allocation.bytes : -allocation.bytes;
+    if (event->kind > EventKind::free_later) {
+      if (event->kind == EventKind::phase) phase = static_cast<Phase>(event->operand);
+      continue;
+    }
+    const Bytes bytes = sizes[recording.allocations.distinct_index_of(event->operand)];
+    if (bytes == 0) continue;
+    held += event->kind == EventKind::allocate ? bytes : -bytes;
     if (phase == Phase::save) continue;
     if (event->kind != EventKind::allocate) {
       freed_at[event->operand] = static_cast<std::uint32_t>(event - events.begin());
-      if (allocation.stream == 0) found.largest = std::max(found.largest, allocation.bytes);
+      if (bytes > found.largest && recording.allocations[event->operand].stream == 0) found.largest = bytes;
       continue;
     }
-    most_with_hole = std::max(most_with_hole, held + allocation.bytes);
+    most_with_hole = std::max(most_with_hole, held + bytes);
     if (held <= most) continue;
     most = held;
     peak = event;

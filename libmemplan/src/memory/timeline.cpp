@@ -46,7 +46,7 @@ std::vector<std::size_t> phase_bounds(const Recording& recording) {
 
 std::vector<TimelinePoint> timeline(const Recording& recording, int device, const AllocatorOptions& options,
                                     const HostOverhead& overhead) {
-  CardReplay replay(recording, device);
+  CardReplay replay(recording, device, options);
   CachingAllocator allocator(options);
   HostLedger host(recording, overhead);
   CategoryBytes by_category{};

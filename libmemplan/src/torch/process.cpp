@@ -100,9 +100,9 @@ Recording Process::take_recording() {
   return std::move(recording_);
 }
 
-void Process::grow() {
-  const std::size_t pending = live_ + held_back_.size();
-  const std::size_t needed = recording_.events.size() + 2 * pending + 16;
+void Process::make_room() {
+  const std::size_t pending = live_ + held_back_.size() + allocations_in_a_stint;
+  const std::size_t needed = recording_.events.size() + 2 * pending + allocations_in_a_stint + 16;
   if (recording_.events.capacity() < needed) recording_.events.reserve(2 * needed);
   if (held_back_.capacity() <= pending) held_back_.reserve(2 * pending + 2);
 }
@@ -119,10 +119,11 @@ void Process::end_stint() {
                       " allocations in three steps");
   }
   stop_if_interrupted();
+  make_room();
   stint_ends_at_ = recording_.allocations.size() + allocations_in_a_stint;
 }
 
-void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const char* what) {
+[[gnu::flatten]] void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const char* what) {
   storage.resident = true;
   storage.used_on_other_stream = false;
   storage.stream = is_card(storage.place) ? stream : 0;
@@ -130,7 +131,6 @@ void Process::allocate(Storage& storage, const Shape& shape, DType dtype, const 
   if (bytes == 0 || abandoned || storage.place == Place::meta) return;
   if (recording_.allocations.size() >= stint_ends_at_) end_stint();
   if (storage.place > last_card_) use_card(storage.place);
-  make_room();
   storage.allocation = recording_.allocations.add(
       {bytes, dtype, label.category, storage.place, storage.stream, what, shape}, label.scope);
   emit(EventKind::allocate, storage.allocation);

@@ -100,15 +100,9 @@ class Process {
 
  private:
   void emit(EventKind kind, std::uint32_t operand) { recording_.events.push_back(Event{kind, operand}); }
-  // Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive.
-  void make_room() {
-    const std::size_t pending = live_ + held_back_.size();
-    if (recording_.events.capacity() < recording_.events.size() + 2 * pending + 16 ||
-        held_back_.capacity() <= pending) {
-      grow();
-    }
-  }
-  [[gnu::noinline]] void grow();
+  // Frees happen in destructors, which must not fail, so there is always room for the events of all that is alive, and
+  // of all that a stint may allocate.
+  [[gnu::noinline]] void make_room();
   [[gnu::noinline]] void use_card(Place place);
   [[gnu::noinline]] void end_stint();
 

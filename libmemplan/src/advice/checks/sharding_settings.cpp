@@ -228,10 +228,12 @@ constexpr Check sharding_setting_rows[] = {
      .rule = device_map_with_zero3},
     {.id = "zero-gradient-twice",
      .stage = Stage::backward,
-     .trigger = "Under ZeRO-2, or ZeRO-1 with `overlap_comm`, a trainer runs a model with reentrant checkpoints twice "
-                "for one loss, as RewardTrainer does before trl 0.24.",
+     .trigger = "Under ZeRO a trainer runs a model with reentrant checkpoints twice "
+                "for one loss, as RewardTrainer does before trl 0.24. Stage 1 minds only with `overlap_comm`, and "
+                "stage 3 if one bucket gets both gradients.",
      .versions = "all; reentrant is the default before transformers 5.0",
-     .symptoms = "Gradient computed twice for this partition",
+     .symptoms = "Gradient computed twice for this partition\n"
+                 "assert len(set(p.ds_id for p in",
      .cure = "Set `use_reentrant: false`."},
     {.id = "deepspeed-mismatch",
      .stage = Stage::prepare,

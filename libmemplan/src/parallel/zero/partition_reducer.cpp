@@ -41,14 +41,20 @@ void PartitionReducer::take(Member& member) {
   const Tensor& grad = member.grad();
   if (!grad) return;
   Bucket& bucket = buckets_[member.weight->partition.dtype()];
-  // A weight that reentrant checkpoints share gets its gradient in parts.
-  if (std::ranges::find(bucket.members, &member) != bucket.members.end()) return;
+  // Reentrant checkpoints that share a weight give its gradient in parts, and a bucket takes only one of them.
+  if (member.is_in_bucket) {
+    if (bucket.size + grad.numel() <= bucket.capacity) {
+      process_.raise(FaultKind::gradient_reduced_twice, member.weight->parameter().owner->path());
+    }
+    return;
+  }
   if (bucket.size + grad.numel() > bucket.capacity) reduce(bucket);
   if (bucket.buffer && grad.numel() <= bucket.capacity) {
     grad.record_stream(stream_);
     grad.set_data(alias(bucket.buffer, grad.shape()));
   }
   bucket.members.push_back(&member);
+  member.is_in_bucket = true;
   bucket.size += grad.numel();
 }
 
@@ -67,7 +73,8 @@ void PartitionReducer::reduce(Bucket& bucket) {
     reduced = empty_beside(reduced, {padded_size}, reduced.dtype(), "reduce_scatter");
   }
   Tensor on_card;
-  for (const Member* member : bucket.members) {
+  for (Member* member : bucket.members) {
+    member->is_in_bucket = false;
     if (zero_.offload_optimizer) {
       process_.label = {member->weight->parameter().owner->scope(), Category::gradients};
       on_card = {};

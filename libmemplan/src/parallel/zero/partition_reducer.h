@@ -23,6 +23,7 @@ class PartitionReducer {
   struct Member {
     PartitionReducer* reducer;
     Partitioned* weight;
+    bool is_in_bucket = false;
 
     Tensor& grad() const { return weight->parameter().value.grad(); }
     void on_gradient() { reducer->take(*this); }
