@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import random
-from collections.abc import Callable
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ NOT_FREE = (
     "deepspeed",
 )
 TARGETS = (
-    "all-linear", "all-linear", "all-linear", None, ["q_proj", "v_proj"], ["down_proj"], ["lm_head"],
+    None, None, ["q_proj", "v_proj"], ["down_proj"], ["lm_head"],
     ["embed_tokens", "o_proj"], ["gate", "q_proj"],
 )  # fmt: skip
 LOGS = (
@@ -43,7 +43,7 @@ LOGS = (
 
 def shrunk(config: Json, dice: random.Random) -> Json:
     """Few layers and experts, since more only repeat them. The widths cost nothing."""
-    layers = dice.choice((1, 1, 1, 1, 2, 2, 3, 5))
+    layers = dice.choices((1, 2, 3, 5), (40, 8, 1, 1))[0]
     small: Json = {}
     for key, value in config.items():
         if isinstance(value, dict):
@@ -64,9 +64,26 @@ def shrunk(config: Json, dice: random.Random) -> Json:
 
 
 class JobDraws:
-    """`listing` gives what `memplan list` does, so that a new setting, model or card is drawn unasked."""
+    """It asks the command what there is, so that a new setting, family, card or stack is drawn unasked."""
 
-    def __init__(self, listing: Callable[[str], list[Json]]) -> None:
+    def __init__(self, command: Path) -> None:
+        def ask(*words: str, given: str = "") -> str:
+            return subprocess.run(
+                [command, *words], input=given, env={}, capture_output=True, text=True, check=True
+            ).stdout
+
+        def listing(what: str) -> list[Json]:
+            return list(json.loads(ask("list", what, "--json"))[what])
+
+        def stacks_that_know(config: Json) -> list[int]:
+            model = shrunk(config, random.Random(0))
+            jobs = (
+                {"model": model, "versions": {"transformers": each["transformers"]}, "pad_to_max_length": True}
+                for each in self._stacks
+            )
+            answers = ask("batch", given="\n".join(map(json.dumps, jobs))).splitlines()
+            return [index for index, answer in enumerate(answers) if "family-needs-newer" not in answer]
+
         self._settings = {each["name"]: each for each in listing("settings") if each["type"] in FREE_TYPES}
         self._cards = [each["name"] for each in listing("gpus")]
         self._nodes = [each["name"] for each in listing("nodes")]
@@ -75,23 +92,26 @@ class JobDraws:
         for path in sorted((ROOT / "models").glob("*.json")):
             config = json.loads(path.read_text())["config"]
             by_type.setdefault(config["model_type"], []).append(config)
+        for family in listing("families"):
+            by_type.setdefault(family["name"], [{"model_type": family["name"]}])
         self._families = list(by_type.values())
+        self._stacks_of = {name: stacks_that_know(configs[0]) for name, configs in by_type.items()}
 
-    def line(self, seed: int) -> Json:
+    def line(self, seed: int, advised: bool = True) -> Json:
         """What memplan_jobs takes."""
         dice = random.Random(seed)
-        job = {"model": shrunk(dice.choice(dice.choice(self._families)), dice), "versions": self._versions(dice)}
+        model = shrunk(dice.choice(dice.choice(self._families)), dice)
+        job = {"model": model, "versions": self._versions(dice, model["model_type"])}
         for part in (self._hardware, self._training, self._method, self._sharding, self._others):
             job |= part(dice)
+        if job["trainer"] == "reward" and job.get("use_peft"):
+            job["lora_task_type"] = "SEQ_CLS"
         goals = [{"maximize": "per_device_train_batch_size"}, {"maximize": "max_length"}, {"minimize": "num_processes"}]
         goals += [{"nodes": dice.sample(self._nodes, 2)}, {"keep": ["max_length", "gpu"]}]
-        log = dice.choice(LOGS).format(size=2 ** dice.randint(1, 12), held=dice.randint(1, 70))
-        return {
-            "job": job,
-            "plan": dice.choice(goals) if dice.random() < 0.02 else {},
-            "explain": {"log": log},
-            "format": dice.choices(("json", "details", "slurm", "kubernetes", "html"), (60, 3, 3, 3, 1))[0],
-        }
+        log = dice.choices(LOGS, (1, 5, 5))[0].format(size=2 ** dice.randint(1, 12), held=dice.randint(1, 70))
+        advice = {"plan": dice.choice(goals) if dice.random() < 0.1 else {}, "explain": {"log": log}}
+        form = dice.choices(("json", "details", "slurm", "kubernetes", "html"), (60, 3, 3, 3, 1))[0]
+        return {"job": job, "format": form} | (advice if advised else {})
 
     def _some(self, dice: random.Random, names: list[str], count: int) -> Json:
         drawn = (self._settings[name] for name in dice.sample(names, count))
@@ -103,9 +123,9 @@ class JobDraws:
     def _below(self, prefix: str) -> list[str]:
         return [name for name in self._settings if name.startswith(prefix)]
 
-    def _versions(self, dice: random.Random) -> Json:
-        """One stack, or now and then a library from its neighbour."""
-        index = dice.randrange(len(self._stacks))
+    def _versions(self, dice: random.Random, family: str) -> Json:
+        """One stack that knows the family, or now and then a library from its neighbour."""
+        index = dice.choice(self._stacks_of[family])
         stack = {name: version for name, version in self._stacks[index].items() if name != "name"}
         if dice.random() < 0.2:
             library = dice.choice(list(stack))
@@ -114,8 +134,8 @@ class JobDraws:
 
     def _hardware(self, dice: random.Random) -> Json:
         """Most have room, since the plan for one that has none costs as much as fifty jobs."""
-        hardware: Json = {"gpu": dice.choice(self._cards), "gpu_memory": "2TiB"}
-        if dice.random() < 0.03:
+        hardware: Json = {"gpu": dice.choice(("H100", "A40", dice.choice(self._cards))), "gpu_memory": "2TiB"}
+        if dice.random() < 0.01:
             tight = {"gpu_memory": f"{dice.randint(2, 40)}GiB"}
             hardware |= dice.choice((tight, tight, {"host_memory": "12GiB"}, {"allocator_limit": "10GiB"}))
         if dice.random() < 0.1:
@@ -125,15 +145,16 @@ class JobDraws:
 
     def _training(self, dice: random.Random) -> Json:
         length = dice.choice((1, 2, 3, 63, 64, 100, 512, 1000, 2048))
+        trainer = dice.choice(("transformers", "sft", "sft", "dpo", "cpo", "orpo", "kto", "reward"))
         job: Json = {
-            "trainer": dice.choice(("transformers", "sft", "sft", "dpo", "cpo", "orpo", "kto", "reward")),
+            "trainer": trainer,
             "max_length": length,
-            "per_device_train_batch_size": dice.choice((1, 1, 2, 3)),
-            "gradient_accumulation_steps": dice.choice((1, 1, 1, 1, 2, 5)),
+            "per_device_train_batch_size": dice.choice((1, 1, 2, 3)) + (trainer == "kto"),
+            "gradient_accumulation_steps": dice.choices((1, 2, 5), (10, 2, 1))[0],
             "gradient_checkpointing": dice.random() < 0.5,
-            "dtype": dice.choice(("bfloat16", "bfloat16", "float32", "float16")),
+            "dtype": dice.choices(("bfloat16", "float32", "float16"), (6, 2, 1))[0],
         }
-        job |= dice.choice(({"bf16": True}, {"bf16": True}, {"bf16": False}, {"bf16": False, "fp16": True}))
+        job |= dice.choices(({"bf16": True}, {"bf16": False}, {"bf16": False, "fp16": True}), (6, 1, 1))[0]
         rows = [dice.randint(1, length) for _ in range(4)]
         extras: tuple[Json, ...] = (
             {"row_lengths": rows},
@@ -160,10 +181,14 @@ class JobDraws:
         if dice.random() < 0.35:
             frozen = ({"freeze_trainable_layers": dice.choice((1, -1))}, {"trainable_modules": ["norm"]})
             return dice.choice(({}, {}, {}, *frozen, {"trainable_modules": ["lm_head", "embed"]}))
-        job: Json = {"use_peft": True, "lora_r": dice.choice((1, 8, 64)), "lora_target_modules": dice.choice(TARGETS)}
+        job: Json = {
+            "use_peft": True,
+            "lora_r": dice.choice((1, 8, 64)),
+            "lora_target_modules": dice.choice(("all-linear", dice.choice(TARGETS))),
+        }
         job |= dice.choice((
             {}, {}, {"use_dora": True}, {"lora_dropout": 0}, {"lora_modules_to_save": ["embed_tokens", "lm_head"]},
-            {"lora_target_parameters": ["mlp.experts.gate_up_proj"]}, {"lora_task_type": "SEQ_CLS"},
+            {"lora_target_parameters": ["mlp.experts.gate_up_proj"]},
         ))  # fmt: skip
         four_bit = {"load_in_4bit": True, "bnb_4bit_quant_storage": dice.choice(("uint8", "bfloat16"))}
         return job | dice.choice(({}, {}, {}, four_bit, four_bit, {"load_in_8bit": True}))

@@ -1,5 +1,6 @@
 // memplan_jobs: puts each job on standard input through every command, and prints its verdict, or "refused".
-// A line is {"job": settings, "plan": options, "explain": options, "format": name}. valid_jobs.py draws them.
+// A line is {"job": settings, "plan": options, "explain": options, "format": name}; a command with no options is left
+// out. valid_jobs.py draws them.
 #include <memplan/memplan.h>
 
 #include <cstdint>
@@ -31,12 +32,14 @@ const char* outcome_of(const Value& line) {
   require(succeeds(memplan_request_new, &made), "a request can be made");
   const Owned<memplan_request> request(made, memplan_request_free);
   if (!succeeds(memplan_request_add_json, made, to_json(*line.find("job")).c_str(), "job")) return "refused";
-  const Owned<memplan_result> estimate = run("estimate", *made, nullptr, line.find("format")->get<std::string>()->c_str());
+  const Owned<memplan_result> estimate =
+      run("estimate", *made, nullptr, line.find("format")->get<std::string>()->c_str());
   if (!estimate) return "refused";
   require(memplan_result_gpu_peak_allocated(estimate.get()) <= memplan_result_gpu_peak_reserved(estimate.get()),
           "allocated <= reserved");
-  run("plan", *made, line.find("plan"), "text");
-  run("explain", *made, line.find("explain"), "text");
+  for (const char* command : {"plan", "explain"}) {
+    if (const Value* options = line.find(command)) run(command, *made, options, "text");
+  }
   return memplan_verdict_name(memplan_result_verdict(estimate.get()));
 }
 

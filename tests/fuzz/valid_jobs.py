@@ -13,22 +13,14 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from job_draws import JobDraws, Json
+from job_draws import JobDraws
 
-JOBS_TO_A_PROCESS = 250
-
-
-def draws_for(build: Path) -> JobDraws:
-    def listing(what: str) -> list[Json]:
-        listed = subprocess.run([build / "memplan", "list", what, "--json"], env={}, capture_output=True, check=True)
-        return list(json.loads(listed.stdout)[what])
-
-    return JobDraws(listing)
+JOBS_TO_A_PROCESS = 1000
 
 
-def run_seeds(build: Path, draws: JobDraws, seeds: range) -> list[str]:
+def run_seeds(build: Path, draws: JobDraws, seeds: range, advise_every: int) -> list[str]:
     """The outcome of each seed, up to the first that falls."""
-    lines = [json.dumps(draws.line(seed)) for seed in seeds]
+    lines = [json.dumps(draws.line(seed, advised=seed % advise_every == 0)) for seed in seeds]
     done = subprocess.run([build / "memplan_jobs"], input="\n".join(lines), capture_output=True, text=True, check=False)
     outcomes = done.stdout.split()
     if done.returncode == 0:
@@ -43,15 +35,18 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="a build folder, with its tests")
     parser.add_argument("jobs", type=int, help="how many to answer")
     parser.add_argument("--seed", type=int, default=0, help="the first job's; each next one takes the next")
+    parser.add_argument("--advise-every", type=int, default=1, help="plan and explain only one job in so many")
     args = parser.parse_args()
-    draws = draws_for(args.build)
+    draws = JobDraws(args.build / "memplan")
     tally: Counter[str] = Counter()
     while (left := args.jobs - tally.total() + tally["refused"]) > 0:
         if tally["refused"] > 3 * args.jobs:
             sys.exit("most of the jobs that are drawn are refused")
         first = args.seed + tally.total()
-        tally.update(run_seeds(args.build, draws, range(first, first + min(left, JOBS_TO_A_PROCESS))))
-    print(f"seeds {args.seed} to {args.seed + tally.total() - 1}:", dict(tally.most_common()))
+        tally.update(
+            run_seeds(args.build, draws, range(first, first + min(left, JOBS_TO_A_PROCESS)), args.advise_every)
+        )
+        print(f"seeds {args.seed} to {args.seed + tally.total() - 1}:", dict(tally.most_common()), flush=True)
     return 1 if tally["fell"] else 0
 
 

@@ -21,8 +21,10 @@ namespace memplan {
 namespace {
 
 constexpr int most_rounds = 4;
-constexpr std::int64_t stints_for_cures = 4000000;
 constexpr std::int64_t shortest_rows = 16;
+
+// Cures take about ten estimates, so a slow job would use these up for nothing.
+std::int64_t stints_for(const Estimate& estimate) { return estimate.events <= 600'000 ? 10'000 : 0; }
 
 bool has_finding(const std::vector<Finding>& findings, const std::string& id) {
   return std::ranges::count(findings, id, &Finding::id) > 0;
@@ -154,14 +156,15 @@ void word_fix(Finding& finding, const Request& request, const Catalog& catalog, 
 }
 
 void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog) {
-  std::int64_t stints = stints_for_cures;
+  std::int64_t stints = stints_for(estimate);
   settle_fixes(estimate, request, catalog, stints);
 }
 
-void add_cures(Estimate& estimate, const Request& request, const Catalog& catalog) {
-  std::int64_t stints = stints_for_cures;
+std::int64_t add_cures(Estimate& estimate, const Request& request, const Catalog& catalog) {
+  std::int64_t stints = stints_for(estimate);
   settle_fixes(estimate, request, catalog, stints);
   finishes_within(stints, [&] { note_longest_rows(estimate, request, catalog); });
+  return stints_for(estimate) - stints;
 }
 
 }  // namespace memplan

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <cstdint>
 
 #include "estimate/result.h"
 #include "input/catalog/catalog.h"
@@ -13,7 +13,8 @@ namespace memplan {
 // slow to walk gets less of this.
 void settle_fixes(Estimate& estimate, const Request& request, const Catalog& catalog);
 // The same; and a job that runs out on rows of unknown lengths gets a note of the longest that fit.
-void add_cures(Estimate& estimate, const Request& request, const Catalog& catalog);
+// Returns the stints of work that this took.
+std::int64_t add_cures(Estimate& estimate, const Request& request, const Catalog& catalog);
 
 // Puts a fix into the user's words, and says where to make it.
 void word_fix(Finding& finding, const Request& request, const Catalog& catalog, const ResolvedJob& resolved);

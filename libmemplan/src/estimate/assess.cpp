@@ -51,6 +51,7 @@ class Assessment {
 
   Estimate finish(Diagnose diagnose, const EstimateOptions& options) && {
     result_.parameters = walks_.front().walk.parameters;
+    result_.events = recording(0).events.size();
     result_.outside_allocator = outside_allocator(job_);
     result_.evidence = evidence_for(job_);
     if (recording(0).uses_cudnn_attention) result_.graphs = cudnn_graphs(job_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -47,6 +48,7 @@ struct Estimate {
   std::vector<RankUsage> ranks;
   std::vector<Finding> findings;  // in the order that the run would meet them
   Evidence evidence;
+  std::size_t events = 0;  // of the first rank: how slow the job is to ask about
 };
 
 // When a long run of uneven batches is replayed, on a card below the recommended size.

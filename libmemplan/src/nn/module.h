@@ -55,6 +55,7 @@ struct Inputs {
   Tensor* attention_weights = nullptr;            // eager attention's second result, which its caller holds
   std::vector<Tensor>* kept_attention = nullptr;  // a selective checkpoint's, until it recomputes
   RowLayout layout;
+  Tensor second;  // a further argument: fused experts' routing weights, or the base layer's result for DoRA
 
   Inputs with(Tensor other) const {
     Inputs result = *this;

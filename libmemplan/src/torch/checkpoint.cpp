@@ -1,6 +1,5 @@
 #include "torch/checkpoint.h"
 
-#include <stdexcept>
 #include <vector>
 
 #include "torch/autocast.h"
@@ -42,7 +41,10 @@ Tensor as_leaf(const Tensor& tensor, bool requires_grad) {
 class Frame : public Stash {
  public:
   Frame(Rerun rerun, const Tensor& input, std::initializer_list<Tensor> arguments)
-      : rerun_(std::move(rerun)), input_(input), input_requires_grad_(input.requires_grad()) {
+      : process_(input.process()),
+        rerun_(std::move(rerun)),
+        input_(input),
+        input_requires_grad_(input.requires_grad()) {
     entries_.reserve(64);
     arguments_.reserve(arguments.size());
     for (const Tensor& argument : arguments) arguments_.emplace_back(argument);
@@ -51,14 +53,17 @@ class Frame : public Stash {
   const Rerun& rerun() const { return rerun_; }
 
   int put(const Tensor& tensor) override {
-    entries_.push_back({tensor.dtype(), true, {}});
+    entries_.push_back({tensor.shape(), tensor.dtype(), tensor.place(), true, {}});
     return static_cast<int>(entries_.size()) - 1;
   }
 
   Tensor take(int ticket) override {
     if (!recomputed_) recompute();
-    if (!entries_[ticket].tensor) throw std::logic_error("a checkpoint saved less when it was recomputed");
-    return std::move(entries_[ticket].tensor);
+    Entry& entry = entries_[ticket];
+    if (entry.tensor && entry.tensor.shape() == entry.shape) return std::move(entry.tensor);
+    // PyTorch stops here. We go on with what was saved the first time.
+    process_.raise(FaultKind::recomputed_metadata_differs, process_.path_of(process_.label.scope));
+    return empty(process_, entry.shape, entry.dtype, entry.place, "recomputed");
   }
 
   void drop(int ticket) noexcept override {
@@ -68,7 +73,9 @@ class Frame : public Stash {
 
  private:
   struct Entry {
+    Shape shape;
     DType dtype;
+    Place place;
     bool wanted;
     Tensor tensor;
   };
@@ -109,13 +116,13 @@ class Frame : public Stash {
     const Tensor input = as_leaf(input_.unpack(), input_requires_grad_);
     std::vector<Tensor> arguments;
     for (const Saved& argument : arguments_) arguments.push_back(argument.unpack());
-    Process& process = input.process();
-    const Scoped abandoned(process.abandoned, false);
-    const Stashing stashing(process, std::make_unique<Refill>(entries_));
+    const Scoped abandoned(process_.abandoned, false);
+    const Stashing stashing(process_, std::make_unique<Refill>(entries_));
     scratch(rerun_.again(input));
     input_.finish_use();
   }
 
+  Process& process_;
   Rerun rerun_;
   Saved input_;
   std::vector<Saved> arguments_;

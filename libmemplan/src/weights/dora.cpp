@@ -1,7 +1,5 @@
 #include "weights/dora.h"
 
-#include <utility>
-
 #include "spec/behaviour/methods.h"
 #include "torch/ops.h"
 
@@ -54,13 +52,12 @@ Tensor Magnitude::adapter_weight(const Tensor& eye) const {
 }
 
 Tensor Magnitude::change(const Tensor& x, const Tensor& base_result) {
-  if (dora_reuses_base_result(process().stack())) base_result_ = base_result;
-  return (*this)(x);
+  return (*this)(Inputs{.hidden = x, .second = dora_reuses_base_result(process().stack()) ? base_result : Tensor()});
 }
 
 Tensor Magnitude::forward(const Inputs& inputs) {
   const Tensor& x = inputs.hidden;
-  Tensor base_result = std::exchange(base_result_, {});
+  Tensor base_result = inputs.second;
   const bool casts = dora_casts_adapter_weight(process().stack());
   Tensor eye = identity(casts ? down_.weight().value.dtype() : x.dtype());
   Tensor adapter = adapter_weight(eye);

@@ -24,7 +24,6 @@ class Magnitude : public Module {
   Linear& layer_;
   Linear& down_;
   Linear& up_;
-  Tensor base_result_;
 };
 
 }  // namespace memplan

@@ -185,7 +185,7 @@ Plans reach_goal(const Draft& start, const Estimate& now, const Request& request
   if (!options.minimize.empty()) return minimize_processes(start);
   if (now.has_room && !now.is_roomy) return only(start.finish({}, Replaying::always));
   Plans found = search_plans(start, PlanKind::other_hardware, options.most_plans);
-  add_release_plans(start, options.most_plans, found);
+  add_release_plans(start, now, options.most_plans, found);
   return found;
 }
 

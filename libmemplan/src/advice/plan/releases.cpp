@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "advice/estimate.h"
 #include "advice/plan/search.h"
 #include "spec/releases.h"
 
@@ -19,10 +18,10 @@ Change change_to(const Stack& stack, std::string cost) {
 }
 
 // The releases that findings name as their cure, and the newest. Others may not go together.
-std::vector<Change> release_changes(const Draft& start) {
+std::vector<Change> release_changes(const Draft& start, const Estimate& now) {
   const Job& job = start.job();
   std::vector<Change> changes;
-  for (const Finding& finding : estimate(start.resolved(), {.long_run = Replaying::never}).findings) {
+  for (const Finding& finding : now.findings) {
     const Value* versions = finding.fix.find("versions");
     if (versions == nullptr || finding.severity == Severity::error) continue;  // the search cures crashes itself
     Stack stack = job.stack;
@@ -46,10 +45,10 @@ bool trains_alike(const Job& one, const Job& other) {
 
 }  // namespace
 
-void add_release_plans(const Draft& start, std::size_t most_plans, Plans& found) {
+void add_release_plans(const Draft& start, const Estimate& now, std::size_t most_plans, Plans& found) {
   const bool has_own_cure = !found.plans.empty() && found.plans.front().kind == PlanKind::same_model;
   if (has_own_cure && found.plans.front().edits.empty()) return;
-  for (const Change& change : release_changes(start)) {
+  for (const Change& change : release_changes(start, now)) {
     const std::optional<Draft> draft = start.with(change, PlanKind::other_release);
     if (!draft || !trains_alike(start.job(), draft->job())) continue;
     Plans here{.plans = {draft->finish()}};

@@ -19,7 +19,9 @@
 namespace memplan::capi {
 namespace {
 
-constexpr std::int64_t stints_for_closing_plan = 4000;
+// For an estimate, its cures and its closing plan together: under a second.
+constexpr std::int64_t stints_for_an_answer = 7'000;
+constexpr std::int64_t events_estimated_in_a_stint = 150;
 
 struct EstimateFormat {
   std::string_view name;
@@ -38,8 +40,8 @@ constexpr EstimateFormat estimate_formats[] = {
 
 class EstimateAnswer final : public Answer {
  public:
-  EstimateAnswer(Estimate estimate, const Call& call)
-      : estimate_(std::move(estimate)), request_(call.request), catalog_(call.catalog) {}
+  EstimateAnswer(Estimate estimate, const Call& call, std::int64_t stints_left)
+      : estimate_(std::move(estimate)), request_(call.request), catalog_(call.catalog), stints_left_(stints_left) {}
 
   Value json() const override { return report::result_value(estimate_); }
   std::string text() const override { return report::estimate_text(estimate_) + plan_line(); }
@@ -68,7 +70,7 @@ class EstimateAnswer final : public Answer {
     const bool fails = verdict == Verdict::gpu_oom || verdict == Verdict::host_oom || verdict == Verdict::will_crash;
     if (!fails || (!hardware.gpu_memory && !hardware.allocator_limit)) return {};
     std::optional<Plans> found;
-    std::int64_t stints = stints_for_closing_plan;
+    std::int64_t stints = stints_left_;
     finishes_within(stints, [&] { found = plan(request_, catalog_, {.most_plans = 1}); });
     return report::best_plan_line(found);
   }
@@ -76,13 +78,15 @@ class EstimateAnswer final : public Answer {
   Estimate estimate_;
   Request request_;
   Catalog catalog_;
+  std::int64_t stints_left_;
 };
 
 }  // namespace
 
 std::unique_ptr<Answer> estimate_answer(Estimate result, const Call& call) {
-  add_cures(result, call.request, call.catalog);
-  return std::make_unique<EstimateAnswer>(std::move(result), call);
+  const std::int64_t spent = static_cast<std::int64_t>(result.events) / events_estimated_in_a_stint +
+                             add_cures(result, call.request, call.catalog);
+  return std::make_unique<EstimateAnswer>(std::move(result), call, stints_for_an_answer - spent);
 }
 
 std::unique_ptr<Answer> estimate_command(const Call& call) {

@@ -201,8 +201,12 @@ Tensor FusedExperts::compute(const Tensor& x) {
 }
 
 Tensor FusedExperts::route(const Tensor& x, const Tensor& weights) {
-  const Scoped during_call(routing_weights_, weights);
-  return (*this)(x);
+  return (*this)(Inputs{.hidden = x, .second = weights});
+}
+
+Tensor FusedExperts::forward(const Inputs& inputs) {
+  const Scoped during_call(routing_weights_, inputs.second);
+  return Parametrized::forward(inputs);
 }
 
 }  // namespace memplan

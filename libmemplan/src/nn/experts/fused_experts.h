@@ -21,6 +21,7 @@ class FusedExperts : public Parametrized {
   Tensor (*kernel)(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& weights) = nullptr;
 
  protected:
+  Tensor forward(const Inputs& inputs) override;
   Tensor compute(const Tensor& x) override;
 
  private:

@@ -29,7 +29,7 @@ class Parametrized : public Module {
   bool adapters_enabled = true;
 
  protected:
-  Tensor forward(const Inputs& inputs) final;
+  Tensor forward(const Inputs& inputs) override;
   virtual Tensor compute(const Tensor& x) = 0;
   // The parameter, as its adapter makes it.
   Tensor weight(std::size_t index) const;
