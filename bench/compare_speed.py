@@ -26,7 +26,20 @@ from speed.peers import Accelerate, LlmAnalysis, Tracker, torch_environment
 
 PAGE = ROOT / "docs/performance.md"
 FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
-PARTS = ("tracker", "formulas", "folded", "qlora", "plan", "scaling", "uneven", "batch", "flat", "start")
+PARTS = (
+    "tracker",
+    "formulas",
+    "folded",
+    "qlora",
+    "plan",
+    "check",
+    "slowest",
+    "scaling",
+    "uneven",
+    "batch",
+    "flat",
+    "start",
+)
 
 
 class Comparison:
@@ -40,6 +53,7 @@ class Comparison:
     def part(self, name: str) -> Iterator[Bar]:
         own = {"qlora": bars.qlora, "plan": bars.planning, "scaling": bars.scaling, "batch": bars.batch}
         own |= {"uneven": bars.uneven, "flat": bars.flat_memory, "start": bars.start_up}
+        own |= {"check": bars.checking, "slowest": bars.slowest}
         if name in own:
             return own[name](self._args.memplan)
         if name == "folded":

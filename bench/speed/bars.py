@@ -14,9 +14,9 @@ from typing import Literal
 import memplan
 from harness.rows import Json
 
-from .jobs import QLORA, jobs_to_plan, llama, small_job
+from .jobs import QLORA, failing_jobs, jobs_to_plan, llama, longest_jobs, small_job
 from .peers import LlmAnalysis
-from .worker import command_seconds, estimate_cost, estimate_costs, start_worker
+from .worker import command_seconds, estimate_cost, estimate_costs, first_cost, start_worker
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def request_file(request: Json) -> Iterator[str]:
 def beside_tracker(command: str, tracked: Json) -> Iterator[Bar]:
     ours = estimate_cost(command, llama()).seconds
     detail = f"{ms(ours)} and {tracked['seconds']:.1f} s ({tracked['tracked_seconds']:.1f} s of it the tracked step)"
-    yield Bar("estimate: faster than FSDPMemTracker", detail, tracked["seconds"] / ours, "at least", 2000)
+    yield Bar("estimate: faster than FSDPMemTracker", detail, tracked["seconds"] / ours, "at least", 5000)
 
 
 def beside_llm_analysis(peer: LlmAnalysis) -> Iterator[Bar]:
@@ -84,9 +84,31 @@ def planning(command: str) -> Iterator[Bar]:
         yield Bar(f"`plan` ({name}): wall time", "", wall, "at most", 1, "s")
 
 
+def checking(command: str) -> Iterator[Bar]:
+    for name, request in failing_jobs().items():
+        with request_file(request) as path:
+            wall = command_seconds([command, "check", path], 2, status=1)[1]
+        yield Bar(f"`check` that fails: {name}", "", wall, "at most", 1, "s")
+
+
+def slowest(command: str) -> Iterator[Bar]:
+    most_times, most_megabytes = 100, 200
+    base = estimate_cost(command, llama()).seconds
+    costs = {name: cost for name, request in longest_jobs() if (cost := first_cost(command, request))}
+    times = {name: cost.seconds / base for name, cost in costs.items()}
+    megabytes = {name: cost.peak_bytes / 1e6 for name, cost in costs.items()}
+    for work, values, limit, unit in (
+        ("time", times, most_times, "times"),
+        ("memory", megabytes, most_megabytes, "MB"),
+    ):
+        worst = max(values, key=values.__getitem__)
+        detail = f"{worst}; {sum(value > limit for value in values.values())} of {len(values)} jobs are over"
+        yield Bar(f"the slowest estimate: {work}", detail, values[worst], "at most", limit, unit)
+
+
 def scaling(command: str) -> Iterator[Bar]:
     for work, request, limit in (
-        ("ten times the layers", llama(layers=320), 11),
+        ("ten times the layers", llama(layers=320), 10),
         ("ten times the tokens", llama(tokens=20480), 1.5),
         ("4,096 ranks instead of 8", llama(ranks=4096), 1.5),
     ):

@@ -18,6 +18,10 @@ from pathlib import Path
 from harness.rows import Json
 
 
+class NoResultError(ValueError):
+    pass
+
+
 class Worker:
     """A running `memplan batch`."""
 
@@ -40,7 +44,7 @@ class Worker:
         sender.start()
         for _ in range(count):
             if b'"verdict"' not in (line := self._output.readline()):
-                raise ValueError(f"memplan gave no result: {line[:300]!r}")
+                raise NoResultError(f"memplan gave no result: {line[:300]!r}")
         sender.join()
 
     def cpu_seconds(self, request: Json, count: int) -> float:
@@ -93,7 +97,16 @@ def estimate_cost(command: str, request: Json) -> Cost:
     return estimate_costs(command, request)[0]
 
 
-def command_seconds(arguments: list[str], repeats: int) -> tuple[float, float]:
+def first_cost(command: str, request: Json) -> Cost | None:
+    """Of one turn in a new worker, for a job too slow to repeat. None if it is refused."""
+    with start_worker(command) as worker:
+        try:
+            return Cost(worker.cpu_seconds(request, 1), worker.peak_bytes())
+        except NoResultError:
+            return None
+
+
+def command_seconds(arguments: list[str], repeats: int, status: int = 0) -> tuple[float, float]:
     """The least CPU time and wall time of a whole process."""
 
     def children() -> float:
@@ -103,7 +116,8 @@ def command_seconds(arguments: list[str], repeats: int) -> tuple[float, float]:
     cpu, wall = [], []
     for _ in range(repeats):
         cpu_before, wall_before = children(), time.perf_counter()
-        subprocess.run(arguments, stdout=subprocess.DEVNULL, check=True)
+        if (ended := subprocess.run(arguments, stdout=subprocess.DEVNULL, check=False).returncode) != status:
+            raise subprocess.CalledProcessError(ended, arguments)
         wall.append(time.perf_counter() - wall_before)
         cpu.append(children() - cpu_before)
     return min(cpu), min(wall)

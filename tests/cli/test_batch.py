@@ -100,10 +100,13 @@ def test_nan_passes_where_it_cannot_matter(memplan):
 
 
 def test_a_refusal_lists_its_keys(memplan):
-    refused, wrong = memplan.batch([TINY | {"torch_compile": True}, TINY | {"lora_r": -1}])
+    refused, wrong = memplan.batch([TINY | {"torch_compile": True, "optim": "muon"}, TINY | {"lora_r": -1}])
     assert refused["error"]["status"] == "unsupported"
-    assert isinstance(refused["error"]["refusals"], list)
+    assert {each["key"] for each in refused["error"]["refusals"]} == {"torch_compile", "optim"}
     assert "refusals" not in wrong["error"]
+    (in_the_walk,) = memplan.batch([TINY | {"trainer": "reward", "use_liger_kernel": True}])
+    reason = "Liger on a reward model is not modelled"
+    assert in_the_walk["error"]["refusals"] == [{"key": "use_liger_kernel", "reason": reason}]
 
 
 def test_a_launch_command_lies_under_the_other_keys(memplan):

@@ -270,7 +270,7 @@ def test_a_hardware_plan_takes_the_least_that_works_with_cheap_changes(memplan, 
     last = plan(SFT, "--node", "colab-t4")["plans"][-1]
     assert (last["changes"]["gpu"], last["changes"]["host_memory"]) == ("A30", "12.7GiB")
     assert last["changes"]["gradient_checkpointing"]
-    assert last["hardware"] == "1 x A10, with the same 12.7 GiB host"
+    assert last["hardware"] == "1 x A30, with the same 12.7 GiB host"
     text = memplan.output("plan", tmp_path / "job.json", "--node", "colab-t4")
     assert "run on " + last["hardware"] in text
     assert not re.search("gpu=|remove node|host_memory|num_processes", text)

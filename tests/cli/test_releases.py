@@ -42,6 +42,13 @@ def test_newer_releases_get_one_warning_and_never_fit(memplan):
     assert {"7.0.0", "3.1.0"} <= set(gaps(result).values())
 
 
+def test_a_deepspeed_that_was_never_run_is_a_gap(memplan):
+    job = {"model": "gpt2", "gpu": "L4", "bf16": True, "deepspeed": {"zero_optimization": {"stage": 2}}}
+    (result,) = memplan.batch([job | {"versions": {"deepspeed": "0.12.6"}}])
+    assert result["evidence"]["level"] == "derived"
+    assert "deepspeed" in [gap["what"] for gap in result["evidence"]["gaps"]]
+
+
 def test_a_newer_deepspeed_is_a_gap_too(memplan):
     job = MEASURED | {"versions": SUMMER_2026["versions"] | {"deepspeed": "2.0.0"}}
     [used] = memplan.batch([job | ZERO])

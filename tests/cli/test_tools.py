@@ -391,3 +391,30 @@ def test_axolotl_keeps_fsdp2s_shards_in_16_bits(folder):
 )
 def test_what_a_tool_would_do_otherwise_is_named(folder, recipe, key):
     assert key in folder.refusal(recipe)
+
+
+def test_llamafactory_puts_no_adapters_on_a_tower(memplan):
+    result = memplan.estimate("tests/data/faults/tower-adapters.yaml", "--gpu", "A100-80GB", "--visible_gpus", 2)
+    assert not [finding for finding in result["findings"] if finding["severity"] == "error"]
+    hidden, queries, keys, inner = 2560, 8 * 256, 4 * 256, 10240
+    assert result["parameters"]["trainable"] == 34 * 8 * (7 * hidden + 2 * queries + 2 * keys + 3 * inner)
+
+
+@pytest.mark.parametrize(
+    ("tool", "recipe"),
+    [("llamafactory", FACTORY), ("llamafactory", FACTORY | {"quantization_bit": 4}), ("axolotl", AXOLOTL | LORA)],
+)
+def test_a_request_that_names_a_tool_is_read_as_its_file(folder, tool, recipe):
+    from_file = folder.estimate(recipe)
+    line = json.dumps(recipe | {"tool": tool, "gpu": "A40"})
+    from_request = json.loads(folder.memplan.output("batch", input=line, cwd=folder.path))
+    for key in ("verdict", "parameters", "gpu", "host"):
+        assert from_request[key] == from_file[key]
+
+
+def test_a_named_tools_defaults_yield_to_flags_on_either_side(folder):
+    def sizes(*words):
+        return folder.memplan.estimate("--model", "model", *words, cwd=folder.path)["gpu"]
+
+    tool, flags = ["--tool", "llamafactory"], ["--max_length", 300, "--lora_r", 2, "--gradient_checkpointing", "false"]
+    assert sizes(*flags, *tool) == sizes(*tool, *flags) != sizes(*tool)

@@ -136,6 +136,5 @@ def test_a_wrong_confinement_is_an_error(confine):
 def test_a_refusal_keeps_its_keys():
     with pytest.raises(memplan.UnsupportedError) as raised:
         memplan.estimate(TINY, torch_compile=True)
-    assert isinstance(raised.value.refusals, list)
-    refusals = [{"key": "a", "reason": "b"}]
-    assert pickle.loads(pickle.dumps(memplan.UnsupportedError("no", refusals=refusals))).refusals == refusals
+    assert [refusal["key"] for refusal in raised.value.refusals] == ["torch_compile"]
+    assert pickle.loads(pickle.dumps(raised.value)).refusals == raised.value.refusals

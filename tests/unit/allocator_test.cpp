@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch.hpp>
 #include <cstdio>
 #include <cstdlib>
@@ -239,6 +240,27 @@ TEST_CASE("random requests keep the allocator's invariants, and leave nothing be
   allocator.empty_cache();
   allocator.check_invariants();
   CHECK(allocator.reserved() == 0);
+}
+
+TEST_CASE("of many holes of one size, the lowest is taken first, in whatever order they came") {
+  CachingAllocator allocator;
+  std::vector<BlockId> holes;
+  for (int i = 0; i < 600; ++i) {
+    holes.push_back(allocator.allocate(64 * KiB, 0));
+    allocator.allocate(64 * KiB, 0);
+  }
+  allocator.allocate(MiB, 0);  // the rest of the last segment
+  std::vector<Address> addresses;
+  std::ranges::shuffle(holes, std::mt19937(GENERATE(1U, 2U)));
+  for (const BlockId hole : holes) {
+    addresses.push_back(allocator.address(hole));
+    allocator.free(hole);
+  }
+  allocator.check_invariants();
+  std::ranges::sort(addresses);
+  CHECK(std::ranges::all_of(
+      addresses, [&](Address lowest) { return allocator.address(allocator.allocate(64 * KiB, 0)) == lowest; }));
+  allocator.check_invariants();
 }
 
 TEST_CASE("pinned memory is held in powers of two, each for its own size") {

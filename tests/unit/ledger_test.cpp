@@ -12,6 +12,7 @@
 #include "estimate/overheads.h"
 #include "memory/card_ledger.h"
 #include "memory/host_ledger.h"
+#include "memory/stretch.h"
 #include "memory/timeline.h"
 #include "spec/releases.h"
 
@@ -158,6 +159,21 @@ TEST_CASE("a trace accounts for every byte, and ends each free once") {
   });
   CHECK(consistent);
   CHECK(peak_reserved == CardLedger(recording, 0, options).usage().peak_reserved);
+}
+
+TEST_CASE("ranks are the same on their cards whatever they do on the host") {
+  const auto rank = [](int on_host, bool frees_first) {
+    Script script;
+    script.begin(Phase::load);
+    for (int i = 0; i < on_host; ++i) script.free(script.allocate(MiB, Place::host));
+    const AllocationId first = script.allocate(MiB);
+    const AllocationId second = script.allocate(MiB);
+    script.free(frees_first ? first : second);
+    return script.recording;
+  };
+  CHECK(same_on_cards(rank(0, true), rank(2, true)));
+  CHECK_FALSE(same_on_cards(rank(0, true), rank(2, false)));
+  CHECK(same_event_in(rank(2, true), rank(0, true), 2) == 6);
 }
 
 TEST_CASE("the timeline is short and keeps every phase's peaks") {

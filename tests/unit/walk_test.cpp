@@ -3,11 +3,15 @@
 
 #include <algorithm>
 #include <random>
+#include <stdexcept>
 
 #include "advice/estimate.h"
+#include "base/work.h"
 #include "estimate/folded.h"
 #include "memory/replay.h"
 #include "settings_support.h"
+#include "torch/ops.h"
+#include "torch/process.h"
 
 using namespace memplan;
 using namespace memplan::testing;
@@ -95,6 +99,30 @@ TEST_CASE("Copied steps are the steps that would have been walked") {
   const bool same = effects_of(walk_run(job, last, {.other_rank = &first}).recording) ==
                     effects_of(walk_run(job, last, {.repeated_steps = RepeatedSteps::walked}).recording);
   CHECK(same);
+}
+
+TEST_CASE("An op on None, or on an axis that is not there, is an error and no crash") {
+  Process process(runtime_of(resolved(random_keys(0)).job), 0, 0);
+  const Tensor scalar = empty(process, {}, DType::float32, Place::card0, "x");
+  CHECK_THROWS_AS(scalar.grad().shape(), std::logic_error);
+  CHECK_THROWS_AS(alias(scalar.grad(), {1}), std::logic_error);
+  CHECK_THROWS_AS(add(scalar, Tensor()), std::logic_error);
+  CHECK_THROWS_AS(transpose(scalar, 0, 1), std::logic_error);
+  CHECK(reshape(empty_beside(scalar, {0, 8}, DType::float32, "x"), {0, -1}).numel() == 0);
+}
+
+TEST_CASE("A walk can be given up at any stint") {
+  const ResolvedJob job = resolved(random_keys(static_cast<unsigned>(GENERATE(range(0, 4)))));
+  const auto work = [&] { estimate(job, {.long_run = Replaying::never}); };
+  constexpr std::int64_t plenty = 1'000'000;
+  std::int64_t left = plenty;
+  REQUIRE(finishes_within(left, work));
+  const std::int64_t needed = plenty - left;
+  REQUIRE(needed > 10);
+  for (std::int64_t given = 0; given < needed; given += needed / 10) {
+    left = given;
+    CHECK_FALSE(finishes_within(left, work));
+  }
 }
 
 TEST_CASE("The folded peak agrees with the whole walk") {
