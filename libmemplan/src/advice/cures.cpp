@@ -93,7 +93,8 @@ void settle_fixes(Estimate& estimate, const Request& request, const Catalog& cat
           finding.fix = Value::Object{};
         }
       } else if (finding.id != "host-oom") {
-        if (!shallow) shallow = quick_findings(estimate.resolved);
+        if (!shallow)
+          shallow = can_be_shallower(estimate.resolved.job) ? quick_findings(estimate.resolved) : estimate.findings;
         const auto replay = [&](Depth depth) {
           finding.fix = replayed(finding, depth, estimate, request, catalog).value_or(Value::Object{});
         };

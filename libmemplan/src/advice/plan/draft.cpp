@@ -16,6 +16,7 @@ namespace memplan {
 namespace {
 
 constexpr int most_cures = 8;
+constexpr int few_layers = 4;
 
 // A kept key covers each of its spellings, and all the keys inside it.
 bool covers(const std::string& kept, const std::string& path) {
@@ -61,9 +62,13 @@ void merge_into(Value& target, const Value::Object& members) {
   }
 }
 
+// Whether a map fits the cards depends on every layer.
+bool can_be_shallower(const Job& job) {
+  return job.parallelism.visible_gpus == 1 && job.architecture.layers > few_layers;
+}
+
 std::vector<Finding> quick_findings(ResolvedJob resolved) {
-  // Whether a map fits the cards depends on every layer.
-  if (resolved.job.parallelism.visible_gpus == 1) resolved.job = with_layers(resolved.job, 4);
+  if (can_be_shallower(resolved.job)) resolved.job = with_layers(resolved.job, few_layers);
   return estimate(std::move(resolved), {.long_run = Replaying::never}).findings;
 }
 

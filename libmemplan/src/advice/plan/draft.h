@@ -17,6 +17,8 @@ struct Cure {
 void merge_into(Value& target, const Value::Object& members);
 // A job's findings, from a few of its layers. Those about room mean nothing.
 std::vector<Finding> quick_findings(ResolvedJob resolved);
+// Whether that looks at fewer layers than the job has.
+bool can_be_shallower(const Job& job);
 
 // A request with changes laid over it.
 class Draft {
