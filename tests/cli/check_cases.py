@@ -241,6 +241,7 @@ CASES = [
             REENTRANT,
             versions(transformers="4.44.2"),
             trainer="reward",
+            bf16=True,
             deepspeed={"zero_optimization": {"stage": 2}},
         ),
         {"trainer": "sft"},

@@ -24,7 +24,7 @@ def test_a_second_gradient_crashes_zero_where_it_crashed_deepspeed(memplan, root
 
 def test_the_jobs_that_once_fell_are_answered(memplan, root):
     faults = root / "tests/data/faults"
-    files = [faults / "once-fell.jsonl", *faults.glob("reward-zero2*.json")]
+    files = [root / "tests/fuzz/once-fell.jsonl", *faults.glob("reward-zero2*.json")]
     jobs = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     assert [answer.get("error") for answer in memplan.batch(jobs)] == [None] * 8
 

@@ -98,3 +98,69 @@ def test_cards_of_several_types_give_no_verdict(folder):
 )
 def test_steps_that_get_no_answer(folder, step, message):
     assert message in folder.refusal(script(folder, "--gpus=1; hetjob; --gpus=2", f"srun {step} python"))
+
+
+def test_what_a_job_asks_for_does_not_enlarge_its_node(folder):
+    job = script(folder, "--gres=gpu:4 --mem=200G", "torchrun --nproc_per_node 4")
+    small, large = (folder.estimate(f"{job} --node {node}") for node in ("g5.xlarge", "p4d.24xlarge"))
+    assert (small["verdict"], small["host"]["capacity"]) == ("will_crash", 16 * GIB)
+    assert large["host"]["capacity"] == 200 * GIB
+    assert [bool(warned(each, "asks-more-than-node")) for each in (small, large)] == [True, False]
+    assert folder.estimate(f"{job} --node g5.xlarge --host_memory 1TiB")["host"]["capacity"] == 1024 * GIB
+
+
+def test_a_step_has_no_more_cards_than_its_job(folder):
+    job = script(folder, "--gres=gpu:a100:1", "srun --gres=gpu:4 torchrun --nproc_per_node 4")
+    assert folder.estimate(job)["verdict"] == "will_crash"
+
+
+@pytest.mark.parametrize(
+    ("directives", "start"),
+    [
+        ("--chdir=sub", ""),
+        ("-D sub", "srun"),
+        ("-N1", "srun --chdir=sub"),
+        ("-N1", "env -C sub"),
+        ("-N1", "uv run --directory=sub"),
+        ("-N1", "apptainer exec --nv --pwd sub x.sif"),
+    ],
+)
+def test_files_are_read_where_the_job_runs(folder, directives, start):
+    folder.write("sub/sft.yaml", (folder.path / "sft.yaml").read_text() + "\ngradient_accumulation_steps: 7\n")
+    result = folder.estimate(script(folder, directives, f"{start} python"))
+    assert given(result)["gradient_accumulation_steps"] == 7
+
+
+@pytest.mark.parametrize(("target", "warns"), [("/nowhere", True), ("$WORK", True), ("$SLURM_SUBMIT_DIR", False)])
+def test_a_folder_that_is_not_here_is_reported(folder, target, warns):
+    result = folder.estimate(script(folder, "-N1", f"cd {target}; python"))
+    assert bool(warned(result, "folder-not-found")) == warns
+
+
+EXPORT = "--export=ALL,PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:64"
+
+
+@pytest.mark.parametrize(("directives", "start"), [(EXPORT, ""), ("-N1", f"srun {EXPORT}")])
+def test_exported_variables_reach_the_job(folder, directives, start):
+    result = folder.estimate(script(folder, directives, f"{start} python"))
+    assert given(result)["pytorch_cuda_alloc_conf"] == "max_split_size_mb:64"
+
+
+def test_a_wrapped_command_is_read(folder):
+    result = folder.estimate("-- sbatch --mem=12G --wrap 'python train.py sft.yaml'")
+    assert result["host"]["capacity"] == 12 * GIB
+
+
+@pytest.mark.parametrize(
+    ("directives", "start"),
+    [
+        ("--gres=shard:1", ""),
+        ("--gres=mps:10", ""),
+        ("--gres=gpu:1,gpumem:10g", ""),
+        ("--gres=gpu:a100-mig:1", ""),
+        ("-N1", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=8G"),
+    ],
+)
+def test_a_part_of_a_card_is_not_taken_for_the_whole(folder, directives, start):
+    job = script(folder, directives, f"{start} python") + " --gpu A100-80GB"
+    assert [folder.estimate(job + more)["verdict"] for more in ("", " --gpu_memory 8GiB")] == ["tight", "fits"]

@@ -269,3 +269,27 @@ def test_skypilots_lines_are_the_files(folder):
 )
 def test_what_cannot_be_read_gets_a_clear_message(folder, documents, message):
     assert message in folder.refusal(written(folder, *documents))
+
+
+def test_what_a_pod_asks_for_does_not_enlarge_its_node(folder):
+    result = folder.estimate(written(folder, job(limits={"nvidia.com/gpu": 1, "memory": "64Gi"})) + " --node g5.xlarge")
+    assert result["host"]["capacity"] == 16 * GIB
+
+
+def test_a_mounted_config_or_a_part_of_a_card_is_unknown(folder):
+    def verdict(*documents):
+        return folder.estimate(written(folder, *documents) + " --gpu A100-80GB")["verdict"]
+
+    def config_map(name):
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "files"}, "data": {name: "max_length: 9"}}
+
+    mounting = job({"volumes": [{"name": "files", "configMap": {"name": "files"}}]})
+    assert [verdict(config_map(name), mounting) for name in ("other.yaml", "sft.yaml")] == ["fits", "tight"]
+    task = {"resources": {"accelerators": "A100:1"}, "run": " ".join(TRAIN)}
+    mounts = ({"file_mounts": {"~/sky_workdir/sft.yaml": source}} for source in ("./sft.yaml", "./big.yaml"))
+    assert [verdict(task | mount) for mount in mounts] == ["fits", "tight"]
+    layouts = ({"nodeSelector": {"nvidia.com/mig.config": name}} for name in ("all-disabled", "all-1g.10gb"))
+    assert [verdict(job(layout)) for layout in layouts] == ["fits", "tight"]
+    fraction = job()
+    fraction["spec"]["template"]["metadata"] = {"annotations": {"gpu-fraction": "0.1"}}
+    assert verdict(fraction) == "tight"

@@ -418,3 +418,12 @@ def test_a_named_tools_defaults_yield_to_flags_on_either_side(folder):
 
     tool, flags = ["--tool", "llamafactory"], ["--max_length", 300, "--lora_r", 2, "--gradient_checkpointing", "false"]
     assert sizes(*flags, *tool) == sizes(*tool, *flags) != sizes(*tool)
+
+
+def test_a_tools_own_key_holds_against_memplans_in_any_order(memplan):
+    job = {"tool": "llamafactory", "model": MODEL}
+    own, other = {"cutoff_len": 512}, {"max_length": 128}
+    alone, *both = memplan.batch([job | own, job | own | other, job | other | own])
+    for result in both:
+        assert peak(result) == peak(alone)
+        assert "conflicting-keys" in [finding["id"] for finding in result["findings"]]

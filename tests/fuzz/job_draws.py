@@ -162,7 +162,11 @@ class JobDraws:
             {"batch_widths": rows},
             {"min_prompt_length": dice.randint(0, length)},
             {"resume_from_checkpoint": True},
-            {"eval_strategy": "steps", "compute_metrics": dice.random() < 0.5, "eval_rows": dice.randint(1, 30)},
+            {
+                "eval_strategy": "steps",
+                "compute_metrics": dice.random() < 0.5,
+                "eval_rows": dice.choice((1, 7, 30, 10**6)),
+            },
             {"eval_strategy": "steps", "load_best_model_at_end": True},
             {"save_strategy": "no"},
             {"tool": dice.choice(("axolotl", "llamafactory"))},

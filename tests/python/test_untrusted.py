@@ -138,3 +138,11 @@ def test_a_refusal_keeps_its_keys():
         memplan.estimate(TINY, torch_compile=True)
     assert [refusal["key"] for refusal in raised.value.refusals] == ["torch_compile"]
     assert pickle.loads(pickle.dumps(raised.value)).refusals == raised.value.refusals
+
+
+def test_a_dict_may_hold_a_command_as_a_line_of_batch_does():
+    words = ["torchrun", "--nproc_per_node", 2, "train.py"]
+    expected = memplan.estimate(list(map(str, words)), TINY).to_dict()["ranks"]
+    assert sum(rank["count"] for rank in expected) == 2
+    for command in (words, " ".join(map(str, words))):
+        assert memplan.estimate(TINY | {"command": command}).to_dict()["ranks"] == expected

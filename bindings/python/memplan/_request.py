@@ -121,6 +121,10 @@ def add_source(request: _native.Request, source: Any, name: str) -> None:
         if b"\0" in path:
             raise InputError(f"{name}: a path cannot hold a null character")
         _add_file(request, path if Files(request).is_confined else os.path.expanduser(path))
+    elif isinstance(source, Mapping) and isinstance(command := source.get("command"), str | list) and command:
+        request.add_command([command] if isinstance(command, str) else [str(word) for word in command])  # as in `batch`
+        if rest := {key: value for key, value in source.items() if key != "command"}:
+            add_source(request, rest, name)
     elif isinstance(source, Mapping):
         request.add_document(to_json(source, name), name)
     elif isinstance(source, list | tuple) and source and all(isinstance(word, _WORD) for word in source):

@@ -72,6 +72,7 @@ class Flattener {
     entry.reader = reader_of(entry.spelling);
     entry.implied_by = options_.implied_by;
     entry.of_script = options_.of_script;
+    entry.is_asked = options_.is_asked;
     if (meaning.holds_keys || (entry.setting != nullptr && entry.setting->type == Type::file)) {
       add_object(std::move(entry), value);
     } else if (entry.setting != nullptr) {

@@ -32,6 +32,7 @@ struct Entry {
   Reader reader = Reader::any;
   std::string implied_by;  // not empty: the user did not give it, and it yields to any value that was given
   bool of_script = false;  // an option of the user's own script
+  bool is_asked = false;   // of a scheduler, so it describes no machine
 
   // "file:line: key", to begin a message with.
   std::string where() const;
@@ -58,6 +59,7 @@ struct LayerOptions {
   std::string implied_by;  // the values are a tool's defaults or a guess, for this reason
   bool of_script = false;
   bool of_trl = false;  // one of TRL's own scripts parses them, which knows only its release's names
+  bool is_asked = false;
 };
 
 struct Recipe;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <iterator>
+#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -26,7 +27,7 @@ class FreeList {
     if (id == no_block) return smallest_above(size_class);
     if (blocks[id].size >= bytes) return id;
     if (blocks[blocks[id].smaller].size < bytes) return smallest_above(size_class);
-    return seek(blocks, id, {bytes, 0});
+    return seek(blocks, id, {bytes, std::numeric_limits<Address>::min()});
   }
 
   BlockId after(std::span<const Block> blocks, BlockId id) const {

@@ -53,12 +53,17 @@ std::string request_comments(const Estimate& estimate) {
 
 std::string slurm_request(const Estimate& estimate) {
   const Job& job = estimate.resolved.job;
+  const std::string& slice = job.hardware.mig_slice;
   return fmt::format(
-      "{}# /dev/shm must have room for {} GiB. Slurm has no option for it, and counts its pages in --mem.\n"
+      "{}{}# /dev/shm must have room for {} GiB. Slurm has no option for it, and counts its pages in --mem.\n"
       "#SBATCH --nodes={}\n#SBATCH --ntasks-per-node=1\n#SBATCH --gpus-per-node={}\n#SBATCH --cpus-per-task={}\n"
       "#SBATCH --mem={}G\n",
-      request_comments(estimate), shared_gib_to_request(job), job.parallelism.machines, gpus_per_node(estimate),
-      cores_to_request(job), host_gib_to_request(estimate));
+      request_comments(estimate),
+      slice.empty()
+          ? ""
+          : comment("For a MIG slice " + slice + ", put your cluster's name for it before the number of GPUs."),
+      shared_gib_to_request(job), job.parallelism.machines, gpus_per_node(estimate), cores_to_request(job),
+      host_gib_to_request(estimate));
 }
 
 std::string kubernetes_request(const Estimate& estimate) {

@@ -151,6 +151,17 @@ void override_capacity(Resolver& resolver, Key key, std::optional<Bytes>& capaci
 
 }  // namespace
 
+bool asks_more_than_node(Resolver& resolver, Key key, std::optional<std::int64_t> of_node) {
+  const Settings& settings = resolver.settings;
+  if (!of_node || !settings.has("node") || !settings.has(key)) return false;
+  if (!settings.find(key)->is_asked || settings.integer(key) <= *of_node) return false;
+  resolver.notice("asks-more-than-node",
+                  fmt::format("{}: the job asks for more than {} has, so no scheduler starts it there as it is; it is "
+                              "judged on what the node has",
+                              resolver.where(key), resolver.job.hardware.node));
+  return true;
+}
+
 std::vector<std::string> chosen_cards(Resolver& resolver) {
   std::vector<std::string> ids = resolver.settings.words("gpu_ids");
   if (ids.empty() || same_ignoring_case(ids[0], "all")) return {};
@@ -197,7 +208,9 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog) 
     resolver.assume("gpu", Value{}, "no known card was named, so kernels and workspaces are those of an H100");
   }
   override_capacity(resolver, "gpu_memory", hardware.gpu_memory);
-  override_capacity(resolver, "host_memory", hardware.host_memory);
+  if (!asks_more_than_node(resolver, "host_memory", hardware.host_memory)) {
+    override_capacity(resolver, "host_memory", hardware.host_memory);
+  }
   if (const auto ids = chosen_cards(resolver);
       !ids.empty() && ids[0].starts_with("MIG-") && hardware.mig_slice.empty() && !settings.has("gpu_memory")) {
     resolver.doubt(

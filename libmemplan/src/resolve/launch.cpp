@@ -36,7 +36,9 @@ DistributedType type_asked(Resolver& resolver) {
 // The cards of one node that the job may use, if anything tells.
 std::optional<int> usable_cards(Resolver& resolver, std::optional<int> cards_in_node) {
   const Settings& settings = resolver.settings;
-  if (settings.has("visible_gpus")) cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
+  if (settings.has("visible_gpus") && !asks_more_than_node(resolver, "visible_gpus", cards_in_node)) {
+    cards_in_node = static_cast<int>(settings.integer("visible_gpus"));
+  }
   const std::vector<std::string> ids = chosen_cards(resolver);
   if (ids.empty()) return cards_in_node;
   return static_cast<int>(std::min<std::size_t>(ids.size(), cards_in_node.value_or(limits::cards_per_process)));

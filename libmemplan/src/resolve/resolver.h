@@ -108,6 +108,8 @@ void resolve_batch(Resolver& resolver);
 void resolve_loss(Resolver& resolver);
 void resolve_family(Resolver& resolver);
 void resolve_optimizer(Resolver& resolver);
+// What a job asks of a scheduler does not enlarge the node that it is judged on. Warns if it would.
+bool asks_more_than_node(Resolver& resolver, Key key, std::optional<std::int64_t> of_node);
 void resolve_launch(Resolver& resolver, std::optional<int> cards_in_node);
 void resolve_fsdp(Resolver& resolver);
 void resolve_zero(Resolver& resolver);

@@ -13,4 +13,7 @@ class Request;
 void add_card_types(std::vector<std::string> types, std::string_view told_by, const std::string& source, int line,
                     Request& request);
 
+// For a request at `where` that may be for a part of a card.
+void doubt_cards_memory(const std::string& where, Request& request);
+
 }  // namespace memplan

@@ -69,6 +69,27 @@ LayerOptions Command::origin(Reader reader) const {
   return {.source = source, .folder = folder, .reader = reader, .null_removes = false, .of_trl = of_trl};
 }
 
+LayerOptions Command::asking() const {
+  LayerOptions options = origin();
+  options.is_asked = true;
+  return options;
+}
+
+void Command::change_folder(const Word& name) {
+  if (name.known() && files.is_folder(path(name))) {
+    folder = path(name);
+    changed_folder = true;
+    missed_folder.reset();
+    return;
+  }
+  // These are where the user is, or the script: both are searched anyway.
+  const std::string shown = name.shown();
+  for (const std::string_view here : {"SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "dirname"}) {
+    if (shown.find(here) != std::string::npos) return;
+  }
+  missed_folder = name;
+}
+
 std::filesystem::path Command::path(const Word& name) const {
   if (!name.known()) {
     fail(name, "the file " + needs_running(name) +
@@ -80,6 +101,18 @@ std::filesystem::path Command::path(const Word& name) const {
 
 void Command::fail(const Word& at, const std::string& what) const {
   throw InputError(place(source, at.line) + ": " + what);
+}
+
+bool bears_settings(std::string_view file) {
+  return is_listed(std::filesystem::path(file).extension().string(), ".yaml .yml .json .py .sh");
+}
+
+bool take_variable(const Word& word, NamedWords& environment) {
+  const std::size_t end =
+      word.text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
+  if (end == 0 || end == std::string::npos || word.text[end] != '=') return false;
+  environment[word.text.substr(0, end)] = {word.text.substr(end + 1), word.line};
+  return true;
 }
 
 bool is_option(const Word& word) {

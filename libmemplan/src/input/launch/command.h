@@ -41,9 +41,11 @@ struct Command {
   std::string source;
   std::filesystem::path folder;       // of the script that holds it
   bool changed_folder = false;        // `folder` is where the script went, so it comes before the working directory
+  std::optional<Word> missed_folder;  // it went to one that is unknown or not here
   Environment files;                  // where the paths that it names are looked up
   NamedWords environment;             // the variables that the script sets for it
   NamedWords allocation;              // Slurm's options, by their long names
+  NamedWords job_allocation;          // those of the job, if this is one of its steps
   std::vector<NamedWords> job_parts;  // the allocations of a heterogeneous job, or none
   bool under_srun = false;
   bool runs_elsewhere = false;  // in a container or a cloud, so memplan's own variables are not its
@@ -53,6 +55,10 @@ struct Command {
   // The same command from word `first` on.
   Command from(std::size_t first) const;
   LayerOptions origin(Reader reader = Reader::any) const;
+  // The same, for what it asks of a scheduler.
+  LayerOptions asking() const;
+  // `cd`
+  void change_folder(const Word& name);
   // A path that it names. Throws InputError if that is unknown.
   std::filesystem::path path(const Word& name) const;
   [[noreturn]] void fail(const Word& at, const std::string& what) const;
@@ -93,6 +99,11 @@ class CommandLayer {
   Value settings_ = Value::Object{};
   std::vector<Notice> notices_;
 };
+
+// Whether it is named like a config or a script.
+bool bears_settings(std::string_view file);
+// Reads `NAME=value`. False for any other word.
+bool take_variable(const Word& word, NamedWords& environment);
 
 // An unknown word where an option could stand. A variable that nothing sets gets a warning; else it throws.
 void report_unknown_options(const Command& command, const Word& word, Request& request);

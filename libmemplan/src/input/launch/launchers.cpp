@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "input/launch/card_types.h"
 #include "input/launch/slurm.h"
 #include "input/launch/slurm_options.h"
 #include "input/recipes/tool.h"
@@ -58,14 +59,6 @@ constexpr std::array wrappers = std::to_array<Wrapper>({
     {"apptainer", "exec run", container_options, 1},
 });
 
-bool take_variable(const Word& word, NamedWords& environment) {
-  const std::size_t end =
-      word.text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_");
-  if (end == 0 || end == std::string::npos || word.text[end] != '=') return false;
-  environment[word.text.substr(0, end)] = {word.text.substr(end + 1), word.line};
-  return true;
-}
-
 // The word after a wrapper's own, or `at` if no wrapper stands there.
 std::size_t skip_wrapper(Command& command, std::size_t at) {
   const Words& words = command.words;
@@ -79,14 +72,18 @@ std::size_t skip_wrapper(Command& command, std::size_t at) {
     ++next;
   }
   while (next < words.size() && words[next].text.starts_with('-')) {
-    std::string option = words[next++].text;
+    const Word& word = words[next++];
+    const std::size_t equals = word.text.find('=');
+    std::string option = word.text.substr(0, equals);
     option.erase(0, option.find_first_not_of('-'));
     std::replace(option.begin(), option.end(), '-', '_');
     if (name == "uv" && is_listed(option, "m module") && next < words.size()) return next;
-    if (next == words.size() || !is_listed(option, wrapper->valued)) continue;
-    if (name == "env" && is_listed(option, "u unset")) command.environment.erase(words[next].text);
-    if (option == "env") take_variable(words[next], command.environment);
-    ++next;
+    const bool holds_value = equals != std::string::npos;
+    if ((!holds_value && next == words.size()) || !is_listed(option, wrapper->valued)) continue;
+    const Word value = holds_value ? Word{word.text.substr(equals + 1), word.line} : words[next++];
+    if (name == "env" && is_listed(option, "u unset")) command.environment.erase(value.text);
+    if (option == "env") take_variable(value, command.environment);
+    if (is_listed(option, "chdir directory pwd cwd") || (name == "env" && option == "C")) command.change_folder(value);
   }
   return std::min(next + wrapper->operands, words.size());
 }
@@ -108,6 +105,22 @@ void add_environment(const Command& command, std::string_view overwritten, Reque
     if (!is_listed(name, overwritten)) layer.set("env." + name, value);
   }
   layer.add(command.origin());
+  if (const auto cap = command.environment.find("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"); cap != command.environment.end()) {
+    doubt_cards_memory(place(command.source, cap->second.line) + ": " + cap->first, request);
+  }
+}
+
+void report_missed_folder(const Command& command, Request& request) {
+  if (!command.missed_folder) return;
+  const auto file = std::ranges::find_if(command.words, [&](const Word& word) {
+    return word.known() && !word.text.starts_with('/') && bears_settings(word.text) &&
+           command.files.is_file(command.path(word));
+  });
+  if (file == command.words.end()) return;
+  request.add_notice({"folder-not-found", place(command.source, command.missed_folder->line) + ": the job runs in " +
+                                              quote(command.missed_folder->shown()) + ", which cannot be found, so " +
+                                              quote(command.path(*file).string()) +
+                                              " is taken for its file of that name"});
 }
 
 }  // namespace
@@ -172,6 +185,7 @@ void read_launch(Command command, Request& request) {
   const auto visible = command.environment.find("CUDA_VISIBLE_DEVICES");
   // An empty variable hides every card, but an empty setting would count as not given.
   if (visible != command.environment.end() && trim(visible->second.text).empty()) visible->second.text = "-1";
+  report_missed_folder(command, request);
   add_allocation(command, request);
   add_environment(command, kind.overwrites, request);
   kind.read(command, request);

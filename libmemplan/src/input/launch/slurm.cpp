@@ -150,11 +150,14 @@ void add_allocation(const Command& command, Request& request) {
   if (cards != nullptr && !cards->known()) {
     layer.set_unknown("visible_gpus", *cards);
   } else if (cards != nullptr && allocation.cards_per_node() > 0) {
-    layer.set("visible_gpus", allocation.cards_per_node(), cards->line);
+    const std::int64_t of_job = Allocation(command.job_allocation).cards_per_node();
+    layer.set("visible_gpus", std::min(allocation.cards_per_node(), of_job > 0 ? of_job : limits::ranks), cards->line);
   } else if (cards != nullptr && whole_number({cards->text.substr(cards->text.rfind(':') + 1)}) == 0) {
     layer.set("gpu_ids", "-1", cards->line);
   }
-  layer.add(command.origin());
+  layer.add(command.asking());
+  if (const Word* share = allocation.find("card_share"))
+    doubt_cards_memory(place(command.source, share->line) + ": --gres", request);
   if (const Word* types = allocation.find("gpu_type")) {
     add_card_types(split(types->text, ","), "Slurm's type of card", command.source, types->line, request);
   }

@@ -17,7 +17,8 @@ constexpr std::string_view slurm_switches =
     "oversubscribe E preserve_env H hold requeue no_requeue contiguous spread_job use_min_nodes multi_prog parsable "
     "test_only get_user_env nice X disable_status Z no_allocate I immediate container_writable container_mount_home "
     "no_container_mount_home container_remap_root no_container_remap_root whole";
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> slurm_synonyms = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> slurm_synonyms = {{
+    {"D", "chdir"},
     {"N", "nodes"},
     {"n", "ntasks"},
     {"G", "gpus"},
@@ -80,13 +81,17 @@ void read_slurm_options(const Command& command, std::size_t& next, NamedWords& o
     const Word& value = option.values[0];
     if (option.name == "gres") {
       set_slurm_option(options, "gres", value.text == "none" ? Word{"0", value.line} : amounts_in_list(value, "gpu"));
+      for (const char* share : {"shard", "mps", "gpumem"}) {
+        if (value.known()) set_slurm_option(options, "card_share", amounts_in_list(value, share));
+      }
     } else if (option.name == "tres_per_task") {
       set_slurm_option(options, "gpus_per_task", amounts_in_list(value, "gpu"));
       set_slurm_option(options, "cpus_per_task", amounts_in_list(value, "cpu"));
     } else if (option.name == "pack_group") {
       set_slurm_option(options, "het_group", value);
     } else if (option.name.starts_with("mem") || option.name.starts_with("gpus") || option.name.starts_with("cpus") ||
-               is_listed(option.name, "nodes ntasks ntasks_per_node ntasks_per_gpu sockets_per_node het_group")) {
+               is_listed(option.name,
+                         "nodes ntasks ntasks_per_node ntasks_per_gpu sockets_per_node het_group chdir export wrap")) {
       set_slurm_option(options, option.name, value);
     }
   }
@@ -101,6 +106,19 @@ std::vector<NamedWords> take_slurm_parts(const Command& command, std::size_t& ne
   // `srun $SRUN_ARGS torchrun ...`
   if (next + 1 < words.size() && words[next].unset() && !words[next + 1].text.ends_with(".py")) ++next;
   return parts;
+}
+
+std::optional<Word> take_slurm_option(NamedWords& options, const std::string& name) {
+  auto taken = options.extract(name);
+  return taken ? std::optional(std::move(taken.mapped())) : std::nullopt;
+}
+
+// Where and with which variables the command starts. A later step must not do this again.
+void start_as_told(Command& command, NamedWords& options) {
+  if (const std::optional<Word> folder = take_slurm_option(options, "chdir")) command.change_folder(*folder);
+  if (const std::optional<Word> list = take_slurm_option(options, "export")) {
+    for (std::string& item : split(list->text, ",")) take_variable({std::move(item), list->line}, command.environment);
+  }
 }
 
 // The script itself runs in the first part.
@@ -139,13 +157,17 @@ void read_sbatch_lines(const std::string& script, Command& context) {
     if (gives_any(given, slurm_card_options)) parts[at].erase("gpu_type");
     parts[at] = laid_over(std::move(parts[at]), given);
   }
+  start_as_told(context, parts[0]);
   set_job_parts(context, std::move(parts));
 }
 
-void take_sbatch_options(Command& command, std::size_t& next) {
+std::optional<Word> take_sbatch_options(Command& command, std::size_t& next) {
   std::vector<NamedWords> parts = take_slurm_parts(command, next);
+  std::optional<Word> wrapped = take_slurm_option(parts[0], "wrap");
+  if (wrapped) start_as_told(command, parts[0]);  // a script is found first, and then its own lines yield
   parts[0] = laid_over(command.allocation, std::move(parts[0]));
   set_job_parts(command, std::move(parts));
+  return wrapped;
 }
 
 // A step runs on the job's cards, so it keeps their type.
@@ -171,6 +193,8 @@ void take_srun_options(Command& command, std::size_t& next) {
   if (const auto of_job = command.allocation.find("mem"); of_job != command.allocation.end()) {
     command.allocation.try_emplace("mem_of_job", of_job->second);
   }
+  start_as_told(command, step);
+  if (gives_any(step, slurm_card_options)) command.job_allocation = command.allocation;
   command.allocation = laid_over(command.allocation, std::move(step));
   command.under_srun = true;
 }

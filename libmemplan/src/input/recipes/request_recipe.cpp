@@ -7,6 +7,29 @@
 #include "input/recipes/tool.h"
 
 namespace memplan {
+namespace {
+
+// The tool reads only its own key for a setting, so that one holds.
+std::vector<Notice> drop_second_spellings(const Tool& tool, Value::Object& members, const std::string& source) {
+  std::vector<Notice> conflicts;
+  for (const Spelling& row : tool.spellings) {
+    const auto own = std::ranges::find(members, row.theirs, &Value::Member::first);
+    if (own == members.end()) continue;
+    const Entry kept{.spelling = own->first, .value = own->second};
+    std::erase_if(members, [&](const Value::Member& member) {
+      const Setting* setting = meaning_of(member.first).setting;
+      if (member.first == row.theirs || setting == nullptr || setting->name != row.ours) return false;
+      if (member.second != kept.value) {
+        conflicts.push_back(
+            conflict_between(kept, {.spelling = member.first, .source = source, .line = member.second.line()}));
+      }
+      return true;
+    });
+  }
+  return conflicts;
+}
+
+}  // namespace
 
 void Request::add_recipe(const Tool& tool, const Value& keys, const LayerOptions& origin, const Value& overrides,
                          const std::string& command_source) {
@@ -53,6 +76,7 @@ std::string Request::name_for(const std::string& key) const {
 Value Request::change_recipe(Value settings, const std::string& source) {
   const Recipe* old = recipe();
   if (old == nullptr || settings.get<Value::Object>() == nullptr) return settings;
+  std::vector<Notice> conflicts = drop_second_spellings(*old->tool, *settings.get<Value::Object>(), source);
   const Value theirs = take_in_tool_words(*old, settings);
   if (is_off(theirs)) return settings;
   Recipe changed = *old;
@@ -69,6 +93,7 @@ Value Request::change_recipe(Value settings, const std::string& source) {
     };
     if (std::erase_if(rest.entries, is_changed) > 0) *later = std::make_shared<const Layer>(std::move(rest));
   }
+  for (Notice& conflict : conflicts) add_notice(std::move(conflict));
   return settings;
 }
 

@@ -89,14 +89,15 @@ class Shell {
     const Words& words = command.words;
     std::size_t next = 1;
     bool has_text = false;
-    if (is_sbatch) take_sbatch_options(command, next);
+    const std::optional<Word> wrapped = is_sbatch ? take_sbatch_options(command, next) : std::nullopt;
     for (; !is_sbatch && next < words.size() && is_option(words[next]); ++next) {
       has_text = has_text || (words[next].text[1] != '-' && words[next].text.find('c') != std::string::npos);
       if (words[next].text.ends_with('o')) ++next;
     }
-    if (next >= words.size()) return;
-    if (has_text) {
-      run_text(words[next].text, command, words[next].line);
+    if (next >= words.size() && !wrapped) return;
+    if (has_text || wrapped) {
+      const Word& text = wrapped ? *wrapped : words[next];
+      run_text(text.text, command, text.line);
       left_ = Left::nothing;
     } else {
       run_file(command, next);
@@ -250,10 +251,7 @@ class Shell {
     } else if (is_listed(name, "source .") && !operands.empty()) {
       source_file(context, operands[0]);
     } else if (is_listed(name, "cd pushd") && !operands.empty()) {
-      if (operands[0].known() && context.files.is_folder(context.path(operands[0]))) {
-        context.folder = context.path(operands[0]);
-        context.changed_folder = true;
-      }
+      context.change_folder(operands[0]);
     } else if (name == "shift") {
       Words& arguments = variables_.arguments;
       const std::int64_t count = operands.empty() ? 1 : whole_number(operands[0]).value_or(0);

@@ -17,7 +17,7 @@ constexpr std::string_view read_workloads = "Job CronJob Pod PyTorchJob";
 constexpr std::string_view read_workloads_in_words = "a Job, CronJob, Pod or PyTorchJob";
 
 struct Workload {
-  std::vector<TaskField> pod_specs;  // one for each kind of pod
+  std::vector<TaskField> templates;  // one for each kind of pod
   std::int64_t pods = 1;
   NamedWords variables;
 };
@@ -28,7 +28,7 @@ Workload pytorch_job(const TaskField& spec) {
   Workload job{.pods = 0};
   for (const char* role : {"Master", "Worker"}) {
     const std::int64_t pods = replicas[role] ? replicas[role]["replicas"].count_or(1) : 0;
-    if (pods > 0) job.pod_specs.push_back(replicas[role]["template"]["spec"]);
+    if (pods > 0) job.templates.push_back(replicas[role]["template"]);
     job.pods += pods;
   }
   if (job.pods == 0) replicas.fail("has no Master or Worker");
@@ -50,9 +50,9 @@ Workload pytorch_job(const TaskField& spec) {
 Workload workload_of(const TaskField& object) {
   const std::string kind = object["kind"].text();
   if (kind == "PyTorchJob") return pytorch_job(object["spec"]);
-  if (kind == "Pod") return {{object["spec"]}};
+  if (kind == "Pod") return {{object}};
   const TaskField spec = kind == "CronJob" ? object["spec"]["jobTemplate"]["spec"] : object["spec"];
-  Workload job{{spec["template"]["spec"]}};
+  Workload job{{spec["template"]}};
   if (spec["completionMode"].text() == "Indexed") {
     job.pods = spec["parallelism"].count_or(1);
     job.variables["JOB_COMPLETION_INDEX"] = unknown_variable("JOB_COMPLETION_INDEX", spec.line());
@@ -97,8 +97,8 @@ void read_kubernetes_objects(const std::vector<TaskField>& objects, const TaskFi
   std::vector<Pod> pods;
   std::vector<Command> commands;
   TaskNode node;
-  for (const TaskField& spec : workload.pod_specs) {
-    const Pod& pod = pods.emplace_back(pod_of(spec, request));
+  for (const TaskField& each : workload.templates) {
+    const Pod& pod = pods.emplace_back(pod_of(each, request));
     if (pods.size() == 1) {
       node = node_of(pod, request);
     } else {

@@ -12,8 +12,8 @@ struct Pod {
   TaskField container;  // the one that trains
 };
 
-// Takes the container that asks for cards, or else the first.
-Pod pod_of(const TaskField& spec, Request& request);
+// From a Pod or a template. Takes the container that asks for cards, or else the first.
+Pod pod_of(const TaskField& pod, Request& request);
 
 TaskNode node_of(const Pod& pod, Request& request);
 // Sets `shm_size`, unless only the pod's memory limits it.

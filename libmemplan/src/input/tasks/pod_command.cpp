@@ -17,13 +17,16 @@ class ContainerReader {
   ContainerReader(Command context, const std::vector<TaskField>& objects, Request& request)
       : command_(std::move(context)), objects_(objects), request_(request) {}
 
-  Command read(const TaskField& container) {
+  Command read(const Pod& pod) {
+    const TaskField& container = pod.container;
+    if (container["workingDir"]) command_.change_folder(container["workingDir"].word());
     for (const TaskField& source : container["envFrom"].items()) read_all_variables_of(source);
     for (const TaskField& variable : container["env"].items()) read_variable(variable);
     for (const char* part : {"command", "args"}) {
       for (const TaskField& word : container[part].items()) command_.words.push_back(expanded(word));
     }
     if (!container["command"]) doubt_entrypoint(container["command"]);
+    for (const TaskField& volume : pod.spec["volumes"].items()) doubt_files_of(volume["configMap"]);
     return std::move(command_);
   }
 
@@ -35,6 +38,14 @@ class ContainerReader {
       return object["kind"].text() == "ConfigMap" && object["metadata"]["name"].text() == name;
     });
     return found != objects_.end() ? std::optional((*found)["data"]) : std::nullopt;
+  }
+
+  void doubt_files_of(const TaskField& volume) {
+    for (const TaskField& item : volume["items"].items())
+      doubt_if_read(item, item["path"].text(), command_.words, request_);
+    const std::optional<TaskField> data = volume["items"] ? std::nullopt : config_map(volume);
+    if (!data) return;
+    for (const TaskField& file : data->members()) doubt_if_read(file, file.key(), command_.words, request_);
   }
 
   void read_all_variables_of(const TaskField& source) {
@@ -111,7 +122,7 @@ class ContainerReader {
 }  // namespace
 
 Command command_of(const Pod& pod, Command context, const std::vector<TaskField>& objects, Request& request) {
-  return ContainerReader(std::move(context), objects, request).read(pod.container);
+  return ContainerReader(std::move(context), objects, request).read(pod);
 }
 
 }  // namespace memplan

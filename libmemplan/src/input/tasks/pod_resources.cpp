@@ -6,6 +6,8 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "input/catalog/mig.h"
+#include "input/launch/card_types.h"
 #include "input/request.h"
 #include "input/tasks/pod.h"
 #include "input/unknown_value.h"
@@ -52,20 +54,13 @@ std::vector<TaskField> card_resources(const TaskField& container) {
   return found;
 }
 
-void doubt_cards_memory(const TaskField& field, Request& request) {
-  request.add_notice(
-      {"card-unknown",
-       field.where() + ": this may give the pod only a part of a card; give its memory with --gpu_memory",
-       "gpu_memory"});
-}
-
 void read_cards(const TaskField& container, TaskNode& node, Request& request) {
   std::int64_t count = 0;
   int line = container.line();
   for (const TaskField& resource : card_resources(container)) {
     const bool is_slice = resource.key().starts_with("nvidia.com/mig-");
     if (!is_slice && !is_listed(resource.key(), "nvidia.com/gpu amd.com/gpu")) {
-      doubt_cards_memory(resource, request);
+      doubt_cards_memory(resource.where(), request);
       if (resource.key() != "nvidia.com/gpu.shared") continue;
     }
     if (is_slice) node.card_types.push_back({resource.key(), resource.line()});
@@ -90,7 +85,10 @@ void read_label(const TaskField& at, const std::string& label, const Words& valu
   const bool is_shared = is_listed(label, sharing_labels)
                              ? has_value([](const std::string& text) { return text != "none"; })
                              : has_value([](const std::string& text) { return text.ends_with("-SHARED"); });
-  if (is_shared) doubt_cards_memory(at, request);
+  const auto is_slice = [](const Word& type) { return parse_slice_name(type.text).has_value(); };
+  const bool is_cut = label == "nvidia.com/mig.config" && std::ranges::none_of(node.card_types, is_slice) &&
+                      has_value([](const std::string& text) { return text != "all-disabled"; });
+  if (is_shared || is_cut) doubt_cards_memory(at.where(), request);
   if (node.card_types.size() + node.machine_types.size() > limits::settings) {
     at.fail(fmt::format("more than the limit of {} alternatives", limits::settings));
   }
@@ -118,7 +116,11 @@ void read_placement(const TaskField& spec, TaskNode& node, Request& request) {
 
 }  // namespace
 
-Pod pod_of(const TaskField& spec, Request& request) {
+Pod pod_of(const TaskField& pod, Request& request) {
+  for (const char* share : {"gpu-fraction", "gpu-memory"}) {  // Run:ai's and the KAI scheduler's
+    if (const TaskField asked = pod["metadata"]["annotations"][share]) doubt_cards_memory(asked.where(), request);
+  }
+  const TaskField spec = pod["spec"];
   std::vector<TaskField> containers = spec["containers"].items();
   if (containers.empty()) spec["containers"].fail("the pod has none");
   const TaskField first = containers[0];

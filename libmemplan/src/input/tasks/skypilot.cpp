@@ -156,6 +156,12 @@ void read_skypilot(const Value& document, const LayerOptions& origin, Request& r
   const TaskNode node = skypilot_node(task["resources"], context, request);
   add_task_node(node, "SkyPilot's", context, request);
   set_skypilot_variables(task, node, context.environment);
+  for (const TaskField& mount : task["file_mounts"].members()) {
+    const std::string name = std::filesystem::path(mount.key()).filename().string();
+    const bool is_the_local_one =
+        mount.holds<std::string>() && std::filesystem::path(mount.text()).lexically_normal() == name;
+    if (!is_the_local_one) doubt_if_read(mount, name, {task["run"].word()}, request);
+  }
   read_task_commands({in_bash(task["setup"], context), in_bash(task["run"], context)}, task["run"], request);
 }
 

@@ -35,10 +35,21 @@ void add_task_node(const TaskNode& node, std::string_view scheduler, const Comma
   }
   if (node.cards) layer.set("visible_gpus", *node.cards);
   if (node.memory) layer.set("host_memory", *node.memory);
-  layer.add(context.origin());
+  layer.add(context.asking());
   if (node.card_types.empty()) return;
   add_card_types(distinct_texts(node.card_types), fmt::format("{} type of card", scheduler), context.source,
                  node.card_types[0].line, request);
+}
+
+void doubt_if_read(const TaskField& mount, const std::string& name, const Words& words, Request& request) {
+  const auto names_it = [&](const Word& word) { return word.text.find(name) != std::string::npos; };
+  if (!bears_settings(name) || std::ranges::none_of(words, names_it)) return;
+  request.add_notice(
+      {.id = "mounted-file",
+       .message = fmt::format("{}: the job gets its {} from here, but memplan reads the file of that name on this "
+                              "machine",
+                              mount.where(), quote(name)),
+       .unknown = "the mounted " + name});
 }
 
 void reject_stray_settings(const TaskField& task) {

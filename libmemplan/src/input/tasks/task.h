@@ -22,6 +22,9 @@ struct TaskNode {
 // `scheduler` is its name as an owner: "SkyPilot's".
 void add_task_node(const TaskNode& node, std::string_view scheduler, const Command& context, Request& request);
 
+// For a file that the task puts in place, if the words name it.
+void doubt_if_read(const TaskField& mount, const std::string& name, const Words& words, Request& request);
+
 // Throws InputError for a setting among the task's own keys, where it would reach nothing.
 void reject_stray_settings(const TaskField& task);
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "spec/behaviour/deepspeed.h"
 #include "torch/elementwise.h"
 
 namespace memplan {
@@ -43,7 +44,8 @@ void PartitionReducer::take(Member& member) {
   Bucket& bucket = buckets_[member.weight->partition.dtype()];
   // Reentrant checkpoints that share a weight give its gradient in parts, and a bucket takes only one of them.
   if (member.is_in_bucket) {
-    if (bucket.size + grad.numel() <= bucket.capacity) {
+    const bool by_own_size = zero3_flushes_each_bucket_at_its_size(process_.stack());
+    if (bucket.size + grad.numel() <= (by_own_size ? bucket.capacity : zero_.reduce_bucket_size)) {
       process_.raise(FaultKind::gradient_reduced_twice, member.weight->parameter().owner->path());
     }
     return;

@@ -23,6 +23,8 @@ inline bool zero0_keeps_fp32_gradients_for_bf16(const Stack& stack) { return sta
 
 inline bool zero3_clones_masters_in_fp32(const Stack& stack) { return stack.deepspeed >= Version{0, 18}; }
 inline bool zero3_gathers_expert_blocks_whole(const Stack& stack) { return stack.deepspeed >= Version{0, 18}; }
+// A bucket for another dtype than the engine's is then full at its own size, and not at `reduce_bucket_size`.
+inline bool zero3_flushes_each_bucket_at_its_size(const Stack& stack) { return stack.deepspeed >= Version{0, 20, 3}; }
 inline bool zero3_pins_masters(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
 // Before, `F.linear` was replaced only if the model was built under `zero.Init`.
 inline bool zero3_always_replaces_linear(const Stack& stack) { return stack.deepspeed >= Version{0, 20}; }
