@@ -26,7 +26,7 @@ def test_the_jobs_that_once_fell_are_answered(memplan, root):
     faults = root / "tests/data/faults"
     files = [root / "tests/fuzz/once-fell.jsonl", *faults.glob("reward-zero2*.json")]
     jobs = [json.loads(line) for file in files for line in file.read_text().splitlines()]
-    assert [answer.get("error") for answer in memplan.batch(jobs)] == [None] * 8
+    assert [answer.get("error") for answer in memplan.batch(jobs)] == [None] * 9
 
 
 def test_drawn_jobs_get_through_every_command(root, build):
