@@ -22,6 +22,7 @@ struct TokenBatch {
   Tensor labels;
   Tensor attention_mask;
   Tensor position_ids;  // given if a row holds several sequences
+  Tensor embeddings;    // `inputs_embeds`, from a wrapper that has merged images into them
 
   RowLayout layout;
   std::vector<Tensor>* hidden_states = nullptr;  // `output_hidden_states`: each layer's input goes here

@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "spec/family_traits.h"
+#include "spec/images.h"
 
 namespace memplan {
 
@@ -130,6 +131,7 @@ struct Architecture {
 
   // The parts of a multimodal wrapper that text never reaches.
   std::vector<std::shared_ptr<const Tower>> towers;
+  std::optional<Vision> vision;            // if images are modelled for it
   bool image_tokens_see_both_ways = true;  // in the families that can have it so
   bool auto_class_drops_towers = false;    // AutoModelForCausalLM builds the language model alone
   bool wrapper_passes_use_cache = false;   // its own config's, to the language model

@@ -179,6 +179,7 @@ struct Job {
   std::optional<Lora> lora;
   Optimizer optimizer;
   Batch batch;
+  std::optional<Images> images;
   DataLoading data_loading;
   Training training;
   Parallelism parallelism;
