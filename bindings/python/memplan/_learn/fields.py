@@ -1,0 +1,308 @@
+"""Learns how a config class gets each field from a config.json: its defaults, its old keys, and what it derives.
+
+The class is run on drawn configs. Each field is then the shortest list of rules that gives what the class gave, and
+that is right on further draws too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import inspect
+import itertools
+import random
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from . import configs
+from .expressions import LAYER, Expression, attempt, constant, joined, names_in, negated, parts, rewrite, truth
+from .python_builtins import replacements
+from .symbols import Symbol, expression_of, listening, plain, symbol
+
+DRAWS, MOST_RULES = 160, 14
+UNKNOWN = ("unknown",)
+_ABSENT = object()
+_OLD_KEY = re.compile(r"""kwargs(?:\.pop\(|\.get\(|\[)\s*["'](\w+)|["'](\w+)["'] in kwargs|getattr\(self, ["'](\w+)""")
+_OLD_KINDS = getattr(sys.modules["transformers.configuration_utils"], "_LEGACY_LAYER_TYPE_REMAP", {})
+
+
+@dataclasses.dataclass(eq=False)
+class Draw:
+    given: dict[str, Any]
+    config: Any
+
+
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        *path, key = name.split(".")
+        holder = functools.reduce(lambda outer, step: outer.setdefault(step, {}), path, nested)
+        holder[key] = copy.deepcopy(value)
+    return nested
+
+
+def _flat(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and key != configs.BY_LAYER:
+            yield from _flat(f"{prefix}{key}.", value) if "rope" in prefix + key else ()
+        else:
+            yield prefix + key, list(value) if isinstance(value, tuple) else value
+
+
+def _can_be_set(config: Any, key: str) -> bool:
+    member = getattr(type(config), key, None)
+    return not isinstance(member, property) or member.fset is not None or key.endswith("pattern")
+
+
+class _Loops:
+    def range(self, start: Any, stop: Any) -> Any:
+        turns = range(plain(start), plain(stop))
+        return [symbol(turn, LAYER) for turn in turns] if plain(start) == 0 else turns
+
+    def enumerate(self, _items: Any) -> None:
+        return None
+
+
+class FieldRules:
+    def __init__(self, config: Any, names: set[str], layer_lists: set[str]) -> None:
+        self.config, self.names = config, names
+        self.layer_lists = layer_lists | {name for name in names if configs.BY_LAYER in name}
+        self.random = random.Random(0)
+        self.defaults: dict[str, Any] = {}  # what a missing key is, where that is not null
+        self.saved: dict[str, Any] = {}
+        self.old_keys: dict[str, Any] = {}
+        self.used: set[str] = set()  # by the class's own methods
+        self.traced = 0
+        for prefix, own in configs.sub_configs(config):
+            self._read_class(prefix, own)
+        self.conditions: dict[Expression, None] = {}
+        self.values: dict[str, dict[Expression, None]] = {name: {} for name in names}
+        self.choices = {name: values for name in {**self.saved, **self.old_keys} if (values := self._choices(name))}
+        draws = (self._run(self._draw()) for _ in range(DRAWS))
+        self.draws = [draw for draw in (self._run(self.saved), *draws) if draw]
+
+    def _read_class(self, prefix: str, config: Any) -> None:
+        inner = {key for key, value in vars(config).items() if isinstance(value, configs.Config)}
+        saved = {key: value for key, value in config.to_dict().items() if key not in inner and key[0] != "_"}
+        declared = {each.name: each.default for each in getattr(config, "__dataclass_fields__", {}).values()}
+        for key, parameter in inspect.signature(type(config).__init__).parameters.items():
+            declared.setdefault(key, parameter.default)
+        self.saved.update(_flat(prefix, saved))
+        for name, value in _flat(prefix, {key: declared[key] for key in saved if key in declared}):
+            if isinstance(value, int | float | str | list) and not name.endswith("model_type"):
+                self.defaults[name] = value
+        with contextlib.suppress(OSError):
+            source = Path(inspect.getfile(type(config))).read_text()
+            self.used.update(prefix + key for key in re.findall(r"self\.(\w+)", source))
+            found = ["".join(match) for match in _OLD_KEY.findall(source)]
+            for key in [*found, *config.attribute_map, "partial_rotary_factor"]:
+                if key not in inner and prefix + key not in self.saved and _can_be_set(config, key):
+                    self.old_keys[prefix + key] = configs.field(config, key)
+        for name in sorted(self.names - {*self.saved, *self.old_keys}):
+            key = name.removeprefix(prefix).partition(".")[0]
+            if name.startswith(prefix) and key not in inner | {configs.BY_LAYER} and _can_be_set(config, key):
+                self.old_keys[name] = None
+
+    def _construct(self, given: dict[str, Any]) -> Any:
+        try:
+            return type(self.config)(**_nested({key: value for key, value in given.items() if value is not _ABSENT}))
+        except Exception:  # the class rejects this draw
+            return None
+
+    def _choices(self, name: str) -> list[Any]:
+        """The other values of a key that the class takes, if it or the model reads the key."""
+        value = self.saved.get(name, self.old_keys.get(name))
+        is_read = name in self.names | self.used | {*self.old_keys} or name.endswith(configs.BY_LAYER)
+        if not is_read or name.endswith(("model_type", "_token_id", "dtype", "rope_type", "rope_theta", "rope_scaling", "rope_parameters")):
+            return []
+        options: list[Any] = [None] if name in self.defaults else [_ABSENT]
+        if isinstance(value, bool):
+            options += [not value]
+        elif isinstance(value, int):
+            options += [value * 2, *([3, 5, 6, 7, 11] if value < 100 else [])]
+        elif isinstance(value, float) or "rotary_factor" in name:
+            options += [(value or 1.0) / 2, 0.25]
+        elif value is None or (isinstance(value, list) and name not in self.layer_lists):
+            options += [[1, 3], [0, 4]] if name.endswith(("layers", "idxs", "ids", "indices")) else []
+            options += [3, 4, 64] if value is None else []
+        elif isinstance(value, str) and name in self.old_keys:
+            options += [value[::-1]]
+        options += [value] if value is not None or name in self.saved else []
+        # An old key is often read only if the new one is missing.
+        sparse = {key: each for key, each in self.saved.items() if key in self.defaults or key.endswith("model_type")}
+        bases = (sparse, self.saved)
+        return [option for option in options if any(self._construct(base | {name: option}) for base in bases)]
+
+    def _draw(self) -> dict[str, Any]:
+        given = dict(self.saved)
+        boldness = self.random.choice((0.1, 0.4, 0.8))  # a bold draw shows more, and the class rejects more of them
+        for name, values in self.choices.items():
+            if name not in self.defaults and values[0] is _ABSENT and self.random.random() < 0.55:
+                given[name] = _ABSENT
+            elif self.random.random() < (0.8 if name not in self.defaults or isinstance(given[name], bool) else boldness):
+                given[name] = self.random.choice(values)
+        layers = self.random.randint(5, 17)
+        for name, value in given.items():
+            if self._is_by_layer(name) and isinstance(value, list | str):
+                kinds = [*dict.fromkeys(value), *(old for old, new in _OLD_KINDS.items() if new in list(value))]
+                kinds += ["sliding_attention"] * (kinds[0] == "full_attention" and "sliding_window" in self.saved)
+                items = self.random.choices(kinds, k=layers)
+                given[name] = items if isinstance(value, list) else "".join(items)
+            elif name in self._layer_counts and value is not _ABSENT:
+                given[name] = layers
+            elif name.endswith(configs.BY_LAYER) and isinstance(value, dict) and value:
+                given[name] = {str(layer): next(iter(value.values())) for layer in range(layers) if self.random.random() < 0.3}
+        return {name: value for name, value in given.items() if value is not _ABSENT}
+
+    @functools.cached_property
+    def _layer_counts(self) -> set[str]:
+        owners = [(prefix, own) for prefix, own in configs.sub_configs(self.config) if any(name.startswith(prefix) for name in self.layer_lists)]
+        return {prefix + own.attribute_map.get("num_hidden_layers", "num_hidden_layers") for prefix, own in owners[-1:]}
+
+    def _is_by_layer(self, name: str) -> bool:
+        value = self.saved.get(name, self.old_keys.get(name))
+        lengths = {len(configs.field(self.config, each)) for each in self.layer_lists}
+        return name in self.layer_lists or (isinstance(value, list | str) and name in self.old_keys and len(value) in lengths)
+
+    def _run(self, given: dict[str, Any]) -> Draw | None:
+        """Also with symbols, which show the expressions and conditions that are worth trying."""
+        config = self._construct(given)
+        if config is None:
+            return None
+        self.traced += 1
+        if self.traced < DRAWS // 4:
+            symbols = {name: symbol(value, name) if type(value) in (int, float) else value for name, value in given.items()}
+            names = {key: value for key, value in replacements(_Loops()).items() if key in ("range", "int", "min", "max")}
+            with contextlib.ExitStack() as stack:
+                for module in {type(own).__module__ for _, own in configs.sub_configs(config)}:
+                    stack.enter_context(mock.patch.dict(vars(sys.modules[module]), names))
+                stack.enter_context(listening(lambda condition, outcome: self.conditions.setdefault(condition) or outcome))
+                traced = self._construct(symbols)
+            for name in self.names if traced is not None else ():
+                value = configs.field(traced, name)
+                for item in value if isinstance(value, list) and name in self.layer_lists else [value]:
+                    if isinstance(item, Symbol):
+                        self.values[name][expression_of(item)] = None
+        return Draw(given, config)
+
+    def _given(self, draw: Draw, layer: int | None) -> Any:
+        return lambda name: layer if name == LAYER else draw.given.get(name)
+
+    def rule(self, name: str) -> Expression:
+        def under_either_name(part: Expression) -> Expression:
+            is_rotary = isinstance(part, str) and "rope_parameters." in part
+            return ("else", part, part.replace("rope_parameters", "rope_scaling")) if is_rotary else part
+
+        return rewrite(self._rule(name), under_either_name)
+
+    def _rule(self, name: str) -> Expression:
+        if name not in self.layer_lists:
+            return self._learn(name, [(draw, None, configs.field(draw.config, name)) for draw in self.draws])
+        lists = [(draw, items) for draw in self.draws if isinstance(items := configs.field(draw.config, name), list)]
+        count = self._learn(name, [(draw, None, len(items)) for draw, items in lists], counting=True)
+        samples = [(draw, layer, item) for draw, items in lists for layer, item in enumerate(items)]
+        return ("each", count, self._learn(name, samples))
+
+    def _leaves(self, name: str, samples: list[Any], counting: bool) -> list[Expression]:
+        keys = [name, *(key for key in self.choices if not isinstance(self.saved.get(key), bool) or isinstance(samples[0][2], bool))]
+        lists = [key for key in keys if self._is_by_layer(key)]
+        seen = list(dict.fromkeys(constant(value) for _, _, value in samples if not isinstance(value, dict)))[:6]
+        if counting:
+            return [*self._layer_counts, *(("len", key) for key in lists), *seen]
+        if samples[0][1] is None:
+            return [*keys, *self.values[name], *(("len", key) for key in lists), *seen]
+        prefix, by_layer, key = name.partition(configs.BY_LAYER + ".")
+        overridden = [("override", prefix + configs.BY_LAYER, LAYER, constant(key)), prefix + key] if by_layer else []
+        return [*overridden, *(("at", key, LAYER) for key in lists), *self.values[name], *seen]
+
+    def _tests(self, leaves: list[Expression], by_layer: bool, guessing: bool) -> list[Expression]:
+        tests: list[Expression] = [("null", key) for key in self.choices]
+        tests += [key for key, values in self.choices.items() if any(isinstance(value, bool) for value in values)]
+        tests += [each for each in self.conditions if by_layer or LAYER not in names_in(each)]
+        if not by_layer:
+            return tests
+        tests += [("null", leaf) for leaf in leaves if isinstance(leaf, tuple) and leaf[0] == "override"]
+        small = [key for key, values in self.choices.items() if 3 in values]
+        for key, values in self.choices.items():
+            if self._is_by_layer(key):
+                kinds = [*dict.fromkeys(self.saved.get(key) or self.old_keys.get(key) or ()), *_OLD_KINDS]
+                tests += [("==", ("at", key, LAYER), constant(kind)) for kind in kinds]
+            elif any(isinstance(value, list) for value in values):
+                tests += [("in", LAYER, key), ("in", ("+", LAYER, 1), key)]
+        if not guessing:
+            return tests
+        ends = [("-", count, back) for count in self._layer_counts for back in small]
+        tests += [("recurs", key, LAYER, end) for key in self.choices if self._is_by_layer(key) for end in ends]
+        tests += [("<", LAYER, bound) for bound in (*small, 1, 2, 3, 4)]
+        tests += [("<", ("+", LAYER, back), count) for count in self._layer_counts for back in (*small, 1)]
+        return tests + [("==", ("%", LAYER, period), rest) for period in range(2, 7) for rest in range(period)]
+
+    def _learn(self, name: str, samples: list[Any], counting: bool = False) -> Expression:
+        leaves = list(dict.fromkeys(self._leaves(name, samples, counting)))
+        lookups = [self._given(draw, layer) for draw, layer, _ in samples]
+
+        def bits(outcomes: Any) -> int:
+            return sum(1 << index for index, outcome in enumerate(outcomes) if outcome)
+
+        def right_on(leaf: Expression) -> int:
+            return bits(attempt(leaf, lookup) == sample[2] for lookup, sample in zip(lookups, samples, strict=True))
+
+        everything = (1 << len(samples)) - 1
+        right = {}
+        for leaf in leaves:
+            right[leaf] = right_on(leaf)
+            if right[leaf] == everything and names_in(leaf):
+                return leaf
+        taught = bits(draw is not self.draws[-1] and self.draws.index(draw) % 3 < 2 for draw, _, _ in samples)
+        # What a config states is taken as it is, unless the class was seen to change it.
+        own = name if samples[0][1] is None else ("at", name, LAYER)
+        rules, left = [], everything
+        renamed = [(("==", own, constant(old)), constant(new)) for old, new in _OLD_KINDS.items() if own != name]
+        for test, leaf in [*renamed, (("not", ("null", name)), ("len", name) if counting else own)]:
+            applies = left & bits(truth(test, lookup) for lookup in lookups)
+            if applies and not applies & ~right_on(leaf):
+                rules += [test, leaf]
+                left &= ~applies
+        # Conditions that the class's code did not show are tried only if those that it showed will not do.
+        for guessing in (False, True):
+            tests = {}
+            for test in dict.fromkeys(self._tests(leaves, own != name, guessing)):
+                outcomes = [truth(test, lookup) for lookup in lookups]
+                tests.setdefault(bits(outcomes), test)
+                tests.setdefault(bits(outcome is False for outcome in outcomes), negated(test))
+            found = _decision_list([*rules], {leaf: each for leaf, each in right.items() if each}, tests, taught, left)
+            if own == name or UNKNOWN not in parts(found):
+                break
+        return found
+
+
+def _decision_list(rules: list[Expression], right: dict[Expression, int], tests: dict[int, Expression], taught: int, left: int) -> Expression:
+    """Sets of samples are bits. A rule is chosen on those that are `taught`, and must hold on all."""
+    while len(rules) < 2 * MOST_RULES:
+        if not left:
+            return ("if", *rules, UNKNOWN) if len(rules) != 2 else rules[1]
+        if last := next(((leaf,) for leaf, holds in right.items() if not left & ~holds), None):
+            return ("if", *rules, *last) if rules else last[0]
+        live = {bits & left: (test,) for bits, test in reversed(tests.items()) if bits & left}
+        pairs = {a & b: live[a] + live[b] for a, b in itertools.combinations(live, 2)}
+        best = max(
+            (
+                ((bits & taught).bit_count() // len(conditions) ** 2, bits, conditions, leaf)
+                for bits, conditions in (pairs | live).items()
+                for leaf, holds in right.items()
+                if not bits & ~holds and bits & ~taught
+            ),
+            key=lambda rule: rule[0],
+            default=None,
+        )
+        if best is None or best[0] == 0:
+            break
+        rules += [joined("and", best[2]), best[3]]
+        left &= ~best[1]
+    return ("if", *rules, UNKNOWN)

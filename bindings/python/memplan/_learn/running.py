@@ -1,0 +1,292 @@
+"""Traces a forward pass on the meta device: a frame for each call of a module, and one for each turn over the layers."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+
+from . import dtypes, nodes, operations
+from .configs import is_model_code
+from .expressions import LAYER, OF_TENSORS, ROWS, TOKENS, Expression, reads_tensors, rewrite
+from .frames import Frame, Step, named_tensors
+from .symbols import Items, NotLearnable, expression_of, listening, pinned, plain, symbol
+from .tree import Tree
+
+Lie = tuple[str, Expression]  # a module, and a condition on dtypes that is to come out the other way there
+
+
+class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+    def __init__(self, tree: Tree, batch: tuple[int, int], padded: bool, lie: Lie | None) -> None:
+        super().__init__()
+        self.tree, self.batch, self.padded, self.lie = tree, batch, padded, lie
+        self.stack: list[Frame] = []
+        self.finished: list[Frame] = []
+        self.seen: dict[Expression, Any] = {}  # each size and dtype that was read
+        self.watched: dict[int, Any] = {}
+        self.shared: dict[str, Any] = {}  # dicts that modules were given
+        self.stored: set[tuple[str, int]] = set()  # what a module has put into one
+        self.masks: dict[int, Step] = {}  # the step that made each
+        self.in_eager_attention = False
+        self.busy = False
+        self.grad_enabled = True
+        self.is_known: Callable[[int], bool] = lambda _layer: False
+
+    @contextlib.contextmanager
+    def on(self) -> Iterator[None]:
+        call, item = nn.Module._call_impl, nn.ModuleList.__getitem__
+
+        def whole_or_item(modules: Any, index: Any) -> Any:
+            if modules is not self.tree.layers:
+                return item(modules, pinned(index))
+            is_all = isinstance(index, slice) and len(range(len(modules))[plain(index)]) == len(modules)
+            return modules if is_all else item(modules, plain(index))
+
+        def items(modules: Any) -> Iterator[Any]:
+            turns = self.enumerate(modules, sys._getframe(1))
+            return (layer for _, layer in turns) if turns else iter(modules._modules.values())
+
+        with (
+            mock.patch.object(nn.Module, "_call_impl", lambda module, *a, **k: self.call(module, call, a, k)),
+            mock.patch.object(nn.ModuleList, "__getitem__", whole_or_item),
+            mock.patch.object(nn.ModuleList, "__iter__", items),
+            dtypes.accepted(self.dispatch),
+            listening(self._note),
+            self,
+        ):
+            yield
+
+    def _note(self, condition: Expression, outcome: bool) -> bool:
+        if not self.stack or self.busy:
+            return outcome
+        frame, condition = self.stack[-1], self.local(condition)
+        if reads_tensors(condition):
+            outcome ^= self.lie == (self.tree.pattern[frame.module], condition)
+            frame.checks.setdefault(condition, len(frame.steps))
+        frame.conditions[condition] = outcome
+        return outcome
+
+    def local(self, expression: Expression) -> Expression:
+        """In terms of this frame's tensors. Another frame's size can only be told by its value."""
+
+        def change(part: Expression) -> Expression:
+            if not isinstance(part, tuple) or part[0] not in OF_TENSORS:
+                return part
+            if part[1] == self.stack[-1].serial:
+                return (part[0], *part[2:])
+            value = self.seen[part]
+            if part[0] == "dtype":
+                return dtypes.expression_of(value)
+            return dict(zip(self.batch, (ROWS, TOKENS), strict=True)).get(value, value)
+
+        return rewrite(expression, change)
+
+    def register(self, tensor: Any, is_read: bool = False) -> int | None:
+        if tensor is None:
+            return None
+        if is_read and id(tensor) in self.masks and not self.in_eager_attention:
+            self.masks[id(tensor)].arguments[1] = True  # so it is made even where a kernel would need none
+        frame = self.stack[-1]
+        if (found := frame.find(tensor)) is not None:
+            return found
+        if path := self.tree.path_of_weight(tensor, frame.module):
+            return self.emit("weight", [], [path], [tensor]).results[0]
+        for name, other in named_tensors("", self.shared):
+            if other is tensor:
+                return self.emit("shared", [], [name], [tensor]).results[0]
+        raise NotLearnable("a tensor that is kept between calls, or belongs to another module")
+
+    def own(self, tensor: Any, frame: Frame) -> int:
+        identity = id(tensor)
+
+        def drop(_reference: Any) -> None:
+            self.watched.pop(identity)
+            self.masks.pop(identity, None)
+            for each in self.stack:
+                each.drop(identity)
+
+        self.watched.setdefault(identity, weakref.ref(tensor, drop))
+        return frame.add(tensor)
+
+    def emit(self, name: str, inputs: Iterable[Any], arguments: Iterable[Any] = (), results: Iterable[Any] = ()) -> Step:
+        frame = self.stack[-1]
+        if torch.is_grad_enabled() != self.grad_enabled:
+            self.grad_enabled = not self.grad_enabled
+            frame.steps.append(Step("grad_mode", [], [], [self.grad_enabled]))
+        registers = [self.register(tensor, name not in ("bind", "share", "attention")) for tensor in inputs]
+        stated = [dtypes.expression_of(each) if isinstance(each, torch.dtype) else expression_of(each) for each in arguments]
+        step = Step(name, [], registers, [self.local(each) for each in stated])
+        step.results = [None if tensor is None else self.own(tensor, frame) for tensor in results]
+        frame.steps.append(step)
+        return step
+
+    def overwrite(self, name: str, inputs: list[Any], arguments: list[Any]) -> None:
+        """An op in place gives its first input a new history, and so a new number."""
+        self.emit(name, inputs, arguments, inputs[:1])
+        registers = self.stack[-1].registers[id(inputs[0])]
+        self.stack[-1].steps.append(Step("drop", [], [*registers[:-1]], []))
+        del registers[:-1]
+
+    @contextlib.contextmanager
+    def unseen(self) -> Iterator[None]:
+        was_busy, self.busy = self.busy, True
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self.busy = was_busy
+
+    def size(self, tensor: Any, axis: int) -> Any:
+        with self.unseen():
+            value = tensor.shape[axis]
+            read = ("size", self.stack[-1].serial, self.register(tensor, True), axis % tensor.dim())
+        self.seen[read] = value
+        return symbol(value, read)
+
+    def dtype(self, tensor: Any) -> Any:
+        with self.unseen():
+            read = ("dtype", self.stack[-1].serial, self.register(tensor, True))
+            self.seen[read] = tensor.dtype
+        return dtypes.Dtype(self.seen[read], read)
+
+    def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
+        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if name in ("dtype", "shape") and not is_model_code(sys._getframe(1).f_globals.get("__name__", "")):
+            if not sys._getframe(1).f_globals.get("__name__", "").startswith(__package__):
+                return function(*arguments)
+        with self:
+            return self.dispatch(name, function, arguments, options or {})
+
+    def dispatch(self, name: str, function: Any, arguments: Any, options: Any) -> Any:
+        def run() -> Any:
+            with self.unseen():
+                return function(*plain(arguments), **{key: plain(value) for key, value in options.items()})
+
+        if self.busy or not self.stack:
+            return run()
+        if name in ("linear", "embedding") and arguments[1:] and self._is_own_weight(arguments[1]):
+            return nodes.own_layer(self, self.stack[-1].module, arguments[0])
+        return operations.trace(self, name, run, arguments, options)
+
+    def _is_own_weight(self, tensor: Any) -> bool:
+        module = self.stack[-1].module
+        return isinstance(module, nn.Linear | nn.Embedding) and tensor is module.weight
+
+    def call(self, module: nn.Module, call: Any, arguments: Any, options: Any) -> Any:
+        caller = self.stack[-1] if self.stack else None
+        if self.busy or module not in self.tree.pattern:
+            return call(module, *arguments, **options)
+        given = {**{str(index): value for index, value in enumerate(arguments)}, **options}
+        tables = {name: value for name, value in given.items() if isinstance(value, Mapping)}
+        tensors = dict(named_tensors("", {name: value for name, value in given.items() if name not in tables}))
+        names = sorted(tensors, key=lambda name: (name not in ("0", "hidden_states", "input_ids"), name))
+        # Anything else that a module is given may steer it too.
+        others = [f"{name}={expression_of(value)}" for name, value in sorted(given.items()) if self._steers(value)]
+        self.shared.update(tables)
+        self._share(tables, by_callee=False)
+        registers = [self.register(tensors[name]) for name in names] if caller else []
+        if caller:
+            self.emit("drop", [])  # for the mode of gradients
+
+        def run() -> Any:
+            result = self.tree.forward_of(module, self, call)(*arguments, **options)
+            self._share(tables, by_callee=True)
+            return result
+
+        result, callee = self.in_frame(module, {name: tensors[name] for name in names}, others, run)
+        if caller:
+            results = dict(named_tensors("", result if isinstance(result, Mapping | tuple | list) else (result,)))
+            path = self.tree.path_from(caller.module, module)
+            step = self.emit("call", [], [path, " ".join(callee.takes), *results], results.values())
+            step.inputs = registers
+        return result
+
+    @staticmethod
+    def _steers(value: Any) -> bool:
+        return isinstance(value, str | int | float) and not reads_tensors(expression_of(value))
+
+    def in_frame(self, module: nn.Module, inputs: Any, others: list[str], run: Callable[[], Any]) -> tuple[Any, Frame]:
+        frame = Frame(module, self.tree.layer_of[module])
+        frame.takes = [*inputs, *others]
+        for tensor in inputs.values():
+            self.own(tensor, frame)
+        self.stack.append(frame)
+        mode, self.grad_enabled = self.grad_enabled, torch.is_grad_enabled()
+        result = run()
+        for name, tensor in named_tensors("", result if isinstance(result, Mapping | tuple | list) else (result,)):
+            frame.gives[name] = self.register(tensor) or 0
+        self.grad_enabled = mode
+        self.finished.append(self.stack.pop())
+        return result, frame
+
+    def _share(self, tables: dict[str, Any], by_callee: bool) -> None:
+        for name, tensor in named_tensors("", tables):
+            if (name, id(tensor)) not in self.stored and self.stack[-1].find(tensor) is not None:
+                was_given = any(step.name == "shared" and step.arguments == [("text", name)] for step in self.stack[-1].steps)
+                if not was_given:
+                    self.emit("share", [tensor], [name])
+                    if by_callee:
+                        self.stored.add((name, id(tensor)))
+
+    def range(self, start: Any, stop: Any) -> Iterable[Any]:
+        if self._loops_over_layers() and plain(start) == 0 and stop.expression == expression_of(self.tree.layer_count):
+            return self._turns(sys._getframe(2))
+        if reads_tensors(stop.expression) and plain(stop) >= min(self.batch[1] // 128, 2) and self._grows(stop):
+            raise NotLearnable("a loop over tokens")
+        return range(pinned(start), pinned(stop))
+
+    def _grows(self, number: Any) -> bool:
+        found = []
+        rewrite(number.expression, lambda part: found.append(self.seen.get(part)) or part)
+        return any(size is not None and size >= self.batch[1] for size in found)
+
+    def enumerate(self, items: Any, code: Any = None) -> Iterator[tuple[Any, Any]] | None:
+        code = code or sys._getframe(2)
+        if self.busy or not self.stack or not is_model_code(code.f_globals.get("__name__", "")):
+            return None
+        if items is self.tree.layers:
+            return ((turn, items[turn]) for turn in self._turns(code))
+        if isinstance(items, Items) and items.by_layer and self._loops_over_layers():
+            return ((turn, items[turn]) for turn in self._turns(code))
+        if isinstance(items, nn.ModuleList) and (count := self.tree.counts.get(items)) is not None:
+            pinned(count)
+        return None
+
+    def _loops_over_layers(self) -> bool:
+        return bool(self.stack) and any(child is self.tree.layers for child in self.stack[-1].module.children())
+
+    def _turns(self, code: Any) -> Iterator[Any]:
+        """Each turn is a frame that reads and sets the local variables of `code`, by their names."""
+        outer, layers = self.stack[-1], self.tree.layers
+        bound = {name: tensor for name, tensor in _variables(code) if id(tensor) in outer.registers}
+        self.emit("bind", bound.values(), bound)
+        bound.clear()
+        for index in range(len(layers)):
+            if index > 1 and self.is_known(index):
+                continue
+            frame = Frame(layers, index)
+            frame.offer(_variables(code))
+            before = {name: weakref.ref(tensor) for name, tensor in _variables(code)}
+            self.stack.append(frame)
+            yield symbol(index, LAYER)
+            for name, tensor in _variables(code):
+                if (name not in before or before[name]() is not tensor) and not any(i == id(tensor) for _, i in self.stored):
+                    frame.gives[name] = self.register(tensor) or 0
+            tensor = None
+            self.finished.append(self.stack.pop())
+        outer.taker = self.emit("layers", [], [self.tree.path_from(outer.module, layers)])
+        outer.offer(_variables(code))
+
+
+def _variables(code: Any) -> list[tuple[str, Any]]:
+    variables = code.f_locals
+    found = sorted(named_tensors("", dict(variables)), key=lambda pair: pair[0])
+    if isinstance(variables, dict):  # before Python 3.13 it is a copy that the frame keeps, with all that it names
+        variables.clear()
+    return found
