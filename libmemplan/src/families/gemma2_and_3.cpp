@@ -60,6 +60,7 @@ Architecture read_gemma3(const ConfigReader& config) {
   model.softcaps_logits = false;
   model.always_makes_full_mask = false;
   const std::int64_t width = add_siglip_tower(config.nested("vision_config"), model);
+  model.vision->tokens = config.size("mm_tokens_per_image", 256, most::vocabulary);
   add_tower(model, {{"multi_modal_projector",
                      "MultiModalProjector",
                      {Part::rms_norm("mm_soft_emb_norm", width)},

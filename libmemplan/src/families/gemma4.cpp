@@ -132,7 +132,13 @@ Architecture read_gemma4(const ConfigReader& config) {
     model.default_lora_targets.push_back(attention + "q_proj");
     model.default_lora_targets.push_back(attention + "v_proj");
   }
-  if (config.has("vision_config")) add_vision(config.nested("vision_config"), model);
+  if (!config.has("vision_config")) return model;
+  const ConfigReader vision = config.nested("vision_config");
+  add_vision(vision, model);
+  model.vision = Vision{.resizing = ImageResizing::patch_budget,
+                        .patch = vision.size("patch_size", 16, 256),
+                        .merge = vision.size("pooling_kernel_size", 3, 16),
+                        .tokens = config.size("vision_soft_tokens_per_image", 280, most::vocabulary)};
   return model;
 }
 

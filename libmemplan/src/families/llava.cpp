@@ -25,6 +25,8 @@ Architecture read_llava(const ConfigReader& config) {
   if (vision_type != "clip_vision_model" && vision_type != "siglip_vision_model") vision.refuse("model_type");
   const std::int64_t width = (vision_type == "clip_vision_model" ? add_clip_tower : add_siglip_tower)(vision, model);
   const std::int64_t features = std::max<std::int64_t>(1, config.length("vision_feature_layer")) * width;
+  const bool drops_first = config.text("vision_feature_select_strategy", "default") == "default";
+  model.vision->tokens += (vision_type == "clip_vision_model" ? 1 : 0) - (drops_first ? 1 : 0);
   const bool bias = config.flag("multimodal_projector_bias", true);
   add_tower(model, {{"multi_modal_projector",
                      "LlavaMultiModalProjector",

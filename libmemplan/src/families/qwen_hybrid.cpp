@@ -9,7 +9,7 @@
 #include "families/family.h"
 #include "families/reading/llama_like.h"
 #include "families/reading/mixture.h"
-#include "families/reading/tower.h"
+#include "families/reading/vision.h"
 #include "nn/attention.h"
 #include "nn/experts/sparse_block.h"
 #include "nn/linear_attention/gated_delta_net.h"
@@ -89,6 +89,7 @@ Architecture read_wrapper(const ConfigReader& config, std::string_view text_type
   model.other_layer_classes = {block_class};
   model.auto_class_drops_towers = true;
   add_tower(model, {vision_tower(config.nested("vision_config"), block_class)});
+  model.vision = read_qwen_vision(config.nested("vision_config"), 16);
   return model;
 }
 

@@ -78,6 +78,7 @@ Architecture read_qwen2_vl(const ConfigReader& config) {
                                     {Part::linear("fc1", width, inner), Part::linear("fc2", inner, width)});
   const Part merger = qwen2_merger(vision, Part::layer_norm, width, vision.size("hidden_size", 3584, most::hidden));
   add_tower(model, {{"visual", "VisionModel", {patch_embedding(vision, 14, width, false), blocks, merger}}});
+  model.vision = read_qwen_vision(vision, 14);
   return model;
 }
 
@@ -91,6 +92,7 @@ Architecture read_qwen2_5_vl(const ConfigReader& config) {
                                      Part::linear("down_proj", inner, width)});
   const Part merger = qwen2_merger(vision, Part::rms_norm, width, vision.size("out_hidden_size", 3584, most::hidden));
   add_tower(model, {{"visual", "VisionModel", {patch_embedding(vision, 14, width, false), blocks, merger}}});
+  model.vision = read_qwen_vision(vision, 14);
   return model;
 }
 
@@ -123,6 +125,7 @@ Architecture read_qwen3_vl(const ConfigReader& config) {
   const ConfigReader vision = config.nested("vision_config");
   constexpr std::string_view deep = "deepstack_visual_indexes";
   add_qwen3_tower(vision, model, "Qwen3VLVisionBlock", vision.has(deep) ? vision.length(deep) : 3);
+  model.vision = read_qwen_vision(vision, 16);
   return model;
 }
 

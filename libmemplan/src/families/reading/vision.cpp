@@ -16,11 +16,15 @@ struct ImageEncoder {
         inner(vision.size("intermediate_size", 3072, most::intermediate)),
         layers(vision.size("num_hidden_layers", 12, most::layers)),
         patch_values(read_patch_values(vision, "num_channels", default_patch)),
-        side(vision.size("image_size", 224, limits::image_side) /
-             vision.size("patch_size", default_patch, limits::patch_side)) {
+        patch(vision.size("patch_size", default_patch, limits::patch_side)),
+        pixels(vision.size("image_size", 224, limits::image_side)),
+        side(pixels / patch) {
     if (side < 1) vision.reject("patch_size", "must be at most image_size");
   }
 
+  Vision vision() const {
+    return {.resizing = ImageResizing::to_square, .patch = patch, .side = pixels, .tokens = side * side};
+  }
   Part mlp() const { return {"mlp", "MLP", {Part::linear("fc1", width, inner), Part::linear("fc2", inner, width)}}; }
   Part attention() const {
     Part part{"self_attn", "Attention"};
@@ -36,6 +40,8 @@ struct ImageEncoder {
   std::int64_t inner;
   std::int64_t layers;
   std::int64_t patch_values;
+  std::int64_t patch;
+  std::int64_t pixels;
   std::int64_t side;  // in patches
 };
 
@@ -63,6 +69,13 @@ std::int64_t read_patch_values(const ConfigReader& vision, std::string_view chan
   return vision.size(channels_key, 3, 64) * edge * edge;
 }
 
+Vision read_qwen_vision(const ConfigReader& vision, std::int64_t default_patch) {
+  return {.resizing = ImageResizing::within_pixels,
+          .patch = vision.size("patch_size", default_patch, limits::patch_side),
+          .merge = vision.size("spatial_merge_size", 2, 16),
+          .frames = vision.size("temporal_patch_size", 2, 64)};
+}
+
 std::int64_t add_siglip_tower(const ConfigReader& vision, Architecture& model) {
   const ImageEncoder e(vision, 16);
   const Part embeddings{"embeddings",
@@ -75,6 +88,7 @@ std::int64_t add_siglip_tower(const ConfigReader& vision, Architecture& model) {
   add_tower(model, {std::move(tower)});
   model.other_layer_classes = {embeddings.class_name, layer.class_name, "SiglipMultiheadAttentionPoolingHead",
                                "SiglipTextEmbeddings"};
+  model.vision = e.vision();
   return e.width;
 }
 
@@ -90,6 +104,7 @@ std::int64_t add_clip_tower(const ConfigReader& vision, Architecture& model) {
                      "CLIPVisionModel",
                      {embeddings, e.norm("pre_layrnorm"), e.encoder(layer), e.norm("post_layernorm")}}});
   model.other_layer_classes = {embeddings.class_name, layer.class_name, "CLIPTextEmbeddings"};
+  model.vision = e.vision();
   return e.width;
 }
 

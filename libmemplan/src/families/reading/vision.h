@@ -16,6 +16,9 @@ Architecture as_wrapped(Architecture text);
 std::int64_t add_siglip_tower(const ConfigReader& vision, Architecture& model);
 std::int64_t add_clip_tower(const ConfigReader& vision, Architecture& model);
 
+// For the towers of Qwen's models.
+Vision read_qwen_vision(const ConfigReader& vision, std::int64_t default_patch);
+
 // The values in one patch of one frame.
 std::int64_t read_patch_values(const ConfigReader& vision, std::string_view channels_key, std::int64_t patch_size);
 
