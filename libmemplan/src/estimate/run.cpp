@@ -7,6 +7,7 @@
 #include "parallel/distribution.h"
 #include "parallel/from_pretrained.h"
 #include "trainers/evaluation.h"
+#include "trainers/image_batches.h"
 #include "trainers/trainer.h"
 #include "weights/preparation.h"
 
@@ -47,6 +48,7 @@ void train(Process& process, Trainer& trainer, RepeatedSteps repeated) {
 }  // namespace
 
 Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
+  if (job.images) require_modelled_images(job);
   Process process(runtime_of(job), rank, rank % job.parallelism.processes_per_node());
   process.expect_allocations((job.lora ? 1500 : 600) * static_cast<std::size_t>(job.architecture.layers + 1));
   process.watcher = options.watcher;

@@ -2,6 +2,7 @@
 #include "families/family.h"
 #include "families/reading/llama_like.h"
 #include "families/reading/vision.h"
+#include "families/towers/towers.h"
 #include "nn/decoder.h"
 #include "nn/decoder_layer.h"
 #include "nn/mask.h"
@@ -59,12 +60,7 @@ Architecture read_gemma3(const ConfigReader& config) {
   model.tied_embeddings = config.flag("tie_word_embeddings", true);
   model.softcaps_logits = false;
   model.always_makes_full_mask = false;
-  const std::int64_t width = add_siglip_tower(config.nested("vision_config"), model);
-  model.vision->tokens = config.size("mm_tokens_per_image", 256, most::vocabulary);
-  add_tower(model, {{"multi_modal_projector",
-                     "MultiModalProjector",
-                     {Part::rms_norm("mm_soft_emb_norm", width)},
-                     {{"mm_input_projection_weight", {width, model.hidden_size}}}}});
+  add_gemma3_towers(config, model);
   return model;
 }
 

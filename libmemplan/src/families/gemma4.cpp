@@ -10,7 +10,7 @@
 #include "families/family.h"
 #include "families/reading/llama_like.h"
 #include "families/reading/mixture.h"
-#include "families/reading/tower.h"
+#include "families/towers/towers.h"
 #include "nn/attention.h"
 #include "nn/decoder.h"
 #include "nn/experts/fused_experts.h"
@@ -30,46 +30,6 @@ struct Gemma4Details : FamilyDetails {
   std::int64_t full_kv_heads = 0;
   bool keys_are_values = false;  // in those layers, one projection makes both
 };
-
-Part clippable(std::string name, std::int64_t in, std::int64_t out) {
-  return {std::move(name), "Gemma4ClippableLinear", {Part::linear("linear", in, out, false)}};
-}
-
-Part vision_layer(const ConfigReader& config, std::int64_t width) {
-  const std::int64_t inner = config.size("intermediate_size", 3072, most::intermediate);
-  const std::int64_t head = config.size("head_dim", 64, most::head_dim);
-  const std::int64_t queries = head * config.size("num_attention_heads", 12, most::heads);
-  const std::int64_t keys = head * config.size("num_key_value_heads", 12, most::heads);
-  return {"",
-          "Gemma4VisionEncoderLayer",
-          {{"self_attn",
-            "VisionAttention",
-            {clippable("q_proj", width, queries), clippable("k_proj", width, keys), clippable("v_proj", width, keys),
-             clippable("o_proj", queries, width), Part::rms_norm("q_norm", head), Part::rms_norm("k_norm", head)}},
-           {"mlp",
-            "VisionMLP",
-            {clippable("gate_proj", width, inner), clippable("up_proj", width, inner),
-             clippable("down_proj", inner, width)}},
-           Part::rms_norm("input_layernorm", width),
-           Part::rms_norm("post_attention_layernorm", width),
-           Part::rms_norm("pre_feedforward_layernorm", width),
-           Part::rms_norm("post_feedforward_layernorm", width)}};
-}
-
-void add_vision(const ConfigReader& config, Architecture& model) {
-  const std::int64_t width = config.size("hidden_size", 768, most::hidden);
-  const std::int64_t patch = config.size("patch_size", 16, 256);
-  const std::int64_t positions = config.size("position_embedding_size", 10240, most::vocabulary);
-  Part embedder{"patch_embedder",
-                "Gemma4VisionPatchEmbedder",
-                {Part::linear("input_proj", 3 * patch * patch, width, false)},
-                {{"position_embedding_table", {2, positions, width}}}};
-  Part layers = Part::list("layers", config.size("num_hidden_layers", 16, most::layers), vision_layer(config, width));
-  Part encoder{"encoder", "VisionEncoder", {std::move(layers)}};
-  add_tower(model, {Part{"vision_tower", "VisionModel", {std::move(embedder), std::move(encoder)}}});
-  Part projection = Part::linear("embedding_projection", width, model.hidden_size, false);
-  add_tower(model, {Part{"embed_vision", "MultimodalEmbedder", {std::move(projection)}}, "model", true});
-}
 
 Architecture read_gemma4_text(const ConfigReader& config) {
   if (config.count("hidden_size_per_layer_input", 256) > 0) config.refuse("hidden_size_per_layer_input");
@@ -132,13 +92,7 @@ Architecture read_gemma4(const ConfigReader& config) {
     model.default_lora_targets.push_back(attention + "q_proj");
     model.default_lora_targets.push_back(attention + "v_proj");
   }
-  if (!config.has("vision_config")) return model;
-  const ConfigReader vision = config.nested("vision_config");
-  add_vision(vision, model);
-  model.vision = Vision{.resizing = ImageResizing::patch_budget,
-                        .patch = vision.size("patch_size", 16, 256),
-                        .merge = vision.size("pooling_kernel_size", 3, 16),
-                        .tokens = config.size("vision_soft_tokens_per_image", 280, most::vocabulary)};
+  if (config.has("vision_config")) add_gemma4_towers(config, model);
   return model;
 }
 

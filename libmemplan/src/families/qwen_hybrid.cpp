@@ -9,7 +9,7 @@
 #include "families/family.h"
 #include "families/reading/llama_like.h"
 #include "families/reading/mixture.h"
-#include "families/reading/vision.h"
+#include "families/towers/towers.h"
 #include "nn/attention.h"
 #include "nn/experts/sparse_block.h"
 #include "nn/linear_attention/gated_delta_net.h"
@@ -56,40 +56,12 @@ MixtureOfExperts read_with_shared_expert(const ConfigReader& config, const Archi
   return mixture;
 }
 
-Part vision_tower(const ConfigReader& config, const std::string& block_class) {
-  const std::int64_t width = config.size("hidden_size", 1152, most::hidden);
-  const std::int64_t inner = config.size("intermediate_size", 4304, most::intermediate);
-  const std::int64_t patch = config.size("patch_size", 16, 256);
-  const std::int64_t pixels =
-      config.size("in_channels", 3, 64) * config.size("temporal_patch_size", 2, 64) * patch * patch;
-  const std::int64_t merge = config.size("spatial_merge_size", 2, 16);
-  const std::int64_t merged = width * merge * merge;
-  Part block{
-      "",
-      block_class,
-      {Part::layer_norm("norm1", width),
-       Part::layer_norm("norm2", width),
-       {"attn", "VisionAttention", {Part::linear("qkv", width, 3 * width), Part::linear("proj", width, width)}},
-       {"mlp", "VisionMLP", {Part::linear("linear_fc1", width, inner), Part::linear("linear_fc2", inner, width)}}}};
-  return {"visual",
-          "VisionModel",
-          {{"patch_embed", "VisionPatchEmbed", {Part::convolution("proj", pixels, width)}},
-           Part::embedding("pos_embed", config.size("num_position_embeddings", 2304, most::vocabulary), width),
-           Part::list("blocks", config.size("depth", 27, most::layers), std::move(block)),
-           {"merger",
-            "VisionPatchMerger",
-            {Part::layer_norm("norm", width), Part::linear("linear_fc1", merged, merged),
-             Part::linear("linear_fc2", merged, config.size("out_hidden_size", 3584, most::hidden))}}}};
-}
-
 Architecture read_wrapper(const ConfigReader& config, std::string_view text_type, const std::string& block_class) {
   Architecture model = read_family(config.nested("text_config"), text_type);
   model.tied_embeddings = config.flag("tie_word_embeddings", model.tied_embeddings);
   model.paths.decoder = "model.language_model";
-  model.other_layer_classes = {block_class};
   model.auto_class_drops_towers = true;
-  add_tower(model, {vision_tower(config.nested("vision_config"), block_class)});
-  model.vision = read_qwen_vision(config.nested("vision_config"), 16);
+  add_qwen3_towers(config, model, block_class, false);
   return model;
 }
 

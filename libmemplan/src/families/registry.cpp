@@ -22,7 +22,7 @@ MakeFamily deepseek_v2_family, deepseek_v3_family, falcon_family, gemma2_family,
     gemma4_family, gemma4_text_family, gpt2_family, gpt_neox_family, gpt_oss_family, llama4_family, llama4_text_family,
     llava_family, mixtral_family, opt_family, phi3_family, qwen2_5_vl_family, qwen2_vl_family, qwen3_5_family,
     qwen3_5_moe_family, qwen3_5_moe_text_family, qwen3_5_text_family, qwen3_moe_family, qwen3_next_family,
-    qwen3_vl_family;
+    qwen3_vl_family, qwen3_vl_moe_family, mistral3_family;
 
 namespace {
 
@@ -39,7 +39,8 @@ const std::vector<Family>& coded_families() {
                                                qwen2_vl_family(),     qwen3_5_family(),
                                                qwen3_5_moe_family(),  qwen3_5_moe_text_family(),
                                                qwen3_5_text_family(), qwen3_moe_family(),
-                                               qwen3_next_family(),   qwen3_vl_family()};
+                                               qwen3_next_family(),   qwen3_vl_family(),
+                                               qwen3_vl_moe_family(), mistral3_family()};
   return families;
 }
 

@@ -16,6 +16,9 @@ struct RowLayout {
   std::int64_t labels = 0;    // the tokens that a loss scores, at most
 };
 
+// Where an image's tokens also attend to those of it that follow them.
+enum class BothWays : std::uint8_t { never, in_sliding_layers, in_all_layers };
+
 // What the collator hands to the model. Any but `ids` may be `None`.
 struct TokenBatch {
   Tensor ids;
@@ -23,6 +26,9 @@ struct TokenBatch {
   Tensor attention_mask;
   Tensor position_ids;  // given if a row holds several sequences
   Tensor embeddings;    // `inputs_embeds`, from a wrapper that has merged images into them
+  Tensor pixels;
+  std::vector<Tensor> deep_features;  // from that wrapper too: one to add after each of the first layers
+  BothWays images_see_both_ways = BothWays::never;
 
   RowLayout layout;
   std::vector<Tensor>* hidden_states = nullptr;  // `output_hidden_states`: each layer's input goes here

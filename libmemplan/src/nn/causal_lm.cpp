@@ -1,5 +1,6 @@
 #include "nn/causal_lm.h"
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "nn/blocks.h"
 #include "nn/experts/router.h"
 #include "nn/experts/sparse_block.h"
+#include "nn/images.h"
 #include "nn/loss.h"
 #include "nn/towers.h"
 #include "spec/behaviour/models.h"
@@ -46,10 +48,10 @@ Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
 CausalLm::CausalLm(Process& process, const ModelSpec& spec)
     : Module(process, spec, "ForCausalLM"), architecture_(spec.architecture) {
   const Architecture& architecture = spec.architecture;
-  add_towers(*this, architecture, false);
+  add_towers(*this, architecture, false, towers_);
   const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
   decoder_ = &architecture.blocks().decoder(*decoder_parent, decoder_name, architecture);
-  add_towers(*this, architecture, true);
+  add_towers(*this, architecture, true, towers_);
   const bool scores = spec.has_score_head;
   const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
   head_ =
@@ -71,15 +73,19 @@ void CausalLm::untie() {
 
 bool CausalLm::in_tower(const Module& module) const {
   for (const Module* above = &module; above != nullptr; above = above->parent()) {
-    if (above == decoder_ || above == head_) return false;
+    if (std::ranges::count(towers_, above) > 0) return true;
   }
-  return !architecture_.towers.empty();
+  return false;
 }
 
 void CausalLm::enable_checkpointing(Checkpointing kind, bool selective) {
   checkpointed_ = kind != Checkpointing::none;
   const bool from_outside = !layers_checkpoint_themselves(process().stack(), architecture_);
-  for (Module* layer : layers()) {
+  std::vector<Module*> all = layers();
+  for (PartModule* part : called_parts(*this)) {
+    if (part->checkpoints()) all.push_back(part);
+  }
+  for (Module* layer : all) {
     layer->checkpoint = {.kind = kind,
                          .encloses_wrappers = from_outside,
                          .inside_wrappers = layers_checkpoint_inside_hooks(process().stack()),
@@ -88,6 +94,12 @@ void CausalLm::enable_checkpointing(Checkpointing kind, bool selective) {
 }
 
 Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
+  if (batch.pixels && !batch.embeddings) {
+    MergedImages merged = merge_images(*this, embedding(), batch);
+    Outputs outputs = decode(merged.batch, use_cache);
+    outputs.of_images = std::move(merged.returned);
+    return outputs;
+  }
   const Scoped label(process().label, {decoder_->scope(), Category::activations});
   Outputs outputs;
   const std::span<const PlacedWrapper> around = decoder_->wrappers();  // FSDP's policy by size makes it a unit

@@ -26,7 +26,7 @@ class CausalLm : public Module {
   Module& final_norm() const { return decoder_->final_norm(); }
   Linear& head() const { return *head_; }
 
-  // Whether `module` belongs to a tower, and so is never called.
+  // Whether `module` belongs to a tower, and so is called only for images.
   bool in_tower(const Module& module) const;
 
   // Gives the head a parameter of its own, which starts as the tied one.
@@ -44,6 +44,7 @@ class CausalLm : public Module {
   const Architecture& architecture_;
   Decoder* decoder_ = nullptr;
   Linear* head_ = nullptr;
+  std::vector<Module*> towers_;
   std::vector<SparseBlock*> sparse_blocks_;  // if the job has a loss on their routers
   bool checkpointed_ = false;
 };

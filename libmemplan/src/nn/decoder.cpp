@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "nn/blocks.h"
+#include "nn/images.h"
 #include "nn/mask.h"
 #include "nn/norm.h"
 #include "nn/rotary.h"
@@ -84,18 +85,22 @@ Tensor Decoder::look_up_positions(Embedding& table, const TokenBatch& batch, con
 
 Tensor Decoder::run_layers(const TokenBatch& batch, const LayerInputs& inputs, Tensor hidden,
                            std::vector<Tensor>* cache) {
+  Tensor without_deep_features;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     if (batch.hidden_states != nullptr) batch.hidden_states->push_back(hidden);
     Inputs arguments = (architecture_.sliding_layers[i] ? inputs.sliding : inputs.full).with(std::move(hidden));
     arguments.cache = cache;
     arguments.layout = batch.layout;
     hidden = (*layers_[i])(arguments);
+    arguments = {};
+    without_deep_features = i < batch.deep_features.size() ? hidden : Tensor();
+    if (without_deep_features) hidden = add_deep_features(hidden, batch.deep_features[i]);
   }
   return hidden;
 }
 
 void Decoder::decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) {
-  Tensor embeddings = (*embedding_)(batch.ids);
+  Tensor embeddings = batch.embeddings ? batch.embeddings : (*embedding_)(batch.ids);
   if (architecture_.embedding_scale == EmbeddingScale::in_decoder) embeddings = scale(embeddings, "embeddings");
   LayerInputs inputs;
   add_masks(inputs, batch, embeddings);

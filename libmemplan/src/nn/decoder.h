@@ -17,6 +17,7 @@ struct Outputs {
   std::vector<Tensor> router_logits;  // of each sparse layer, if the job has a loss on them
   Tensor router_loss;
   std::vector<Tensor> hidden_states;  // if they are asked for
+  std::vector<Tensor> of_images;      // what a wrapper returns of its tower
 };
 
 // The language model without its head: embedding, layers and final norm.

@@ -18,6 +18,11 @@ bool separates_sequences(const ModelSpec& spec, const TokenBatch& batch) {
   return batch.position_ids && !batch.attention_mask && !spec.caches_in_training && position_ids_make_mask(stack);
 }
 
+bool lets_images_see_ahead(const TokenBatch& batch, std::int64_t window) {
+  return batch.images_see_both_ways == BothWays::in_all_layers ||
+         (batch.images_see_both_ways == BothWays::in_sliding_layers && window > 0);
+}
+
 // Each condition is one more boolean square, and-ed with those before it.
 Tensor boolean_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor& embeddings, std::int64_t window) {
   const Shape whole = whole_shape(embeddings);
@@ -28,6 +33,7 @@ Tensor boolean_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor
     mask = square(mask.shape());
     mask = pointwise(mask, square(mask.shape()), "mask");
   }
+  if (lets_images_see_ahead(batch, window)) mask = pointwise(square(whole), square(whole), "mask");
   if (batch.attention_mask || separated) mask = square(mask.shape());
   if (separated) mask = pointwise(mask, square(whole), "mask");
   if (batch.attention_mask) mask = square(whole);
@@ -79,7 +85,7 @@ Tensor causal_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor&
   if (spec.attention != Attention::sdpa) return batch.layout.padded ? compare(batch.attention_mask) : Tensor();
   const bool past_window = window > 0 && embeddings.size(1) >= window && sdpa_mask_honours_window(stack);
   const bool needed = batch.layout.padded || past_window || separates_sequences(spec, batch) ||
-                      sdpa_always_gets_mask(stack, spec.architecture);
+                      sdpa_always_gets_mask(stack, spec.architecture) || lets_images_see_ahead(batch, window);
   return needed ? dense_mask(spec, batch, embeddings, window) : Tensor();
 }
 

@@ -23,7 +23,7 @@ class DataParallelRanks : public Distribution {
     for (const Parameter* parameter : model().parameters()) {
       all.push_back(parameter->value);
       if (!parameter->trained) continue;
-      if (!job().parallelism.ddp.find_unused_parameters && model().in_tower(*parameter->owner)) {
+      if (!job().parallelism.ddp.find_unused_parameters && !job().images && model().in_tower(*parameter->owner)) {
         process().raise(FaultKind::ddp_unused_parameters, parameter->owner->path());
       }
       trained.push_back(parameter->value);
@@ -48,6 +48,8 @@ class DataParallelRanks : public Distribution {
       const Scoped label(process().label, {model().head().scope(), Category::logits});
       const Tensor original = outputs.logits;
       outputs.logits = clone(original);  // so that it can tell which outputs were used
+      const std::vector<Tensor> of_images = outputs.of_images;
+      for (Tensor& output : outputs.of_images) output = clone(output);
       if (returns_cache_as_tuples(job().stack)) {
         const auto category = categorized(process(), Category::attention);
         const std::vector<Tensor> originals = outputs.cache;
@@ -55,6 +57,19 @@ class DataParallelRanks : public Distribution {
       }
     }
     return outputs;
+  }
+
+  // Even images leave out a tower's layers past the one that LLaVA reads, and those that a reentrant checkpoint cuts
+  // off.
+  void backward(const Tensor& loss) override {
+    Distribution::backward(loss);
+    if (!job().images || job().parallelism.ddp.find_unused_parameters) return;
+    for (const Watch& watch : watches_) {
+      const Module& owner = *watch.parameter->owner;
+      if (!watch.parameter->value.grad() && model().in_tower(owner)) {
+        return process().raise(FaultKind::ddp_unused_parameters, owner.path());
+      }
+    }
   }
 
  private:

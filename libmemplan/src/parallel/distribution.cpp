@@ -17,13 +17,15 @@ namespace {
 // Under mixed precision, accelerate returns every 16-bit output as fp32.
 void widen(Outputs& outputs, const CausalLm& model) {
   const Scoped label(model.process().label, {model.head().scope(), Category::logits});
-  const Tensor narrow_logits = outputs.hidden_states.empty() ? Tensor() : outputs.logits;
+  const Tensor narrow_logits = outputs.hidden_states.empty() && outputs.of_images.empty() ? Tensor() : outputs.logits;
   const std::vector<Tensor> narrow_states = outputs.hidden_states;
   for (Tensor* output : {&outputs.loss, &outputs.logits, &outputs.hidden}) {
     if (*output && is_half(output->dtype())) *output = to(*output, DType::float32);
   }
   if (outputs.logits) outputs.logits.relabel(Category::logits, "logits");
   for (Tensor& state : outputs.hidden_states) state = to(state, DType::float32);
+  const std::vector<Tensor> narrow_images = outputs.of_images;
+  for (Tensor& state : outputs.of_images) state = to(state, DType::float32);
   if (!returns_cache_as_tuples(model.process().stack())) return;
   const auto category = categorized(model.process(), Category::attention);
   const std::vector<Tensor> narrow = outputs.cache;
@@ -63,18 +65,27 @@ void Distribution::check_adagrad_state(const std::vector<Trained>& tensors) cons
 
 Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   const std::span<const Module::PlacedWrapper> wrappers = model_.wrappers();
-  Inputs inputs{batch.ids};
+  Inputs inputs{batch.pixels ? batch.pixels : batch.ids};
   for (const auto& placed : wrappers) placed.wrapper->enter(inputs);
+  TokenBatch entered = batch;
+  if (batch.pixels) entered.pixels = inputs.hidden;  // FSDP casts them
   Outputs outputs;
   {
     const Autocast mode(process(), keeps_outer_autocast() ? process().autocast : autocast());
-    outputs = body(model_, batch);
+    outputs = body(model_, entered);
   }
   if (autocast() && accelerate_widens_outputs(job().stack)) widen(outputs, model_);
   if (!wrappers.empty()) {
     std::array results = {std::move(outputs.loss), std::move(outputs.logits), std::move(outputs.hidden)};
     for (std::size_t i = wrappers.size(); i-- > 0;) wrappers[i].wrapper->leave(results);
-    outputs = {results[0], results[1], results[2], std::move(outputs.cache), {}, {}, std::move(outputs.hidden_states)};
+    outputs = {results[0],
+               results[1],
+               results[2],
+               std::move(outputs.cache),
+               {},
+               {},
+               std::move(outputs.hidden_states),
+               std::move(outputs.of_images)};
   }
   return outputs;
 }

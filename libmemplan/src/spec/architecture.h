@@ -17,6 +17,7 @@ struct Blocks;
 
 // What only some families have.
 struct Tower;
+struct ImagePath;
 
 struct MixtureOfExperts;
 struct LatentAttention;
@@ -131,6 +132,7 @@ struct Architecture {
 
   // The parts of a multimodal wrapper that text never reaches.
   std::vector<std::shared_ptr<const Tower>> towers;
+  std::shared_ptr<const ImagePath> image_path;
   std::optional<Vision> vision;            // if images are modelled for it
   bool image_tokens_see_both_ways = true;  // in the families that can have it so
   bool auto_class_drops_towers = false;    // AutoModelForCausalLM builds the language model alone

@@ -14,7 +14,8 @@ ModelSpec model_spec(const Job& job) {
           .skips_towers = job.weights.skips_towers,
           .experts_stored_apart = job.weights.experts_stored_apart,
           .router_loss = training.router_loss,
-          .caches_in_training = training.use_cache && training.checkpointing == Checkpointing::none};
+          .caches_in_training = training.use_cache && training.checkpointing == Checkpointing::none,
+          .images = job.images};
 }
 
 Runtime runtime_of(const Job& job) {

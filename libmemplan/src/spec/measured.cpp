@@ -72,6 +72,7 @@ std::vector<Trait> traits_of(const Job& job) {
   add_releases(job, traits);
   for (const std::string_view library : training.kernels)
     traits.push_back({"kernels", std::string(library), "this library of kernels"});
+  if (job.images) traits.push_back({"images", job.architecture.model_type, "images with this model family"});
   const auto add_if = [&](bool present, std::string_view feature) {
     if (present) traits.push_back({"feature", std::string(feature), std::string(feature)});
   };

@@ -23,6 +23,7 @@ struct ModelSpec {
   bool experts_stored_apart = false;
   bool router_loss = false;
   bool caches_in_training = false;
+  std::optional<Images> images{};
 };
 
 }  // namespace memplan

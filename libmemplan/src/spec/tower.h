@@ -7,10 +7,14 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "spec/architecture.h"
 
 namespace memplan {
 
-// A module that is loaded, adapted and sharded, but never called: its parameters and children, in the class's order.
+struct PartForward;
+
+// A tower's module: its parameters and children, in the class's order. Without images it is loaded, adapted and
+// sharded, but never called.
 struct Part {
   enum class Kind : std::uint8_t { other, linear, embedding, norm, list };
 
@@ -20,6 +24,10 @@ struct Part {
   std::vector<std::pair<const char*, Shape>> parameters{};
   Kind kind = Kind::other;
   std::int64_t copies = 0;  // a list holds its one child this many times
+  NormKind norm_kind = NormKind::rms;
+  std::shared_ptr<const PartForward> forward{};  // linear layers, embeddings and norms need none
+  bool checkpoints = false;
+  bool embeds_input = false;  // `get_input_embeddings` of its tower
 
   static Part linear(std::string name, std::int64_t in, std::int64_t out, bool bias = true) {
     return weighted(std::move(name), "Linear", Kind::linear, {out, in}, bias);
@@ -31,12 +39,14 @@ struct Part {
   static Part embedding(std::string name, std::int64_t count, std::int64_t width) {
     return weighted(std::move(name), "Embedding", Kind::embedding, {count, width}, false);
   }
-  static Part layer_norm(std::string name, std::int64_t width) {
-    return weighted(std::move(name), "LayerNorm", Kind::norm, {width}, true);
+  static Part norm(std::string name, std::int64_t width, NormKind kind) {
+    const bool centres = kind == NormKind::layer;
+    Part part = weighted(std::move(name), centres ? "LayerNorm" : "RMSNorm", Kind::norm, {width}, centres);
+    part.norm_kind = kind;
+    return part;
   }
-  static Part rms_norm(std::string name, std::int64_t width) {
-    return weighted(std::move(name), "RMSNorm", Kind::norm, {width}, false);
-  }
+  static Part layer_norm(std::string name, std::int64_t width) { return norm(std::move(name), width, NormKind::layer); }
+  static Part rms_norm(std::string name, std::int64_t width) { return norm(std::move(name), width, NormKind::rms); }
   static Part list(std::string name, std::int64_t copies, Part item) {
     return {std::move(name), "ModuleList", {std::move(item)}, {}, Kind::list, copies};
   }

@@ -38,7 +38,8 @@ struct TrainerTraits {
   VersionRange honours_padding_free = never;
   VersionRange rejects_lone_rows = never;
   VersionRange pads_for_cudnn = never;  // `pad_to_multiple_of` is `auto`
-  VersionRange keeps_dropout = never;   // it has no `disable_dropout`
+  VersionRange takes_images = never;
+  VersionRange keeps_dropout = never;  // it has no `disable_dropout`
   // Adapters on a quantized model.
   VersionRange prepares_for_kbit = never;     // the later ones make the adapters bf16
   VersionRange spares_sharded_qlora = never;  // it does not prepare a 4-bit model that waits on the host

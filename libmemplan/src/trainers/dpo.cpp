@@ -156,6 +156,7 @@ TrainerTraits dpo_trainer() {
       .cuts_prompt_and_completion = {{0, 12}, {0, 29}},
       .honours_padding_free = {{0, 14}, {0, 29}},
       .pads_for_cudnn = since({1, 20}),
+      .takes_images = since({0, 20}),
       .prepares_for_kbit = before({0, 29}),
       .narrows_embeddings = since({0, 7, 8}),
       .makes_inputs_need_gradient = always,

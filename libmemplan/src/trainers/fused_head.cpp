@@ -127,6 +127,7 @@ Outputs predict_fused(Distribution& model, const TokenBatch& batch) {
     outputs.loss = to(sum_all(tiled_log_probabilities(labelled_rows(hidden, labels), weight)), inputs.ids.place());
     lm.add_router_loss(outputs, inputs);
     outputs.hidden = {};
+    outputs.of_images.clear();
     return outputs;
   });
 }

@@ -128,6 +128,7 @@ class SftTrainer : public Trainer {
     outputs.loss = chunked_loss(job(), outputs.hidden, weight, bias, batch);
     lm.add_router_loss(outputs, batch);
     outputs.hidden = {};
+    outputs.of_images.clear();
     return outputs;
   }
 };
@@ -143,6 +144,7 @@ TrainerTraits sft_trainer() {
       .no_length_means_no_limit = since({0, 15}),
       .honours_padding_free = always,
       .pads_for_cudnn = since({1, 20}),
+      .takes_images = always,
       .prepares_for_kbit = before({0, 26}),
       .spares_sharded_qlora = since({0, 8}),
       .narrows_embeddings = since({0, 7, 5}),

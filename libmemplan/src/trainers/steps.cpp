@@ -3,6 +3,8 @@
 #include <bit>
 
 #include "spec/behaviour/distribution.h"
+#include "torch/elementwise.h"
+#include "trainers/image_batches.h"
 #include "trainers/trainer.h"
 
 namespace memplan {
@@ -51,6 +53,7 @@ std::vector<Tensor> Trainer::prefetch() const {
   const Place place = loading.pins ? Place::pinned : Place::host;
   const auto category = categorized(process(), Category::activations);
   std::vector<Tensor> blocks;
+  if (job().images) blocks = pixels_on_host(process(), job(), job().batch.rows * answers_in_a_pass());
   for (std::int64_t left = fields * loading.workers * loading.batches_ahead; left > 0; left &= left - 1) {
     blocks.push_back(empty(process(), {left & -left, field}, DType::int64, place, "batches_ahead"));
   }
@@ -67,11 +70,18 @@ void Trainer::take_step(const Step& step, int index) {
   for (const BatchShape& shape : step.batches) batches.push_back(collate(shape));
   const Tensor others =
       empty(process, {3 * step.more_batches, batches[0].ids.numel()}, DType::int64, Place::card0, "batches");
+  const Tensor& pixels = batches[0].pixels;
+  const Tensor other_pixels =
+      pixels ? empty_beside(pixels, {step.more_batches, pixels.numel()}, pixels.dtype(), "pixel_values") : Tensor();
   for (const TokenBatch& batch : batches) {
     if (process.phase() != Phase::forward) process.begin(Phase::forward);
     process.begin_batch(index);
     model_.syncs_gradients = &batch == &batches.back() || syncs_each_batch;
-    Tensor loss = training_loss(batch);
+    TokenBatch inputs = batch;
+    if (inputs.pixels && uses_zero(job()) && job().training.autocast) {  // Trainer casts floats for DeepSpeed
+      inputs.pixels = to(inputs.pixels, *job().training.autocast);
+    }
+    Tensor loss = training_loss(inputs);
     if (empties_cache_before_backward(job().stack)) process.empty_cache();
     process.begin(Phase::backward);
     if (model_.model().lacks_input_gradients) process.raise(FaultKind::nothing_requires_grad);

@@ -8,6 +8,7 @@
 #include "spec/behaviour/liger.h"
 #include "torch/node.h"
 #include "torch/ops.h"
+#include "trainers/image_batches.h"
 #include "trainers/token_scores.h"
 
 namespace memplan {
@@ -50,6 +51,7 @@ TokenBatch Trainer::collate(const BatchShape& shape) const {
   } else {
     batch.attention_mask = field("attention_mask");
   }
+  if (job().images) batch.pixels = pixels_of(process(), job(), rows, Place::card0);
   return batch;
 }
 
@@ -141,6 +143,7 @@ TrainerTraits transformers_trainer() {
       .make = construct<Trainer>,
       .no_length_means_no_limit = always,
       .honours_padding_free = always,
+      .takes_images = always,
   };
 }
 

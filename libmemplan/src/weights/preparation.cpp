@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "nn/towers.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
+#include "spec/behaviour/images.h"
 #include "weights/casting.h"
 #include "weights/freezing.h"
 #include "weights/lora.h"
@@ -83,6 +85,11 @@ bool enables_input_gradients(const Job& job) {
          trainer_does(job, &TrainerTraits::makes_inputs_need_gradient);
 }
 
+void hook_towers_inputs(CausalLm& model) {
+  if (!input_gradients_reach_towers(model.process().stack())) return;
+  for (PartModule* part : called_parts(model)) part->output_requires_grad = part->embeds_input();
+}
+
 bool trains_only_layers(CausalLm& model) {
   std::ptrdiff_t outside = std::ranges::count_if(model.parameters(), &Parameter::trained);
   for (Module* layer : model.layers()) outside -= std::ranges::count_if(layer->parameters(), &Parameter::trained);
@@ -110,6 +117,7 @@ void prepare_for_training(const Job& job, CausalLm& model) {
                                   !enables_input_gradients(job) && trains_only_layers(model);
     model.embedding().output_requires_grad = enables_input_gradients(job) || model.lacks_input_gradients;
   }
+  if (job.training.hooks_input_gradients || model.embedding().output_requires_grad) hook_towers_inputs(model);
   if (tool.before_training != nullptr) tool.before_training(job, model);
 }
 

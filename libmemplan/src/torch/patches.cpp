@@ -1,0 +1,67 @@
+#include "torch/patches.h"
+
+#include "torch/autograd.h"
+#include "torch/ops.h"
+
+namespace memplan {
+namespace {
+
+// cuDNN's kernels want the channels last, so it copies what they read and write.
+Bytes convolution_scratch(const Tensor& pixels, const Shape& weight, const Tensor& output) {
+  return pixels.bytes() + weight.numel() * size_of(pixels.dtype()) + output.bytes();
+}
+
+void give_filter_gradients(Backward& pass) {
+  const Tensor grad = contiguous(pass.grad());
+  if (pass.needs(0)) {
+    {
+      const auto category = categorized(pass.process(), Category::gradients);
+      pass.give(0, empty_beside(grad, pass.input_shape(0), grad.dtype(), "weight.grad"));
+    }
+    scratch(workspace(grad, convolution_scratch(pass.saved(0), pass.input_shape(0), grad), "backward_scratch"));
+  }
+  if (pass.needs(1)) pass.give(1, empty_beside(grad, pass.input_shape(1), grad.dtype(), "bias.grad"));
+}
+
+void give_patches_gradient(Backward& pass) {
+  pass.give(0, empty_beside(pass.grad(), pass.input_shape(0), pass.grad().dtype(), "grad"));
+}
+
+}  // namespace
+
+Tensor convolve_patches(const Tensor& pixels, const Tensor& weight, const Tensor& bias) {
+  const Tensor cast_bias = autocast_low(bias);
+  const Tensor cast_weight = autocast_low(weight);
+  const Tensor input = autocast_low(pixels);
+  Op op({"convolution"}, cast_weight, cast_bias);
+  op.save(input);
+  op.save(cast_weight);
+  Tensor output = empty_beside(input, {input.size(0), weight.size(0), input.size(1)}, input.dtype(), "output");
+  {
+    const auto category = categorized(input.process(), Category::workspace);
+    scratch(workspace(input, convolution_scratch(input, weight.shape(), output), "convolution_scratch"));
+  }
+  return op.finish(std::move(output), &give_filter_gradients);
+}
+
+Tensor pool_patches(const Tensor& x, std::int64_t length) {
+  Op op({"avg_pool2d"}, x);
+  op.save(x);
+  return op.finish(empty_beside(x, x.shape().with(-1, length), x.dtype(), "pooled"), [](Backward& pass) {
+    const Tensor grad = contiguous(pass.grad());
+    give_patches_gradient(pass);
+  });
+}
+
+Tensor unfold_patches(const Tensor& x, std::int64_t images, std::int64_t group) {
+  const Shape one_image{ceil_div(x.size(0), images), x.size(1)};
+  Op op({"im2col"}, x);
+  const Tensor channels_first = empty_beside(x, one_image, x.dtype(), "contiguous");
+  Tensor result = empty_beside(x, {ceil_div(x.size(0), group), x.size(1) * group}, x.dtype(), "unfolded");
+  return op.finish(std::move(result), [one_image](Backward& pass) {
+    const Tensor grad = empty_beside(pass.grad(), one_image, pass.grad().dtype(), "grad");
+    give_patches_gradient(pass);
+  });
+}
+
+}  // namespace memplan

@@ -1,0 +1,76 @@
+#include "trainers/image_batches.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/errors.h"
+#include "nn/images.h"
+#include "spec/behaviour/images.h"
+#include "torch/process.h"
+
+namespace memplan {
+namespace {
+
+constexpr std::int64_t colours = 3;
+
+Shape pixel_shape(const Job& job, std::int64_t rows) {
+  const Vision& vision = *job.architecture.vision;
+  const Images& images = *job.images;
+  const Shape shape{rows * images.per_row, images.patches, colours * vision.frames * vision.patch * vision.patch};
+  if (static_cast<double>(shape[0]) * static_cast<double>(shape[1]) > static_cast<double>(limits::tokens)) {
+    throw InputError(fmt::format("the images of one batch have over {} patches", limits::tokens));
+  }
+  return shape;
+}
+
+}  // namespace
+
+void require_modelled_images(const Job& job) {
+  const auto refuse = [](const std::string& reason) { throw Unsupported("images_per_row", reason); };
+  const ImagePath* path = job.architecture.image_path.get();
+  const Training& training = job.training;
+  if (path == nullptr || job.weights.skips_towers) {
+    return refuse(fmt::format("images are not modelled for {}", job.architecture.model_type));
+  }
+  if (!path->refused_key.empty()) refuse("images are not modelled with this model's " + path->refused_key);
+  if (!towers_are_modelled(job.stack)) refuse("images are modelled from transformers 4.57");
+  if (!trainer_does(job, &TrainerTraits::takes_images)) {
+    refuse(fmt::format("images are not modelled with the trainer {} of this release", training.trainer.name));
+  }
+  if (training.precompute_reference) {
+    throw Unsupported("precompute_ref_log_probs", "TRL does not take it for data with images");
+  }
+  if (uses_liger(training) && (path->liger_patches_tower || training.trainer.has_pairs)) {
+    throw Unsupported("use_liger_kernel", "Liger's kernels are not modelled for this job with images");
+  }
+  if (job.parallelism.visible_gpus > 1) refuse("images are not modelled on several cards in one process");
+}
+
+Tensor pixels_of(Process& process, const Job& job, std::int64_t rows, Place place) {
+  return empty(process, pixel_shape(job, rows), DType::float32, place, "pixel_values");
+}
+
+// accelerate keeps one batch ahead, and fetches another before it lets go of that. A processor holds its images as
+// floats while it copies them into a batch. So that few are walked, equal blocks come in powers of two.
+std::vector<Tensor> pixels_on_host(Process& process, const Job& job, std::int64_t rows) {
+  const DataLoading& loading = job.data_loading;
+  const std::int64_t values = pixel_shape(job, rows).numel();
+  std::vector<Tensor> blocks;
+  const auto add = [&](std::int64_t count, std::int64_t size, Place place, const char* what) {
+    if (static_cast<double>(count) * static_cast<double>(size) > static_cast<double>(limits::elements)) {
+      throw InputError("the images that the data loader keeps ready are too many to count");
+    }
+    for (; count > 0; count &= count - 1) {
+      blocks.push_back(empty(process, {count & -count, size}, DType::float32, place, what));
+    }
+  };
+  const auto pinned = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(values)));
+  add(loading.workers * loading.batches_ahead + 2, loading.pins ? pinned : values,
+      loading.pins ? Place::pinned : Place::host, "pixels_ahead");
+  add(2 * std::max<std::int64_t>(loading.workers, 1), values, Place::host, "processed_images");
+  return blocks;
+}
+
+}  // namespace memplan
