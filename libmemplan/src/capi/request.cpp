@@ -86,5 +86,7 @@ memplan_flag_kind memplan_flag_kind_of(const char* key) {
   });
   if (setting == nullptr) return MEMPLAN_FLAG_UNKNOWN;
   if (setting->type == Type::boolean) return MEMPLAN_FLAG_SWITCH;
-  return setting->type == Type::list || setting->type == Type::lengths ? MEMPLAN_FLAG_LIST : MEMPLAN_FLAG_VALUE;
+  const bool takes_several =
+      setting->type == Type::list || setting->type == Type::lengths || setting->type == Type::sides;
+  return takes_several ? MEMPLAN_FLAG_LIST : MEMPLAN_FLAG_VALUE;
 }

@@ -137,6 +137,22 @@ Value to_list(const Setting& setting, const Value& value) {
   return list;
 }
 
+// [768, 1024], "768x1024", "768,1024", or 768 for a square.
+Value to_sides(const Setting& setting, const Value& value) {
+  constexpr std::size_t longest_text = 64;
+  constexpr std::string_view form = "[height, width] in pixels";
+  Value::Array sides;
+  if (const auto* items = value.get<Value::Array>()) {
+    if (items->size() <= 2) sides = *items;
+  } else if (const std::string text = as_text(value); text.size() <= longest_text) {
+    for (const std::string& word : split(text, "[](), xX")) sides.emplace_back(word);
+  }
+  if (sides.empty() || sides.size() > 2 ||
+      !std::ranges::all_of(sides, [](const Value& side) { return as_number(side).has_value(); }))
+    expected(form, value);
+  return Value::Array{to_integer(setting, sides.front()), to_integer(setting, sides.back())};
+}
+
 // "2.3.1+cu121" and "v4.46.0.dev0" become "2.3.1" and "4.46.0". A range stays as it is.
 Value to_version(const Value& value) {
   if (value.get<double>() != nullptr) expected("a version in quotes, since 2.1 and 2.10 are one number", value);
@@ -170,6 +186,7 @@ Value coerce(const Setting& setting, const Value& value) {
     case Type::number: return to_number(setting, value);
     case Type::size: return to_size(setting, value);
     case Type::list: return to_list(setting, value);
+    case Type::sides: return to_sides(setting, value);
     case Type::version: return to_version(value);
     case Type::choice: unknown_choice(setting, as_text(value));
     case Type::text:

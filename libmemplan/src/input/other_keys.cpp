@@ -31,7 +31,13 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "num_generations use_vllm num_ppo_epochs reward_model_path reward_funcs reward_model_name_or_path"},
     {Effect::refused, "prediction on a test set (`do_eval` with `compute_metrics` holds the same)", "do_predict"},
     {Effect::refused, "generation during evaluation", "predict_with_generate generate_during_eval"},
-    {Effect::refused, "image input", "image_folder image_column image_max_pixels max_pixels image_size video_max_pixels"},
+    {Effect::refused, "video input", "videos_per_row video_column video_folder video_max_pixels video_min_pixels"},
+    {Effect::refused, "audio input", "audio_column audio_column_name audio_folder"},
+    {Effect::refused, "cutting an image into crops",
+     "do_pan_and_scan do_image_splitting processor_kwargs.do_pan_and_scan processor_kwargs.do_image_splitting"},
+    {.effect = Effect::refused, .what = "leaving images at their own size", .names = "processor_kwargs.do_resize",
+     .also_off = "true", .only_null_is_off = true},
+    {Effect::refused, "this option of the processor", "processor_kwargs.* processor_kwargs.size.*"},
     {Effect::refused, "Unsloth", "use_unsloth"},
     {Effect::refused, "freezing layers by a Spectrum file (list them in `trainable_modules`)", "spectrum_config_path"},
     {Effect::refused, "the older switch for Adafactor (use `optim`)", "adafactor"},
@@ -129,6 +135,11 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::harmless, "Where the model comes from",
      "model_revision revision revision_of_model base_model_revision model_code_revision cache_dir token use_auth_token "
      "local_files_only use_safetensors tokenizer_name tokenizer_name_or_path use_fast_tokenizer num_labels"},
+    {Effect::harmless, "The processor",
+     "processor_kwargs.use_fast processor_kwargs.backend processor_kwargs.padding_side processor_kwargs.trust_remote_code "
+     "processor_kwargs.revision processor_kwargs.token processor_kwargs.chat_template processor_kwargs.resample "
+     "processor_kwargs.image_mean processor_kwargs.image_std processor_kwargs.do_normalize processor_kwargs.do_rescale "
+     "processor_kwargs.do_convert_rgb"},
     {Effect::harmless, "Constants of the losses",
      "beta label_smoothing loss_weights ld_alpha f_divergence_type f_alpha_divergence_coef discopop_tau "
      "ref_model_mixup_alpha ref_model_sync_steps model_adapter_name base_model_attribute_name desirable_weight "

@@ -93,8 +93,12 @@ Whereabouts whereabouts_in(std::string_view path) {
   return is_variable ? Whereabouts::variable : Whereabouts::nothing;
 }
 
+bool names_data(std::string_view path) {
+  return is_listed(path, "dataset_name dataset_id_or_path dataset_path dataset_mixer dataset_mixture datasets");
+}
+
 bool is_consulted(std::string_view path) {
-  return bounds_part_of_row(path) || whereabouts_in(path) != Whereabouts::nothing;
+  return bounds_part_of_row(path) || names_data(path) || whereabouts_in(path) != Whereabouts::nothing;
 }
 
 std::string suggest_key(std::string_view path) {

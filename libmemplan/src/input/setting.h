@@ -21,6 +21,7 @@ enum class Type : std::uint8_t {
   choice,
   list,     // of words
   lengths,  // whole numbers, or the path of a file of them
+  sides,    // [height, width], or one number for both
   version,
   file,  // an object whose keys are settings, or the path of a file that holds one
   any,
@@ -74,7 +75,9 @@ bool bounds_part_of_row(std::string_view path);
 // What a key tells of where a model's config is found.
 enum class Whereabouts : std::uint8_t { nothing, revision, cache, variable };
 Whereabouts whereabouts_in(std::string_view path);
-// Whether a harmless key is read all the same, for one of those two reasons.
+// Whether a key names the training data, which may have images.
+bool names_data(std::string_view path);
+// Whether a harmless key is read all the same, for one of those reasons.
 bool is_consulted(std::string_view path);
 // "; did you mean 'x'?", or nothing.
 std::string suggest_key(std::string_view path);

@@ -15,6 +15,7 @@ Value json_types_of(Type type) {
     case Type::size: return Value::Array{"integer", "string", "null"};
     case Type::lengths:
     case Type::list: return Value::Array{"array", "string", "null"};
+    case Type::sides: return Value::Array{"array", "integer", "string", "null"};
     case Type::file: return Value::Array{"object", "string", "null"};
     default: return Value::Array{"string", "null"};
   }

@@ -18,6 +18,7 @@ std::string_view type_word(Type type) {
     case Type::choice: return "choice";
     case Type::list: return "list";
     case Type::lengths: return "lengths";
+    case Type::sides: return "sides";
     case Type::version: return "version";
     case Type::file: return "file";
     case Type::any: break;

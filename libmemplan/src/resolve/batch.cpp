@@ -83,6 +83,7 @@ void resolve_batch(Resolver& resolver) {
   batch.sync_each_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch");
   resolve_layout(resolver);
   batch.unpadded_length = row_length(resolver);
+  if (resolver.job.images) batch.unpadded_length = resolve_images(resolver, batch.unpadded_length);
   batch.unscored = std::max<std::int64_t>(settings.integer("min_prompt_length"), 1);
   if (settings.integer("min_prompt_length") >= batch.unpadded_length) {
     resolver.reject("min_prompt_length", fmt::format("leaves nothing to score in rows of {}", batch.unpadded_length));

@@ -49,6 +49,9 @@ struct Conflicts {
   bool save_only_model_with_best_model = false;            // save_only_model
   bool save_only_model_with_sharded_state = false;         // as asked
   std::vector<DeepSpeedMismatch> deepspeed_mismatches;     // DeepSpeed's values
+  bool images_with_packing = false;                        // a padded row for each example
+  bool images_with_precomputing = false;                   // the reference runs in every step
+  std::int64_t images_cut_at = 0;                          // a limit that cuts their tokens off; rows that hold them
 
   // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and
   // TrainingArguments turned it off again.

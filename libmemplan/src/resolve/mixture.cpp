@@ -51,6 +51,7 @@ bool has_router_loss(const Resolver& resolver, const MixtureOfExperts& mixture) 
 }
 
 bool skips_towers(Resolver& resolver) {
+  if (resolver.job.images) return false;
   if (resolver.settings.has("model_class")) return resolver.settings.text("model_class") == "causal_lm";
   if (resolver.uses_trl() || uses_tool(resolver.job.training)) {
     resolver.assume("model_class", "multimodal",
@@ -65,7 +66,7 @@ bool skips_towers(Resolver& resolver) {
 
 void resolve_towers(Resolver& resolver) {
   Architecture& model = resolver.job.architecture;
-  if (!model.towers.empty())
+  if (!model.towers.empty() && !resolver.job.images)
     resolver.assume("input", "text only", "images and sound are not counted, and would take more memory");
   if (!model.auto_class_drops_towers || !skips_towers(resolver)) return;
   resolver.job.weights.skips_towers = true;

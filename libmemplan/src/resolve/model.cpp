@@ -109,7 +109,8 @@ Value read_given_model(Resolver& resolver, const Catalog& catalog) {
   if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
   Job& job = resolver.job;
   if (const auto* name = entry->value.get<std::string>()) {
-    const ModelConfig model = look_up_model(resolver, catalog, *name);
+    ModelConfig model = look_up_model(resolver, catalog, *name);
+    resolver.processor = std::move(model.processor);
     job.model_name = model.name;
     return read_model(resolver, catalog, model.config, model.source);
   }
@@ -156,6 +157,7 @@ void check_job_size(const Resolver& resolver) {
         rows > real(job.batch.rows) ? Key("per_device_eval_batch_size") : Key("per_device_train_batch_size"),
         fmt::format("{} rows are past this trainer's limit of {}", rows, limits::scored_rows));
   }
+  if (job.images) check_images_in_batch(resolver, rows);
   const auto check = [&](Key key, std::string_view what, double elements) {
     if (elements <= real(limits::elements)) return;
     resolver.reject(key, fmt::format("{} would be {:.1e} elements, past the limit of {:.1e}", what, elements,

@@ -53,7 +53,7 @@ void list_given(const Settings& settings, ResolvedJob& result) {
     } else if (key.name() == "node") {
       if (!result.job.hardware.node.empty())
         result.assumed.push_back({"node", result.job.hardware.node, entry->implied_by});
-    } else if (!key.name().starts_with("versions.")) {  // those are listed as one
+    } else if (!key.name().starts_with("versions.") && key.name() != "images_per_row") {  // their steps list those
       result.assumed.push_back({std::string(key.name()), value, entry->implied_by});
     }
   }
@@ -77,6 +77,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   if (resolver.tool.adapt_to_card != nullptr) resolver.tool.adapt_to_card(resolver);
   resolve_trainer(resolver);
+  resolve_modality(resolver);
   resolve_towers(resolver);
   resolve_weights(resolver, stored_quantization);
   resolve_lora(resolver);
@@ -90,6 +91,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   if (uses_zero(result.job)) resolve_zero(resolver);
   resolve_device_map(resolver);
   resolve_trained_layers(resolver);
+  resolve_frozen_parts(resolver);
   if (resolver.tool.decide != nullptr) resolver.tool.decide(resolver);
   Batch& batch = result.job.batch;
   batch.fill = fullest_fill(batch, batch.rows, batch.grouped);  // DeepSpeed may set the rows

@@ -29,6 +29,7 @@ class Resolver {
   Conflicts& conflicts;
   Refusals refusals;
   double experts = 1;  // the most that the model's config names, for the limits
+  ProcessorSource processor;
 
   const Request& request() const { return request_; }
   // Goes on with the request as the real programs would read it. It must not change what earlier steps have read.
@@ -97,6 +98,8 @@ std::vector<std::string> chosen_cards(Resolver& resolver);
 std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
 
 void resolve_trainer(Resolver& resolver);
+// Whether the data has images. Their size waits for the rows' length.
+void resolve_modality(Resolver& resolver);
 void resolve_towers(Resolver& resolver);
 // TRL copies any template but a Jinja file from a model's tokenizer, with its tokens.
 bool clones_chat_template(const Resolver& resolver);
@@ -115,6 +118,7 @@ void resolve_fsdp(Resolver& resolver);
 void resolve_zero(Resolver& resolver);
 void resolve_device_map(Resolver& resolver);
 void resolve_trained_layers(Resolver& resolver);
+void resolve_frozen_parts(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void check_job_size(const Resolver& resolver);
 void review_shared_memory(Resolver& resolver);
@@ -122,10 +126,15 @@ void review_shared_memory(Resolver& resolver);
 // Parts of resolve_batch.
 std::optional<std::int64_t> longest_row_given(const Settings& settings);
 std::int64_t row_length(Resolver& resolver);
+// Sizes the images for rows of this length. Returns the length, which grows if it cannot hold them.
+std::int64_t resolve_images(Resolver& resolver, std::int64_t length);
 void resolve_data(Resolver& resolver);
 bool batches_are_alike(const Resolver& resolver);
 Fill fullest_fill(const Batch& batch, std::int64_t rows, bool longest_together);
 void resolve_evaluation_rows(Resolver& resolver, Evaluation& evaluation);
+
+// A part of check_job_size.
+void check_images_in_batch(const Resolver& resolver, double rows);
 
 // A part of resolve_hardware, once the card is known.
 void resolve_site(Resolver& resolver, const Catalog& catalog);

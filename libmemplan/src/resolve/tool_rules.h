@@ -14,6 +14,10 @@ struct ToolRules {
   ToolTraits traits;
   std::string_view title;  // its name in a sentence
   bool starts_a_rank_for_each_card = false;
+  bool freezes_towers = false;  // and their projectors, unless it is told not to
+  bool cuts_rows_with_images = true;
+  std::int64_t image_min_pixels = 0;  // the defaults of those settings, if it resizes images itself
+  std::int64_t image_max_pixels = 0;
   // Amends the request, once the card is known.
   void (*adapt_to_card)(Resolver& resolver) = nullptr;
   void (*adapt_trainer)(TrainerTraits& trainer) = nullptr;

@@ -190,7 +190,7 @@ std::vector<ModelProfile> builtin_models_mentioning(const std::string& lowercase
 ModelConfig read_model_config(const std::string& name, const fs::path& file, const Environment& environment) {
   Value config = parse_json(environment.read_text(file), file.string());
   if (config.get<Value::Object>() == nullptr) throw InputError(file.string() + ": a model's config is a JSON object");
-  return {name, file.string(), std::move(config)};
+  return {name, file.string(), std::move(config), false, {{}, file.parent_path(), environment}};
 }
 
 std::vector<fs::path> profile_files(const fs::path& folder, const Environment& environment) {
@@ -253,7 +253,8 @@ ModelConfig Catalog::model(const std::string& name, const ModelOrigin& origin) c
   if (environment_.exists(path)) return read_model_config(name, path, environment_);
 
   const std::string id = lowercase(name);
-  if (const ModelProfile* own = find_model(content_->own_models, id)) return {name, own->source, own->config};
+  if (const ModelProfile* own = find_model(content_->own_models, id))
+    return {name, own->source, own->config, false, {own->processor, own->source}};
   if (!is_hub_id(name)) throw InputError(fmt::format("model {} is no file, folder or hub id", quote(name)));
   // A cache that the job names is confined like its other files. The operator's own is not.
   std::vector<std::pair<fs::path, Environment>> caches;
@@ -274,7 +275,11 @@ ModelConfig Catalog::model(const std::string& name, const ModelOrigin& origin) c
   }
   const std::vector<ModelProfile> candidates = builtin_models_mentioning(id);
   if (const ModelProfile* builtin = find_model(candidates, id)) {
-    return {name, "the built-in profile of " + builtin->name, builtin->config, is_pinned};
+    return {name,
+            "the built-in profile of " + builtin->name,
+            builtin->config,
+            is_pinned,
+            {builtin->processor, builtin->source}};
   }
   throw UnknownModel(name, fmt::format("unknown model {}{} (see `memplan list models`, or give its config.json, which "
                                        "`hf download ID config.json` puts in the cache that memplan reads)",

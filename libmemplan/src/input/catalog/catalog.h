@@ -11,6 +11,7 @@
 #include "base/value.h"
 #include "families/registry.h"
 #include "input/catalog/mig.h"
+#include "input/catalog/processor.h"
 #include "input/environment.h"
 #include "spec/hardware.h"
 
@@ -21,6 +22,7 @@ struct ModelConfig {
   std::string source;              // for messages: a file's path, or "the built-in profile of <id>"
   Value config;                    // under Hugging Face's key names
   bool of_other_revision = false;  // the one that was asked for is in no cache
+  ProcessorSource processor{};
 };
 
 // What a job says of where its model comes from.
@@ -34,6 +36,7 @@ struct ModelProfile {
   std::vector<std::string> aliases;
   Value config;
   std::string source;
+  Value processor{};  // null, or as in a preprocessor_config.json
 };
 
 struct CardProfile {

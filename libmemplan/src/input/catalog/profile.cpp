@@ -46,9 +46,11 @@ int compute_capability(const Fields& fields) {
 }
 
 ModelProfile model_profile(const Fields& fields) {
-  allow_keys(fields, {"config"});
+  allow_keys(fields, {"config", "processor"});
   fields.get<Value::Object>("config", "an object");
-  return {fields.text("name"), aliases_of(fields), fields.value("config"), fields.file()};
+  const Value processor = fields.has("processor") ? fields.value("processor") : Value{};
+  if (!processor.is_null()) fields.get<Value::Object>("processor", "an object");
+  return {fields.text("name"), aliases_of(fields), fields.value("config"), fields.file(), processor};
 }
 
 int multiprocessors(const Fields& fields) { return static_cast<int>(fields.count("multiprocessors", 4096)); }

@@ -59,6 +59,7 @@ constinit const ToolRules axolotl_rules = {
                .before_training = empty_cache_as_axolotl,
                .widens_for_fsdp2 = false},
     .title = "Axolotl",
+    .cuts_rows_with_images = false,
     .adapt_to_card = take_precision_of_card,
     .decides = is_shared_default,
     .decide = resolve_axolotl,

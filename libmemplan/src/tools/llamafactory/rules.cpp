@@ -1,6 +1,4 @@
 // What LLaMA-Factory decides from the model and the launch.
-#include <fmt/core.h>
-
 #include "base/text.h"
 #include "spec/behaviour/options.h"
 #include "tools/defaults.h"
@@ -59,7 +57,7 @@ void resolve_llamafactory(Resolver& resolver) {
     resolver.reaches_nothing(settings.find("use_liger_kernel"), "LLaMA-Factory has no Liger patch for this family");
   }
   // Qwen's towers make only a few tokens of so small an image.
-  if (!model.towers.empty() && !model.model_type.starts_with("qwen")) {
+  if (!job.images && !model.towers.empty() && !model.model_type.starts_with("qwen")) {
     resolver.notice("not-counted",
                     "Under a vision template, LLaMA-Factory adds a blank image to every batch of text. Its few hundred "
                     "tokens and the tower's pass are not counted.",
@@ -90,11 +88,6 @@ void resolve_llamafactory(Resolver& resolver) {
                     "LLaMA-Factory's choice for Gemma 2, unless flash-attn is installed");
     job.training.attention = Attention::eager;
   }
-
-  if (job.lora) job.lora->spares_towers = true;
-  if (!job.lora && job.weights.trained_patterns.empty() && !model.towers.empty()) {
-    job.weights.trained_patterns = {fmt::format("^{}.", model.paths.decoder), fmt::format("^{}.", model.paths.head)};
-  }
 }
 
 }  // namespace
@@ -106,6 +99,9 @@ constinit const ToolRules llamafactory_rules = {
                .pure_half_key = "pure_bf16"},
     .title = "LLaMA-Factory",
     .starts_a_rank_for_each_card = true,
+    .freezes_towers = true,
+    .image_min_pixels = std::int64_t{32} * 32,
+    .image_max_pixels = std::int64_t{768} * 768,
     .adapt_trainer = adapt_trainer,
     .decides = decides,
     .decide = resolve_llamafactory,
