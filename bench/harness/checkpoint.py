@@ -14,32 +14,38 @@ import torch
 import transformers
 
 from .dialects import DTYPE_KEY
-from .rows import Json
+from .rows import IMAGE_TOKEN_ID, Json
 
 SHARD_BYTES = 5e9
 SAFETENSORS_DTYPES = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 
 
-def zero_checkpoint(fields: Json, store: Path) -> Path:
+def model_class(images: bool) -> Any:
+    return transformers.AutoModelForImageTextToText if images else transformers.AutoModelForCausalLM
+
+
+def zero_checkpoint(fields: Json, store: Path, images: bool = False) -> Path:
     """The folder of a safetensors checkpoint for this config, written on first use."""
-    text = json.dumps(fields)
+    text = json.dumps([fields, images])
     folder = store / f"model-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     if not folder.exists():
         renamed = {DTYPE_KEY if key == "dtype" else key: value for key, value in fields.items()}
         staging = Path(tempfile.mkdtemp(dir=store))
         (staging / "config.json").write_text(json.dumps(renamed))
         config = transformers.AutoConfig.from_pretrained(staging)
-        write_sparse_shards(config, getattr(torch, fields["dtype"]), staging)
+        if images:
+            config.image_token_id = IMAGE_TOKEN_ID
+        write_sparse_shards(model_class(images), config, getattr(torch, fields["dtype"]), staging)
         config.save_pretrained(staging)
         with contextlib.suppress(OSError):  # another case wrote the same checkpoint first
             staging.rename(folder)
     return folder
 
 
-def write_sparse_shards(config: Any, dtype: Any, folder: Path) -> None:
+def write_sparse_shards(auto_class: Any, config: Any, dtype: Any, folder: Path) -> None:
     stored = SAFETENSORS_DTYPES[dtype]
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, **{DTYPE_KEY: dtype})
+        model = auto_class.from_config(config, **{DTYPE_KEY: dtype})
     model.tie_weights()  # transformers 5.0 leaves that out on the meta device
     shards: list[Json] = [{}]
     ends = [0]

@@ -11,7 +11,7 @@ from .dialects import reward_columns, sft_columns
 from .rows import Json, prompt_tokens
 
 
-def word_tokenizer() -> Any:
+def word_tokenizer(**options: Any) -> Any:
     import tokenizers
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "<eos>": 1, "a": 2, "b": 3}, "a"))
@@ -19,7 +19,7 @@ def word_tokenizer() -> Any:
     # Every prompt starts with the first token already, so that no trainer adds one.
     special = {"pad_token": "<pad>", "eos_token": "<eos>", "bos_token": "a"}
     inputs = ["input_ids", "attention_mask"]
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, model_input_names=inputs, **special)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, model_input_names=inputs, **special, **options)
 
 
 def random_tokens(length: int) -> list[int]:
@@ -64,8 +64,12 @@ def collate(rows: list[Json], padded: bool) -> Json:
         return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=-100 * (key == "labels"))
 
     batch = {key: column(key) for key in rows[0]}
-    if padded:  # the last row of every batch is a quarter shorter
-        tail = batch["input_ids"].shape[1] // 4
-        batch["attention_mask"][-1, -tail:] = 0
-        batch["labels"][-1, -tail:] = -100
+    return pad_last_row(batch) if padded else batch
+
+
+def pad_last_row(batch: Json) -> Json:
+    """Makes it a quarter shorter."""
+    tail = batch["input_ids"].shape[1] // 4
+    batch["attention_mask"][-1, -tail:] = 0
+    batch["labels"][-1, -tail:] = -100
     return batch

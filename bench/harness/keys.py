@@ -30,6 +30,7 @@ SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
     "trainable_modules", "compute_metrics", "eval_rows", "env", "resume_from_checkpoint",
 )  # fmt: skip
+IMAGE_KEYS = ("images_per_row", "image_size", "min_pixels", "max_pixels", "max_soft_tokens")
 PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype", "enable_input_require_grads")
 NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
 
@@ -37,7 +38,7 @@ NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
 def check_keys(job: Json) -> None:
     own = PLAIN_TRAINER_KEYS if job["trainer"] == "transformers" else TRL_KEYS
     known = {*ACCELERATE_KEYS, *TRAINER_KEYS, *LOADING_KEYS, *QUANTIZATION_KEYS, *LORA_KEYS, *SCRIPT_KEYS, *own}
-    refused = sorted(set(job) - known)
+    refused = sorted(set(job) - known - set(IMAGE_KEYS))
     if job.get("padded") and job["trainer"] != "transformers":
         refused.append("padded")
     refused += sorted(set(job.get("env", {})) - {NO_CUDNN_ATTENTION})

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 ROOT = Path(__file__).resolve().parents[2]
 PROFILES = ROOT / "models"
 STEPS = 3
+IMAGE_TOKEN_ID = 4
 
 
 def read_rows(path: Path) -> list[Json]:
@@ -51,6 +52,10 @@ def measured_config(case: Json, models: Path) -> Json:
 
 def uses_deepspeed(case: Json) -> bool:
     return "deepspeed" in case["job"]
+
+
+def has_images(job: Json) -> bool:
+    return "images_per_row" in job
 
 
 def prompt_tokens(case: Json, length: int) -> int:

@@ -17,7 +17,7 @@ from .keys import NO_CUDNN_ATTENTION
 from .predictions import STACK
 from .ranks import is_distributed, join_process_group
 from .recorder import Recorder
-from .rows import Json, measured_config, uses_deepspeed
+from .rows import Json, has_images, measured_config, uses_deepspeed
 from .tracing import Tracer
 from .trainers import build_trainer, evaluation_rows
 
@@ -77,7 +77,7 @@ def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     def run(recorder: Recorder) -> Any:
         set_up_allocator(case)
         set_up_attention(case)
-        checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent)
+        checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent, has_images(case["job"]))
         if case.get("trace"):
             recorder.tracer = Tracer()
         return run_job(case, checkpoint, scratch, recorder)

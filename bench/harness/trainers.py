@@ -12,10 +12,12 @@ import peft
 import torch
 import transformers
 
+from .checkpoint import model_class
 from .data import collate, dataset_rows, word_tokenizer
 from .dialects import DTYPE_KEY, in_words_of, loads_reference, tokenizer_argument, trl_classes
+from .images import collate_images, image_rows, processor_of
 from .keys import LOADING_KEYS, QUANTIZATION_KEYS, TRAINER_KEYS, TRL_KEYS
-from .rows import STEPS, Json
+from .rows import STEPS, Json, has_images
 
 
 def pick(job: Json, keys: tuple[str, ...]) -> Json:
@@ -30,7 +32,7 @@ def load_model(job: Json, checkpoint: Path) -> Any:
     if job["trainer"] == "reward":
         model = transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint, num_labels=1, **options)
     else:
-        model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, **options)
+        model = model_class(has_images(job)).from_pretrained(checkpoint, **options)
     for name, weight in model.named_parameters():
         if name.endswith((".gate.weight", ".router.weight")) and not weight.is_meta and weight.is_floating_point():
             torch.nn.init.normal_(weight.data)
@@ -66,13 +68,16 @@ def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
     world = int(os.environ.get("WORLD_SIZE", "1"))
     count = job["per_device_train_batch_size"] * job.get("gradient_accumulation_steps", 1) * world * steps
     build = plain_trainer if job["trainer"] == "transformers" else trl_trainer
-    trainer = build(job, checkpoint, options, dataset_rows(case, max(count, len(case.get("lengths", ())))))
+    processor = processor_of(job, checkpoint) if has_images(job) else None
+    count = max(count, len(case.get("lengths", ())))
+    rows = image_rows(case, processor, count) if processor else dataset_rows(case, count)
+    trainer = build(job, checkpoint, options, rows, processor)
     if job.get("compute_metrics"):
         trainer.compute_metrics = lambda _predictions: {}
     return trainer
 
 
-def plain_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) -> Any:
+def plain_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json], processor: Any) -> Any:
     # The arguments come before the model: they switch on RAM-efficient loading and zero.Init.
     args = transformers.TrainingArguments(remove_unused_columns=False, **options)
     model = load_model(job, checkpoint)
@@ -88,15 +93,17 @@ def plain_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) 
         args,
         train_dataset=rows,
         eval_dataset=rows[: job.get("eval_rows")] if "eval_steps" in options else None,
-        data_collator=lambda batch: collate(batch, padded),
+        data_collator=lambda batch: collate_images(batch, processor, job) if processor else collate(batch, padded),
     )
 
 
-def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) -> Any:
+def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json], processor: Any) -> Any:
     import datasets
 
     config_class, trainer_class = trl_classes(job["trainer"])
     options = {**options, **pick(job, TRL_KEYS)}
+    if processor:
+        options["remove_unused_columns"] = False  # SFT would drop the column of text
     if loads_reference(job["trainer"]):
         options["model_init_kwargs"] = pick(job, ("dtype", "attn_implementation"))
     if job["trainer"] == "sft" and job.get("padding_free") and not job.get("packing"):
@@ -112,7 +119,7 @@ def trl_trainer(job: Json, checkpoint: Path, options: Json, rows: list[Json]) ->
         train_dataset=dataset,
         eval_dataset=dataset.take(job["eval_rows"]) if "eval_steps" in options else None,
         peft_config=lora_config(job),
-        **{tokenizer_argument(trainer_class): word_tokenizer()},
+        **{tokenizer_argument(trainer_class): processor or word_tokenizer()},
     )
 
 

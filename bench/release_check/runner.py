@@ -24,7 +24,7 @@ from ..harness.checkpoint import zero_checkpoint
 from ..harness.dialects import TRL_PREFIXES, trl_classes
 from ..harness.ranks import is_distributed, replace
 from ..harness.recorder import Phases
-from ..harness.rows import PROFILES, Json, measured_config
+from ..harness.rows import PROFILES, Json, has_images, measured_config
 from ..harness.trainers import build_trainer, evaluation_rows
 from .cpu_trace import CpuTrace, mapped_bytes
 from .library_fields import library_fields
@@ -54,7 +54,7 @@ def leave_the_file(*models: Any) -> None:
 
 def run_job(case: Json, rank: int, scratch: Path) -> Json:
     job = case["job"]
-    checkpoint = zero_checkpoint(measured_config(case, PROFILES), scratch.parent)
+    checkpoint = zero_checkpoint(measured_config(case, PROFILES), scratch.parent, has_images(job))
     if is_distributed(job):
         join_as_cards(job, rank, scratch)
     phases = TracedPhases()
