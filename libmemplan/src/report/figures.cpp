@@ -205,6 +205,15 @@ std::string widest_batch_reason(const Job& job) {
   return batch.packs_bins ? "the fullest packed row" : "the batch with the longest row, which every epoch draws";
 }
 
+std::string images_summary(const Job& job) {
+  if (!job.images) return {};
+  const Images& images = *job.images;
+  const bool kept = images.height == images.given_height && images.width == images.given_width;
+  return fmt::format("{} a row, {} x {}{}; {} patches and {} tokens each", images.per_row, images.given_height,
+                     images.given_width, kept ? "" : fmt::format(" resized to {} x {}", images.height, images.width),
+                     images.patches, images.tokens);
+}
+
 std::string batch_summary(const Job& job) {
   if (!knows_lengths(job.batch)) return {};
   return fmt::format("sized for {} tokens: {}", tokens_in_widest_batch(job.batch), widest_batch_reason(job));

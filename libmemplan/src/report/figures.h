@@ -36,6 +36,7 @@ std::vector<HostPart> host_parts(const HostUsage& host);
 std::vector<HostPart> node_parts(const Estimate& estimate);
 
 std::int64_t tokens_in_widest_batch(const Batch& batch);
+std::string images_summary(const Job& job);  // empty for text only
 std::string widest_batch_reason(const Job& job);
 std::string batch_summary(const Job& job);  // empty unless the lengths are known
 

@@ -101,11 +101,13 @@ std::string tables_html(const Estimate& estimate) {
 std::string html_fragment(const Estimate& estimate) {
   std::string html =
       fmt::format("<div class=\"memplan tex2jax_ignore mathjax_ignore\"><style>{}</style>\n", html_style);
+  const std::string images = images_summary(estimate.resolved.job);
   const std::string batch = batch_summary(estimate.resolved.job);
   html += fmt::format("<p class=\"verdict {}\">{}</p>\n<p class=\"quiet\">{}</p>\n", word_for(estimate.verdict),
                       escaped(verdict_sentence(estimate)),
                       escaped(model_summary(estimate)) + "<br>" + escaped(job_summary(estimate)) +
-                          (batch.empty() ? "" : "<br>" + escaped(batch)));
+                          (batch.empty() ? "" : "<br>" + escaped(batch)) +
+                          (images.empty() ? "" : "<br>Images: " + escaped(images)));
   html += capacity_chart(estimate) + chart_legend(estimate) + '\n' + timeline_chart(estimate) + '\n';
   html += findings_html(estimate) + tables_html(estimate);
   if (const std::string site = site_summary(estimate.resolved.job.site); !site.empty()) {

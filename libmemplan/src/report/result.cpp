@@ -98,6 +98,15 @@ Value batch_value(const Job& job) {
                        {"why", widest_batch_reason(job)}};
 }
 
+Value images_value(const std::optional<Images>& images) {
+  if (!images) return {};
+  return Value::Object{{"per_row", images->per_row},
+                       {"size", Value::Array{images->given_height, images->given_width}},
+                       {"resized", Value::Array{images->height, images->width}},
+                       {"patches", images->patches},
+                       {"tokens", images->tokens}};
+}
+
 Value assumption_value(const Assumption& assumed) {
   return Value::Object{{"key", assumed.key}, {"value", assumed.value}, {"why", assumed.why}};
 }
@@ -160,6 +169,7 @@ Value result_value(const Estimate& estimate) {
   value["parameters"] =
       Value::Object{{"total", estimate.parameters.total}, {"trainable", estimate.parameters.trainable}};
   value["batch"] = batch_value(job);
+  value["images"] = images_value(job.images);
   value["gpu"] = gpu_value(estimate);
   value["host"] = host_value(estimate);
   value["phases"] = phases_value(estimate);

@@ -175,6 +175,13 @@ Value result_schema() {
                                                       {"alike", Value::Object{{"type", "boolean"}}},
                                                       {"why", a_string()}}),
                                             "The widest batch, which the sizes are for.");
+  schema["properties"]["images"] =
+      described(or_null(a_record({{"per_row", a_count()},
+                                  {"size", a_list(a_count(), "Height and width, before resizing.")},
+                                  {"resized", a_list(a_count(), "As the model gets it.")},
+                                  {"patches", a_count("Of one image in the tower, with any padding.")},
+                                  {"tokens", a_count("Of one image's features in the row.")}})),
+                "The images that the sizes are for; null for text only.");
   Value point = a_record({{"event", a_count()},
                           {"phase", defined_as("phase")},
                           {"allocated", defined_as("categories")},

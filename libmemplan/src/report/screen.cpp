@@ -82,7 +82,8 @@ std::string ranks_table(const Estimate& estimate) {
 
 std::string batch_text(const Job& job) {
   const std::string summary = batch_summary(job);
-  return summary.empty() ? "" : paragraph("Batch:    ", summary);
+  return (summary.empty() ? "" : paragraph("Batch:    ", summary)) +
+         (job.images ? paragraph("Images:   ", images_summary(job)) : "");
 }
 
 std::string assumptions_text(const Estimate& estimate) {

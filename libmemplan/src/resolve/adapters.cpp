@@ -1,8 +1,10 @@
 // LoRA: its rank, its targets, and who applies it.
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "resolve/resolver.h"
+#include "resolve/target_pattern.h"
 #include "spec/behaviour/defaults.h"
 
 namespace memplan {
@@ -11,6 +13,13 @@ namespace {
 void read_targets(Resolver& resolver, Lora& lora) {
   lora.targets = resolver.settings.words("lora_target_modules");
   lora.target_parameters = resolver.settings.words("lora_target_parameters");
+  const Architecture& model = resolver.job.architecture;
+  if (lora.targets.size() == 1 && !model.towers.empty() && !resolver.job.weights.skips_towers) {
+    if (auto names = targets_in_every_layer(lora.targets[0], model.paths.decoder)) {
+      lora.targets = std::move(*names);
+      lora.spares_towers = true;
+    }
+  }
   for (const std::string& target : lora.targets) {
     if (target.find_first_of("*|()[]\\^$+?") != std::string::npos) {
       resolver.refuse("lora_target_modules", "a regular expression, in place of module names,");

@@ -112,7 +112,8 @@ Images image_at_largest(Resolver& resolver, const Resizer& resizer, std::optiona
 
 bool cuts_rows(const Resolver& resolver) {
   const Settings& settings = resolver.settings;
-  if (!resolver.tool.cuts_rows_with_images) return false;
+  const bool by_unread_code = std::ranges::count(resolver.request().notices(), "max_length", &Notice::supplied_by) > 0;
+  if (!resolver.tool.cuts_rows_with_images || by_unread_code) return false;
   return settings.has("max_length") ? settings.given<std::int64_t>("max_length").has_value() : resolver.uses_trl();
 }
 

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "resolve/resolver.h"
+#include "spec/behaviour/images.h"
 
 namespace memplan {
 namespace {
@@ -36,24 +37,30 @@ bool trainer_of_trl_takes_images(const Resolver& resolver) {
 
 // TRL looks at the data's columns, so a recipe that names its data says nothing of them.
 Count count_by_data(const Resolver& resolver) {
-  if (!trainer_of_trl_takes_images(resolver) || uses_tool(resolver.job.training)) return {};
+  Count count;
+  if (!trainer_of_trl_takes_images(resolver) || uses_tool(resolver.job.training)) return count;
   for (const Entry* entry : resolver.settings.entries()) {
     if (entry->setting != nullptr || !names_data(entry->spelling) || is_off(entry->value)) continue;
     const auto* text = entry->value.get<std::string>();
     const std::string name = text != nullptr ? lowercase(*text) : "";
     if (is_listed(name, data_with_images)) return {"some", entry};
-    if (!is_listed(name, data_of_text)) return {"unknown", entry};
+    if (count.images == Value(0)) count = {is_listed(name, data_of_text) ? Value(0) : Value("unknown"), entry};
   }
-  return {};
+  return count;
 }
 
 Count count_images(const Resolver& resolver) {
-  const Entry* said = resolver.settings.find("images_per_row");
-  if (said != nullptr && said->value != Value("unknown")) return {said->value, said};
+  const Settings& settings = resolver.settings;
+  const Entry* said = settings.find("images_per_row");
+  // A tool or a script may take its data for text, but not once the user has described an image.
+  const bool yields = said != nullptr && !said->implied_by.empty() && settings.has("image_size");
+  if (said != nullptr && said->value != Value("unknown") && !yields) return {said->value, said};
   for (const Key sign : signs_of_images) {
-    if (resolver.settings.has(sign)) return {"some", resolver.settings.find(sign)};
+    if (settings.has(sign)) return {"some", settings.find(sign)};
   }
-  return said != nullptr ? Count{said->value, said} : count_by_data(resolver);
+  const Count by_data = count_by_data(resolver);
+  return said != nullptr && (by_data.cause == nullptr || by_data.images == said->value) ? Count{said->value, said}
+                                                                                        : by_data;
 }
 
 std::string grounds_of(const Entry& cause) {
@@ -68,14 +75,14 @@ void drop_what_trl_rejects(Resolver& resolver) {
   Value::Object cure;
   for (const Key key : {Key("packing"), Key("padding_free")}) {
     if (!settings.flag(key)) continue;
-    if (sft && resolver.stack.trl >= Version{0, 22}) {
+    if (sft && sft_collates_images(resolver.stack)) {
       resolver.conflicts.images_with_packing = true;
       cure.emplace_back(key.name(), false);
     } else {
       resolver.refuse(key, "joining rows that have images");
     }
   }
-  if (!sft && settings.flag("precompute_ref_log_probs") && resolver.stack.trl >= Version{1, 0}) {
+  if (!sft && settings.flag("precompute_ref_log_probs") && rejects_precomputing_on_images(resolver.stack)) {
     resolver.conflicts.images_with_precomputing = true;
     cure.emplace_back("precompute_ref_log_probs", false);
   }

@@ -74,6 +74,7 @@ CheckGroup precision_checks();
 CheckGroup attention_checks();
 CheckGroup launch_checks();
 CheckGroup trainer_checks();
+CheckGroup image_checks();
 CheckGroup release_checks();
 CheckGroup memory_checks();
 CheckGroup environment_checks();

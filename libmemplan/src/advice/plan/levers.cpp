@@ -84,10 +84,25 @@ Offer narrow_optimizer(const Pull& pull) {
                   {{"optim", "adamw_bnb_8bit"}}, "AdamW's moments are rounded to 8 bits.");
 }
 
+// Only Qwen's processor and Gemma 4's have a setting for it.
+Offer smaller_images(const Pull& pull) {
+  const std::optional<Images>& images = pull.job.images;
+  const std::optional<Vision>& vision = pull.job.architecture.vision;
+  if (!images || !vision) return std::nullopt;
+  const std::int64_t tokens = images->patches / (vision->merge * vision->merge) >> pull.level;
+  const std::int64_t side = vision->patch * vision->merge;
+  const bool by_area = vision->resizing == ImageResizing::within_pixels;
+  if (tokens < 64 || !(by_area || vision->resizing == ImageResizing::patch_budget)) return std::nullopt;
+  return Change{
+      {by_area ? Value::Member{"max_pixels", tokens * side * side} : Value::Member{"max_soft_tokens", tokens}},
+      fmt::format("Images are shrunk to about {} tokens, and lose detail.", tokens)};
+}
+
 Offer shorter_rows(const Pull& pull) {
   constexpr std::array<std::int64_t, 5> eighths = {6, 4, 3, 2, 1};
   const std::int64_t length = pull.job.batch.length * eighths.at(static_cast<std::size_t>(pull.level) - 1) / 8;
-  if (length < 128) return std::nullopt;
+  const std::optional<Images>& images = pull.job.images;
+  if (length - (images ? images->per_row * images->tokens : 0) < 128) return std::nullopt;
   return Change{{{"max_length", length}}, fmt::format("Examples are cut at {} tokens.", length)};
 }
 
@@ -199,6 +214,7 @@ constexpr std::array all_levers = {
     Lever{changes_model, 1, double_quantization},
     Lever{changes_model, 1, no_kbit_preparation},
     Lever{changes_model, 3, narrow_optimizer},
+    Lever{changes_model, 12, smaller_images, 5},
     Lever{changes_model, 14, shorter_rows, 5},
     Lever{same_model, 8, shard_model, 3},
     Lever{same_model, 2, wrap_by_layer},

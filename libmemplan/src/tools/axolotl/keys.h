@@ -43,10 +43,11 @@ inline constexpr std::string_view interpreted =
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
     "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
     "resize_token_embeddings_to_32x mean_resizing_embeddings base_model_config experimental_skip_move_to_device "
-    "resume_from_checkpoint auto_resume_from_checkpoints";
+    "resume_from_checkpoint auto_resume_from_checkpoints processor_type processor_config processor_kwargs.* "
+    "image_size freeze_mm_modules";
 
 inline constexpr std::string_view nested =
-    "fsdp_config bnb_config_kwargs model_config overrides_of_model_config model_quantization_config_kwargs";
+    "fsdp_config bnb_config_kwargs model_config overrides_of_model_config model_quantization_config_kwargs processor_kwargs";
 
 inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
@@ -67,7 +68,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
      "trl vllm ebft pose_* flex_attn_compile_kwargs heads_k_stride ring_attn_func torch_compile_regional "
-     "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities processor_kwargs ray_* "
+     "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities image_resize_algorithm ray_* "
      "resources_per_worker role_boundaries rope_scaling "
      "bnb_config_kwargs.bnb_4bit_quant_type bnb_config_kwargs.llm_int8_threshold model_config.rope_* "
      "model_config.max_position_embeddings model_config.router_aux_loss_coef overrides_of_model_config.rope_* "
@@ -95,7 +96,6 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "peft relora relora_steps lora_rank_pattern lora_exclude_modules peft_layers_to_transform peft_layer_replication "
      "peft_init_lora_weights peft_trainable_token_indices peft_ensure_weight_tying", "gaussian"},
     {Effect::refused, "LISA", "lisa_n_layers"},
-    {Effect::refused, "image input", "processor_type image_resize_algorithm freeze_mm_modules"},
     {Effect::refused, "this trainer", "process_reward_model diffusion_lm trainer_cls kd_trainer"},
     {Effect::refused, "generation during evaluation",
      "do_causal_lm_eval do_bench_eval eval_table_size generate_samples dpo_generate_during_eval"},

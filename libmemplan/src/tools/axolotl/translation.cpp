@@ -181,6 +181,37 @@ void read_batch(Translation& in, bool flash) {
   if (in.flag("pad_to_sequence_len", true)) in.imply("pad_to_multiple_of", 64);
 }
 
+// With `processor_type` it takes the collator for images, which neither packs rows nor pads them to a length.
+void read_images(Translation& in, std::string_view trainer) {
+  const std::string processor = lowercase(in.words("processor_type").front());
+  for (const std::string_view part : {"audio", "voxtral", "whisper", "omni"}) {
+    if (processor.find(part) != std::string::npos) return in.refuse("processor_type", "audio input");
+  }
+  if (trainer != "transformers") in.refuse("processor_type", "image input to this trainer");
+  if (in.flag("sample_packing")) in.refuse("sample_packing", "packing rows that have images");
+  if (in.has("processor_config") && in.words("processor_config") != in.words("base_model"))
+    in.refuse("processor_config", "the processor of another model");
+  in.imply("images_per_row", "some", " collates images, since `processor_type` is set");
+  for (const RecipeKey& key : in.recipe.keys) {
+    if (key.name.starts_with("processor_kwargs.")) in.give(key.name, key.value, key);
+  }
+  if (const RecipeKey* size = in.recipe.find("image_size")) {
+    Value sides = size->value;
+    if (auto* pair = sides.get<Value::Array>()) std::ranges::reverse(*pair);  // Pillow takes the width first
+    in.give("image_size", std::move(sides), *size);
+  }
+}
+
+void read_frozen_towers(Translation& in, std::string_view adapter) {
+  if (!in.flag("freeze_mm_modules")) return;
+  if (!adapter.empty() || in.has("unfrozen_parameters")) {
+    return in.notice("not-counted", "freeze_mm_modules",
+                     "any adapter or unfrozen parameter in the tower is counted as trained, which errs high");
+  }
+  in.derive("freeze_vision_tower", true, "freeze_mm_modules");
+  in.derive("freeze_multi_modal_projector", true, "freeze_mm_modules");
+}
+
 void read_resizing(Translation& in) {
   const std::string_view cause = in.is_on("tokens") ? "tokens" : "resize_token_embeddings_to_32x";
   if (!in.is_on(cause)) return;
@@ -268,7 +299,12 @@ void translate_keys(Translation& in) {
   read_resuming(in);
   read_resizing(in);
   const bool flash = read_attention(in);
-  if (trainer == "transformers") read_batch(in, flash);
+  read_frozen_towers(in, adapter);
+  if (!in.words("processor_type").empty()) {
+    read_images(in, trainer);
+  } else if (trainer == "transformers") {
+    read_batch(in, flash);
+  }
   read_checkpointing(in);
   read_evaluation(in);
   read_fsdp(in);
@@ -302,6 +338,8 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
     if (!all) theirs[key] = value;
   } else if (key.starts_with("bnb_4bit_") && key != "bnb_4bit_quant_type") {
     theirs["bnb_config_kwargs"][key] = value;
+  } else if (key == "max_pixels" || key == "max_soft_tokens") {
+    theirs["processor_kwargs"][key] = value;
   } else if (key == "packing") {
     theirs["sample_packing"] = value;
   } else if (key == "attn_implementation") {

@@ -15,6 +15,7 @@ extern const ToolRules llamafactory_rules;
 bool is_llamafactory(const Value& document);
 std::span<const LauncherKind> llamafactory_commands();
 bool read_llamafactory_script(const Command& command, Request& request);
+void read_llamafactory_data(Translation& in);
 void checkpoint_as_llamafactory(const Job& job, CausalLm& model);
 std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model);
 

@@ -26,13 +26,14 @@ constexpr std::string_view shared =
     "do_eval eval_on_start eval_accumulation_steps prediction_loss_only save_strategy save_only_model "
     "load_best_model_at_end ddp_find_unused_parameters ddp_bucket_cap_mb accelerator_config fsdp fsdp_config "
     "trust_remote_code resume_from_checkpoint group_by_length train_sampling_strategy dataloader_num_workers "
-    "dataloader_prefetch_factor dataloader_persistent_workers dataloader_pin_memory";
+    "dataloader_prefetch_factor dataloader_persistent_workers dataloader_pin_memory image_max_pixels image_min_pixels "
+    "freeze_vision_tower freeze_multi_modal_projector freeze_language_model";
 
 constexpr std::string_view interpreted =
     "stage pref_loss finetuning_type lora_rank lora_dropout lora_target additional_target use_dora use_llama_pro "
     "freeze_trainable_layers freeze_trainable_modules freeze_extra_modules quantization_bit quantization_method pure_bf16 "
     "flash_attn neat_packing disable_gradient_checkpointing gradient_checkpointing moe_aux_loss_coef "
-    "freeze_vision_tower freeze_multi_modal_projector deepspeed";
+    "deepspeed";
 
 constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
@@ -46,7 +47,8 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type galore_* apollo_* badam_* use_swanlab swanlab_* "
      "asft_alpha eaft_alpha disable_shuffling early_stopping_steps plot_loss include_effective_tokens_per_second "
      "hyper_parallel_args ray_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
-     "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens"},
+     "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens "
+     "video_* audio_sampling_rate"},
     {Effect::noted, "the predicted tokens that evaluation keeps are not counted", "compute_accuracy"},
     {Effect::noted, "an adapter that is resumed is taken to have this file's rank and targets", "adapter_name_or_path"},
     {Effect::noted, "rows that were tokenized earlier are taken to be no longer than `cutoff_len`", "tokenized_path"},
@@ -64,7 +66,9 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "resizing the vocabulary", "resize_vocab add_tokens add_special_tokens new_special_tokens_config"},
     {Effect::refused, "a reference or reward model of its own", "ref_model ref_model_* reward_model reward_model_*"},
     {Effect::refused, "spreading a quantized model over the cards", "quantization_device_map"},
-    {Effect::refused, "image input", "image_* video_* audio_* crop_to_patches use_audio_in_video freeze_language_model"},
+    {Effect::refused, "cutting an image into crops", "image_do_pan_and_scan crop_to_patches"},
+    {Effect::refused, "audio input", "use_audio_in_video"},
+    {Effect::refused, "this way to resize images", "image_resolution"},
 });
 
 // examples/deepspeed/. A key that starts with a dot is in `zero_optimization`.
@@ -140,9 +144,6 @@ void read_method(Translation& in) {
     in.give("freeze_extra_modules", "freeze_extra_modules");
     in.give("use_llama_pro", "use_llama_pro");
   }
-  for (const std::string_view tower : {"freeze_vision_tower", "freeze_multi_modal_projector"}) {
-    if (!in.flag(tower, true)) in.refuse(tower, "image input");
-  }
   if (in.flag("pure_bf16")) in.derive("upcast_trainable", false, "pure_bf16");
 }
 
@@ -183,6 +184,7 @@ void translate_factory_keys(Translation& in) {
   read_method(in);
   read_quantization(in);
   read_flash_attn(in);
+  read_llamafactory_data(in);
   in.derive("gradient_checkpointing", !in.flag("disable_gradient_checkpointing") || in.flag("gradient_checkpointing"),
             "disable_gradient_checkpointing");
   if (in.is_on("moe_aux_loss_coef")) in.derive("output_router_logits", true, "moe_aux_loss_coef");
@@ -196,6 +198,8 @@ bool respell_for_factory(std::string_view key, const Value& value, const Recipe&
     theirs["lora_rank"] = value;
   } else if (key == "lora_target_modules") {
     theirs["lora_target"] = value == Value("all-linear") ? Value("all") : value;
+  } else if (key == "max_pixels") {
+    theirs["image_max_pixels"] = value;
   } else if (key == "lora_modules_to_save") {
     theirs["additional_target"] = value;
   } else if (key == "load_in_4bit" || key == "load_in_8bit") {

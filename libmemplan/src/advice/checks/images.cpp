@@ -1,0 +1,76 @@
+#include "spec/behaviour/images.h"
+
+#include <fmt/core.h>
+
+#include "advice/checks/check.h"
+
+namespace memplan {
+namespace {
+
+Outcome images_with_packing(const Subject& subject) {
+  if (!subject.conflicts.images_with_packing) return {};
+  return Hit{{{"packing", false}, {"padding_free", false}}};
+}
+
+Outcome images_with_precomputing(const Subject& subject) {
+  if (!subject.conflicts.images_with_precomputing) return {};
+  return Hit{{{"precompute_ref_log_probs", false}}};
+}
+
+Outcome images_with_flash(const Subject& subject) {
+  const Job& job = subject.job;
+  const Attention attention = job.training.attention;
+  const bool by_trl =
+      job.training.trainer.of_trl && !uses_tool(job.training) && rejects_flash_on_two_way_images(job.stack);
+  if (!job.images || !by_trl || !job.architecture.image_tokens_see_both_ways) return {};
+  if (attention == Attention::eager || attention == Attention::sdpa) return {};
+  return Hit{{{"attn_implementation", "sdpa"}}};
+}
+
+Outcome images_cut_off(const Subject& subject) {
+  const Job& job = subject.job;
+  if (subject.conflicts.images_cut_at == 0 || !job.images) return {};
+  return Hit{{{"max_length", job.batch.cut_length}},
+             fmt::format("A row's images make {} tokens, and rows are cut at {}.",
+                         job.images->per_row * job.images->tokens, subject.conflicts.images_cut_at)};
+}
+
+constexpr Check image_rows[] = {
+    {.id = "images-with-packing",
+     .stage = Stage::trainer,
+     .trigger = "SFT takes neither `packing` nor `padding_free` for data with images.",
+     .versions = "trl 0.22 and later",
+     .symptoms = "Packing is not supported for vision\n"
+                 "Padding-free training is not yet supported for vision\n"
+                 "Padding-free training is yet not supported for vision",
+     .cure = "Turn both off.",
+     .rule = images_with_packing},
+    {.id = "images-with-precomputing",
+     .stage = Stage::trainer,
+     .trigger = "DPO and KTO cannot run the reference ahead on data with images.",
+     .versions = "trl 1.7 and later",
+     .symptoms = "`precompute_ref_log_probs=True` is not supported for vision datasets",
+     .cure = "Drop `precompute_ref_log_probs`.",
+     .rule = images_with_precomputing},
+    {.id = "images-with-flash",
+     .stage = Stage::trainer,
+     .trigger = "An image's tokens attend both ways in this model, which FlashAttention cannot do.",
+     .versions = "trl 1.20 and later",
+     .symptoms = "FlashAttention does not support the bidirectional attention over image tokens",
+     .cure = "Use `sdpa`.",
+     .rule = images_with_flash},
+    {.id = "images-cut-off",
+     .stage = Stage::forward,
+     .trigger = "`max_length` cuts off tokens of an image.",
+     .symptoms = "Image features and image tokens do not match\n"
+                 "Mismatch in `image` token count between text and `input_ids`\n"
+                 "is too short and causes image placeholder",
+     .cure = "Raise `max_length`, or make the images smaller.",
+     .rule = images_cut_off},
+};
+
+}  // namespace
+
+CheckGroup image_checks() { return {"Images", image_rows}; }
+
+}  // namespace memplan
