@@ -140,6 +140,8 @@ class MemplanCallback(TrainerCallback):
                 self._request = self._with({"resume_from_checkpoint": True})
             self._read_optimizer(unwrapped(optimizer))
             self._read_length(args, train_dataloader)
+            if images := _live.images_per_row(model, train_dataloader):
+                self._request = self._with({"images_per_row": images})
             self.result = self._estimate_with_all_trained(args, model)
         if self.result is None:
             return

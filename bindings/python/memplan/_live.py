@@ -129,6 +129,17 @@ def library_collator(loader: Any) -> Any:
     return collator if getattr(collator, "__module__", "").startswith(("transformers.", "trl.")) else None
 
 
+def images_per_row(model: Any, loader: Any) -> str | None:
+    """What the data's columns and the collator tell of images, without reading a row. None for text only."""
+    if getattr(getattr(model, "config", None), "vision_config", None) is None:
+        return None
+    columns = set(getattr(getattr(loader, "dataset", None), "column_names", None) or ())
+    collator = library_collator(loader)
+    if "Vision" in type(collator).__name__ or columns & {"image", "images", "pixel_values"}:
+        return "some"
+    return None if collator is not None and columns else "unknown"
+
+
 def padded_length(collator: Any) -> int:
     """The fixed length to which the collator pads every batch, or 0 if it has none."""
     if getattr(collator, "padding", None) != "max_length":

@@ -30,6 +30,7 @@ class Result:
     model = Member[str]()
     parameters = Member[types.Parameters]()
     batch = Member[types.Batch]()
+    images = Member[types.Images | None]()
     gpu = Member[types.Gpu]()
     host = Member[types.Host]()
     phases = Member[list[types.Phase]]()

@@ -28,6 +28,17 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Images:
+    """The images that the sizes are for. `size` and `resized` are [height, width], and the counts are of one image."""
+
+    per_row: int
+    size: list[int]
+    resized: list[int]
+    patches: int
+    tokens: int
+
+
+@dataclass(frozen=True)
 class Tensor:
     name: str
     shape: list[int]

@@ -2,7 +2,7 @@
 
 source.py parses the file. interpreter.py and expressions.py follow its statements with values.py's stand-ins for
 Python's objects, and with Unknown for whatever would need running. libraries.py passes each call to the file that knows
-it, observed.py keeps what the calls made, and job.py and length.py turn that into layers of the request.
+it, observed.py keeps what the calls made, and job.py, length.py and images.py turn that into layers of the request.
 The files that handle calls see the interpreter only through the protocol in run.py.
 """
 

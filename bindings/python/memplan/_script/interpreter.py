@@ -64,6 +64,8 @@ class Interpreter(Expressions):
 
     def run_script(self, cells: list[Cell]) -> None:
         self.scope["__name__"] = "__main__"
+        for cell in cells:
+            self._libraries.note_code(cell.tree, cell.source)
         for self.source, tree, _ in cells:
             self._block(tree.body)
         # With no trainer yet, try the functions that were never called. Entry points tend to come last.
@@ -204,6 +206,7 @@ class Interpreter(Expressions):
             if not self._files.is_file(path):
                 return Symbol(name)
             (cell,) = read_cells(path, self._files)
+            self._libraries.note_code(cell.tree, cell.source)
             self._modules[path] = Module(ChainMap({"__name__": name}))
             with self._inside(self._modules[path].scope, cell.source):
                 self._block(cell.tree.body)

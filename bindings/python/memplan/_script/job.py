@@ -21,6 +21,14 @@ _HARMLESS_IN_CONFIG = (
     *("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies"),
     *("is_parallelizable", "model_parallel"),  # at most, they keep Trainer from using DataParallel
 )
+_GENERATING_CLASSES = (
+    "CausalLM",
+    "LMHeadModel",
+    "ImageTextToText",
+    "ConditionalGeneration",
+    "Vision2Seq",
+    "MultimodalLM",
+)
 _NAMES = (str, LeftToCommand, Fallback)  # the types that a model's name or path can have
 
 
@@ -148,7 +156,7 @@ class Job(Layers):
             self._add_adapter(Field(UNKNOWN, place), certain=True)
         elif name.startswith("AutoLiger"):
             self.add({"use_liger_kernel": Field(True, place)})
-        elif name and not name.endswith(("CausalLM", "LMHeadModel", "ImageTextToText", "ConditionalGeneration")):
+        elif name and not name.endswith(_GENERATING_CLASSES):
             trainer = self._seen.last("trainer")
             if not (name.endswith("SequenceClassification") and trainer and trainer.class_name == "RewardTrainer"):
                 raise UnsupportedError(f"{place}: {name} is not modelled; memplan knows causal language models")

@@ -87,6 +87,12 @@ class Layers:
                 into[name] = value.value
             missing.append((setting, part))
 
+    def name_data(self, path: Field) -> None:
+        """The name changes no size, but that of a well-known data set tells whether it has images."""
+        if isinstance(path.value, str):
+            lines = {"dataset_name": path.place.line}
+            self._steps.append(_Layer(path.place.source, "", {"dataset_name": path.value}, lines))
+
     def notice(self, id: str, message: str, supplied_by: str = "") -> None:
         step = id, message.encode(errors="replace").decode(), supplied_by
         if step not in self._steps[-50:]:

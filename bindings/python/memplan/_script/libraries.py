@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from pathlib import Path
 from typing import Any
 
 from .._files import Files
 from .._trainers import CONFIGS, TRAINERS
-from . import casts, rows, tokenizers, uncounted
+from . import casts, images, rows, tokenizers, uncounted
 from .documents import OpenFile
 from .environment import Environment
 from .job import Job
@@ -74,7 +75,11 @@ class Libraries:
             uncounted.note_methods(run, self._seen, cls)
         job = Job(self._script, self._seen, trainer)
         add_length(run, job, self._seen, trainer, self.command_line.library_option("max_length"))
+        images.add_images(job, self._seen, trainer)
         return job
+
+    def note_code(self, tree: ast.AST, source: str) -> None:
+        images.note_code(self._seen, tree, source)
 
     def missing_attribute(self, record: Record, name: str) -> Any:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
@@ -88,6 +93,8 @@ class Libraries:
         return Submodule() if record.kind == "model" else UNKNOWN
 
     def set_part(self, run: Run, owner: Any, name: Any, value: Any, place: Place) -> None:
+        if isinstance(owner, Unknown):
+            images.note_change(self._seen, name, place)
         if name == "requires_grad" and not is_record(owner, "dict"):
             uncounted.note_gradients(self._seen, value, place)
         elif name == "data" and isinstance(value, casts.Cast) and isinstance(owner, Unknown):
@@ -120,9 +127,12 @@ class Libraries:
     def call(self, run: Run, callee: Any, call: Call) -> Any:
         if isinstance(callee, Symbol):
             uncounted.note_call(self._seen, callee.name, call)
+            images.note_call(self._seen, callee.name, call)
             for attempt in (self._construct, self._models.call, self._standard.call, rows.call):
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
+        else:
+            images.note_call(self._seen, "__call__", call)
         self._hand_over(run, call)
         tokenizers.hand_over(callee, call)
         return tokenizers.call_method(run, self._seen, callee, "__call__", call)
@@ -139,6 +149,9 @@ class Libraries:
             class_name = Symbol(callee.path.rpartition(".")[0]).name
             if "Tokenizer" in class_name:
                 return tokenizers.load(run, self._seen, call)
+            if "Processor" in class_name:
+                images.load_processor(run, self._seen, class_name, call)
+                return UNKNOWN
             return self._models.load(run, class_name, call)
         if name in TRAINERS:
             if (init := call.keywords.get("model_init")) and isinstance(init.value, Function):

@@ -20,6 +20,8 @@ class Observed:
     freezing: Place | None = None  # a write to `requires_grad` while the model has no adapters
     early_upcast: Place | None = None  # a cast of the trainable weights while the model has no adapters
     not_counted: dict[str, Place] = field(default_factory=dict)
+    media: dict[str, Place] = field(default_factory=dict)  # the first sign of each of image, video and audio
+    datasets: list[Field] = field(default_factory=list)  # the path of each `load_dataset`
     undecoded: dict[str, str] = field(default_factory=dict)  # a message for each loaded file that is not UTF-8
 
     def last(self, kind: str) -> Record | None:
