@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "resolve/resolver.h"
-#include "spec/behaviour/images.h"
+#include "spec/behaviour/trl_images.h"
 
 namespace memplan {
 namespace {

@@ -1,4 +1,4 @@
-#include "spec/behaviour/images.h"
+#include "spec/behaviour/trl_images.h"
 
 #include <fmt/core.h>
 
