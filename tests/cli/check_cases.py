@@ -71,6 +71,12 @@ LLAMA4 = model(
     text_config=TINY_MODEL | {"num_key_value_heads": 2, "num_local_experts": 2},
     vision_config={"num_hidden_layers": 1},
 )
+GEMMA3_IMAGES = {"images_per_row": 1} | model(
+    model_type="gemma3",
+    text_config=TINY_MODEL | {"model_type": "gemma3_text", "num_hidden_layers": 1, "num_key_value_heads": 2},
+    vision_config={"num_hidden_layers": 1, "image_size": 64, "vision_use_head": False},
+    mm_tokens_per_image=16,
+)
 EXPERTS = LORA | {"lora_dropout": 0, "lora_target_parameters": ["mlp.experts.down_proj"]}
 EVALUATING = {"eval_strategy": "epoch", "max_length": 1024}
 
@@ -485,4 +491,13 @@ CASES = [
         {"optim": "adamw_bnb_8bit"},
         "warning",
     ),
+    Case("images-with-packing", job(GEMMA3_IMAGES, SFT, packing=True), {"images_per_row": 0}),
+    Case("images-with-packing", job(GEMMA3_IMAGES, SFT, padding_free=True), {"padding_free": False}),
+    Case(
+        "images-with-precomputing",
+        job(GEMMA3_IMAGES, trainer="dpo", precompute_ref_log_probs=True),
+        {"images_per_row": 0},
+    ),
+    Case("images-with-flash", job(GEMMA3_IMAGES, SFT, FLASH), {"images_per_row": 0}),
+    Case("images-cut-off", job(GEMMA3_IMAGES, images_per_row=4), {"images_per_row": 3}),
 ]

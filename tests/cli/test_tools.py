@@ -185,7 +185,7 @@ def test_a_flag_changes_the_recipe_in_either_spelling(folder):
         (AXOLOTL | {"fsdp_config": 3}, "job.yml:5: fsdp_config: expected an object"),
         (AXOLOTL | {"deepspeed": "mine.json"}, "there is no file"),
         (FACTORY | {"use_galore": True}, "job.yml:6: use_galore: GaLore is not modelled"),
-        (FACTORY | {"image_max_pixels": 1000}, "image_max_pixels: image input is not modelled"),
+        (FACTORY | {"template": "llava", "dataset": "mllm_demo"}, "job.yml:6: dataset: image input is not modelled"),
         (FACTORY | {"quantization_bit": 4, "quantization_method": "hqq"}, "quantization_method: quantizing by"),
     ],
 )

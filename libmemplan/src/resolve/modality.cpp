@@ -98,7 +98,7 @@ void resolve_modality(Resolver& resolver) {
   Job& job = resolver.job;
   const Architecture& model = job.architecture;
   const auto [images, cause] = count_images(resolver);
-  if (images == Value(0)) return;
+  if (images == Value(0) || resolver.has_stand_in_model) return;
   const bool text_class = resolver.settings.text("model_class") == "causal_lm" && model.auto_class_drops_towers;
   if (images == Value("unknown")) {
     if (model.towers.empty() || text_class) return;
@@ -108,7 +108,7 @@ void resolve_modality(Resolver& resolver) {
   }
   if (!model.vision) {
     const std::string reason =
-        fmt::format("image input to a model of type {} is not modelled", quote(model.model_type));
+        fmt::format("image input is not modelled for the model type {}", quote(model.model_type));
     return resolver.refusals.add({cause->spelling, reason}, grounds_of(*cause));
   }
   if (text_class) resolver.reject("model_class", "`causal_lm` has no vision tower, so it takes no images");

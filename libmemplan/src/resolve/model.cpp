@@ -136,6 +136,7 @@ Value resolve_model(Resolver& resolver, const Catalog& catalog) {
   std::optional<Value> quantization;
   resolver.refusals.tolerate([&] { quantization = read_given_model(resolver, catalog); });
   // The job is refused then, and the later steps only look for what else is.
+  resolver.has_stand_in_model = !quantization;
   if (!quantization) resolver.job.architecture = stand_in_model(catalog);
   return quantization.value_or(Value{});
 }

@@ -73,10 +73,9 @@ Sides processed(const Resizer& resizer, Sides image) {
 // No larger image makes more tokens.
 double useful_area(const Resizer& resizer) {
   const Vision& vision = resizer.vision;
+  if (vision.resizing == ImageResizing::patch_budget) return patch_budget(vision);  // it undoes any shrinking
   const double area = vision.resizing == ImageResizing::within_pixels ? pixels_of(resizer.max_pixels)
-                      : vision.resizing == ImageResizing::patch_budget
-                          ? patch_budget(vision)
-                          : pixels_of(vision.side) * pixels_of(vision.side);
+                                                                      : pixels_of(vision.side) * pixels_of(vision.side);
   return resizer.max_before > 0 ? std::min(area, pixels_of(resizer.max_before)) : area;
 }
 
@@ -116,8 +115,8 @@ std::optional<Images> largest_image(const Resizer& resizer, std::int64_t room) {
     consider(side, side);
     for (std::int64_t lines = side / unit + 1; lines >= std::max<std::int64_t>(side / unit / 2, 1); --lines) {
       consider(lines * unit, area / (lines * unit) / unit * unit);
-      const std::int64_t rounded_up = lines * unit - (unit - 1) / 2;
-      consider(rounded_up, area / rounded_up);
+      for (const std::int64_t rounded_up : {lines * unit - (unit - 1) / 2, (lines - 1) * unit + 1})
+        consider(rounded_up, area / rounded_up);
     }
   };
   const double area = useful_area(resizer);

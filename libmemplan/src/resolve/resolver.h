@@ -30,6 +30,7 @@ class Resolver {
   Refusals refusals;
   double experts = 1;  // the most that the model's config names, for the limits
   ProcessorSource processor;
+  bool has_stand_in_model = false;  // the one that was given is refused
 
   const Request& request() const { return request_; }
   // Goes on with the request as the real programs would read it. It must not change what earlier steps have read.

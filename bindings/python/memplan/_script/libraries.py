@@ -150,7 +150,7 @@ class Libraries:
             if "Tokenizer" in class_name:
                 return tokenizers.load(run, self._seen, call)
             if "Processor" in class_name:
-                images.load_processor(run, self._seen, class_name, call)
+                self._seen.make(run, "processor", class_name, call, "pretrained_model_name_or_path")
                 return UNKNOWN
             return self._models.load(run, class_name, call)
         if name in TRAINERS:

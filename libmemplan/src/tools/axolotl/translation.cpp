@@ -191,15 +191,18 @@ void read_images(Translation& in, std::string_view trainer) {
   if (in.flag("sample_packing")) in.refuse("sample_packing", "packing rows that have images");
   if (in.has("processor_config") && in.words("processor_config") != in.words("base_model"))
     in.refuse("processor_config", "the processor of another model");
-  in.imply("images_per_row", "some", " collates images, since `processor_type` is set");
+  in.derive("images_per_row", "some", "processor_type");
   for (const RecipeKey& key : in.recipe.keys) {
     if (key.name.starts_with("processor_kwargs.")) in.give(key.name, key.value, key);
   }
-  if (const RecipeKey* size = in.recipe.find("image_size")) {
-    Value sides = size->value;
-    if (auto* pair = sides.get<Value::Array>()) std::ranges::reverse(*pair);  // Pillow takes the width first
-    in.give("image_size", std::move(sides), *size);
-  }
+}
+
+void read_image_size(Translation& in) {
+  const RecipeKey* size = in.recipe.find("image_size");
+  if (size == nullptr) return;
+  Value sides = size->value;
+  if (auto* pair = sides.get<Value::Array>()) std::ranges::reverse(*pair);  // Pillow takes the width first
+  in.give("image_size", std::move(sides), *size);
 }
 
 void read_frozen_towers(Translation& in, std::string_view adapter) {
@@ -300,6 +303,7 @@ void translate_keys(Translation& in) {
   read_resizing(in);
   const bool flash = read_attention(in);
   read_frozen_towers(in, adapter);
+  read_image_size(in);
   if (!in.words("processor_type").empty()) {
     read_images(in, trainer);
   } else if (trainer == "transformers") {
@@ -338,7 +342,7 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
     if (!all) theirs[key] = value;
   } else if (key.starts_with("bnb_4bit_") && key != "bnb_4bit_quant_type") {
     theirs["bnb_config_kwargs"][key] = value;
-  } else if (key == "max_pixels" || key == "max_soft_tokens") {
+  } else if ((key == "max_pixels" || key == "max_soft_tokens") && is_set("processor_type")) {
     theirs["processor_kwargs"][key] = value;
   } else if (key == "packing") {
     theirs["sample_packing"] = value;

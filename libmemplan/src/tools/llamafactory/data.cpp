@@ -76,9 +76,7 @@ void read_llamafactory_data(Translation& in) {
   }
   if (cause == nullptr) return;
   if (most == Media::text) return in.imply("images_per_row", 0, " finds no images in this data");
-  in.imply(
-      "images_per_row", most == Media::images ? "some" : "unknown",
-      most == Media::images ? " finds images in this data" : "'s dataset_info.json was not found, or lacks this data");
+  in.derive("images_per_row", most == Media::images ? "some" : "unknown", cause->name);
 }
 
 }  // namespace memplan
