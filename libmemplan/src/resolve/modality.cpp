@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "resolve/resolver.h"
+#include "spec/behaviour/trl_images.h"
 
 namespace memplan {
 namespace {
@@ -36,24 +37,30 @@ bool trainer_of_trl_takes_images(const Resolver& resolver) {
 
 // TRL looks at the data's columns, so a recipe that names its data says nothing of them.
 Count count_by_data(const Resolver& resolver) {
-  if (!trainer_of_trl_takes_images(resolver) || uses_tool(resolver.job.training)) return {};
+  Count count;
+  if (!trainer_of_trl_takes_images(resolver) || uses_tool(resolver.job.training)) return count;
   for (const Entry* entry : resolver.settings.entries()) {
     if (entry->setting != nullptr || !names_data(entry->spelling) || is_off(entry->value)) continue;
     const auto* text = entry->value.get<std::string>();
     const std::string name = text != nullptr ? lowercase(*text) : "";
     if (is_listed(name, data_with_images)) return {"some", entry};
-    if (!is_listed(name, data_of_text)) return {"unknown", entry};
+    if (count.images == Value(0)) count = {is_listed(name, data_of_text) ? Value(0) : Value("unknown"), entry};
   }
-  return {};
+  return count;
 }
 
 Count count_images(const Resolver& resolver) {
-  const Entry* said = resolver.settings.find("images_per_row");
-  if (said != nullptr && said->value != Value("unknown")) return {said->value, said};
+  const Settings& settings = resolver.settings;
+  const Entry* said = settings.find("images_per_row");
+  // A tool or a script may take its data for text, but not once the user has described an image.
+  const bool yields = said != nullptr && !said->implied_by.empty() && settings.has("image_size");
+  if (said != nullptr && said->value != Value("unknown") && !yields) return {said->value, said};
   for (const Key sign : signs_of_images) {
-    if (resolver.settings.has(sign)) return {"some", resolver.settings.find(sign)};
+    if (settings.has(sign)) return {"some", settings.find(sign)};
   }
-  return said != nullptr ? Count{said->value, said} : count_by_data(resolver);
+  const Count by_data = count_by_data(resolver);
+  return said != nullptr && (by_data.cause == nullptr || by_data.images == said->value) ? Count{said->value, said}
+                                                                                        : by_data;
 }
 
 std::string grounds_of(const Entry& cause) {
@@ -68,14 +75,14 @@ void drop_what_trl_rejects(Resolver& resolver) {
   Value::Object cure;
   for (const Key key : {Key("packing"), Key("padding_free")}) {
     if (!settings.flag(key)) continue;
-    if (sft && resolver.stack.trl >= Version{0, 22}) {
+    if (sft && sft_collates_images(resolver.stack)) {
       resolver.conflicts.images_with_packing = true;
       cure.emplace_back(key.name(), false);
     } else {
       resolver.refuse(key, "joining rows that have images");
     }
   }
-  if (!sft && settings.flag("precompute_ref_log_probs") && resolver.stack.trl >= Version{1, 0}) {
+  if (!sft && settings.flag("precompute_ref_log_probs") && rejects_precomputing_on_images(resolver.stack)) {
     resolver.conflicts.images_with_precomputing = true;
     cure.emplace_back("precompute_ref_log_probs", false);
   }
@@ -91,7 +98,7 @@ void resolve_modality(Resolver& resolver) {
   Job& job = resolver.job;
   const Architecture& model = job.architecture;
   const auto [images, cause] = count_images(resolver);
-  if (images == Value(0)) return;
+  if (images == Value(0) || resolver.has_stand_in_model) return;
   const bool text_class = resolver.settings.text("model_class") == "causal_lm" && model.auto_class_drops_towers;
   if (images == Value("unknown")) {
     if (model.towers.empty() || text_class) return;
@@ -101,7 +108,7 @@ void resolve_modality(Resolver& resolver) {
   }
   if (!model.vision) {
     const std::string reason =
-        fmt::format("image input to a model of type {} is not modelled", quote(model.model_type));
+        fmt::format("image input is not modelled for the model type {}", quote(model.model_type));
     return resolver.refusals.add({cause->spelling, reason}, grounds_of(*cause));
   }
   if (text_class) resolver.reject("model_class", "`causal_lm` has no vision tower, so it takes no images");
