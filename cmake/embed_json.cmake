@@ -1,6 +1,6 @@
 # Writes OUTPUT, the C++ file that holds the text of every profile and data file under ROOT. Run with cmake -P.
 set(code "#include \"base/embedded.h\"\n\nnamespace memplan {\n")
-foreach(folder models models/families hardware/gpus hardware/nodes libmemplan/data)
+foreach(folder models models/families models/learned hardware/gpus hardware/nodes libmemplan/data)
   get_filename_component(kind ${folder} NAME)
   file(GLOB files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.json")
   string(APPEND code "\nstd::span<const EmbeddedFile> builtin_${kind}() {\n  static constexpr EmbeddedFile texts[] = {\n")

@@ -63,6 +63,7 @@ const Command& find_command(const std::string& name) {
     if (command->name == name) return *command;
     names.append(names.empty() ? "" : ", ").append(command->name);
   }
+  if (name == "learn") throw Failure("`learn` needs the Python package's command: pip install \".[learn]\"");
   if (name == "lengths") throw Failure("`lengths` needs the Python package's command: pip install \".[data]\"");
   throw Failure("unknown command '" + name + "'; the commands are " + names);
 }

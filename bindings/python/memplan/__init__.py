@@ -43,6 +43,7 @@ __all__ = [
     "check",
     "estimate",
     "explain",
+    "learn",
     "list_checks",
     "list_families",
     "list_gpus",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from ._calibration import Calibration, calibrate
     from ._callback import MemplanCallback as MemplanCallback
     from ._explain import Explanation, explain
+    from ._learn import learn
     from ._lengths import RowLengths, row_lengths
     from ._plan import Plan, Plans, plan
     from ._result import Result
@@ -82,6 +84,7 @@ else:
     _MODULES = {
         "Explanation": "_explain",
         "explain": "_explain",
+        "learn": "_learn",
         "MemplanCallback": "_callback",
         "Result": "_result",
         "RowLengths": "_lengths",

@@ -36,6 +36,10 @@ def main() -> int:
             from ._lengths.command import run
 
             return run(sys.argv[2:])
+        if sys.argv[1:2] == ["learn"]:
+            from ._learn import command
+
+            return command.run(sys.argv[2:])
         return _run([os.fsencode(word) for word in sys.argv[1:]])
     except TimedOutError as error:
         print("memplan: timed_out:", error, file=sys.stderr, flush=True)

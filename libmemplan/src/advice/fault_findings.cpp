@@ -303,7 +303,8 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
       return {"lora-targets-required", "PEFT has no default LoRA targets for this family, and none are given.",
               "ValueError: Please specify `target_modules`", Fix{{"lora_target_modules", "all-linear"}}};
     case FaultKind::ddp_unused_parameters:
-      return {"ddp-unused-parameters", "{0} is trained, but text never reaches it, and DDP waits for its gradient.",
+      return {"ddp-unused-parameters",
+              "{0} is trained, but the loss does not depend on it, and DDP waits for its gradient.",
               "Expected to have finished reduction in the prior iteration before starting a new one.",
               Fix{{"ddp_find_unused_parameters", true}}};
     case FaultKind::past_learned_positions:

@@ -17,6 +17,7 @@ struct EmbeddedFile {
 
 std::span<const EmbeddedFile> builtin_models();
 std::span<const EmbeddedFile> builtin_families();
+std::span<const EmbeddedFile> builtin_learned();
 std::span<const EmbeddedFile> builtin_gpus();
 std::span<const EmbeddedFile> builtin_nodes();
 std::span<const EmbeddedFile> builtin_data();

@@ -59,6 +59,7 @@ Fitted read_fitted() {
       .libraries_margin = margin("libraries_margin"),
       .walk_margin_percent = percent("walk_margin_percent"),
       .stream_timing_margin_percent = percent("stream_timing_margin_percent"),
+      .learned_margin_percent = percent("learned_margin_percent"),
       .host_margin_percent = percent("host_margin_percent"),
   };
 }

@@ -56,6 +56,7 @@ struct Fitted {
 
   std::int64_t walk_margin_percent;
   std::int64_t stream_timing_margin_percent;
+  std::int64_t learned_margin_percent;
   std::int64_t host_margin_percent;
 };
 

@@ -27,12 +27,12 @@ bool grows_by_layer(const Job& job) {
   const bool sharded_by_layer = parallelism.fsdp.enabled && parallelism.fsdp.wrap == WrapPolicy::by_layer;
   const bool on_one_card = !parallelism.is_distributed() && parallelism.visible_gpus == 1;
   return job.architecture.layers > fewer_layers + 1 && !job.architecture.linear_attention &&
-         job.weights.trained_patterns.empty() && (sharded_by_layer || on_one_card);
+         !job.architecture.learned && job.weights.trained_patterns.empty() && (sharded_by_layer || on_one_card);
 }
 
 bool has_like_layers(const Architecture& model) {
   return std::ranges::count(model.sliding_layers, model.slides(0)) == model.layers && model.unrotated_layers.empty() &&
-         !model.mixture && model.towers.empty();
+         !model.mixture && model.towers.empty() && !model.learned;
 }
 
 // These two options make blocks much larger than their requests.

@@ -61,7 +61,8 @@ bool goes_without_bitsandbytes(const Job& job) {
 
 Bytes margin_inside(const Job& job, Bytes least_limit) {
   return least_limit / 100 *
-         (fitted().walk_margin_percent + when(uses_side_streams(job), fitted().stream_timing_margin_percent));
+         (fitted().walk_margin_percent + when(uses_side_streams(job), fitted().stream_timing_margin_percent) +
+          when(job.architecture.learned.has_value(), fitted().learned_margin_percent));
 }
 
 }  // namespace

@@ -8,14 +8,6 @@
 namespace memplan {
 namespace {
 
-Version version_in(const Fields& fields, std::string_view key) {
-  const std::string& text = fields.get<std::string>(key, "text, such as \"4.57\"");
-  const Version version = parse_version(text);
-  if (version == Version{} || text.find_first_not_of("0123456789.") != std::string::npos)
-    fields.fail(key, "must be a version, such as \"4.57\"");
-  return version;
-}
-
 VersionRange releases_in(const Fields& fields, std::string_view key) {
   if (!fields.holds<Value::Object>(key)) {
     return fields.get<bool>(key, "true, false, or an object with `from` or `before`") ? always : never;
@@ -183,12 +175,23 @@ KernelPart kernel_part_named(const Fields& fields, std::string_view library, std
                                         {"cross_entropy", cross_entropy},
                                         {"rotary", rotary},
                                         {"gated_mlp", gated_mlp},
+                                        {"experts", experts},
                                         {"norms", norms},
                                         {"head_norms", head_norms},
                                         {"late_head_norms", late_head_norms},
                                         {"layer_norms_copy", layer_norms_copy},
                                         {"final_norm_copies", final_norm_copies},
                                     });
+}
+
+}  // namespace
+
+Version version_in(const Fields& fields, std::string_view key) {
+  const std::string& text = fields.get<std::string>(key, "text, such as \"4.57\"");
+  const Version version = parse_version(text);
+  if (version == Version{} || text.find_first_not_of("0123456789.") != std::string::npos)
+    fields.fail(key, "must be a version, such as \"4.57\"");
+  return version;
 }
 
 Kernels kernels_in(const Fields& fields) {
@@ -200,8 +203,6 @@ Kernels kernels_in(const Fields& fields) {
   }
   return kernels;
 }
-
-}  // namespace
 
 Family read_family_file(const Fields& fields) {
   fields.allow({"format",

@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "families/family.h"
 #include "families/family_file.h"
+#include "families/learned/family.h"
 
 namespace memplan {
 
@@ -47,17 +48,35 @@ const std::vector<Family>& coded_families() {
 std::string model_type_of(const EmbeddedFile& file) { return std::filesystem::path(file.file).stem().string(); }
 
 // Each is parsed when it is first asked for, so that more of them do not slow the start.
-const Family* family_from_file(std::string_view model_type) {
+const Family* family_from_file(std::span<const EmbeddedFile> files, std::string_view folder,
+                               std::string_view model_type, Family (*read)(const Fields&)) {
   static std::mutex parsing;
   static std::map<std::string, Family, std::less<>> parsed;
-  const std::lock_guard lock(parsing);
-  if (const auto known = parsed.find(model_type); known != parsed.end()) return &known->second;
-  const std::string path = fmt::format("models/families/{}.json", model_type);
-  const std::span<const EmbeddedFile> files = builtin_families();
+  const std::string path = fmt::format("models/{}/{}.json", folder, model_type);
   const auto file = std::ranges::find(files, path, &EmbeddedFile::file);
   if (file == files.end()) return nullptr;
+  const std::lock_guard lock(parsing);
+  if (const auto known = parsed.find(path); known != parsed.end()) return &known->second;
   const Value root = parse_json(file->json, path);
-  return &parsed.emplace(model_type, read_family_file({root, path})).first->second;
+  return &parsed.emplace(path, read({root, path})).first->second;
+}
+
+Architecture read_as(const Family& family, const ConfigReader& config, std::string_view model_type) {
+  Architecture model = (*family.read)(config);
+  model.model_type = model_type;
+  model.family = {*family.first_transformers,
+                  *family.sdpa,
+                  *family.classifier,
+                  *family.quirks,
+                  *family.kernels,
+                  config.families().is_users_own(model_type)};
+  if (*family.blocks != language_models_blocks) {
+    model.blocks = *family.blocks;
+    model.text_family = model.family;
+  }
+  if (*family.layer_class != language_models_layers) model.layer_class = *family.layer_class;
+  if (const std::optional<DType> dtype = config.dtype()) model.checkpoint_dtype = dtype;
+  return model;
 }
 
 }  // namespace
@@ -71,17 +90,29 @@ const Family* Families::find_own(std::string_view model_type) const {
 
 const Family* Families::find(std::string_view model_type) const {
   if (const Family* own = find_own(model_type)) return own;
-  if (const Family* from_file = family_from_file(model_type)) return from_file;
+  if (const Family* from_file = family_from_file(builtin_families(), "families", model_type, read_family_file))
+    return from_file;
   const std::vector<Family>& coded = coded_families();
   const auto found =
       std::ranges::find_if(coded, [&](const Family& family) { return *family.model_type == model_type; });
-  return found != coded.end() ? &*found : nullptr;
+  return found != coded.end() ? &*found : find_learned(model_type);
+}
+
+const Family* Families::find_learned(std::string_view model_type) {
+  return family_from_file(builtin_learned(), "learned", model_type, read_learned_family);
+}
+
+bool Families::is_only_learned(std::string_view model_type) {
+  const auto is_it = [&](const EmbeddedFile& file) { return model_type_of(file) == model_type; };
+  return std::ranges::any_of(builtin_learned(), is_it) && std::ranges::none_of(builtin_families(), is_it) &&
+         std::ranges::none_of(coded_families(), [&](const Family& family) { return *family.model_type == model_type; });
 }
 
 std::vector<std::string> Families::model_types() const {
   std::set<std::string> types;
   for (const auto& family : own_) types.insert(*family->model_type);
   for (const EmbeddedFile& file : builtin_families()) types.insert(model_type_of(file));
+  for (const EmbeddedFile& file : builtin_learned()) types.insert(model_type_of(file));
   for (const Family& family : coded_families()) types.insert(*family.model_type);
   return {types.begin(), types.end()};
 }
@@ -89,26 +120,21 @@ std::vector<std::string> Families::model_types() const {
 Architecture read_family(const ConfigReader& config, std::string_view model_type) {
   const Family* family = config.families().find(model_type);
   if (family == nullptr) {
-    throw Unsupported(
-        fmt::format("the architecture '{}' (model_type) is not modelled{}; see `memplan list families`, or if it is "
-                    "like Llama, bring it with --profiles (docs/family-profiles.md)",
-                    model_type, config.has("auto_map") ? ": it is defined by remote code (auto_map)" : ""));
+    const bool is_remote = config.has("auto_map");
+    throw Unsupported(fmt::format(
+        "the architecture '{}' (model_type) is not modelled{}; `memplan learn MODEL --output FOLDER/family.json{}` "
+        "makes a profile of it for --profiles FOLDER (docs/learning.md)",
+        model_type, is_remote ? ": it is defined by remote code (auto_map)" : "",
+        is_remote ? " --trust_remote_code" : ""));
   }
-  Architecture model = (*family->read)(config);
-  model.model_type = model_type;
-  model.family = {*family->first_transformers,
-                  *family->sdpa,
-                  *family->classifier,
-                  *family->quirks,
-                  *family->kernels,
-                  config.families().is_users_own(model_type)};
-  if (*family->blocks != language_models_blocks) {
-    model.blocks = *family->blocks;
-    model.text_family = model.family;
+  try {
+    return read_as(*family, config, model_type);
+  } catch (const Unsupported&) {
+    // A learned family may cover what the one that was written by hand refuses.
+    const Family* learned = config.families().is_users_own(model_type) ? nullptr : Families::find_learned(model_type);
+    if (learned == nullptr || learned == family) throw;
+    return read_as(*learned, config, model_type);
   }
-  if (*family->layer_class != language_models_layers) model.layer_class = *family->layer_class;
-  if (const std::optional<DType> dtype = config.dtype()) model.checkpoint_dtype = dtype;
-  return model;
 }
 
 Architecture read_architecture(const Value& config, const Families& families) {

@@ -19,6 +19,9 @@ class Families {
 
   // Null for one that is not modelled.
   const Family* find(std::string_view model_type) const;
+  // The built-in family that was traced, even if one of that name was written by hand. May be null.
+  static const Family* find_learned(std::string_view model_type);
+  static bool is_only_learned(std::string_view model_type);  // without reading its profile
   bool is_users_own(std::string_view model_type) const { return find_own(model_type) != nullptr; }
   std::vector<std::string> model_types() const;  // sorted
 

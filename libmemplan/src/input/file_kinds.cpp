@@ -58,7 +58,8 @@ std::string_view trainer_of(const Value& recipe, const std::string& source) {
 
 bool is_family_profile(const Value& document) {
   const Value* kind = document.find("kind");
-  return kind != nullptr && *kind == Value("family") && has_any(document, "format");
+  return kind != nullptr && (*kind == Value("family") || *kind == Value("learned_family")) &&
+         has_any(document, "format");
 }
 void reject_family_profile(const Value& /*document*/, const LayerOptions& origin, Request& /*request*/) {
   throw InputError(place(origin.source, 0) + ": is a family's profile, and no job; name its folder with --profiles");

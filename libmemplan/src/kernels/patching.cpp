@@ -1,8 +1,8 @@
 #include "kernels/patching.h"
 
-#include "nn/attention.h"
 #include "nn/experts/fused_experts.h"
 #include "nn/norm.h"
+#include "nn/rotary.h"
 #include "spec/behaviour/liger.h"
 
 namespace memplan {
@@ -10,7 +10,7 @@ namespace {
 
 void patch_norm(KernelNames names, const CausalLm& model, Norm& norm) {
   const bool final = &norm == &model.final_norm();
-  const bool of_heads = dynamic_cast<const AttentionModule*>(norm.parent()) != nullptr;
+  const bool of_heads = dynamic_cast<const Rotating*>(norm.parent()) != nullptr;
   const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
   if (!final && !of_heads && !of_layer) return;
   const Architecture& architecture = model.architecture();
@@ -53,7 +53,7 @@ void patch_classes(KernelNames names, CausalLm& model) {
   const KernelLibrary* library = library_for(names, model.architecture(), KernelPart::rotary);
   if (library == nullptr) return;
   for (Module* module : model.modules()) {
-    if (auto* attention = dynamic_cast<AttentionModule*>(module)) attention->rotary_kernel = library->rotary;
+    if (auto* attention = dynamic_cast<Rotating*>(module)) attention->rotary_kernel = library->rotary;
   }
 }
 

@@ -45,7 +45,7 @@ void AttentionModule::rotate(Tensor& query, Tensor& key, const Inputs& inputs) c
   key = std::move(new_key);
 }
 
-void AttentionModule::update_cache(Tensor& key, Tensor& value, const Inputs& inputs) {
+void update_cache(Tensor& key, Tensor& value, const Inputs& inputs) {
   if (inputs.cache == nullptr) return;
   const bool copies = cache_copies_first_keys(key.process().stack());
   const Tensor keys = inputs.cache->emplace_back(copies ? cat({&key, 1}, -2, "cached_keys") : key);

@@ -4,15 +4,15 @@
 
 #include "nn/linear.h"
 #include "nn/norm.h"
+#include "nn/rotary.h"
 
 namespace memplan {
 
-// What all attention modules do once they have their heads. Tensors are [batch, heads, tokens, head size].
-class AttentionModule : public Module {
- public:
-  // Set by a kernel library. It turns both in place.
-  void (*rotary_kernel)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
+// Hands keys and values to the cache, if the model keeps one.
+void update_cache(Tensor& key, Tensor& value, const Inputs& inputs);
 
+// What all attention modules do once they have their heads. Tensors are [batch, heads, tokens, head size].
+class AttentionModule : public Module, public Rotating {
  protected:
   AttentionModule(Module& parent, std::string name, const Architecture& architecture, int layer);
 
@@ -22,7 +22,6 @@ class AttentionModule : public Module {
   static Tensor merge_heads(const Tensor& x);
   // Rotates `query` and `key`, and rebinds both as Python does. A layer without rotary positions is left alone.
   void rotate(Tensor& query, Tensor& key, const Inputs& inputs) const;
-  static void update_cache(Tensor& key, Tensor& value, const Inputs& inputs);
   // Returns [batch, tokens, heads * head size].
   Tensor attend_and_merge(const Tensor& query, const Tensor& key, const Tensor& value, const Inputs& inputs) const;
 

@@ -48,21 +48,32 @@ Tensor loss_of_attended_tokens(const Tensor& logits, const TokenBatch& batch) {
 CausalLm::CausalLm(Process& process, const ModelSpec& spec)
     : Module(process, spec, "ForCausalLM"), architecture_(spec.architecture) {
   const Architecture& architecture = spec.architecture;
-  add_towers(*this, architecture, false, towers_);
-  const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
-  decoder_ = &architecture.blocks().decoder(*decoder_parent, decoder_name, architecture);
-  add_towers(*this, architecture, true, towers_);
-  const bool scores = spec.has_score_head;
-  const auto [head_parent, head_name] = place_in(*this, scores ? "score" : head_path(process, architecture));
-  head_ =
-      &head_parent->add_child<Linear>(head_name, embedding().weight().shape[1], scores ? 1 : architecture.vocab_size);
+  const Blocks blocks = architecture.blocks();
+  if (std::optional<WholeModel> whole = blocks.whole != nullptr ? blocks.whole(*this, architecture) : std::nullopt) {
+    decoder_ = whole->decoder;
+    head_ = whole->head;
+    towers_ = std::move(whole->towers);
+    own_prediction_ = std::move(whole->predict);
+  } else {
+    add_towers(*this, architecture, false, towers_);
+    const auto [decoder_parent, decoder_name] = place_in(*this, architecture.paths.decoder);
+    decoder_ = &blocks.decoder(*decoder_parent, decoder_name, architecture);
+    add_towers(*this, architecture, true, towers_);
+  }
+  if (head_ == nullptr) add_head();
   head_->category = Category::logits;
   head_->output_name = "logits";
-  if (architecture.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
   if (!spec.router_loss) return;
   for (Module* module : modules()) {
     if (auto* block = dynamic_cast<SparseBlock*>(module)) sparse_blocks_.push_back(block);
   }
+}
+
+void CausalLm::add_head() {
+  const bool scores = spec().has_score_head;
+  const auto [parent, name] = place_in(*this, scores ? "score" : head_path(process(), architecture_));
+  head_ = &parent->add_child<Linear>(name, embedding().weight().shape[1], scores ? 1 : architecture_.vocab_size);
+  if (architecture_.tied_embeddings && !scores) head_->own_parameters[0] = embedding().own_parameters[0];
 }
 
 void CausalLm::untie() {
@@ -116,10 +127,8 @@ Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
   return outputs;
 }
 
-Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
-  Outputs outputs = decode(batch, use_cache);
+void CausalLm::add_logits_and_loss(const TokenBatch& batch, Outputs& outputs) {
   outputs.logits = (*head_)(outputs.hidden);
-  const Scoped label(process().label, {head_->scope(), Category::logits});
   if (architecture_.scales_logits) outputs.logits = scale(outputs.logits, "logits");
   if (architecture_.softcaps_logits) softcap(outputs.logits, "logits");
   if (returns_fp32_logits(process().stack(), architecture_, static_cast<bool>(batch.labels))) {
@@ -131,6 +140,12 @@ Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   } else if (batch.labels) {
     outputs.loss = causal_lm_loss(architecture_, outputs.logits, batch.labels);
   }
+}
+
+Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
+  Outputs outputs = decode(batch, use_cache);
+  const Scoped label(process().label, {head_->scope(), Category::logits});
+  own_prediction_ ? own_prediction_(batch, outputs) : add_logits_and_loss(batch, outputs);
   add_router_loss(outputs, batch);
   outputs.hidden = {};
   return outputs;

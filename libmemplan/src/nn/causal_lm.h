@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "nn/decoder.h"
@@ -41,11 +42,15 @@ class CausalLm : public Module {
   bool lacks_input_gradients = false;
 
  private:
+  void add_head();
+  void add_logits_and_loss(const TokenBatch& batch, Outputs& outputs);
+
   const Architecture& architecture_;
   Decoder* decoder_ = nullptr;
   Linear* head_ = nullptr;
   std::vector<Module*> towers_;
   std::vector<SparseBlock*> sparse_blocks_;  // if the job has a loss on their routers
+  std::function<void(const TokenBatch&, Outputs&)> own_prediction_;
   bool checkpointed_ = false;
 };
 

@@ -41,6 +41,12 @@ void Decoder::add_layers() {
     layers_.push_back(&add_layer(list, std::to_string(i), architecture_, i));
 }
 
+void Decoder::adopt(Embedding& embedding, const Module& list_of_layers, Module& final_norm) {
+  embedding_ = &embedding;
+  for (const auto& layer : list_of_layers.children()) layers_.push_back(layer.get());
+  final_norm_ = &final_norm;
+}
+
 void Decoder::add_final_norm(bool present) {
   const std::string name(architecture_.paths.final_norm);
   final_norm_ = present ? &add_child<Norm>(name, architecture_) : &add_child<Module>(name, "NoneType");

@@ -38,6 +38,8 @@ class Decoder : public Module {
   Decoder(Module& parent, std::string name, const Architecture& architecture, WithoutParts /*tag*/);
   void add_embedding(std::int64_t width);
   void add_layers();
+  // For a family that has built all its modules itself.
+  void adopt(Embedding& embedding, const Module& list_of_layers, Module& final_norm);
   void add_final_norm(bool present = true);  // if not, an empty module stands in its place
 
   // What a layer with full attention, or a sliding one, is called with beside the hidden states.

@@ -45,6 +45,11 @@ struct Parameter {
   void set_trained(bool train);
 };
 
+// What a learned family's modules hand to each other beside tensors.
+struct CallContext {
+  virtual ~CallContext() = default;
+};
+
 // What a decoder layer is called with. Other modules read `hidden` alone.
 struct Inputs {
   Tensor hidden;
@@ -55,7 +60,9 @@ struct Inputs {
   Tensor* attention_weights = nullptr;            // eager attention's second result, which its caller holds
   std::vector<Tensor>* kept_attention = nullptr;  // a selective checkpoint's, until it recomputes
   RowLayout layout;
-  Tensor second;  // a further argument: fused experts' routing weights, or the base layer's result for DoRA
+  Tensor second;             // a further argument: fused experts' routing weights, or the base layer's result for DoRA
+  std::vector<Tensor> more;  // a learned module's arguments after the first
+  std::shared_ptr<CallContext> context;
 
   Inputs with(Tensor other) const {
     Inputs result = *this;

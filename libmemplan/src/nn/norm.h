@@ -17,10 +17,14 @@ class Norm : public Module {
   Tensor (*kernel)(const Tensor& x, const Tensor& weight) = nullptr;  // set by a kernel library
 
  protected:
+  // For a subclass that adds its own parameters and computes in its own way.
+  Norm(Module& parent, std::string name, std::string class_name)
+      : Module(parent, std::move(name), std::move(class_name), ModuleKind::norm) {}
+
   Tensor forward(const Inputs& inputs) override;
 
  private:
-  NormKind norm_kind_;
+  NormKind norm_kind_{};
 };
 
 // `rms(x.float()).type_as(x)`

@@ -6,6 +6,12 @@
 
 namespace memplan {
 
+// A module that rotates queries and keys.
+struct Rotating {
+  // Set by a kernel library. It turns both in place.
+  void (*rotary_kernel)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
+};
+
 // Sets `cos` and `sin` of `inputs`, in the dtype of its hidden states, for `rows` rows of positions.
 void add_rotary_tables(Inputs& inputs, std::int64_t rows, std::int64_t width, bool keep_fp32 = false);
 

@@ -60,13 +60,14 @@ class DataParallelRanks : public Distribution {
   }
 
   // Even images leave out a tower's layers past the one that LLaVA reads, and those that a reentrant checkpoint cuts
-  // off.
+  // off. A learned family may have weights that get no gradient anywhere.
   void backward(const Tensor& loss) override {
     Distribution::backward(loss);
-    if (!job().images || job().parallelism.ddp.find_unused_parameters) return;
+    const bool learned = job().architecture.learned.has_value();
+    if ((!job().images && !learned) || job().parallelism.ddp.find_unused_parameters) return;
     for (const Watch& watch : watches_) {
       const Module& owner = *watch.parameter->owner;
-      if (!watch.parameter->value.grad() && model().in_tower(owner)) {
+      if (!watch.parameter->value.grad() && (learned || model().in_tower(owner))) {
         return process().raise(FaultKind::ddp_unused_parameters, owner.path());
       }
     }

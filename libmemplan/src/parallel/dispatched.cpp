@@ -19,6 +19,7 @@ class AlignInputs : public Wrapper {
 
   void enter(Inputs& inputs) override {
     for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) send(*input, place_);
+    for (Tensor& input : inputs.more) send(input, place_);
   }
   void leave(std::span<Tensor> /*outputs*/) override {}
 

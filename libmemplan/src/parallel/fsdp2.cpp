@@ -249,6 +249,7 @@ class Fsdp2 : public Distribution {
 
   void cast(Inputs& inputs) {
     for (Tensor* input : {&inputs.hidden, &inputs.mask, &inputs.cos, &inputs.sin}) cast(*input);
+    for (Tensor& input : inputs.more) cast(input);
   }
 
   // accelerate's checkpoint wrapper becomes a unit too, with no parameters, and so inputs are cast before it.

@@ -35,9 +35,11 @@ Listing list_families(const Catalog& catalog) {
   std::vector<Row> rows = {{"model_type", "evidence"}};
   for (const std::string& name : catalog.families().model_types()) {
     const bool own = catalog.families().is_users_own(name);
-    const char* evidence = !own && is_measured(Trait{"family", name}) ? "measured" : "derived";
-    items.emplace_back(Value::Object{{"name", name}, {"evidence", evidence}, {"built_in", !own}});
-    rows.push_back({name, own ? "derived, from your profile" : evidence});
+    const bool learned = !own && Families::is_only_learned(name);
+    const char* evidence =
+        !own && is_measured(Trait{learned ? "learned family" : "family", name}) ? "measured" : "derived";
+    items.emplace_back(Value::Object{{"name", name}, {"evidence", evidence}, {"built_in", !own}, {"learned", learned}});
+    rows.push_back({name, own ? "derived, from your profile" : std::string(evidence) + (learned ? ", learned" : "")});
   }
   return {items, table(rows, "<<")};
 }

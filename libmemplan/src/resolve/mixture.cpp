@@ -79,9 +79,15 @@ void resolve_family(Resolver& resolver) {
   const Architecture& model = job.architecture;
   job.training.router_loss = model.mixture && has_router_loss(resolver, *model.mixture);
   if (model.mixture) resolve_experts(resolver, *model.mixture);
+  if (model.learned && !model.learned->supports_checkpointing && job.training.checkpointing != Checkpointing::none) {
+    resolver.refuse("gradient_checkpointing", "checkpointing, which this model's class does not support,");
+  }
   if (model.linear_attention) {
     resolver.assume("linear_attention", "torch",
-                    "flash-linear-attention is taken not to be installed; its kernels are not modelled");
+                    model.learned
+                        ? "flash-linear-attention, mamba-ssm and causal-conv1d are taken not to be installed; their "
+                          "kernels are not modelled"
+                        : "flash-linear-attention is taken not to be installed; its kernels are not modelled");
   }
 }
 

@@ -68,6 +68,12 @@ struct ModulePaths {
   std::string_view head = "lm_head";
 };
 
+// Of a family that was traced, and not written by hand.
+struct Learning {
+  Version transformers;  // the release whose code it was
+  bool supports_checkpointing = true;
+};
+
 // A model's numbers and traits, as its config and its Hugging Face class give them.
 struct Architecture {
   std::string model_type;
@@ -77,6 +83,7 @@ struct Architecture {
   FamilyTraits family;
   FamilyTraits text_family;  // of the language model, which in a multimodal wrapper is another
   Blocks (*blocks)() = nullptr;
+  std::optional<Learning> learned;
 
   // What the class declares.
   bool supports_flash = true;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <tuple>
+
 #include "base/embedded.h"
 
 namespace memplan {
@@ -44,6 +46,7 @@ Trait card_trait(const Card& card) {
 Trait family_trait(const Architecture& model) {
   if (model.family.from_user || model.text_family.from_user)
     return {"family", "from a profile", "a family from your own profile"};
+  if (model.learned) return {"learned family", model.model_type, "this family, which was learned from its code"};
   return {"family", model.model_type, "this model family"};
 }
 
@@ -78,6 +81,10 @@ std::vector<Trait> traits_of(const Job& job) {
   };
   add_if(training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention");
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
+  const std::optional<Learning>& learned = job.architecture.learned;
+  add_if(learned && std::tie(learned->transformers.major, learned->transformers.minor) !=
+                        std::tie(job.stack.transformers.major, job.stack.transformers.minor),
+         "a family that was learned from another release of transformers");
   add_if(job.weights.from_config, "a model with new weights");
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
   add_if(runs_fsdp(job, 2) && parallelism.shards() == 1, "FSDP2 on one rank");

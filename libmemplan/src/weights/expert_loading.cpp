@@ -9,7 +9,7 @@
 namespace memplan {
 
 bool reads_down_projection_first(const Module& module) {
-  if (module.name() != "experts" || module.own_parameters.empty()) return false;
+  if (module.name() != "experts" || module.own_parameters.empty() || !module.spec().architecture.mixture) return false;
   const ExpertNames& names = module.spec().architecture.mixture->names;
   return !module.spec().experts_stored_apart || names.down < names.gate;
 }

@@ -165,8 +165,9 @@ bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
             lora.has_dropout_module ? FaultKind::parameter_adapter_dropout : FaultKind::parameter_adapter_dora, path);
       }
       const bool doubled = targets.doubles_rank && ends_with_name(path, "gate_up_proj");
-      const MixtureKind kind = model.architecture().mixture->kind;
-      const bool transposed = parameter.shape.rank() == 3 && kind == MixtureKind::gpt_oss;
+      const MixtureOfExperts* mixture = model.architecture().mixture.get();
+      const bool transposed =
+          parameter.shape.rank() == 3 && mixture != nullptr && mixture->kind == MixtureKind::gpt_oss;
       owner->adapt(i, std::make_unique<ParameterLora>(*owner, parameter, lora.rank * (doubled ? 2 : 1), transposed));
       matched = true;
     }

@@ -83,7 +83,9 @@ class Building(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-
     def _note(self, condition: Expression, outcome: bool) -> bool:
         owner = _constructor()
         of_turn = self.loop is not None and owner is self.loop.owner and LAYER in names_in(condition)
-        (self.loop.conditions[-1] if self.loop and of_turn else self.conditions.setdefault(owner, {}))[condition] = outcome
+        (self.loop.conditions[-1] if self.loop and of_turn else self.conditions.setdefault(owner, {}))[condition] = (
+            outcome
+        )
         return outcome
 
     def range(self, start: Any, stop: Any) -> Iterable[Any]:
@@ -126,7 +128,7 @@ class Building(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-
         for loop in self.loops:
             if loop not in rolled and loop.makes_modules:
                 own = self.conditions.setdefault(loop.owner, {})
-                own["==", expression_of(loop.count), plain(loop.count)] = True
+                own["is", expression_of(loop.count), plain(loop.count)] = True
                 for index, conditions in enumerate(loop.conditions):
                     own.update({at_index(condition, index): outcome for condition, outcome in conditions.items()})
 

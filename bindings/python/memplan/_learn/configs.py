@@ -27,7 +27,17 @@ _NOT_MODEL_CODE = (
     "integrations.tensor_parallel", "distributed", "conversion_mapping", "core_model_loading",
 )  # fmt: skip
 # These change no tensor's size.
-_UNWATCHED = ("_token_id", "_token_index", "_eps", "_epsilon", "initializer_range", "model_type", "return_dict", "dtype", "_plan")
+_UNWATCHED = (
+    "_token_id",
+    "_token_index",
+    "_eps",
+    "_epsilon",
+    "initializer_range",
+    "model_type",
+    "return_dict",
+    "dtype",
+    "_plan",
+)
 
 
 @functools.cache
@@ -49,7 +59,7 @@ def _member(holder: Any, key: str) -> Any:
         return holder.get(key)
     try:
         return _read(holder, key) if isinstance(holder, Config) else None
-    except (AttributeError, RuntimeError):  # the second for a field that only its layers have
+    except (AttributeError, RuntimeError, ValueError):  # only its layers have it, or its class cannot derive it
         return None
 
 
@@ -171,7 +181,9 @@ class Watch:
             return default if value is _MISSING else value
         key = _read(config, "attribute_map").get(key, key)
         name = own[_PREFIX] + key
-        if _LAYER in own and key in (_member(field(self.untouched, own[_PREFIX][:-1]) or self.untouched, "per_layer_attributes") or ()):
+        if _LAYER in own and key in (
+            _member(field(self.untouched, own[_PREFIX][:-1]) or self.untouched, "per_layer_attributes") or ()
+        ):
             name = f"{own[_PREFIX]}{BY_LAYER}.{key}"
             self.names.add(name)
             return Items(field(self.untouched, name), name, True)[own[_LAYER]]

@@ -28,7 +28,8 @@ def _layer_lists(config: Any) -> set[str]:
         prefix + key
         for prefix, own in configs.sub_configs(config)
         for key in dir(own)
-        if isinstance(value := configs.field(own, key), list) and len(value) == configs.field(own, "num_hidden_layers")
+        if isinstance(value := configs.field(own, key), list)
+        and len(value) == configs.field(own, "num_hidden_layers")
         and value != list(range(len(value)))
     }
 
@@ -67,7 +68,9 @@ class Exploration:
                 self.matters[place].append(changes)
         except Conflict as conflict:
             if changes in _BATCHES:
-                raise NotLearnable(f"sizes in {conflict.args[0][0]} that follow the batch in an unseen way") from conflict
+                raise NotLearnable(
+                    f"it has sizes in {conflict.args[0][0]} that follow the batch in an unseen way"
+                ) from conflict
             if len(changes) == 1:
                 self.fixed.update(name for name in changes if name[0] != "$")
         return trace
@@ -92,19 +95,23 @@ class Exploration:
                 if (observation.place, condition) in done:
                     continue
                 done.add((observation.place, condition))
-                if seen >= {True, False}:
+                if seen >= {True, False} or condition[0] == "is":
                     continue
                 for change in self._flips(condition, observation):
                     if self._try(observation.trace.changes | change):
                         break
 
     def _flips(self, condition: Expression, observation: Any) -> Iterator[Changes]:
-        if reads_tensors(condition) and not any(isinstance(part, tuple) and part[0] == "size" for part in parts(condition)):
+        if reads_tensors(condition) and not any(
+            isinstance(part, tuple) and part[0] == "size" for part in parts(condition)
+        ):
             yield {LIE: (observation.place[0], condition)}
         lookup = observation.trace.lookup(observation.layer)
         for name in sorted(names_in(condition) - {LAYER, ROWS, TOKENS}):
             for value in self._other_values(name, condition, lookup):
-                outcome = attempt(condition, lambda each, name=name, value=value: value if each == name else lookup(each))  # type: ignore[misc]
+                outcome = attempt(
+                    condition, lambda each, name=name, value=value: value if each == name else lookup(each)
+                )  # type: ignore[misc]
                 if not isinstance(outcome, Exception) and bool(outcome) != observation.conditions[condition]:
                     yield {name: value}
 
@@ -122,13 +129,24 @@ class Exploration:
         if isinstance(value, str):
             return [*(each for each in compared if isinstance(each, str)), None]
         numbers = [type(value)(each) for each in compared if not isinstance(each, str)]
-        return [value * 2, type(value)(value / 2), *numbers, *([0.1, 0.0] if isinstance(value, float) else [0, 1, 2]), None]
+        return [
+            value * 2,
+            type(value)(value / 2),
+            *numbers,
+            *([0.1, 0.0] if isinstance(value, float) else [0, 1, 2]),
+            None,
+        ]
 
     def _stand_ins(self, name: str) -> list[Any]:
         path, _, key = name.rpartition(".")
         holder = configs.field(self.config, path) if path else self.config
         declared = getattr(holder, "__dataclass_fields__", {}).get(key)
-        return [value for kind, values in _STAND_INS.items() if not declared or kind in str(declared.type) for value in values]
+        return [
+            value
+            for kind, values in _STAND_INS.items()
+            if not declared or kind in str(declared.type)
+            for value in values
+        ]
 
     def _other_lists(self, name: str, compared: list[Any]) -> list[Any]:
         value = self.short.get(name, self.first.field(name)) or []
@@ -137,13 +155,18 @@ class Exploration:
         kinds = list(dict.fromkeys([*value, *(each for each in compared if type(each) is type(value[0]))]))
         if "full_attention" in kinds and "sliding_window" in self.first.names | set(vars(self.config)):
             kinds.append("sliding_attention")
-        mixed = [[(kind if index % 2 else item) for index, item in enumerate(value)] for kind in kinds if kind not in value]
+        mixed = [
+            [(kind if index % 2 else item) for index, item in enumerate(value)] for kind in kinds if kind not in value
+        ]
         return [*mixed, *([kind] * len(value) for kind in dict.fromkeys(kinds)), None]
 
     def _try_other_sizes(self) -> None:
         values = {name: self.first.field(name) for name in sorted(self.first.names - set(self.short))}
         sizes = [name for name, value in values.items() if type(value) is int and value > 1 and "layers" not in name]
-        self._resize(sizes)
+        held = {
+            name for condition, _ in self.merged.conditions() if condition[0] == "is" for name in names_in(condition)
+        }
+        self._resize([name for name in sizes if name not in held])
         self._resize([name for name, value in values.items() if type(value) is float and _SCALES_A_SIZE.search(name)])
         for name in sorted(self.first.names & self.layer_lists):
             if isinstance(self.first.field(name)[0], str):
@@ -153,7 +176,10 @@ class Exploration:
     def _resize(self, names: list[str]) -> None:
         """All at once, and in halves if that fails. Heads grow less, so that their share of a width changes too."""
         values = {name: self.first.field(name) for name in names}
-        factors = {name: 0.5 if type(value) is float else 2 if "head" in name or len(names) == 1 else 4 for name, value in values.items()}
+        factors = {
+            name: 0.5 if type(value) is float else 2 if "head" in name or len(names) == 1 else 4
+            for name, value in values.items()
+        }
         trace = self._try({name: value * factors[name] for name, value in values.items()}) if names else None
         if trace not in self.merged.traces and len(names) > 1:
             self._resize(names[: len(names) // 2])

@@ -5,6 +5,7 @@ One is a number, None, a name, or a tuple of an operator and its operands.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -30,6 +31,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "%": operator.mod,
     "**": operator.pow,
     "==": operator.eq,
+    "is": operator.eq,  # of a number that the code used as a plain one
     "<": operator.lt,
     "not": operator.not_,
     "min": min,
@@ -95,6 +97,7 @@ def names_in(expression: Expression) -> set[str]:
     return {part for part in parts(expression) if isinstance(part, str)}
 
 
+@functools.cache
 def reads_tensors(expression: Expression) -> bool:
     return any(isinstance(part, tuple) and part[0] in OF_TENSORS for part in parts(expression))
 

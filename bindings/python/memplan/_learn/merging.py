@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .building import Conditions
@@ -51,31 +53,51 @@ class Cases:
         others.sort(key=lambda other: -sum(a == b for a, b in zip(pattern, other.place[0].split("."), strict=False)))
         conditions = [condition for other in others for condition in other.conditions if not reads_tensors(condition)]
         for condition in [*conditions, ("==", LAYER, 0)]:
-            if condition not in self.borrowed and {first.outcome(condition), second.outcome(condition)} == {True, False}:
+            if condition not in self.borrowed and {first.outcome(condition), second.outcome(condition)} == {
+                True,
+                False,
+            }:
                 return condition
         raise Conflict(first.place, first.content, second.content)
 
     def _without_idle_conditions(self) -> list[tuple[Conditions, Observation]]:
         """A condition is idle if it was seen to change nothing, and nothing else then clashes."""
-        guarded = [(self.guard(observation), observation) for observation in self.observations]
+        distinct = {(each.content, frozenset(self.guard(each).items())): each for each in self.observations}
+        guarded = [(self.guard(observation), observation) for observation in distinct.values()]
+
+        def where(test: Callable[[Observation], bool]) -> int:
+            return sum(1 << index for index, observation in enumerate(self.observations) if test(observation))
+
+        @functools.cache
+        def allowing(condition: Expression, outcome: bool, strictly: bool = False) -> int:
+            accepted = (outcome, None) if reads_tensors(condition) and not strictly else (outcome,)
+            return where(lambda observation: observation.outcome(condition) in accepted)
+
+        alike = {content: where(lambda other, content=content: other.content == content) for content, _ in distinct}  # type: ignore[misc]
         for condition in dict.fromkeys(each for guard, _ in guarded for each in guard):
             cut = [({key: value for key, value in guard.items() if key != condition}, own) for guard, own in guarded]
-            alike = {
-                own.content == other.content
+            gained = [
+                (
+                    functools.reduce(
+                        operator.and_,
+                        (allowing(*each) for each in rest.items()),
+                        allowing(condition, not guard[condition], True),
+                    ),
+                    own,
+                )
                 for (guard, _), (rest, own) in zip(guarded, cut, strict=True)
-                for _, other in cut
-                if condition in guard and other.outcome(condition) is (not guard[condition]) and _holds(rest, other)
-            }
-            if alike == {True}:
+                if condition in guard
+            ]
+            if any(others for others, _ in gained) and not any(others & ~alike[own.content] for others, own in gained):
                 guarded = cut
         return guarded
 
-    def as_json(self) -> list[dict[str, Any]]:
+    def as_json(self, given: Conditions) -> list[dict[str, Any]]:
         guards: dict[tuple[str, Any], list[Expression]] = collections.defaultdict(list)
         for guard, observation in self._without_idle_conditions():
             stated = {condition: condition if outcome else negated(condition) for condition, outcome in guard.items()}
             checks = tuple((observation.checks[key], each) for key, each in stated.items() if reads_tensors(key))
-            fixed = [each for key, each in stated.items() if not reads_tensors(key)]
+            fixed = [each for key, each in stated.items() if not reads_tensors(key) and key not in given]
             guards[observation.content, checks].append(joined("and", fixed))
         return [
             {"when": joined("or", alternatives), "checks": checks, **json.loads(content)}
@@ -102,3 +124,16 @@ class Merged:
         for cases in self.places.values():
             for observation in cases.observations:
                 yield from ((condition, observation) for condition in observation.conditions)
+
+    def present_fields(self) -> Conditions:
+        """Those that every trace had. They are asked for once, and not in each case."""
+        outcomes = collections.defaultdict(set)
+        for condition, observation in self.conditions():
+            if isinstance(condition, tuple) and condition[0] == "null":
+                outcomes[condition].add(observation.conditions[condition])
+        usual = {condition for each in self.traces[0].observations for condition in each.conditions}
+        return {
+            each: False
+            for each, seen in outcomes.items()
+            if seen == {False} and each in usual and isinstance(each[1], str)
+        }

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Described = tuple[str, list[Any], list[Any]]  # an op, its tensors, and its other arguments
 _DESCRIBERS: dict[str, Callable[..., Described]] = {}
+MOST_PARTS = 12
 _results: dict[Any, Any] = {}
 _SPELLINGS = {
     "multiply": "mul", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "rtruediv", "concat": "cat",
@@ -176,7 +177,9 @@ def _split(name: str, result: Any, x: Any, *arguments: Any, dim: Any = 0, **name
     if isinstance(sizes, int):
         whole = x.shape[dim]
         each = (whole + sizes - 1) // sizes if name == "chunk" else sizes
-        count = len(result) if name == "chunk" else pinned((whole + each - 1) // each)
+        if len(result) > MOST_PARTS:
+            raise NotLearnable(f"a split into over {MOST_PARTS} parts")
+        count = min(pinned(sizes), len(result)) if name == "chunk" else pinned((whole + each - 1) // each)
         sizes = [*[each] * (count - 1), whole - each * (count - 1)]
     return "split", [x], [dim, *sizes]
 
@@ -271,7 +274,9 @@ def _axes(x: Any, dim: Any) -> list[Any]:
 
 
 @_describes("sum mean amax amin logsumexp any all argmax argmin")
-def _reduce(name: str, _r: Any, x: Any, dim: Any = None, keepdim: Any = False, dtype: Any = None, **other: Any) -> Described:
+def _reduce(
+    name: str, _r: Any, x: Any, dim: Any = None, keepdim: Any = False, dtype: Any = None, **other: Any
+) -> Described:
     op = {"amin": "amax", "all": "any", "argmin": "argmax"}.get(name, name)
     return op, [x], [other.get("keepdims", keepdim), dtype, *_axes(x, other.get("axis", dim))]
 
@@ -362,7 +367,9 @@ def _convolve(
 
 
 @_describes("layer_norm rms_norm")
-def _normalized(name: str, _r: Any, x: Any, normalized_shape: Any, weight: Any = None, *rest: Any, **named: Any) -> Described:
+def _normalized(
+    name: str, _r: Any, x: Any, normalized_shape: Any, weight: Any = None, *rest: Any, **named: Any
+) -> Described:
     if len(normalized_shape) != 1:
         raise NotLearnable(f"`{name}` over several axes")
     bias = named.get("bias", rest[0] if rest and name == "layer_norm" else None)

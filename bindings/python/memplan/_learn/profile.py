@@ -11,17 +11,17 @@ import transformers
 
 from . import configs, traits
 from .exploring import Exploration
-from .expressions import Expression, joined, names_in
+from .expressions import Expression, names_in, negated
 from .fields import FieldRules
 from .merging import Conflict
 from .symbols import NotLearnable
-from .tracing import build
+from .tracing import build, where_it_failed
 
 FORMAT = 1
 _AS_MODEL = ("AutoModelForImageTextToText", "AutoModelForCausalLM")
 
 
-def class_of(config: Any, trust_remote_code: bool = False) -> Any:
+def class_of(config: Any, trust_remote_code: bool) -> Any:
     """The class that a trainer builds: a whole wrapper, if the config is one."""
     is_wrapper = config.get_text_config() is not config
     for auto in _AS_MODEL if is_wrapper else _AS_MODEL[1:]:
@@ -34,7 +34,7 @@ def class_of(config: Any, trust_remote_code: bool = False) -> Any:
     for name in dir(module := __import__(type(config).__module__.rpartition(".")[0], fromlist=["*"])):
         if name.endswith("ForCausalLM") and getattr(module, name).config_class is type(config):
             return getattr(module, name)
-    raise NotLearnable("a model that is no causal language model")
+    raise NotLearnable("no class that predicts the next token")
 
 
 def _as_expression(value: Any) -> Expression:
@@ -50,10 +50,13 @@ def _expressions(case: dict[str, Any]) -> Iterator[Expression]:
 
 def _modules(exploration: Exploration) -> dict[str, Any]:
     modules: dict[str, Any] = {}
+    present = exploration.merged.present_fields()
     for (pattern, given), cases in exploration.merged.places.items():
         module = modules.setdefault(pattern, {"is": [], "does": []})
-        for case in cases.as_json():
-            stated = {key: value for key, value in case.items() if value not in ({}, ()) and (key, value) != ("when", True)}
+        for case in cases.as_json(present):
+            stated = {
+                key: value for key, value in case.items() if value not in ({}, ()) and (key, value) != ("when", True)
+            }
             if given is None:
                 module["is"].append(stated)
             else:
@@ -77,19 +80,35 @@ def _names(modules: dict[str, Any]) -> set[str]:
     return {name for case in cases for each in _expressions(case) for name in names_in(each) if name[0] != "$"}
 
 
-def learn_family(config: Any, model_class: Any) -> tuple[dict[str, Any], int]:
-    """With it, how many parameters the real model has."""
-    plain_model = build(model_class, configs.with_fields(config, {}))
+def _explore(config: Any, trust_remote_code: bool) -> tuple[Exploration, Any]:
     try:
+        model_class = class_of(config, trust_remote_code)
+        plain_model = build(model_class, configs.with_fields(config, {}))
         exploration = Exploration(model_class, config)
     except Conflict as conflict:
-        raise NotLearnable(f"calls of {conflict.args[0][0]} that differ for no reason that was seen") from conflict
+        raise NotLearnable(
+            f"it has calls of {conflict.args[0][0]} that differ for no reason that was seen"
+        ) from conflict
+    except NotLearnable as error:
+        raise NotLearnable(f"it has {error}{where_it_failed(error)}") from error
+    except Exception as error:  # a model's code may raise anything
+        reason = " ".join(str(error).split())[:300]
+        raise NotLearnable(
+            f"it does not run on the meta device: {type(error).__name__}: {reason}{where_it_failed(error)}"
+        ) from error
     exploration.run()
+    return exploration, plain_model
+
+
+def learn_family(config: Any, trust_remote_code: bool = False) -> tuple[dict[str, Any], int]:
+    """With it, how many parameters the real model has."""
+    exploration, plain_model = _explore(config, trust_remote_code)
     first, modules, numbers = exploration.first, _modules(exploration), traits.numbers(exploration.first)
     tied, ties = traits.ties(first, plain_model)
     kinds = {f"{prefix}model_type" for prefix, _ in configs.sub_configs(config) if prefix}
     fixed = [configs.equals(name, first.field(name)) for name in sorted(exploration.fixed)]
-    names = _names(modules) | exploration.fixed | set(numbers.values()) | names_in(tied)
+    fixed += [negated(condition) for condition in exploration.merged.present_fields()]
+    names = _names(modules) | names_in(("and", *fixed)) | set(numbers.values()) | names_in(tied)
     rules = FieldRules(config, names, exploration.layer_lists & names)
     fields = {name: rules.rule(name) for name in sorted(names)}
     given = {name for rule in fields.values() for name in names_in(rule)}
@@ -99,6 +118,7 @@ def learn_family(config: Any, model_class: Any) -> tuple[dict[str, Any], int]:
         "kind": "learned_family",
         "name": config.model_type,
         "transformers": transformers.__version__,
+        **traits.missing_libraries(),
         **traits.declared(first, plain_model),
         **traits.paths(first),
         **traits.precisions(first),
@@ -108,7 +128,7 @@ def learn_family(config: Any, model_class: Any) -> tuple[dict[str, Any], int]:
         "ties": ties,
         "numbers": numbers,
         "parts": {name: first.field(name) for name in sorted(kinds)},
-        "requires": joined("and", fixed),
+        "requires": fixed,
         "defaults": {name: value for name, value in sorted(rules.defaults.items()) if name in given},
         "fields": fields,
         "ops": _share_ops(modules),

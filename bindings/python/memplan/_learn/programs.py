@@ -17,7 +17,7 @@ def decoder_call(frame: Frame, tree: Tree) -> int:
     for index, step in enumerate(frame.steps):
         if step.name == "call" and tree.path[tree.layers].startswith(step.arguments[0][1] + "."):
             return index
-    raise NotLearnable("a model that runs its layers itself, beside its head")
+    raise NotLearnable("no decoder apart from its head")
 
 
 def _after_decoder(frame: Frame, tree: Tree) -> tuple[list[Step], dict[str, int]]:
@@ -25,7 +25,7 @@ def _after_decoder(frame: Frame, tree: Tree) -> tuple[list[Step], dict[str, int]
     start = decoder_call(frame, tree)
     call, steps = frame.steps[start], frame.steps[start + 1 :]
     if any(register is None or register >= len(frame.takes) for register in call.inputs):
-        raise NotLearnable("a model that makes the decoder's inputs itself")
+        raise NotLearnable("a decoder whose inputs are not the batch's")
     last = max(index for index, step in enumerate(steps) if frame.gives["logits"] in step.results)
     while steps[last + 1].name == "drop":
         last += 1
@@ -35,7 +35,10 @@ def _after_decoder(frame: Frame, tree: Tree) -> tuple[list[Step], dict[str, int]
 
 def _read_variables(frame: Frame) -> dict[str, int]:
     """Of several names for one tensor, the one that the loop sets is the one that it carries."""
-    return {min(names, key=lambda name: (name not in frame.gives, len(name), name)): register for register, names in frame.taken.items()}
+    return {
+        min(names, key=lambda name: (name not in frame.gives, len(name), name)): register
+        for register, names in frame.taken.items()
+    }
 
 
 def program_of(frame: Frame, tree: Tree) -> tuple[dict[str, Any], dict[Expression, int]]:

@@ -35,9 +35,15 @@ class _OrderedSet(set[Any]):
         return iter(sorted(super().__iter__(), key=str))
 
 
+def _is_size(value: Any) -> bool:
+    return isinstance(value, Symbol) and value.expression[0] == "size"
+
+
 def _extreme(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
     def choose(*values: Any, **options: Any) -> Any:
         numbers = len(values) > 1 and not options and all(isinstance(value, int | float) for value in values)
+        if numbers and name == "min" and values[0].__class__ is int and values[0] == 0 and _is_size(values[1]):
+            return 0
         return apply(name, *values) if numbers else real(*values, **options)
 
     return choose

@@ -66,7 +66,8 @@ def pinned(value: Any) -> Any:
     """The plain value, on the condition that it is this one."""
     if isinstance(value, Symbol):
         is_flag = isinstance(value.value, bool)
-        decide(*((value.expression, value.value) if is_flag else (("==", value.expression, constant(value.value)), True)))
+        same = ("==" if isinstance(value, str) else "is", value.expression, constant(value.value))
+        decide(*((value.expression, value.value) if is_flag else (same, True)))
     return plain(value)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import inspect
 import re
 import sys
@@ -9,7 +11,6 @@ from typing import Any
 
 from transformers.models.auto import modeling_auto
 
-from .._optional import require
 from .expressions import Expression
 from .programs import decoder_call
 from .symbols import NotLearnable
@@ -30,8 +31,24 @@ _NUMBERS = {
     "max_positions": "max_position_embeddings",
     "attention_dropout": "attention_dropout",
     "use_cache": "use_cache",
+    "active_experts": "num_experts_per_tok",
     "router_loss": "output_router_logits",
 }
+
+
+def _table(module: str, name: str) -> Any:
+    """Empty if its library is not installed."""
+    try:
+        return getattr(importlib.import_module(module), name)
+    except ImportError:
+        return {}
+
+
+def missing_libraries() -> dict[str, str]:
+    missing = [name for name in ("peft", "liger_kernel") if importlib.util.find_spec(name) is None]
+    return (
+        {"note": f"Learned without {' and '.join(missing)}, so as a family that they do not know."} if missing else {}
+    )
 
 
 def _text_field(trace: Trace, key: str) -> str:
@@ -43,7 +60,9 @@ def _text_field(trace: Trace, key: str) -> str:
 def numbers(trace: Trace) -> dict[str, Expression]:
     """For the checks and the plans, which know no modules."""
     named = {key: _text_field(trace, field) for key, field in _NUMBERS.items()}
-    return {key: name for key, name in named.items() if isinstance(trace.field(name), int | float) or name in trace.names}
+    return {
+        key: name for key, name in named.items() if isinstance(trace.field(name), int | float) or name in trace.names
+    }
 
 
 def paths(trace: Trace) -> dict[str, Any]:
@@ -52,7 +71,7 @@ def paths(trace: Trace) -> dict[str, Any]:
     call = root.steps[decoder_call(root, tree)]
     head, embedding = model.get_output_embeddings(), model.get_input_embeddings()
     if kind_of(head) != "linear" or kind_of(embedding) != "embedding":
-        raise NotLearnable("a model without one embedding and one linear head")
+        raise NotLearnable("it has no embedding, or no linear head")
     called = {tree.path[frame.module] for frame in trace.frames}
     stack = tree.path[tree.layers].rpartition(".")[0]
     # The last module that the layers' owner calls, or else the layers themselves.
@@ -92,8 +111,15 @@ def ties(trace: Trace, plain_model: Any) -> tuple[Expression, dict[str, str]]:
 
 def _patterns_named(trace: Trace, names: Any) -> list[str]:
     tree = trace.tree
-    weights = {f"{pattern}.{name}" for each in (tree.pattern,) for module, pattern in each.items() for name in module._parameters}
-    return sorted(weight for weight in weights if any(re.search(name.replace("*", ".*"), weight) for name in names or ()))
+    weights = {
+        f"{pattern}.{name}"
+        for each in (tree.pattern,)
+        for module, pattern in each.items()
+        for name in module._parameters
+    }
+    return sorted(
+        weight for weight in weights if any(re.search(name.replace("*", ".*"), weight) for name in names or ())
+    )
 
 
 def precisions(trace: Trace) -> dict[str, list[str]]:
@@ -123,20 +149,20 @@ def routers(traces: list[Trace]) -> dict[str, str]:
 
 def experts(model: Any) -> dict[str, Any]:
     """How checkpoints hold the experts, and whether PEFT knows them by the names that they have there."""
-    conversions = require("transformers.conversion_mapping", "learning a family").get_model_conversion_mapping(model)
+    conversions = importlib.import_module("transformers.conversion_mapping").get_model_conversion_mapping(model)
     sources = [
         [pattern.split(".")[-2] for pattern in each.source_patterns]
         for each in conversions
         if any(type(step).__name__ == "MergeModulelist" for step in getattr(each, "operations", ()))
     ]
     names = [name for group in sorted(sources, key=len, reverse=True) for name in group]
-    patterns = require("peft.utils.transformers_weight_conversion", "learning a family")._MODEL_TO_CONVERSION_PATTERN
+    patterns = _table("peft.utils.transformers_weight_conversion", "_MODEL_TO_CONVERSION_PATTERN")
     is_known = patterns.get(model.config.model_type) in ("mixtral", "qwen2_moe")
     return {"stored_as": names[:3], "peft_knows_old_names": is_known}
 
 
 def liger(model_type: str) -> list[str]:
-    patch = require("liger_kernel.transformers.monkey_patch", "learning a family").MODEL_TYPE_TO_APPLY_LIGER_FN.get(model_type)
+    patch = _table("liger_kernel.transformers.monkey_patch", "MODEL_TYPE_TO_APPLY_LIGER_FN").get(model_type)
     if patch is None:
         return []
     switches, source = inspect.signature(patch).parameters, inspect.getsource(patch)
@@ -154,7 +180,7 @@ def declared(trace: Trace, plain_model: Any) -> dict[str, Any]:
     model, model_type = trace.tree.model, trace.config.model_type
     layer_class = type(trace.tree.layers[0]).__name__
     causal = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(model_type)
-    targets = require("peft.utils.constants", "learning a family").TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
+    targets = _table("peft.utils.constants", "TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING")
     return {
         "layer_class": layer_class,
         "other_layer_classes": sorted(set(plain_model._no_split_modules or ()) - {layer_class}),

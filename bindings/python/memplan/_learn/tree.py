@@ -36,7 +36,9 @@ def is_plain(module: nn.Module) -> bool:
 def _is_function(module: nn.Module) -> bool:
     """One that holds nothing is traced as a part of its caller."""
     is_torchs = type(module).__module__.startswith("torch.nn") and not isinstance(module, nn.ModuleList | nn.ModuleDict)
-    return isinstance(module, nodes.Activation) or (is_torchs and not module._modules and not module._parameters and not module._buffers)
+    return isinstance(module, nodes.Activation) or (
+        is_torchs and not module._modules and not module._parameters and not module._buffers
+    )
 
 
 def children_of(module: nn.Module) -> dict[str, nn.Module]:
@@ -55,7 +57,7 @@ class Tree:
         language_model = self.path.get(model.get_decoder(), "")
         lists = [modules for modules in self.counts if self.path[modules].startswith(language_model)] or self.counts
         if not lists:
-            raise NotLearnable("a model without a list of layers")
+            raise NotLearnable("no list of layers")
         self.layers: Any = max(lists, key=lambda modules: sum(weight.numel() for weight in modules.parameters()))
         self.layer_count = self.counts[self.layers]
 
@@ -99,7 +101,9 @@ class Tree:
         return lambda *arguments, **options: call(module, *arguments, **options)
 
     def conditions_of(self, module: nn.Module) -> Conditions:
-        return {self.settled(module, each): outcome for each, outcome in self.building.conditions.get(module, {}).items()}
+        return {
+            self.settled(module, each): outcome for each, outcome in self.building.conditions.get(module, {}).items()
+        }
 
     def settled(self, module: nn.Module, expression: Any) -> Any:
         """A module that a loop made, and that is in no list of its making, has its turn as a constant."""
@@ -122,6 +126,7 @@ class Tree:
                 for name, tensor in self.buffers_of(module).items()
                 if not name.endswith("original_inv_freq") and not tensor.is_complex()
             },
+            "transposed": getattr(module, "is_transposed", False) and kind_of(module) == "experts",
             "count": expression_of(self.counts[module]) if module in self.counts else None,
             "children": [] if module in self.counts else list(children_of(module)),
         }

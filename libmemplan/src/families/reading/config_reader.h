@@ -23,6 +23,7 @@ class ConfigReader {
   // The object under `key`, such as text_config; an empty one if it is missing. Its errors name the whole path.
   ConfigReader nested(std::string_view key) const;
 
+  const Value* member(std::string_view key) const;  // as it stands; null if it is missing
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_set(std::string_view key) const;   // present, and not null, false or 0
   bool is_null(std::string_view key) const;  // present, and null
@@ -43,7 +44,6 @@ class ConfigReader {
  private:
   ConfigReader(const Value* config, const Families& families, std::string prefix);
 
-  const Value* member(std::string_view key) const;
   const Value* find(std::string_view key) const;
   std::int64_t integer(std::string_view key, std::int64_t fallback, std::int64_t least, std::int64_t most) const;
   std::string locate(std::string_view key) const;

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "families/family_file.h"
+#include "families/learned/family.h"
 #include "kernels/library.h"
 
 namespace memplan {
@@ -88,8 +89,7 @@ NodeProfile node_profile(const Fields& fields) {
           source_of(fields)};
 }
 
-Family family_profile(const Fields& fields) {
-  Family family = read_family_file(fields);
+Family with_known_kernels(const Fields& fields, Family family) {
   std::vector<std::string> known;
   for (const KernelLibrary& library : kernel_libraries()) known.emplace_back(library.name);
   for (const KernelCoverage& coverage : *family.kernels) {
@@ -111,8 +111,9 @@ Profile parse_profile(std::string_view json, const std::string& file) {
   if (kind == "model") return model_profile(fields);
   if (kind == "gpu") return card_profile(fields);
   if (kind == "node") return node_profile(fields);
-  if (kind == "family") return family_profile(fields);
-  fields.fail("kind", "must be model, gpu, node or family");
+  if (kind == "family") return with_known_kernels(fields, read_family_file(fields));
+  if (kind == "learned_family") return with_known_kernels(fields, read_learned_family(fields));
+  fields.fail("kind", "must be model, gpu, node, family or learned_family");
 }
 
 }  // namespace memplan

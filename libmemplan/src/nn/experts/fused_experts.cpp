@@ -70,41 +70,48 @@ Tensor weighted_sum(const Tensor& rows, const Tensor& weights) {
   return cat(totals, 0);
 }
 
+FusedExperts::Layout layout_of(const Architecture& a) {
+  const bool of_gpt_oss = a.mixture->kind == MixtureKind::gpt_oss;
+  return {a.mixture->experts, a.hidden_size, a.mixture->width, true, of_gpt_oss, of_gpt_oss};
+}
+
 }  // namespace
 
-FusedExperts::FusedExperts(Module& parent, const Architecture& a)
-    : Parametrized(parent, "experts", "Experts"), architecture_(a), biased_(a.mixture->kind == MixtureKind::gpt_oss) {
-  const std::int64_t experts = a.mixture->experts;
-  const std::int64_t width = a.mixture->width;
-  if (biased_) {
-    add_parameter("gate_up_proj", {experts, a.hidden_size, 2 * width});
-    add_parameter("gate_up_proj_bias", {experts, 2 * width});
-    add_parameter("down_proj", {experts, width, a.hidden_size});
-    add_parameter("down_proj_bias", {experts, a.hidden_size});
-  } else {
-    add_parameter("gate_up_proj", {experts, 2 * width, a.hidden_size});
-    add_parameter("down_proj", {experts, a.hidden_size, width});
-  }
+FusedExperts::FusedExperts(Module& parent, const Architecture& a) : FusedExperts(parent, "experts", layout_of(a)) {}
+
+FusedExperts::FusedExperts(Module& parent, std::string name, const Layout& layout)
+    : Parametrized(parent, std::move(name), "Experts"), layout_(layout) {
+  const auto add_matrices = [&](const char* matrices, const char* biases, std::int64_t in, std::int64_t out) {
+    add_parameter(matrices, layout.transposed ? Shape{layout.experts, in, out} : Shape{layout.experts, out, in});
+    if (layout.biased) add_parameter(biases, {layout.experts, out});
+  };
+  add_matrices(layout.gated ? "gate_up_proj" : "up_proj", "gate_up_proj_bias", layout.hidden,
+               out_features(Matrix::gate_up));
+  add_matrices("down_proj", "down_proj_bias", layout.width, layout.hidden);
 }
 
 int FusedExperts::stored_parts(const Parameter& parameter) const {
-  if (!spec().experts_stored_apart) return 0;
-  return &parameter == own_parameters[0].get() ? 2 : 1;
+  if (!spec().experts_stored_apart || parameter.shape.rank() != 3) return 0;
+  return &parameter == own_parameters[0].get() && layout_.gated && !layout_.transposed ? 2 : 1;
 }
 
-Tensor FusedExperts::matrix(Matrix which) const { return weight(which == Matrix::gate_up ? 0 : (biased_ ? 2 : 1)); }
+Tensor FusedExperts::matrix(Matrix which) const {
+  return weight(which == Matrix::gate_up ? 0 : (layout_.biased ? 2 : 1));
+}
 
-Tensor FusedExperts::bias(Matrix which) const { return biased_ ? weight(which == Matrix::gate_up ? 1 : 3) : Tensor(); }
+Tensor FusedExperts::bias(Matrix which) const {
+  return layout_.biased ? weight(which == Matrix::gate_up ? 1 : 3) : Tensor();
+}
 
 std::int64_t FusedExperts::out_features(Matrix which) const {
-  return which == Matrix::gate_up ? 2 * architecture_.mixture->width : architecture_.hidden_size;
+  return which == Matrix::gate_up ? (layout_.gated ? 2 : 1) * layout_.width : layout_.hidden;
 }
 
-Tensor FusedExperts::apply_gate(const Tensor& gate_up) const {
-  if (biased_) return clamped_gate(gate_up);
+Tensor FusedExperts::apply_gate(const Tensor& gate_up) {
+  if (layout_.biased) return clamped_gate(gate_up);
   const std::int64_t half = gate_up.size(-1) / 2;
   const std::vector<Tensor> parts = split(gate_up, -1, std::array{half, half});
-  return mul(activate(architecture_.activation, parts[0]), parts[1], "gated");
+  return mul(activate(spec().architecture.activation, parts[0]), parts[1], "gated");
 }
 
 Tensor FusedExperts::sum_for_each_token(const Tensor& weighted, const Tensor& x) const {
@@ -113,7 +120,7 @@ Tensor FusedExperts::sum_for_each_token(const Tensor& weighted, const Tensor& x)
 }
 
 // No size here depends on where the tokens go.
-Tensor FusedExperts::grouped(const Tensor& x) const {
+Tensor FusedExperts::grouped(const Tensor& x) {
   const Stack& stack = process().stack();
   const std::int64_t pairs = routing_weights_.numel();
   const auto indices = [&](const char* what) { return empty_beside(x, {pairs}, DType::int64, what); };
@@ -151,7 +158,7 @@ Tensor FusedExperts::grouped(const Tensor& x) const {
 }
 
 // A copy of an expert's matrices for each token that it gets.
-Tensor FusedExperts::batched(const Tensor& x) const {
+Tensor FusedExperts::batched(const Tensor& x) {
   const Tensor rows = repeat_interleave(x, 0, routing_weights_.size(-1));
   const Tensor experts = empty_beside(x, {rows.size(0)}, DType::int64, "experts");
   Tensor matrices;
@@ -159,7 +166,8 @@ Tensor FusedExperts::batched(const Tensor& x) const {
   const auto project = [&](const Tensor& input, Matrix which) {
     matrices = index_rows(matrix(which), experts);
     row_biases = rows_of(bias(which), experts);
-    const Tensor product = biased_ ? matmul(unsqueeze(input, 1), matrices) : matmul(matrices, unsqueeze(input, -1));
+    const Tensor product =
+        layout_.transposed ? matmul(unsqueeze(input, 1), matrices) : matmul(matrices, unsqueeze(input, -1));
     const Tensor flat = reshape(product, {input.size(0), -1});
     return row_biases ? add_in_place(flat, row_biases) : flat;
   };
@@ -174,22 +182,22 @@ Tensor FusedExperts::batched(const Tensor& x) const {
 Tensor FusedExperts::one_expert(const Tensor& rows, Matrix which, std::int64_t count) const {
   const Tensor matrices = matrix(which);
   const Tensor own = select(matrices, 0);
-  Tensor output = biased_ ? matmul(rows, own, "output") : linear(rows, own);
-  if (biased_) output = add(output, select(bias(which), 0), "output");
+  Tensor output = layout_.transposed ? matmul(rows, own, "output") : linear(rows, own);
+  if (layout_.biased) output = add(output, select(bias(which), 0), "output");
   return count == 1 ? output : as_if_computed_with(output, {slice(detach(matrices), 0, count - 1)});
 }
 
-Tensor FusedExperts::looped(const Tensor& x) const {
+Tensor FusedExperts::looped(const Tensor& x) {
   Tensor gate_up;
   const auto turn = [&](const Tensor& rows, std::int64_t /*first*/, std::int64_t count) {
     gate_up = one_expert(rows, Matrix::gate_up, count);
     return one_expert(apply_gate(gate_up), Matrix::down, count);
   };
-  return loop_over_experts(x, routing_weights_, x.dtype(), architecture_.mixture->experts, most_expert_turns, turn);
+  return loop_over_experts(x, routing_weights_, x.dtype(), layout_.experts, most_expert_turns, turn);
 }
 
 Tensor FusedExperts::compute(const Tensor& x) {
-  if (kernel != nullptr) {
+  if (kernel != nullptr && layout_.gated) {
     const Tensor gate_up = matrix(Matrix::gate_up);  // an adapter makes it, and C++ has no order for arguments
     return kernel(x, gate_up, matrix(Matrix::down), routing_weights_);
   }

@@ -10,6 +10,14 @@ namespace memplan {
 // All experts' matrices in two 3-D parameters, computed as `experts_implementation` says.
 class FusedExperts : public Parametrized {
  public:
+  struct Layout {
+    std::int64_t experts;
+    std::int64_t hidden;
+    std::int64_t width;
+    bool gated;
+    bool biased;
+    bool transposed;  // the matrices are [in, out]
+  };
   FusedExperts(Module& parent, const Architecture& architecture);
 
   // `x` is [tokens, hidden], and `weights` [tokens, chosen experts].
@@ -21,6 +29,10 @@ class FusedExperts : public Parametrized {
   Tensor (*kernel)(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& weights) = nullptr;
 
  protected:
+  FusedExperts(Module& parent, std::string name, const Layout& layout);
+
+  const Layout& layout() const { return layout_; }
+  virtual Tensor apply_gate(const Tensor& gate_up);
   Tensor forward(const Inputs& inputs) override;
   Tensor compute(const Tensor& x) override;
 
@@ -29,16 +41,14 @@ class FusedExperts : public Parametrized {
   Tensor matrix(Matrix which) const;
   Tensor bias(Matrix which) const;  // may be `None`
   std::int64_t out_features(Matrix which) const;
-  Tensor apply_gate(const Tensor& gate_up) const;
   Tensor sum_for_each_token(const Tensor& weighted, const Tensor& x) const;
 
-  Tensor grouped(const Tensor& x) const;
-  Tensor batched(const Tensor& x) const;
+  Tensor grouped(const Tensor& x);
+  Tensor batched(const Tensor& x);
   Tensor one_expert(const Tensor& rows, Matrix which, std::int64_t count) const;
-  Tensor looped(const Tensor& x) const;
+  Tensor looped(const Tensor& x);
 
-  const Architecture& architecture_;
-  bool biased_;             // gpt-oss: with biases, [in, out] matrices and a gate of its own
+  Layout layout_;
   Tensor routing_weights_;  // during a call
 };
 

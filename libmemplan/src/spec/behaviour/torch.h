@@ -19,6 +19,7 @@ inline bool cublas_workspace_lasts_one_op(const Stack& stack, const Card& card) 
 
 inline Bytes cublaslt_workspace_bytes(const Card& card) { return card.rocm ? 76 * MiB : 1 * MiB; }
 
+inline bool rms_norm_is_fused(const Stack& stack) { return stack.torch >= Version{2, 9}; }
 inline bool mean_expands_its_gradient(const Stack& stack) { return stack.torch >= Version{2, 16}; }
 
 // AdamW and Adagrad work on lists of temporaries in place only from 2.1.
