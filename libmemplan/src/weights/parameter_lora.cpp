@@ -154,6 +154,7 @@ bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
       const std::string path = module->path() + '.' + parameter.name;
       const auto names_it = [&](const std::string& name) { return ends_with_name(path, name); };
       if (parameter.trained || std::ranges::none_of(targets.names, names_it)) continue;
+      if (lora.target_parameters.empty() && module->kind() == ModuleKind::linear) continue;  // adapted as a layer
       auto* owner = dynamic_cast<Parametrized*>(module);
       if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
         throw Unsupported(

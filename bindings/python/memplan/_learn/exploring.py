@@ -10,11 +10,11 @@ from typing import Any
 
 from . import configs
 from .expressions import ATTENTION, LAYER, PADDED, ROWS, TOKENS, Expression, attempt, names_in, parts, reads_tensors
-from .merging import Conflict, Merged, Place
+from .merging import Conflict, Merged
 from .symbols import NotLearnable, expression_of
 from .tracing import LIE, Changes, Trace
 
-MOST_TRACES = 120
+MOST_TRACES = 90
 # Between them these pass any window, are whole chunks, and are shorter than one.
 _BATCHES = ({ROWS: 1}, {TOKENS: 3 * 8192}, {TOKENS: 3 * 8192 + 13}, {TOKENS: 13})
 _STAND_INS = {"bool": [True], "float": [0.5], "int": [64, 2], "list": [[0], [1]]}
@@ -43,7 +43,7 @@ class Exploration:
         self.merged.add(self.first)
         self.fixed: set[str] = set()  # the fields of which no other value is understood
         self.tried: list[Changes] = []
-        self.matters: dict[Place, list[Changes]] = collections.defaultdict(list)
+        self.matters: dict[str, list[Changes]] = collections.defaultdict(list)
         self.short: Changes = {}
 
     def run(self) -> None:
@@ -64,8 +64,8 @@ class Exploration:
             return None
         trace.changes = changes
         try:
-            for place in self.merged.add(trace):
-                self.matters[place].append(changes)
+            for pattern in self.merged.add(trace):
+                self.matters[pattern].append(changes)
         except Conflict as conflict:
             if changes in _BATCHES:
                 raise NotLearnable(
@@ -187,10 +187,14 @@ class Exploration:
 
     def _combine(self) -> None:
         """Changes that each alter one module are tried together."""
-        for size in (2, 3, 4):
-            for changes in list(self.matters.values()):
-                singles = [each for each in changes if len(each) == 1]
-                for group in itertools.combinations(singles, size):
-                    if len(combined := dict(pair for each in group for pair in each.items())) == size:
-                        self._try(combined)
+        groups = [
+            group
+            for changes in self.matters.values()
+            for size in range(2, 6)
+            for group in itertools.combinations([pair for each in changes if len(each) == 1 for pair in each.items()][:10], size)
+            if len(dict(group)) == size
+        ]
+        # Any config meets every batch, so those nearest to the first config come first.
+        for group in sorted(groups, key=lambda group: sum(name[0] != "$" for name, _ in group)):
+            self._try(dict(group))
         self._take_other_branches()

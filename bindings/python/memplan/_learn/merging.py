@@ -110,15 +110,16 @@ class Merged:
         self.places: dict[Place, Cases] = {}
         self.traces: list[Trace] = []
 
-    def add(self, trace: Trace) -> set[Place]:
-        """All of it or nothing. Returns where it differs from the first trace."""
+    def add(self, trace: Trace) -> set[str]:
+        """All of it or nothing. Returns the patterns of which it shows something new."""
         places = dict(self.places)
+        known = {(place, each.content) for place, cases in places.items() for each in cases.observations}
+        new = [each for each in trace.observations if (each.place, each.content) not in known]
         for observation in trace.observations:
             places[observation.place] = places.get(observation.place, Cases()).plus(observation)
         self.places = places
         self.traces.append(trace)
-        usual = {(each.place, each.content) for each in self.traces[0].observations}
-        return {each.place for each in trace.observations if (each.place, each.content) not in usual}
+        return {each.place[0] for each in new}
 
     def conditions(self) -> Iterator[tuple[Expression, Observation]]:
         for cases in self.places.values():
