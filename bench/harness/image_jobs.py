@@ -67,7 +67,7 @@ def random_case(draw: random.Random, family: str) -> Json:
     job = {
         "trainer": trainer, "dtype": "bfloat16", "bf16": True, "optim": "adamw_torch_fused",
         "per_device_train_batch_size": 1 if trainer == "dpo" else draw.choice((1, 2, 2, 4)),
-        "max_length": 64 * (prompt // 64 + draw.choice((3, 5, 9))), "images_per_row": images,
+        "max_length": 128 * (prompt // 128 + draw.choice((2, 3, 5))), "images_per_row": images,
         "image_size": [height, width], "gradient_checkpointing": draw.random() < 0.5, **METHODS[method],
     }  # fmt: skip
     words = [family, trainer, method, *["checkpointed"] * job["gradient_checkpointing"]]

@@ -10,6 +10,7 @@ Architecture read_mistral3(const ConfigReader& config) {
   Architecture model = read_wrapped_language_model(config, "mistral");
   // The class ties them by default, but not if the checkpoint has both, as those have whose text_config is untied.
   model.tied_embeddings = config.flag("tie_word_embeddings", model.tied_embeddings);
+  model.wrapper_passes_use_cache = true;
   add_mistral3_towers(config, model);
   return model;
 }

@@ -18,6 +18,7 @@ struct KernelLibrary {
 
   Tensor (*norm)(const Tensor& x, const Tensor& weight) = nullptr;
   Tensor (*norm_that_copies)(const Tensor& x, const Tensor& weight) = nullptr;
+  Tensor (*layer_norm)(const Tensor& x, const Tensor& weight, const Tensor& bias) = nullptr;  // in vision towers
   GateKernel gate = nullptr;
   Tensor (*experts)(const Tensor& x, const Tensor& gate_up, const Tensor& down, const Tensor& weights) = nullptr;
   void (*rotary)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;

@@ -24,7 +24,8 @@ struct ImagePath {
   bool always_holds_outputs = false;    // of the tower, in the releases in which other families drop them
   bool counts_selected_values = false;  // to check that they are as many as the features
   bool positions_in_sections = false;
-  bool liger_patches_tower = true;
+  std::vector<std::string> liger_norms{};  // the names of those in the tower that it replaces
+  VersionRange liger_rotates = never;      // the releases in which it replaces the tower's rotary step
   BothWays both_ways = BothWays::never;
   std::string refused_key;  // of the config: its value is modelled only without images
 };

@@ -59,6 +59,7 @@ Norm::Norm(Module& parent, std::string name, std::int64_t width, NormKind kind)
 
 Tensor Norm::forward(const Inputs& inputs) {
   if (kernel != nullptr) return kernel(inputs.hidden, parameter(0));
+  if (layer_kernel != nullptr) return layer_kernel(inputs.hidden, parameter(0), parameter(1));
   if (norm_kind_ == NormKind::layer) return layer_norm(inputs.hidden, parameter(0), parameter(1));
   const bool offset = norm_kind_ == NormKind::rms_offset;
   if (offset || norm_kind_ == NormKind::rms_float) return float_rms_norm(inputs.hidden, parameter(0), offset);

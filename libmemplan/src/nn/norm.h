@@ -15,6 +15,7 @@ class Norm : public Module {
       : Norm(parent, std::move(name), architecture.hidden_size, architecture.norm) {}
 
   Tensor (*kernel)(const Tensor& x, const Tensor& weight) = nullptr;  // set by a kernel library
+  Tensor (*layer_kernel)(const Tensor& x, const Tensor& weight, const Tensor& bias) = nullptr;  // the same
 
  protected:
   Tensor forward(const Inputs& inputs) override;

@@ -28,6 +28,8 @@ class PartModule : public Module {
 
   std::vector<Tensor> other_outputs;  // of the last call, until its caller takes them
   bool output_requires_grad = false;  // `enable_input_require_grads`
+  // Set by a kernel library, as an AttentionModule's is.
+  void (*rotary_kernel)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
 
  protected:
   Tensor forward(const Inputs& inputs) override;

@@ -68,7 +68,7 @@ Outputs Distribution::call(const TokenBatch& batch, const Forward& body) {
   Inputs inputs{batch.pixels ? batch.pixels : batch.ids};
   for (const auto& placed : wrappers) placed.wrapper->enter(inputs);
   TokenBatch entered = batch;
-  if (batch.pixels) entered.pixels = inputs.hidden;  // FSDP casts them
+  if (batch.pixels) entered.pixels = inputs.hidden;  // FSDP2 casts them
   Outputs outputs;
   {
     const Autocast mode(process(), keeps_outer_autocast() ? process().autocast : autocast());

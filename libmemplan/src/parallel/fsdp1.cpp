@@ -66,7 +66,9 @@ class Fsdp1 : public Distribution {
       unit->awaits_forward = true;
       if (settings_.forward_prefetch) unit->prefetched = false;
     }
-    return Distribution::call(batch, body);
+    TokenBatch inputs = batch;
+    if (inputs.pixels && job().training.autocast) inputs.pixels = to(inputs.pixels, *job().training.autocast);
+    return Distribution::call(inputs, body);
   }
 
   void backward(const Tensor& loss) override {

@@ -6,9 +6,12 @@
 namespace memplan {
 namespace {
 
-// cuDNN's kernels want the channels last, so it copies what they read and write.
-Bytes convolution_scratch(const Tensor& pixels, const Shape& weight, const Tensor& output) {
-  return pixels.bytes() + weight.numel() * size_of(pixels.dtype()) + output.bytes();
+// cuDNN copies the pixels and the filters with their three colours last, padded to 16 bytes, and the output too unless
+// it has one place. Some of its kernels for the filters' gradient take partial sums besides, which are not counted.
+Bytes filter_gradient_scratch(const Tensor& pixels, const Shape& weight, const Tensor& output) {
+  constexpr std::int64_t colours = 3;
+  constexpr Bytes padded_pixel = 16;
+  return (pixels.numel() + weight.numel()) / colours * padded_pixel + (output.size(-1) > 1 ? output.bytes() : 0);
 }
 
 void give_filter_gradients(Backward& pass) {
@@ -18,7 +21,7 @@ void give_filter_gradients(Backward& pass) {
       const auto category = categorized(pass.process(), Category::gradients);
       pass.give(0, empty_beside(grad, pass.input_shape(0), grad.dtype(), "weight.grad"));
     }
-    scratch(workspace(grad, convolution_scratch(pass.saved(0), pass.input_shape(0), grad), "backward_scratch"));
+    scratch(workspace(grad, filter_gradient_scratch(pass.saved(0), pass.input_shape(0), grad), "backward_scratch"));
   }
   if (pass.needs(1)) pass.give(1, empty_beside(grad, pass.input_shape(1), grad.dtype(), "bias.grad"));
 }
@@ -37,9 +40,10 @@ Tensor convolve_patches(const Tensor& pixels, const Tensor& weight, const Tensor
   op.save(input);
   op.save(cast_weight);
   Tensor output = empty_beside(input, {input.size(0), weight.size(0), input.size(1)}, input.dtype(), "output");
-  {
+  if (!is_half(input.dtype())) {  // in 16 bits, it seldom picks a kernel that copies
     const auto category = categorized(input.process(), Category::workspace);
-    scratch(workspace(input, convolution_scratch(input, weight.shape(), output), "convolution_scratch"));
+    const Bytes copies = input.bytes() + cast_weight.bytes() + (output.size(-1) > 1 ? output.bytes() : 0);
+    scratch(workspace(input, copies, "convolution_scratch"));
   }
   return op.finish(std::move(output), &give_filter_gradients);
 }

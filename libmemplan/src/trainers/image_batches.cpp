@@ -18,11 +18,7 @@ constexpr std::int64_t colours = 3;
 Shape pixel_shape(const Job& job, std::int64_t rows) {
   const Vision& vision = *job.architecture.vision;
   const Images& images = *job.images;
-  const Shape shape{rows * images.per_row, images.patches, colours * vision.frames * vision.patch * vision.patch};
-  if (static_cast<double>(shape[0]) * static_cast<double>(shape[1]) > static_cast<double>(limits::tokens)) {
-    throw InputError(fmt::format("the images of one batch have over {} patches", limits::tokens));
-  }
-  return shape;
+  return {rows * images.per_row, images.patches, colours * vision.frames * vision.patch * vision.patch};
 }
 
 }  // namespace
@@ -39,11 +35,8 @@ void require_modelled_images(const Job& job) {
   if (!trainer_does(job, &TrainerTraits::takes_images)) {
     refuse(fmt::format("images are not modelled with the trainer {} of this release", training.trainer.name));
   }
-  if (training.precompute_reference) {
-    throw Unsupported("precompute_ref_log_probs", "TRL does not take it for data with images");
-  }
-  if (uses_liger(training) && (path->liger_patches_tower || training.trainer.has_pairs)) {
-    throw Unsupported("use_liger_kernel", "Liger's kernels are not modelled for this job with images");
+  if (uses_liger(training) && training.trainer.has_pairs && !training.fused_head) {
+    throw Unsupported("use_liger_kernel", "DPO's fused loss is not modelled with images");
   }
   if (job.parallelism.visible_gpus > 1) refuse("images are not modelled on several cards in one process");
 }
@@ -52,8 +45,9 @@ Tensor pixels_of(Process& process, const Job& job, std::int64_t rows, Place plac
   return empty(process, pixel_shape(job, rows), DType::float32, place, "pixel_values");
 }
 
-// accelerate keeps one batch ahead, and fetches another before it lets go of that. A processor holds its images as
-// floats while it copies them into a batch. So that few are walked, equal blocks come in powers of two.
+// accelerate keeps one batch ahead. It fetches the next while it holds that, unless the move to the card has emptied
+// it, as it does the `BatchFeature` of TRL's collators. A processor holds its images as floats while it copies them
+// into a batch. So that few are walked, equal blocks come in powers of two.
 std::vector<Tensor> pixels_on_host(Process& process, const Job& job, std::int64_t rows) {
   const DataLoading& loading = job.data_loading;
   const std::int64_t values = pixel_shape(job, rows).numel();
@@ -67,7 +61,7 @@ std::vector<Tensor> pixels_on_host(Process& process, const Job& job, std::int64_
     }
   };
   const auto pinned = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(values)));
-  add(loading.workers * loading.batches_ahead + 2, loading.pins ? pinned : values,
+  add(loading.workers * loading.batches_ahead + (job.training.trainer.of_trl ? 1 : 2), loading.pins ? pinned : values,
       loading.pins ? Place::pinned : Place::host, "pixels_ahead");
   add(2 * std::max<std::int64_t>(loading.workers, 1), values, Place::host, "processed_images");
   return blocks;

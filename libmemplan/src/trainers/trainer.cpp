@@ -99,6 +99,7 @@ Outputs Trainer::predict_with_loss(CausalLm& model, const TokenBatch& batch, boo
         model_.with_head(outputs.hidden, kernels_for(KernelPart::linear_cross_entropy)->linear_cross_entropy);
     model.add_router_loss(outputs, batch);
     outputs.hidden = {};
+    outputs.of_images.clear();
     return outputs;
   }
   const KernelLibrary* library = kernels_for(KernelPart::cross_entropy);

@@ -1,6 +1,5 @@
 // CLIP's and SigLIP's encoders, with the projectors that LLaVA and Gemma 3 put behind them.
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/limits.h"
@@ -137,7 +136,9 @@ void add_clip_tower(const ImageEncoder& e, Architecture& model, std::int64_t cho
 }  // namespace
 
 void add_gemma3_towers(const ConfigReader& config, Architecture& model) {
-  ImagePath path{.joins_images = false, .both_ways = BothWays::in_all_layers};
+  ImagePath path{.joins_images = false,
+                 .liger_norms = {"layer_norm1", "layer_norm2", "post_layernorm", "mm_soft_emb_norm"},
+                 .both_ways = BothWays::in_all_layers};
   const ImageEncoder e(config.nested("vision_config"), false, path);
   add_siglip_tower(e, model, -1);
   const std::int64_t tokens = config.size("mm_tokens_per_image", 256, most::vocabulary);
@@ -166,7 +167,7 @@ void add_llava_towers(const ConfigReader& config, Architecture& model) {
   const std::string type = vision.text("model_type", "clip_vision_model");
   const bool is_clip = type == "clip_vision_model";
   if (!is_clip && type != "siglip_vision_model") vision.refuse("model_type");
-  ImagePath path{.liger_patches_tower = false};
+  ImagePath path;
   const ImageEncoder e(vision, is_clip, path);
   (is_clip ? add_clip_tower : add_siglip_tower)(e, model, read_feature_layer(config, -2, e.layers, path));
   const std::int64_t features = std::max<std::int64_t>(1, config.length("vision_feature_layer")) * e.width;

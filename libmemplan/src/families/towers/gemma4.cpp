@@ -149,7 +149,6 @@ Tensor encode_as_gemma4(PartModule& self, const Inputs& inputs, bool standardize
 void add_gemma4_towers(const ConfigReader& config, Architecture& model) {
   const ConfigReader vision = config.nested("vision_config");
   ImagePath path{.counts_selected_values = true,
-                 .liger_patches_tower = false,
                  .both_ways = model.image_tokens_see_both_ways ? BothWays::in_sliding_layers : BothWays::never};
   model.vision = Vision{.resizing = ImageResizing::patch_budget,
                         .patch = vision.size("patch_size", 16, limits::patch_side),

@@ -1,6 +1,7 @@
 // Pixtral's encoder and Mistral 3's projector. The patches of all images form one sequence, under one square mask.
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "base/limits.h"
@@ -75,7 +76,7 @@ Part mistral3_projector(const ConfigReader& config, std::int64_t width, std::int
 void add_mistral3_towers(const ConfigReader& config, Architecture& model) {
   const ConfigReader vision = config.nested("vision_config");
   if (vision.text("model_type", "pixtral") != "pixtral") vision.refuse("model_type");
-  ImagePath path{.liger_patches_tower = false};
+  ImagePath path;
   const std::int64_t width = vision.size("hidden_size", 1024, most::hidden);
   const std::int64_t inner = vision.size("intermediate_size", 4096, most::intermediate);
   const std::int64_t layers = vision.size("num_hidden_layers", 24, most::layers);

@@ -1,6 +1,7 @@
 // The towers of Qwen2-VL to Qwen3.5, in which the patches of all images form one sequence.
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "base/limits.h"
@@ -79,14 +80,23 @@ std::vector<Stretches> attention_calls(const ModelSpec& spec, std::int64_t patch
   return calls;
 }
 
-void rotate_in_fp32(Tensor& query, Tensor& key, const Inputs& inputs) {
+void rotate_in_fp32(const PartModule& self, Tensor& query, Tensor& key, const Inputs& inputs) {
   const Tensor wide_query = to(query, DType::float32);
   const Tensor wide_key = to(key, DType::float32);
   Inputs tables;
   tables.cos = to(inputs.cos, DType::float32);
   tables.sin = to(inputs.sin, DType::float32);
-  Tensor rotated_query = apply_rotary(wide_query, tables);
-  Tensor rotated_key = apply_rotary(wide_key, tables);
+  Tensor rotated_query;
+  Tensor rotated_key;
+  if (self.rotary_kernel != nullptr) {
+    rotated_query = transpose(unsqueeze(wide_query, 0), 1, 2);
+    rotated_key = transpose(unsqueeze(wide_key, 0), 1, 2);
+    self.rotary_kernel(rotated_query, rotated_key, tables.cos, tables.sin);
+    for (Tensor* heads : {&rotated_query, &rotated_key}) *heads = reshape(transpose(*heads, 1, 2), query.shape());
+  } else {
+    rotated_query = apply_rotary(wide_query, tables);
+    rotated_key = apply_rotary(wide_key, tables);
+  }
   query = to(std::exchange(rotated_query, {}), query.dtype());
   key = to(std::exchange(rotated_key, {}), key.dtype());
 }
@@ -99,7 +109,7 @@ Tensor attend_by_stretches(PartModule& self, const Inputs& inputs, std::int64_t 
   std::vector<Tensor> qkv =
       split(transpose(reshape(self["qkv"](inputs.hidden), heads.inserted(1, 3)), 0, 1), 0, thirds);
   for (Tensor& part : qkv) part = reshape(part, heads);
-  rotate_in_fp32(qkv[0], qkv[1], inputs);
+  rotate_in_fp32(self, qkv[0], qkv[1], inputs);
 
   const std::vector<Stretches> calls = attention_calls(self.spec(), patches, inputs.layout.length);
   std::vector<Tensor> outputs;
@@ -210,6 +220,7 @@ Tensor reordered(const Tensor& x, const Tensor& order) {
 
 void add_qwen2_towers(const ConfigReader& config, Architecture& model) {
   QwenTower tower(config, model, "embed_dim", 1280, 14);
+  tower.path.liger_norms = {"norm1", "norm2"};
   const std::int64_t inner = tower.width * tower.vision.size("mlp_ratio", 4, 8);
   const Part mlp = plain_mlp("mlp", "VisionMlp", Part::linear("fc1", tower.width, inner),
                              read_tower_activation(tower.vision, "hidden_act", "quick_gelu", tower.path),
@@ -229,6 +240,7 @@ void add_qwen2_towers(const ConfigReader& config, Architecture& model) {
 
 void add_qwen2_5_towers(const ConfigReader& config, Architecture& model) {
   QwenTower tower(config, model, "hidden_size", 3584, 14);
+  tower.path.liger_norms = {"norm1", "norm2"};
   const ConfigReader& vision = tower.vision;
   const std::int64_t inner = vision.size("intermediate_size", 3420, most::intermediate);
   const Part mlp =
@@ -264,6 +276,7 @@ void add_qwen2_5_towers(const ConfigReader& config, Architecture& model) {
 
 void add_qwen3_towers(const ConfigReader& config, Architecture& model, const std::string& block_class, bool deepstack) {
   QwenTower tower(config, model, "hidden_size", 1152, 16);
+  tower.path.liger_rotates = deepstack ? always : since({0, 8, 6});
   const ConfigReader& vision = tower.vision;
   const std::int64_t inner = vision.size("intermediate_size", 4304, most::intermediate);
   const Part mlp = plain_mlp("mlp", "VisionMLP", Part::linear("linear_fc1", tower.width, inner),

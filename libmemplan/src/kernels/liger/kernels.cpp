@@ -57,6 +57,24 @@ Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place) {
   });
 }
 
+Tensor liger_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  Op op({"liger_layer_norm"}, x, weight, bias);
+  const Tensor input = packed(x);
+  Tensor output = empty_like(input, "output");
+  op.save(input);
+  op.save(empty_beside(x, {2, x.numel() / x.size(-1)}, DType::float32, "statistics"));
+  return op.finish(std::move(output), [](Backward& pass) {
+    const Tensor grad = packed(pass.grad());
+    const std::int64_t multiprocessors = pass.process().card().multiprocessors;
+    const Tensor partial_sums = empty_beside(grad, {2, multiprocessors, grad.size(-1)}, DType::float32, "partial_sums");
+    const Tensor input_grad = empty_like(grad, "grad");
+    if (pass.needs(0)) pass.give(0, input_grad);
+    for (const int affine : {1, 2}) {
+      if (pass.needs(affine)) pass.give(affine, empty_beside(grad, {grad.size(-1)}, pass.input_dtype(affine), "grad"));
+    }
+  });
+}
+
 Tensor liger_gate(const Tensor& gate, const Tensor& up) {
   Op op({"liger_gate"}, gate, up);
   const Tensor first = packed(gate);

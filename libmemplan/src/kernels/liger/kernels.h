@@ -7,6 +7,7 @@
 namespace memplan {
 
 Tensor liger_rms_norm(const Tensor& x, const Tensor& weight, bool in_place);
+Tensor liger_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias);
 // SwiGLU and GeGLU: `activation(gate) * up`
 Tensor liger_gate(const Tensor& gate, const Tensor& up);
 // Both are [batch, heads, tokens, head size].

@@ -13,6 +13,7 @@ KernelLibrary liger_library() {
       .norm = [](const Tensor& x, const Tensor& weight) { return liger_rms_norm(x, weight, /*in_place=*/true); },
       .norm_that_copies = [](const Tensor& x,
                              const Tensor& weight) { return liger_rms_norm(x, weight, /*in_place=*/false); },
+      .layer_norm = liger_layer_norm,
       .gate = liger_gate,
       .experts = liger_experts,
       .rotary = liger_rotary,
