@@ -34,7 +34,7 @@ MOST_PERCENT = 2  # in so small a model, a copy that only the CPU's attention ma
 SYMPTOM_WORDS = 4
 RUNNER_SOURCES = (
     "runner.py", "like_cuda.py", "cpu_trace.py", "../harness/trainers.py", "../harness/data.py",
-    "../harness/checkpoint.py",
+    "../harness/checkpoint.py", "../harness/images.py",
 )  # fmt: skip
 
 

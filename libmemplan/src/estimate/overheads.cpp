@@ -1,6 +1,7 @@
 #include "estimate/overheads.h"
 
 #include "estimate/fitted.h"
+#include "nn/images.h"
 #include "spec/behaviour/trl.h"
 #include "spec/measured.h"
 #include "spec/mixture.h"
@@ -26,6 +27,14 @@ Bytes family_forward_kernels(const Architecture& model) {
          (routes_tokens(model) ? fitted().routing_forward_kernels : when(linear, fitted().scan_kernels));
 }
 
+// The merge indexes by a mask, and positions in sections take running sums. Routing loads the kernels of both.
+Bytes image_kernels(const Job& job) {
+  const Architecture& model = job.architecture;
+  if (!job.images || !model.image_path || routes_tokens(model)) return 0;
+  return when(!job.batch.padded, fitted().index_kernels) +
+         when(model.image_path->positions_in_sections && !model.linear_attention, fitted().scan_kernels);
+}
+
 // Routing loads some of the kernels that put indexed rows' gradients back.
 Bytes first_backward_growth(const Job& job) {
   const bool indexes = job.training.chunked_loss || job.training.fused_head || job.architecture.indexes_heads_by_list;
@@ -43,7 +52,7 @@ bool takes_powers(const Job& job) {
 Bytes first_forward_growth(const Job& job) {
   const TrainerTraits& trainer = job.training.trainer;
   const bool compiles = trainer.has_reference && fuses_preference_loss(job);
-  return fitted().forward_kernels + family_forward_kernels(job.architecture) +
+  return fitted().forward_kernels + family_forward_kernels(job.architecture) + image_kernels(job) +
          when(job.lora.has_value(), fitted().adapters) + when(takes_powers(job), fitted().power_kernels) +
          when(job.batch.padded || job.architecture.indexes_heads_by_list, fitted().index_kernels) +
          when(runs_fsdp(job, 2), fitted().dtensor) + when(trainer.of_trl, fitted().trl_metric_kernels) +

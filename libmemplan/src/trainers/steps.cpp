@@ -1,6 +1,7 @@
 // The steps of `transformers.Trainer`, which TRL's trainers inherit.
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "spec/behaviour/distribution.h"
 #include "torch/elementwise.h"
@@ -81,7 +82,7 @@ void Trainer::take_step(const Step& step, int index) {
     if (inputs.pixels && uses_zero(job()) && job().training.autocast) {  // Trainer casts floats for DeepSpeed
       inputs.pixels = to(inputs.pixels, *job().training.autocast);
     }
-    Tensor loss = training_loss(inputs);
+    Tensor loss = training_loss(std::exchange(inputs, {}));
     if (empties_cache_before_backward(job().stack)) process.empty_cache();
     process.begin(Phase::backward);
     if (model_.model().lacks_input_gradients) process.raise(FaultKind::nothing_requires_grad);
