@@ -498,6 +498,10 @@ CASES = [
         job(GEMMA3_IMAGES, trainer="dpo", precompute_ref_log_probs=True),
         {"images_per_row": 0},
     ),
-    Case("images-with-flash", job(GEMMA3_IMAGES, SFT, FLASH), {"images_per_row": 0}),
+    Case(
+        "images-with-flash",
+        job(GEMMA3_IMAGES, SFT, FLASH, versions(transformers="5.17.0", trl="1.21.0")),
+        {"images_per_row": 0},
+    ),
     Case("images-cut-off", job(GEMMA3_IMAGES, images_per_row=4), {"images_per_row": 3}),
 ]

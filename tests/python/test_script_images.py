@@ -51,7 +51,7 @@ def test_what_the_code_tells_of_its_data(estimate, code, has_images, verdict):
 def test_a_size_that_is_set_later_is_not_trusted(estimate):
     result = estimate(PROCESSOR + SCANS + "processing.image_processor.max_pixels = 10**7\n", images_per_row=1)
     assert result.verdict == "tight"
-    assert "this change to the processor" in unresolved(result)
+    assert "this change to the processor" in unresolved(result)[0]
 
 
 @pytest.mark.parametrize(
