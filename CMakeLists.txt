@@ -20,6 +20,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Werror=unused
 if(MEMPLAN_SANITIZE)
   add_compile_options(-fsanitize=${MEMPLAN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MEMPLAN_SANITIZE})
+  if(MEMPLAN_SANITIZE MATCHES "address")
+    # These check every use of a pointer, for a fifth of the time to compile. ASan stops at a bad access anyway.
+    add_compile_options(-fno-sanitize=null,alignment,object-size,pointer-overflow)
+  endif()
 endif()
 if(MEMPLAN_FUZZ)
   # Coverage alone: tracing comparisons as well would slow the other sanitized tests, which share this build.

@@ -16,9 +16,9 @@
 namespace memplan {
 namespace {
 
-class Allocation {
+class SlurmAllocation {
  public:
-  explicit Allocation(const NamedWords& options) : options_(options) {}
+  explicit SlurmAllocation(const NamedWords& options) : options_(options) {}
 
   const Word* find(std::string_view name) const {
     const auto found = options_.find(name);
@@ -91,7 +91,7 @@ double slurm_bytes(const Command& command, const Word& size) {
   return bytes;
 }
 
-void set_slurm_memory(const Command& command, const Allocation& allocation, CommandLayer& layer) {
+void set_slurm_memory(const Command& command, const SlurmAllocation& allocation, CommandLayer& layer) {
   const std::int64_t cards = allocation.cards_per_node();
   const std::int64_t cores =
       allocation.count("cpus_per_gpu") > 0
@@ -118,7 +118,7 @@ void set_slurm_memory(const Command& command, const Allocation& allocation, Comm
 
 NamedWords slurm_variables(const NamedWords& options) {
   if (options.empty()) return {};
-  const Allocation allocation(options);
+  const SlurmAllocation allocation(options);
   NamedWords variables;
   const auto set = [&](std::string_view names, std::int64_t value) {
     if (value <= 0) return;
@@ -139,7 +139,7 @@ NamedWords slurm_variables(const NamedWords& options) {
 
 void add_allocation(const Command& command, Request& request) {
   if (command.allocation.empty()) return;
-  const Allocation allocation(command.allocation);
+  const SlurmAllocation allocation(command.allocation);
   CommandLayer layer(command, request);
   if (const Word* parts = allocation.find("het_group")) {
     request.add_refusal(parts->text == ":" ? "srun :" : "--het-group", place(command.source, parts->line),
@@ -150,7 +150,7 @@ void add_allocation(const Command& command, Request& request) {
   if (cards != nullptr && !cards->known()) {
     layer.set_unknown("visible_gpus", *cards);
   } else if (cards != nullptr && allocation.cards_per_node() > 0) {
-    const std::int64_t of_job = Allocation(command.job_allocation).cards_per_node();
+    const std::int64_t of_job = SlurmAllocation(command.job_allocation).cards_per_node();
     layer.set("visible_gpus", std::min(allocation.cards_per_node(), of_job > 0 ? of_job : limits::ranks), cards->line);
   } else if (cards != nullptr && whole_number({cards->text.substr(cards->text.rfind(':') + 1)}) == 0) {
     layer.set("gpu_ids", "-1", cards->line);
@@ -164,7 +164,7 @@ void add_allocation(const Command& command, Request& request) {
 }
 
 void add_slurm_nodes(const Command& command, CommandLayer& layer) {
-  const Allocation allocation(command.allocation);
+  const SlurmAllocation allocation(command.allocation);
   const Word* nodes = allocation.find("nodes");
   if (nodes != nullptr && !nodes->known()) {
     layer.set_unknown("num_machines", *nodes);
@@ -174,7 +174,7 @@ void add_slurm_nodes(const Command& command, CommandLayer& layer) {
 }
 
 bool add_slurm_tasks(const Command& command, CommandLayer& layer, Request& request) {
-  const Allocation allocation(command.allocation);
+  const SlurmAllocation allocation(command.allocation);
   const Word* tasks = allocation.find("ntasks");
   const bool unknown = tasks != nullptr && !tasks->known();
   if (!command.under_srun || (!unknown && allocation.tasks() == 1)) return false;
@@ -195,7 +195,7 @@ bool add_slurm_tasks(const Command& command, CommandLayer& layer, Request& reque
 
 void report_extra_launchers(const Command& command, Request& request) {
   if (!command.under_srun || command.allocation.empty()) return;
-  const Allocation allocation(command.allocation);
+  const SlurmAllocation allocation(command.allocation);
   const std::int64_t machines = std::max(allocation.nodes(), Settings(request).integer("num_machines"));
   if (allocation.tasks() <= machines || allocation.count("ntasks_per_node") == 1) return;
   const std::string total = allocation.find("ntasks") != nullptr ? fmt::format(" --ntasks={}", machines) : "";

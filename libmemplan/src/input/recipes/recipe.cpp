@@ -32,7 +32,7 @@ bool is_modelled(const Tool& tool, std::string_view name) {
 }
 
 // Axolotl takes FSDP's keys with accelerate's prefix too.
-std::string without_prefix(std::string_view name) {
+std::string without_fsdp_prefix(std::string_view name) {
   constexpr std::string_view prefixed = "fsdp_config.fsdp_";
   return name.starts_with(prefixed) ? "fsdp_config." + std::string(name.substr(prefixed.size())) : std::string(name);
 }
@@ -75,7 +75,7 @@ bool read_by_tables(Translation& translation, const RecipeKey& key) {
 }
 
 // Recipes name the tool's own DeepSpeed files by a path in its repository, where memplan is seldom run.
-void read_deepspeed(Translation& translation) {
+void read_named_deepspeed(Translation& translation) {
   const RecipeKey* key = translation.recipe.find("deepspeed");
   if (key == nullptr) return;
   const Tool& tool = *translation.recipe.tool;
@@ -106,7 +106,8 @@ Value in_given_spellings(const Recipe& recipe, const std::string& object, const 
   Value result = Value::Object{};
   for (const auto& [name, member] : *members) {
     const RecipeKey* given = recipe.find(object + '.' + name);
-    result[(given != nullptr ? given->name : without_prefix(object + '.' + name)).substr(object.size() + 1)] = member;
+    result[(given != nullptr ? given->name : without_fsdp_prefix(object + '.' + name)).substr(object.size() + 1)] =
+        member;
   }
   return result;
 }
@@ -116,9 +117,9 @@ Value in_given_spellings(const Recipe& recipe, const std::string& object, const 
 std::string RecipeKey::where() const { return Entry{.spelling = name, .source = source, .line = value.line()}.where(); }
 
 const RecipeKey* Recipe::find(std::string_view name) const {
-  const std::string wanted = without_prefix(name);
+  const std::string wanted = without_fsdp_prefix(name);
   const auto found = std::ranges::find_if(keys, [&](const RecipeKey& key) {
-    return key.name == wanted || (key.name.starts_with("fsdp_config.") && without_prefix(key.name) == wanted);
+    return key.name == wanted || (key.name.starts_with("fsdp_config.") && without_fsdp_prefix(key.name) == wanted);
   });
   return found != keys.end() ? &*found : nullptr;
 }
@@ -129,10 +130,11 @@ std::vector<std::string> Recipe::merge(const Value& settings, const std::string&
     if (names.size() == limits::settings) {
       throw InputError(fmt::format("{}: more than the limit of {} keys", place(from, value.line()), limits::settings));
     }
-    const std::string plain = without_prefix(name);
+    const std::string plain = without_fsdp_prefix(name);
     const std::string inside = name + '.';
-    std::erase_if(
-        keys, [&](const RecipeKey& key) { return key.name.starts_with(inside) || without_prefix(key.name) == plain; });
+    std::erase_if(keys, [&](const RecipeKey& key) {
+      return key.name.starts_with(inside) || without_fsdp_prefix(key.name) == plain;
+    });
     if (!value.is_null() && value != Value("")) keys.push_back({name, value, from});
     names.push_back(name);
   };
@@ -164,7 +166,7 @@ Layer translate(Recipe recipe, const Environment& environment) {
         "unknown-key", key.name,
         fmt::format("not a known key of {}, so it reaches nothing{}", tool.title, suggest(tool, key.name)));
   }
-  refusals.tolerate([&] { read_deepspeed(translation); });
+  refusals.tolerate([&] { read_named_deepspeed(translation); });
   Layer layer = translation.take();
   if (unknown > most_unknown_keys) {
     layer.notices.push_back({"unknown-key", fmt::format("{} more keys are not known", unknown - most_unknown_keys)});

@@ -12,11 +12,11 @@
 namespace memplan {
 namespace {
 
-constexpr std::size_t never = std::string_view::npos;
+constexpr std::size_t nowhere = std::string_view::npos;
 
 std::size_t past(std::string_view text, char closing, std::size_t from) {
   const std::size_t found = text.find(closing, from);
-  return found == never ? never : found + 1;
+  return found == nowhere ? nowhere : found + 1;
 }
 
 std::size_t past_bracket(std::string_view text, std::size_t at, std::size_t depth) {
@@ -26,7 +26,7 @@ std::size_t past_bracket(std::string_view text, std::size_t at, std::size_t dept
     if (text[at] == opening) ++open;
     if (text[at] == closing && --open == 0) return at + 1;
   }
-  return never;
+  return nowhere;
 }
 
 class Splitter {
@@ -46,7 +46,7 @@ class Splitter {
   [[noreturn]] void fail(const std::string& what) const { throw InputError(place(source_, line()) + ": " + what); }
   bool sees(std::string_view start) const { return text_.substr(at_).starts_with(start); }
   void move_to(std::size_t end) {
-    if (end == never) fail("a quote or bracket is never closed");
+    if (end == nowhere) fail("a quote or bracket is never closed");
     end = std::min(end, text_.size());
     const std::string_view passed = text_.substr(at_, end - at_);
     line_ += static_cast<int>(std::count(passed.begin(), passed.end(), '\n'));
@@ -81,7 +81,7 @@ class Splitter {
       skip_here_documents();
     } else if (in_patterns_) {
       step_in_patterns();
-    } else if (in_test() && std::string_view("&|<>()").find(text_[at_]) != never) {
+    } else if (in_test() && std::string_view("&|<>()").find(text_[at_]) != nowhere) {
       const std::string_view sign = text_.substr(at_, sees("&&") || sees("||") ? 2 : 1);
       push({std::string(sign), line()});
       take(sign);
@@ -137,7 +137,7 @@ class Splitter {
   Word take_word() {
     const std::size_t start = at_;
     const int first_line = line();
-    while (at_ < text_.size() && std::string_view(" \t\n;&|<>()").find(text_[at_]) == never) {
+    while (at_ < text_.size() && std::string_view(" \t\n;&|<>()").find(text_[at_]) == nowhere) {
       move_to(end_of_piece(text_, at_));
     }
     return {std::string(text_.substr(start, at_ - start)), first_line};
@@ -149,7 +149,7 @@ class Splitter {
       fail("a blank follows the backslash, so the command ends on this line");
     }
     Word word = take_word();
-    if ((sees("<") || sees(">")) && word.text.find_first_not_of("0123456789") == never) return;  // 2>
+    if ((sees("<") || sees(">")) && word.text.find_first_not_of("0123456789") == nowhere) return;  // 2>
     if (word.text.ends_with('=') && take("(")) {
       word.text += '(';
       in_array_ = true;
@@ -237,7 +237,7 @@ class Splitter {
 }  // namespace
 
 std::size_t end_of_piece(std::string_view text, std::size_t at, std::size_t depth) {
-  if (depth > limits::nesting) return never;
+  if (depth > limits::nesting) return nowhere;
   const char first = text[at];
   if (first == '\\') return std::min(at + 2, text.size());
   if (first == '\'' || first == '`' || first == '\0') return past(text, first, at + 1);
@@ -248,7 +248,7 @@ std::size_t end_of_piece(std::string_view text, std::size_t at, std::size_t dept
   for (++at; at < text.size(); at = text[at] == '\'' ? at + 1 : end_of_piece(text, at, depth + 1)) {
     if (text[at] == '"') return at + 1;
   }
-  return never;
+  return nowhere;
 }
 
 std::vector<Statement> split_statements(std::string_view text, const std::string& source, int fixed_line) {

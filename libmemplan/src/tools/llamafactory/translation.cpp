@@ -147,7 +147,7 @@ void read_method(Translation& in) {
   if (in.flag("pure_bf16")) in.derive("upcast_trainable", false, "pure_bf16");
 }
 
-void read_quantization(Translation& in) {
+void read_quantization_bit(Translation& in) {
   if (!in.is_on("quantization_bit")) return in.imply("dequantize", true, " widens FP8 and MXFP4 checkpoints");
   const std::string method = in.choice("quantization_method", "bnb=bitsandbytes hqq eetq", "bnb");
   if (method != "bnb") return in.refuse("quantization_method", "quantizing by " + quote(method));
@@ -182,7 +182,7 @@ void translate_factory_keys(Translation& in) {
   in.imply("use_cache", false);
   read_stage(in);
   read_method(in);
-  read_quantization(in);
+  read_quantization_bit(in);
   read_flash_attn(in);
   read_llamafactory_data(in);
   in.derive("gradient_checkpointing", !in.flag("disable_gradient_checkpointing") || in.flag("gradient_checkpointing"),
