@@ -53,7 +53,8 @@ if(SKBUILD)
 endif()
 if(MEMPLAN_TESTS)
   enable_testing()
-  set(CMAKE_UNITY_BUILD OFF)  # test files are free to reuse names
+  set(unity_build ${CMAKE_UNITY_BUILD})
+  set(CMAKE_UNITY_BUILD OFF)  # all but the unit tests are programs of one file
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

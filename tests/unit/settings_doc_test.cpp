@@ -22,9 +22,18 @@ std::string as_code(const std::vector<std::string>& words) {
 std::string as_code(std::string_view words) { return as_code(split(words, " ")); }
 
 std::string values_of(const Setting& setting) {
-  constexpr std::array<std::string_view, 11> types = {
-      "true or false", "whole number",   "number",         "size", "text", "", "list", "list of whole numbers, or path",
-      "version",       "object or path", "see the meaning"};
+  constexpr std::array<std::string_view, 12> types = {"true or false",
+                                                      "whole number",
+                                                      "number",
+                                                      "size",
+                                                      "text",
+                                                      "",
+                                                      "list",
+                                                      "list of whole numbers, or path",
+                                                      "[height, width]",
+                                                      "version",
+                                                      "object or path",
+                                                      "see the meaning"};
   const std::string type(types.at(static_cast<std::size_t>(setting.type)));
   const std::string choices = as_code(choices_of(setting));
   if (type.empty() || choices.empty()) return type + choices;
