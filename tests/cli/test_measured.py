@@ -19,7 +19,6 @@ MISSED_SIZES = {
     "everyday57-058": ("phases", 11.7),
     "everyday58-002": ("allocated", 3.3),
     "epoch-trl1.21-sft-padding-free": ("epoch", 17.7),
-    "images3-37-gemma4-sft-frozen-checkpointed": ("allocated", 3.8),
     "images4-0-qwen2vl-sft-frozen-checkpointed-fsdp1": ("reserved", 26.5),
 }
 REPORT_MISS = "case-001-8bit-device-map"

@@ -114,13 +114,20 @@ class Gemma4Decoder : public Decoder {
   }
 
   // The last layer of each type leaves its keys and values in a dict, even if no layer shares them. A checkpoint holds
-  // that dict until the first layer has been recomputed.
+  // that dict, and so all that a recomputation saved for them, until the first layer's backward pass is done.
   void share(int layer, const Tensor& key, const Tensor& value) {
     const std::vector<bool>& slides = architecture().sliding_layers;
     const bool sliding = architecture().slides(layer);
     const bool last = std::find(slides.begin() + layer + 1, slides.end(), sliding) == slides.end();
-    if (last) shared_[sliding ? 1 : 0] = {detach(key), detach(value)};
-    if (layer == 0 && process().in_backward) shared_ = {};
+    const bool keeps_graph = process().in_backward && layers().front()->checkpoint.kind == Checkpointing::non_reentrant;
+    if (last) shared_[sliding ? 1 : 0] = keeps_graph ? std::pair{key, value} : std::pair{detach(key), detach(value)};
+    if (layer == 0 && process().in_backward && !awaits_first_input_) shared_ = {};
+  }
+
+  Tensor watch_first_input(const Tensor& hidden) {
+    if (layers().front()->checkpoint.kind != Checkpointing::non_reentrant || process().in_backward) return hidden;
+    awaits_first_input_ = hidden.requires_grad() && process().grad_enabled;
+    return awaits_first_input_ ? with_backward_hook(hidden, Hook::of<&Gemma4Decoder::forget>(this)) : hidden;
   }
 
  protected:
@@ -135,7 +142,10 @@ class Gemma4Decoder : public Decoder {
   }
 
  private:
+  void forget() { shared_ = {}; }
+
   std::array<std::pair<Tensor, Tensor>, 2> shared_;
+  bool awaits_first_input_ = false;
 };
 
 class Gemma4Attention : public AttentionModule {
@@ -230,7 +240,10 @@ class Gemma4Layer : public Module {
   }
 
  protected:
-  Tensor forward(const Inputs& inputs) override {
+  Tensor forward(const Inputs& given) override {
+    auto& decoder = static_cast<Gemma4Decoder&>(*parent()->parent());
+    const Inputs inputs =
+        given.with(this == decoder.layers().front() ? decoder.watch_first_input(given.hidden) : given.hidden);
     Tensor attention_weights;
     Inputs branch = inputs.with(before_attention_(inputs.hidden));
     branch.attention_weights = &attention_weights;

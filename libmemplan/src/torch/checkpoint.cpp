@@ -93,21 +93,18 @@ class Frame : public Stash {
       }
       const Tensor saved = tensor.requires_grad() ? detach(tensor) : tensor;
       if (next_ == entries_.size()) process.abandoned = true;
-      if (entry.wanted) {
-        entry.tensor = saved;
-        return 0;
-      }
-      unwanted_.push_back(saved);
-      return static_cast<int>(unwanted_.size());
+      if (entry.wanted) entry.tensor = saved;
+      held_.push_back(saved);
+      return static_cast<int>(held_.size());
     }
     Tensor take(int /*ticket*/) override { return {}; }
     void drop(int ticket) noexcept override {
-      if (ticket > 0) unwanted_[static_cast<std::size_t>(ticket) - 1] = {};
+      if (ticket > 0) held_[static_cast<std::size_t>(ticket) - 1] = {};
     }
 
    private:
     std::vector<Entry>& entries_;
-    std::vector<Tensor> unwanted_;  // saved by a branch that gets no gradient, and held as long as that branch lives
+    std::vector<Tensor> held_;  // as long as the recomputed node that saved each lives
     std::size_t next_ = 0;
   };
 
