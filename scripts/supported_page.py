@@ -88,7 +88,7 @@ def features(memplan: str) -> list[str]:
         "|---|---|---|---|",
         by_status("trainers", statuses(memplan, {f"`{name}`": {"trainer": name} for name in choices["trainer"]})),
         by_status("sharding", statuses(memplan, SHARDING)),
-        by_status("families", families | {"any other, unless you [bring it](family-profiles.md)": "refused"}),
+        by_status("families", families | {"any other, unless you [learn it](learning.md)": "refused"}),
         by_status("[tools](tools.md)", statuses(memplan, tools)),
     ]
 

@@ -31,6 +31,8 @@ def as_lines(rows: Iterable[Json | str]) -> str:
 
 def config_fields(model: str, overrides: Json, models: Path) -> Json:
     """The config of `model`, a hub id with `/` or `--`, with its top-level fields replaced by `overrides`."""
+    if overrides.get("model_type") == model:  # a family's defaults
+        return overrides
     path = models / f"{model.replace('/', '--')}.json"
     if path.is_file():
         fields = json.loads(path.read_text())

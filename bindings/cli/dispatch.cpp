@@ -24,7 +24,8 @@ giving a job:
   FILE               an accelerate config, a TRL or TrainingArguments recipe, a request, ...; each is
                      recognised by its content, and later ones override earlier ones
   --KEY VALUE        any setting, under the name it has in your files; flags override files
-  --model MODEL      a hub id, a folder or a config.json (`memplan list models`)
+  --model MODEL      a hub id, a folder or a config.json (`memplan list models`); for a family that is
+                     refused, the Python package's `memplan learn` makes a profile
   --row_lengths FILE the tokens in each row of your data; the Python package's `memplan lengths` counts them
   --gpu, --node      a card, or a whole machine (`memplan list gpus`, `memplan list nodes`)
   -- COMMAND         your launch command, which is read and never run

@@ -503,5 +503,10 @@ CASES = [
         job(GEMMA3_IMAGES, SFT, FLASH, versions(transformers="5.17.0", trl="1.21.0")),
         {"images_per_row": 0},
     ),
+    Case(
+        "images-limit-not-multiple",
+        job(GEMMA3_IMAGES, SFT, max_length=1000, pad_to_multiple_of=128),
+        {"max_length": 1024},
+    ),
     Case("images-cut-off", job(GEMMA3_IMAGES, images_per_row=4), {"images_per_row": 3}),
 ]

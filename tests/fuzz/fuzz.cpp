@@ -183,6 +183,7 @@ constexpr std::array targets = std::to_array<Target>({
     {"allocator", fuzz_allocator},
     {"model", fuzz_model},
     {"family", fuzz_family},
+    {"learned", fuzz_family},
     {"log", fuzz_log},
     {"capi", fuzz_capi},
 });

@@ -92,15 +92,22 @@ class JobDraws:
         for path in sorted((ROOT / "models").glob("*.json")):
             config = json.loads(path.read_text())["config"]
             by_type.setdefault(config["model_type"], []).append(config)
+        self._learned = []
         for family in listing("families"):
-            by_type.setdefault(family["name"], [{"model_type": family["name"]}])
+            name = family["name"]
+            if family["learned"]:
+                self._learned.append([{"model_type": name}])
+            else:
+                by_type.setdefault(name, [{"model_type": name}])
         self._families = list(by_type.values())
         self._stacks_of = {name: stacks_that_know(configs[0]) for name, configs in by_type.items()}
+        newest = range(len(self._stacks))[-3:]
+        self._stacks_of |= {configs[0]["model_type"]: list(newest) for configs in self._learned}
 
     def line(self, seed: int, advised: bool = True) -> Json:
         """What memplan_jobs takes."""
         dice = random.Random(seed)
-        model = shrunk(dice.choice(dice.choice(self._families)), dice)
+        model = shrunk(dice.choice(dice.choice(self._learned if seed % 4 == 3 else self._families)), dice)
         job = {"model": model, "versions": self._versions(dice, model["model_type"])}
         for part in (self._hardware, self._training, self._method, self._sharding, self._others):
             job |= part(dice)

@@ -51,7 +51,8 @@ struct Conflicts {
   std::vector<DeepSpeedMismatch> deepspeed_mismatches;     // DeepSpeed's values
   bool images_with_packing = false;                        // a padded row for each example
   bool images_with_precomputing = false;                   // the reference runs in every step
-  std::int64_t images_cut_at = 0;                          // a limit that cuts their tokens off; rows that hold them
+  std::int64_t images_limit = 0;   // the `max_length` that the processor is given; it pads past it
+  std::int64_t images_cut_at = 0;  // a limit that cuts their tokens off; rows that hold them
 
   // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and
   // TrainingArguments turned it off again.

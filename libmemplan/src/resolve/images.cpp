@@ -144,6 +144,7 @@ std::int64_t resolve_images(Resolver& resolver, std::int64_t length) {
                    fmt::format("{}: {} cuts no row that has images; give the longest with --row_lengths",
                                resolver.where("max_length"), resolver.tool.title));
   }
+  if (cuts) resolver.conflicts.images_limit = length;
   if (tokens < length) return length;
   if (cuts) {
     resolver.conflicts.images_cut_at = length;

@@ -59,6 +59,8 @@ def learn(model: str | os.PathLike[str], output: str | os.PathLike[str], *, trus
     path = Path(output)
     if path.suffix != ".json" or path.is_dir():
         raise InputError(f"{path}: a profile is a file whose name ends in .json")
+    if os.access(path, os.R_OK) and b'"learned_family"' not in path.read_bytes():
+        raise InputError(f"{path}: is there already, and is no learned profile")
     config, stated = _read_config(os.fspath(model), trust_remote_code)
     from .profile import as_text, learn_family
     from .symbols import NotLearnable
@@ -71,8 +73,6 @@ def learn(model: str | os.PathLike[str], output: str | os.PathLike[str], *, trus
         raise UnsupportedError(f"{model}: its family cannot be learned: {error}") from error
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and b'"learned_family"' not in path.read_bytes():
-            raise InputError(f"{path}: is there already, and is no learned profile")
         path.write_text(text)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -46,6 +48,13 @@ def is_model_code(module: str) -> bool:
     return package == "transformers_modules" or (package == "transformers" and not rest.startswith(_NOT_MODEL_CODE))
 
 
+@functools.cache
+def _compared_by_identity(config_module: str) -> set[str]:
+    """The names before `is True` and `is False` in a model's code, which no symbol could stand for."""
+    files = Path(sys.modules[config_module].__file__ or "").parent.glob("modeling_*.py")
+    return {name for file in files for name in re.findall(r"(\w+) is (?:not )?(?:True|False)", file.read_text())}
+
+
 def sub_configs(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Itself and those within it, each with the start of its fields' names."""
     yield prefix, config
@@ -71,6 +80,13 @@ def field(config: Any, name: str) -> Any:
         return [_member(layer, key) for layer in holder.per_layer_config]
     value = functools.reduce(_member, name.split("."), config)
     return list(value) if isinstance(value, tuple) else value
+
+
+def text_field(config: Any, key: str) -> str:
+    """The name of a field of the language model's config."""
+    text = config.get_text_config()
+    prefix = next((f"{name}." for name, value in vars(config).items() if value is text), "")
+    return prefix + str(text.attribute_map.get(key, key))
 
 
 def with_fields(config: Any, changes: dict[str, Any]) -> Any:
@@ -174,7 +190,7 @@ class Watch:
             self.reading = was_reading
         own = _read(config, "__dict__")
         if key == "_attn_implementation" and isinstance(value, str):
-            return symbol(value, ATTENTION)
+            return symbol(value, ATTENTION) if value == _read(self.untouched, key) else value
         if key == BY_LAYER and value is not _MISSING:
             return _Layers(config)
         if _PREFIX not in own or key.startswith("_") or key.endswith(_UNWATCHED) or hasattr(value, "expression"):
@@ -193,6 +209,9 @@ class Watch:
             default = _MISSING  # `getattr` gives its default only for what is missing
         if isinstance(value, int | float | str) and value != field(self.untouched, name):
             return value  # the model has set it
+        if isinstance(value, bool) and key in _compared_by_identity(type(config).__module__):
+            self.names.add(name)
+            return decide(name, value)
         fallback = default if isinstance(default, int | float) else None
         is_optional = fallback is None or key in getattr(type(config), "__dataclass_fields__", {})
         return self.wrap(value, name, None if is_optional else fallback, is_optional and _may_be_null(config, key))

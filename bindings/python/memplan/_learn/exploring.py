@@ -19,18 +19,19 @@ MOST_TRACES = 90
 _BATCHES = ({ROWS: 1}, {TOKENS: 3 * 8192}, {TOKENS: 3 * 8192 + 13}, {TOKENS: 13})
 _STAND_INS = {"bool": [True], "float": [0.5], "int": [64, 2], "list": [[0], [1]]}
 _SCALES_A_SIZE = re.compile("factor|ratio|mult")
+_NOT_FOR_TRAINING = ("output_attentions", "output_hidden_states")
 _ATTENTIONS = ("eager", "sdpa", "flash_attention_2", "flash_attention_3")
 
 
 def _layer_lists(config: Any) -> set[str]:
     """The fields that have an item for each layer."""
+    text = config.get_text_config()
+    layers = configs.field(text, "num_hidden_layers")
+    lists = {key: value for key in dir(text) if isinstance(value := configs.field(text, key), list)}
     return {
-        prefix + key
-        for prefix, own in configs.sub_configs(config)
-        for key in dir(own)
-        if isinstance(value := configs.field(own, key), list)
-        and len(value) == configs.field(own, "num_hidden_layers")
-        and value != list(range(len(value)))
+        configs.text_field(config, key)
+        for key, value in lists.items()
+        if len(value) == layers and value != list(range(layers))
     }
 
 
@@ -108,7 +109,7 @@ class Exploration:
             yield {LIE: (observation.place[0], condition)}
         lookup = observation.trace.lookup(observation.layer)
         for name in sorted(names_in(condition) - {LAYER, ROWS, TOKENS}):
-            for value in self._other_values(name, condition, lookup):
+            for value in () if name.endswith(_NOT_FOR_TRAINING) else self._other_values(name, condition, lookup):
                 outcome = attempt(
                     condition, lambda each, name=name, value=value: value if each == name else lookup(each)
                 )  # type: ignore[misc]
@@ -191,7 +192,9 @@ class Exploration:
             group
             for changes in self.matters.values()
             for size in range(2, 6)
-            for group in itertools.combinations([pair for each in changes if len(each) == 1 for pair in each.items()][:10], size)
+            for group in itertools.combinations(
+                [pair for each in changes if len(each) == 1 for pair in each.items()][:10], size
+            )
             if len(dict(group)) == size
         ]
         # Any config meets every batch, so those nearest to the first config come first.

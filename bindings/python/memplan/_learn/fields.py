@@ -1,7 +1,7 @@
 """Learns how a config class gets each field from a config.json: its defaults, its old keys, and what it derives.
 
-The class is run on drawn configs. Each field is then the shortest list of rules that gives what the class gave, and
-that is right on further draws too.
+The class is run on drawn configs. Each field is then a short list of rules that gives what the class gave on every draw.
+Where there is none, the config must state the field.
 """
 
 from __future__ import annotations
@@ -21,14 +21,15 @@ from typing import Any
 from unittest import mock
 
 from . import configs
-from .expressions import LAYER, Expression, attempt, constant, joined, names_in, negated, parts, rewrite, truth
+from .expressions import LAYER, Expression, attempt, constant, joined, names_in, negated, rewrite, truth
 from .python_builtins import replacements
 from .symbols import Symbol, expression_of, listening, plain, symbol
 
-DRAWS, MOST_RULES = 160, 14
+DRAWS, MOST_RULES, LEAST_SUPPORT = 160, 7, 6
 UNKNOWN = ("unknown",)
 _ABSENT = object()
 _OLD_KEY = re.compile(r"""kwargs(?:\.pop\(|\.get\(|\[)\s*["'](\w+)|["'](\w+)["'] in kwargs|getattr\(self, ["'](\w+)""")
+_COUNTS_LAYERS = re.compile("layer|pattern|interval|period|step|every|first")
 _OLD_KINDS = getattr(sys.modules["transformers.configuration_utils"], "_LEGACY_LAYER_TYPE_REMAP", {})
 
 
@@ -60,6 +61,14 @@ def _can_be_set(config: Any, key: str) -> bool:
     return not isinstance(member, property) or member.fset is not None or key.endswith("pattern")
 
 
+def _is_kept(draw: Draw, name: str) -> bool:
+    """Whether the class left a stated list as it was. A config that it has saved is always so."""
+    stated = draw.given.get(name)
+    return not isinstance(stated, list) or [_OLD_KINDS.get(each, each) for each in stated] == configs.field(
+        draw.config, name
+    )
+
+
 class _Loops:
     def range(self, start: Any, stop: Any) -> Any:
         turns = range(plain(start), plain(stop))
@@ -73,6 +82,9 @@ class FieldRules:
     def __init__(self, config: Any, names: set[str], layer_lists: set[str]) -> None:
         self.config, self.names = config, names
         self.layer_lists = layer_lists | {name for name in names if configs.BY_LAYER in name}
+        self.layers = (
+            configs.field(config, configs.text_field(config, "num_hidden_layers")) if self.layer_lists else None
+        )
         self.random = random.Random(0)
         self.defaults: dict[str, Any] = {}  # what a missing key is, where that is not null
         self.saved: dict[str, Any] = {}
@@ -119,13 +131,15 @@ class FieldRules:
         """The other values of a key that the class takes, if it or the model reads the key."""
         value = self.saved.get(name, self.old_keys.get(name))
         is_read = name in self.names | self.used | {*self.old_keys} or name.endswith(configs.BY_LAYER)
-        if not is_read or name.endswith(("model_type", "_token_id", "dtype", "rope_type", "rope_theta", "rope_scaling", "rope_parameters")):
+        if not is_read or name.endswith(
+            ("model_type", "_token_id", "dtype", "rope_type", "rope_theta", "rope_scaling", "rope_parameters")
+        ):
             return []
         options: list[Any] = [None] if name in self.defaults else [_ABSENT]
         if isinstance(value, bool):
             options += [not value]
         elif isinstance(value, int):
-            options += [value * 2, *([3, 5, 6, 7, 11] if value < 100 else [])]
+            options += [value * 2, *([0, 1, 3, 5, 6, 7, 11] if value < 100 else [])]
         elif isinstance(value, float) or "rotary_factor" in name:
             options += [(value or 1.0) / 2, 0.25]
         elif value is None or (isinstance(value, list) and name not in self.layer_lists):
@@ -145,30 +159,35 @@ class FieldRules:
         for name, values in self.choices.items():
             if name not in self.defaults and values[0] is _ABSENT and self.random.random() < 0.55:
                 given[name] = _ABSENT
-            elif self.random.random() < (0.8 if name not in self.defaults or isinstance(given[name], bool) else boldness):
+            elif self.random.random() < (
+                0.8 if name not in self.defaults or isinstance(given[name], bool) else boldness
+            ):
                 given[name] = self.random.choice(values)
-        layers = self.random.randint(5, 17)
+        layers = self.random.randint(12, 20)
         for name, value in given.items():
             if self._is_by_layer(name) and isinstance(value, list | str):
-                kinds = [*dict.fromkeys(value), *(old for old, new in _OLD_KINDS.items() if new in list(value))]
+                kinds = list(dict.fromkeys(value))
                 kinds += ["sliding_attention"] * (kinds[0] == "full_attention" and "sliding_window" in self.saved)
-                items = self.random.choices(kinds, k=layers)
+                renamed = {new: old for old, new in reversed(_OLD_KINDS.items())} if self.random.random() < 0.3 else {}
+                items = [renamed.get(kind, kind) for kind in self.random.choices(kinds, k=layers)]
                 given[name] = items if isinstance(value, list) else "".join(items)
             elif name in self._layer_counts and value is not _ABSENT:
                 given[name] = layers
             elif name.endswith(configs.BY_LAYER) and isinstance(value, dict) and value:
-                given[name] = {str(layer): next(iter(value.values())) for layer in range(layers) if self.random.random() < 0.3}
+                given[name] = {
+                    str(layer): next(iter(value.values())) for layer in range(layers) if self.random.random() < 0.3
+                }
         return {name: value for name, value in given.items() if value is not _ABSENT}
 
     @functools.cached_property
     def _layer_counts(self) -> set[str]:
-        owners = [(prefix, own) for prefix, own in configs.sub_configs(self.config) if any(name.startswith(prefix) for name in self.layer_lists)]
-        return {prefix + own.attribute_map.get("num_hidden_layers", "num_hidden_layers") for prefix, own in owners[-1:]}
+        return {configs.text_field(self.config, "num_hidden_layers")}
 
     def _is_by_layer(self, name: str) -> bool:
         value = self.saved.get(name, self.old_keys.get(name))
-        lengths = {len(configs.field(self.config, each)) for each in self.layer_lists}
-        return name in self.layer_lists or (isinstance(value, list | str) and name in self.old_keys and len(value) in lengths)
+        return name in self.layer_lists or (
+            isinstance(value, list | str) and name in self.old_keys and len(value) == self.layers
+        )
 
     def _run(self, given: dict[str, Any]) -> Draw | None:
         """Also with symbols, which show the expressions and conditions that are worth trying."""
@@ -177,12 +196,18 @@ class FieldRules:
             return None
         self.traced += 1
         if self.traced < DRAWS // 4:
-            symbols = {name: symbol(value, name) if type(value) in (int, float) else value for name, value in given.items()}
-            names = {key: value for key, value in replacements(_Loops()).items() if key in ("range", "int", "min", "max")}
+            symbols = {
+                name: symbol(value, name) if type(value) in (int, float) else value for name, value in given.items()
+            }
+            names = {
+                key: value for key, value in replacements(_Loops()).items() if key in ("range", "int", "min", "max")
+            }
             with contextlib.ExitStack() as stack:
                 for module in {type(own).__module__ for _, own in configs.sub_configs(config)}:
                     stack.enter_context(mock.patch.dict(vars(sys.modules[module]), names))
-                stack.enter_context(listening(lambda condition, outcome: self.conditions.setdefault(condition) or outcome))
+                stack.enter_context(
+                    listening(lambda condition, outcome: self.conditions.setdefault(condition) or outcome)
+                )
                 traced = self._construct(symbols)
             for name in self.names if traced is not None else ():
                 value = configs.field(traced, name)
@@ -204,13 +229,21 @@ class FieldRules:
     def _rule(self, name: str) -> Expression:
         if name not in self.layer_lists:
             return self._learn(name, [(draw, None, configs.field(draw.config, name)) for draw in self.draws])
-        lists = [(draw, items) for draw in self.draws if isinstance(items := configs.field(draw.config, name), list)]
+        draws = [draw for draw in self.draws if all(_is_kept(draw, other) for other in self.layer_lists - {name})]
+        lists = [(draw, items) for draw in draws if isinstance(items := configs.field(draw.config, name), list)]
         count = self._learn(name, [(draw, None, len(items)) for draw, items in lists], counting=True)
         samples = [(draw, layer, item) for draw, items in lists for layer, item in enumerate(items)]
         return ("each", count, self._learn(name, samples))
 
     def _leaves(self, name: str, samples: list[Any], counting: bool) -> list[Expression]:
-        keys = [name, *(key for key in self.choices if not isinstance(self.saved.get(key), bool) or isinstance(samples[0][2], bool))]
+        keys = [
+            name,
+            *(
+                key
+                for key in self.choices
+                if not isinstance(self.saved.get(key), bool) or isinstance(samples[0][2], bool)
+            ),
+        ]
         lists = [key for key in keys if self._is_by_layer(key)]
         seen = list(dict.fromkeys(constant(value) for _, _, value in samples if not isinstance(value, dict)))[:6]
         if counting:
@@ -224,11 +257,11 @@ class FieldRules:
     def _tests(self, leaves: list[Expression], by_layer: bool, guessing: bool) -> list[Expression]:
         tests: list[Expression] = [("null", key) for key in self.choices]
         tests += [key for key, values in self.choices.items() if any(isinstance(value, bool) for value in values)]
-        tests += [each for each in self.conditions if by_layer or LAYER not in names_in(each)]
+        tests += [each for each in self.conditions if each[0] != "is" and (by_layer or LAYER not in names_in(each))]
         if not by_layer:
             return tests
         tests += [("null", leaf) for leaf in leaves if isinstance(leaf, tuple) and leaf[0] == "override"]
-        small = [key for key, values in self.choices.items() if 3 in values]
+        small = [key for key, values in self.choices.items() if 3 in values and _COUNTS_LAYERS.search(key)]
         for key, values in self.choices.items():
             if self._is_by_layer(key):
                 kinds = [*dict.fromkeys(self.saved.get(key) or self.old_keys.get(key) or ()), *_OLD_KINDS]
@@ -238,8 +271,8 @@ class FieldRules:
         if not guessing:
             return tests
         ends = [("-", count, back) for count in self._layer_counts for back in small]
-        tests += [("recurs", key, LAYER, end) for key in self.choices if self._is_by_layer(key) for end in ends]
-        tests += [("<", LAYER, bound) for bound in (*small, 1, 2, 3, 4)]
+        tests += [("recurs", key, LAYER, end) for key in self.choices if key.endswith("layer_types") for end in ends]
+        tests += [("<", LAYER, bound) for bound in (*small, 1, 2, 3, 4)] + small
         tests += [("<", ("+", LAYER, back), count) for count in self._layer_counts for back in (*small, 1)]
         return tests + [("==", ("%", LAYER, period), rest) for period in range(2, 7) for rest in range(period)]
 
@@ -259,7 +292,6 @@ class FieldRules:
             right[leaf] = right_on(leaf)
             if right[leaf] == everything and names_in(leaf):
                 return leaf
-        taught = bits(draw is not self.draws[-1] and self.draws.index(draw) % 3 < 2 for draw, _, _ in samples)
         # What a config states is taken as it is, unless the class was seen to change it.
         own = name if samples[0][1] is None else ("at", name, LAYER)
         rules, left = [], everything
@@ -269,40 +301,51 @@ class FieldRules:
             if applies and not applies & ~right_on(leaf):
                 rules += [test, leaf]
                 left &= ~applies
-        # Conditions that the class's code did not show are tried only if those that it showed will not do.
-        for guessing in (False, True):
-            tests = {}
+        right = {leaf: each for leaf, each in right.items() if each}
+
+        @functools.cache
+        def tests(guessing: bool) -> dict[int, Expression]:
+            found: dict[int, Expression] = {}
             for test in dict.fromkeys(self._tests(leaves, own != name, guessing)):
                 outcomes = [truth(test, lookup) for lookup in lookups]
-                tests.setdefault(bits(outcomes), test)
-                tests.setdefault(bits(outcome is False for outcome in outcomes), negated(test))
-            found = _decision_list([*rules], {leaf: each for leaf, each in right.items() if each}, tests, taught, left)
-            if own == name or UNKNOWN not in parts(found):
-                break
-        return found
+                found.setdefault(bits(outcomes), test)
+                found.setdefault(bits(outcome is False for outcome in outcomes), negated(test))
+            return found
+
+        def solve(among: int, lists: list[str]) -> Expression:
+            """Conditions that the class's code did not show come second. Last, it parts by which lists are stated."""
+            if among.bit_count() < LEAST_SUPPORT:
+                return UNKNOWN
+            if found := _decision_list(right, tests(False), among) or _decision_list(right, tests(True), among):
+                return ("if", *found) if len(found) > 1 else found[0]
+            if not lists:
+                return UNKNOWN
+            missing = bits(lookup(lists[0]) is None for lookup in lookups)
+            without, within = solve(among & missing, lists[1:]), solve(among & ~missing, lists[1:])
+            return without if without == within else ("if", ("null", lists[0]), without, within)
+
+        lists = sorted(filter(self._is_by_layer, self.choices), key=lambda key: ("types" not in key, key in self.saved))
+        rest = solve(left, lists[:3])
+        return ("if", *rules, rest) if rules else rest
 
 
-def _decision_list(rules: list[Expression], right: dict[Expression, int], tests: dict[int, Expression], taught: int, left: int) -> Expression:
-    """Sets of samples are bits. A rule is chosen on those that are `taught`, and must hold on all."""
-    while len(rules) < 2 * MOST_RULES:
-        if not left:
-            return ("if", *rules, UNKNOWN) if len(rules) != 2 else rules[1]
-        if last := next(((leaf,) for leaf, holds in right.items() if not left & ~holds), None):
-            return ("if", *rules, *last) if rules else last[0]
+def _decision_list(right: dict[Expression, int], tests: dict[int, Expression], left: int) -> list[Expression] | None:
+    """Sets of samples are bits. A list that is not both short and right on all would be right only by chance."""
+    rules: list[Expression] = []
+    while len(rules) <= 2 * MOST_RULES:
+        if last := [leaf for leaf, holds in right.items() if not left & ~holds]:
+            return [*rules, last[0]]
         live = {bits & left: (test,) for bits, test in reversed(tests.items()) if bits & left}
-        pairs = {a & b: live[a] + live[b] for a, b in itertools.combinations(live, 2)}
-        best = max(
-            (
-                ((bits & taught).bit_count() // len(conditions) ** 2, bits, conditions, leaf)
-                for bits, conditions in (pairs | live).items()
-                for leaf, holds in right.items()
-                if not bits & ~holds and bits & ~taught
-            ),
-            key=lambda rule: rule[0],
-            default=None,
+        pairs = {a & b: live[a] + live[b] for a, b in itertools.combinations(live, 2) if a & b}
+        candidates = (
+            (bits.bit_count() / len(conditions) ** 2, bits, conditions, leaf)
+            for bits, conditions in (pairs | live).items()
+            for leaf, holds in right.items()
+            if not bits & ~holds and bits.bit_count() >= LEAST_SUPPORT
         )
-        if best is None or best[0] == 0:
+        best = max(candidates, key=lambda rule: rule[0], default=None)
+        if best is None:
             break
         rules += [joined("and", best[2]), best[3]]
         left &= ~best[1]
-    return ("if", *rules, UNKNOWN)
+    return None

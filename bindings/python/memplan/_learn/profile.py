@@ -96,6 +96,9 @@ def _explore(config: Any, trust_remote_code: bool) -> tuple[Exploration, Any]:
         raise NotLearnable(
             f"it does not run on the meta device: {type(error).__name__}: {reason}{where_it_failed(error)}"
         ) from error
+    shapes = [[weight.shape for weight in each.parameters()] for each in (plain_model, exploration.first.tree.model)]
+    if shapes[0] != shapes[1]:
+        raise NotLearnable("it builds other parameters while it is traced")
     exploration.run()
     return exploration, plain_model
 
@@ -127,7 +130,7 @@ def learn_family(config: Any, trust_remote_code: bool = False) -> tuple[dict[str
         "tied": tied,
         "ties": ties,
         "numbers": numbers,
-        "parts": {name: first.field(name) for name in sorted(kinds)},
+        "parts": {name: first.field(name) for name in sorted(kinds) if first.field(name)},
         "requires": fixed,
         "defaults": {name: value for name, value in sorted(rules.defaults.items()) if name in given},
         "fields": fields,

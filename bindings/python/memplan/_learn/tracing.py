@@ -67,7 +67,9 @@ class Trace:
         if self.config is None:
             raise NotLearnable("a field that cannot be set")
         self.batch = BATCH | {ATTENTION: "sdpa" if model_class._supports_sdpa else "eager"} | changes
-        self.config._attn_implementation = self.batch[ATTENTION]
+        for _, own in configs.sub_configs(self.config):
+            is_text = own is self.config or own is self.config.get_text_config()
+            own._attn_implementation_internal = self.batch[ATTENTION] if is_text else "eager"
         self.field = functools.cache(functools.partial(configs.field, self.config))
         self.outcomes: dict[Any, bool | None] = {}
         watch = configs.Watch(self.config, layer_lists)
@@ -80,7 +82,7 @@ class Trace:
 
     @staticmethod
     def _identity(observation: Observation) -> Any:
-        return observation.place, observation.content, frozenset(observation.conditions.items())
+        return observation.place, observation.content, observation.layer == 0, frozenset(observation.conditions.items())
 
     def lookup(self, layer: int | None) -> Lookup:
         return lambda name: layer if name == LAYER else self.batch.get(name) if name[0] == "$" else self.field(name)
@@ -101,7 +103,10 @@ class Trace:
         shape = self.batch[ROWS], self.batch[TOKENS]
         running = Running(tree, shape, self.batch[PADDED], lie)
         running.is_known = lambda layer: self._repeats(tree, running.finished, layer)
-        inputs = {name: torch.empty(shape, dtype=torch.int64, device="meta") for name in ("input_ids", "attention_mask", "labels")}
+        inputs = {
+            name: torch.empty(shape, dtype=torch.int64, device="meta")
+            for name in ("input_ids", "attention_mask", "labels")
+        }
         with torch.enable_grad(), torch.device("meta"), running.on(), nodes.in_models_code(running, running):
             tree.model(**inputs, use_cache=False)
         return running.finished
@@ -124,7 +129,9 @@ class Trace:
         for module, pattern in tree.pattern.items():
             layer = tree.layer_of[module]
             if layer is None or layer in ran or not pattern.startswith(tree.pattern[tree.layers]):
-                yield Observation((pattern, None), json.dumps(tree.describe(module)), tree.conditions_of(module), layer, self)
+                yield Observation(
+                    (pattern, None), json.dumps(tree.describe(module)), tree.conditions_of(module), layer, self
+                )
         for frame in frames:
             module = frame.module
             if is_plain(module) or (kind_of(module) == "experts" and frame.takes != ["gate"]):

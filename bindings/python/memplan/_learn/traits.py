@@ -11,6 +11,7 @@ from typing import Any
 
 from transformers.models.auto import modeling_auto
 
+from .configs import text_field
 from .expressions import Expression
 from .programs import decoder_call
 from .symbols import NotLearnable
@@ -51,15 +52,9 @@ def missing_libraries() -> dict[str, str]:
     )
 
 
-def _text_field(trace: Trace, key: str) -> str:
-    text = trace.config.get_text_config(decoder=True)
-    prefix = next((f"{name}." for name, value in vars(trace.config).items() if value is text), "")
-    return prefix + str(trace.config.get_text_config().attribute_map.get(key, key))
-
-
 def numbers(trace: Trace) -> dict[str, Expression]:
     """For the checks and the plans, which know no modules."""
-    named = {key: _text_field(trace, field) for key, field in _NUMBERS.items()}
+    named = {key: text_field(trace.config, field) for key, field in _NUMBERS.items()}
     return {
         key: name for key, name in named.items() if isinstance(trace.field(name), int | float) or name in trace.names
     }
@@ -170,7 +165,7 @@ def liger(model_type: str) -> list[str]:
     if "gated_mlp" in parts and "LigerExperts" in source:
         parts.append("experts")
     if "norms" in parts and "q_norm" in source:
-        parts.append("head_norms")
+        parts.append("late_head_norms")
     if "norms" in parts and "in_place=False" in source:
         parts += ["layer_norms_copy", "final_norm_copies"]
     return parts

@@ -11,6 +11,7 @@ from torch import nn
 
 from . import dtypes, nodes
 from .building import Building, Conditions, at_index
+from .expressions import LAYER, names_in
 from .symbols import NotLearnable, expression_of
 
 if TYPE_CHECKING:
@@ -101,8 +102,14 @@ class Tree:
         return lambda *arguments, **options: call(module, *arguments, **options)
 
     def conditions_of(self, module: nn.Module) -> Conditions:
-        return {
+        """Less those that a module met in looking over layers which it had already made."""
+        own = {
             self.settled(module, each): outcome for each, outcome in self.building.conditions.get(module, {}).items()
+        }
+        return {
+            each: outcome
+            for each, outcome in own.items()
+            if self.layer_of[module] is not None or LAYER not in names_in(each)
         }
 
     def settled(self, module: nn.Module, expression: Any) -> Any:

@@ -36,6 +36,17 @@ Outcome images_cut_off(const Subject& subject) {
                          job.images->per_row * job.images->tokens, subject.conflicts.images_cut_at)};
 }
 
+Outcome images_limit_not_multiple(const Subject& subject) {
+  const Job& job = subject.job;
+  const std::int64_t limit = subject.conflicts.images_limit;
+  if (!job.images || uses_tool(job.training) || !job.training.trainer.has_sft_config || job.batch.multiple < 2 ||
+      limit % job.batch.multiple == 0 || !sft_has_processor_pad(job.stack)) {
+    return {};
+  }
+  return Hit{{{"max_length", round_up(limit, job.batch.multiple)}},
+             fmt::format("Rows are cut at {}, and padded to a multiple of {}.", limit, job.batch.multiple)};
+}
+
 constexpr Check image_rows[] = {
     {.id = "images-with-packing",
      .stage = Stage::trainer,
@@ -60,6 +71,13 @@ constexpr Check image_rows[] = {
      .symptoms = "FlashAttention does not support the bidirectional attention over image tokens",
      .cure = "Use `sdpa`.",
      .rule = images_with_flash},
+    {.id = "images-limit-not-multiple",
+     .stage = Stage::trainer,
+     .trigger = "With images, SFT's `max_length` must be a multiple of `pad_to_multiple_of`, which TRL may set to 128.",
+     .versions = "trl 1.20 and later",
+     .symptoms = "is not a multiple of pad_to_multiple_of",
+     .cure = "Round `max_length` up.",
+     .rule = images_limit_not_multiple},
     {.id = "images-cut-off",
      .stage = Stage::forward,
      .trigger = "`max_length` cuts off tokens of an image.",
