@@ -26,7 +26,9 @@ def cut_model(draw: random.Random, profile: Json) -> Json:
     defaults = profile["defaults"]
     config = {"model_type": profile["name"], "num_hidden_layers": draw.choice((4, 6)), "vocab_size": 16000}
     config |= {"pad_token_id": 0} | {key: 16 for key in EXPERTS if defaults.get(key, 0) > 16}
-    config |= {key: defaults[key] // 2 for key in ("intermediate_size", "moe_intermediate_size") if key in defaults}
+    config |= {
+        key: defaults[key] // 16 * 8 for key in ("intermediate_size", "moe_intermediate_size") if defaults.get(key)
+    }
     return config | EXAMPLES.get(profile["name"], {})
 
 
@@ -44,6 +46,8 @@ def random_case(draw: random.Random, family: str) -> Json:
         "gradient_checkpointing": profile["checkpointing"] and draw.random() < 0.5,
         **METHODS[method],
     }
+    if method != "full" and profile["lora_rejects"]:
+        job["lora_target_modules"] = ["in_proj", "q_proj", "v_proj"]
     if method != "full":
         job["lora_dropout"] = 0.0 if profile["experts"] else 0.05
     if trainer == "transformers" and draw.random() < 0.3:

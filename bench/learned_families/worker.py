@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import json
 import logging
@@ -33,10 +34,11 @@ def learn(model_type: str) -> tuple[str, int | None]:
     path = (FOR_TESTS if model_type in ROSTER["for_tests"] else BUILT_IN) / f"{model_type}.json"
     before = json.loads(path.read_text()) if path.exists() else {}
     try:
-        config = transformers.AutoConfig.for_model(model_type, **ROSTER["examples"].get(model_type, {}))
+        example = ROSTER["examples"].get(model_type, {})
+        config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(example))
         if config.model_type != model_type:
             raise NotLearnable(f"another name of {config.model_type}")
-        profile, parameters = learn_family(config)
+        profile, parameters = learn_family(config, example)
     except Exception as error:  # not all defaults make a config
         path.unlink(missing_ok=True)
         return f"{model_type}: {'LOST' if before else 'left out'}: {' '.join(str(error).split())[:200]}", None
@@ -53,7 +55,9 @@ def main() -> int:
         {*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES} - written_by_hand() - {*ROSTER["left_out"]}
         | {*ROSTER["also"], *ROSTER["for_tests"]}
     )
-    learn_family(transformers.AutoConfig.for_model("llama", num_hidden_layers=2))  # so that the forks import nothing
+    learn_family(
+        transformers.AutoConfig.for_model("llama", num_hidden_layers=2), {}
+    )  # so that the forks import nothing
     gc.freeze()
     lost, model_types = False, sys.argv[1:] or everything
     counts = json.loads(COUNTS.read_text()) if COUNTS.exists() else {}

@@ -71,6 +71,8 @@ LLAMA4 = model(
     text_config=TINY_MODEL | {"num_key_value_heads": 2, "num_local_experts": 2},
     vision_config={"num_hidden_layers": 1},
 )
+MAMBA = {"model_type": "falcon_h1", "num_hidden_layers": 1, "vocab_size": 1000}
+ODD_EXPERTS = {"model_type": "mixtral", "num_hidden_layers": 1, "vocab_size": 1000, "intermediate_size": 60}
 GEMMA3_IMAGES = {"images_per_row": 1} | model(
     model_type="gemma3",
     text_config=TINY_MODEL | {"model_type": "gemma3_text", "num_hidden_layers": 1, "num_key_value_heads": 2},
@@ -297,6 +299,10 @@ CASES = [
     ),
     Case("nothing-requires-grad", job(trainable_modules=["c_attn"]), {"trainable_modules": ["q_proj"]}),
     Case("past-learned-positions", job(GPT2, max_length=65), model(n_positions=65)),
+    Case(
+        "lora-on-mamba", job(LORA, model=MAMBA, lora_target_modules="all-linear"), {"lora_target_modules": ["in_proj"]}
+    ),
+    Case("experts-unaligned", job(model=ODD_EXPERTS), {"model": ODD_EXPERTS | {"intermediate_size": 64}}),
     Case("lora-target-unsupported", job(LORA, lora_target_modules=["mlp"]), {"lora_target_modules": ["mlp.up_proj"]}),
     Case(
         "quantized-model-spills",

@@ -319,6 +319,13 @@ Wording wording_of(FaultKind kind, const Job& job, const Conflicts& conflicts) {
               "AttributeError: 'tuple' object has no attribute 'dtype'",
               Fix{{"lora_target_modules",
                    targets({"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"})}}};
+    case FaultKind::adapter_on_mamba:
+      return {"lora-on-mamba", "A LoRA target names {0}, which PEFT rejects in a Mamba model.",
+              "is incompatible with Mamba-based models",
+              Fix{{"lora_target_modules", targets({"in_proj", "q_proj", "k_proj", "v_proj", "o_proj"})}}};
+    case FaultKind::experts_unaligned:
+      return {"experts-unaligned", "A row of {0} is no multiple of 16 bytes, as the grouped product needs.",
+              "RuntimeError: strides should be multiple of 16 bytes", Fix{{"experts_implementation", "eager"}}};
     case FaultKind::parameter_adapter_dropout:
       return {"lora-experts-dropout", "LoRA reaches {0} as a parameter, and PEFT allows no dropout there.",
               "ValueError: lora.ParamWrapper does not work with lora_dropout != 0.", Fix{{"lora_dropout", 0.0}}};

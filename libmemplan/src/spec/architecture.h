@@ -72,6 +72,8 @@ struct ModulePaths {
 struct Learning {
   Version transformers;  // the release whose code it was
   bool supports_checkpointing = true;
+  bool has_table_of_positions = false;
+  std::vector<std::string> lora_rejects;  // names of layers
 };
 
 // A model's numbers and traits, as its config and its Hugging Face class give them.

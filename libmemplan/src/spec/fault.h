@@ -44,6 +44,8 @@ enum class FaultKind : std::uint8_t {
   nothing_requires_grad,
   unadaptable_target,  // detail: its class
   adapter_on_router,
+  adapter_on_mamba,
+  experts_unaligned,
   parameter_adapter_dropout,
   parameter_adapter_dora,
   half_of_fused_target,  // where: the target given; detail: the one missing

@@ -28,6 +28,10 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& weights, std::int64_t out_f
   // Where torch has no such op, transformers loops in Python, and makes the weights' gradient even if they are frozen.
   const bool in_python = !torch_has_grouped_mm(process.stack(), capability);
   const bool one_kernel = !in_python && x.dtype() == DType::bfloat16 && (capability == 90 || capability == 100);
+  const auto is_aligned = [&](std::int64_t width) { return width * size_of(x.dtype()) % 16 == 0; };
+  if (!in_python && !(is_aligned(x.size(1)) && is_aligned(out_features))) {
+    process.raise(FaultKind::experts_unaligned, process.path_of(process.label.scope));
+  }
   if (!one_kernel) process.synchronize();  // it reads the groups' sizes on the host
   Op op({"grouped_mm"}, x, weights);
   op.save(weights);

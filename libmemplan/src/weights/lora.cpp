@@ -138,6 +138,12 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
     const bool wanted =
         all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
     if (!wanted || is_mistaken_for_expert(job, *module) || (lora.spares_towers && model.in_tower(*module))) continue;
+    const std::optional<Learning>& learned = job.architecture.learned;
+    if (learned && std::ranges::count(learned->lora_rejects, module->name()) > 0) {
+      if (!std::exchange(met_unadaptable, true)) model.process().raise(FaultKind::adapter_on_mamba, module->path());
+      matched = true;
+      continue;
+    }
     if (auto* table = dynamic_cast<Embedding*>(module)) {
       adapt_embedding(*table, lora);
       matched = true;

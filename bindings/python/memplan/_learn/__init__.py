@@ -66,7 +66,7 @@ def learn(model: str | os.PathLike[str], output: str | os.PathLike[str], *, trus
     from .symbols import NotLearnable
 
     try:
-        profile, parameters = learn_family(config, trust_remote_code)
+        profile, parameters = learn_family(config, stated, trust_remote_code)
         text = as_text(profile)
         _check(text, stated, parameters)
     except (NotLearnable, InputError) as error:

@@ -159,6 +159,9 @@ class Exploration:
         mixed = [
             [(kind if index % 2 else item) for index, item in enumerate(value)] for kind in kinds if kind not in value
         ]
+        own = list(dict.fromkeys(value))
+        pairs = itertools.permutations(own, 2) if len(own) > 2 else ()
+        mixed += list({kind: [other if item == kind else item for item in value] for kind, other in pairs}.values())
         return [*mixed, *([kind] * len(value) for kind in dict.fromkeys(kinds)), None]
 
     def _try_other_sizes(self) -> None:

@@ -51,7 +51,7 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
 def _flat(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict) and key != configs.BY_LAYER:
-            yield from _flat(f"{prefix}{key}.", value) if "rope" in prefix + key else ()
+            yield from _flat(f"{prefix}{key}.", value) if "label" not in key and key != "quantization_config" else ()
         else:
             yield prefix + key, list(value) if isinstance(value, tuple) else value
 
@@ -64,9 +64,20 @@ def _can_be_set(config: Any, key: str) -> bool:
 def _is_kept(draw: Draw, name: str) -> bool:
     """Whether the class left a stated list as it was. A config that it has saved is always so."""
     stated = draw.given.get(name)
-    return not isinstance(stated, list) or [_OLD_KINDS.get(each, each) for each in stated] == configs.field(
-        draw.config, name
-    )
+    return not isinstance(stated, list) or stated == configs.field(draw.config, name)
+
+
+def _table_of(name: str, inner_configs: set[str]) -> str:
+    """The outermost dict that a key lies in; empty if there is none."""
+    holders = itertools.accumulate(name.split(".")[:-1], lambda outer, key: f"{outer}.{key}")
+    return next((holder for holder in holders if holder not in inner_configs), "")
+
+
+def _single_value(config: Any, name: str) -> Any:
+    """Unknown if the layers have come to differ in it."""
+    path, _, key = name.rpartition(".")
+    differing = configs.field(config, f"{path}.per_layer_attributes".lstrip("."))
+    return UNKNOWN if key in (differing or ()) else configs.field(config, name)
 
 
 class _Loops:
@@ -79,12 +90,14 @@ class _Loops:
 
 
 class FieldRules:
-    def __init__(self, config: Any, names: set[str], layer_lists: set[str]) -> None:
-        self.config, self.names = config, names
+    def __init__(self, config: Any, stated: dict[str, Any], names: set[str], layer_lists: set[str]) -> None:
+        """`stated` is what the config was made from. It shows what its old keys are like."""
+        self.config, self.names, self.stated = config, names, dict(_flat("", stated))
         self.layer_lists = layer_lists | {name for name in names if configs.BY_LAYER in name}
         self.layers = (
             configs.field(config, configs.text_field(config, "num_hidden_layers")) if self.layer_lists else None
         )
+        self.not_understood: list[str] = []  # old keys for which no value was found that the class takes
         self.random = random.Random(0)
         self.defaults: dict[str, Any] = {}  # what a missing key is, where that is not null
         self.saved: dict[str, Any] = {}
@@ -93,6 +106,8 @@ class FieldRules:
         self.traced = 0
         for prefix, own in configs.sub_configs(config):
             self._read_class(prefix, own)
+        inner = {prefix[:-1] for prefix, _ in configs.sub_configs(config)}
+        self.tables = sorted({_table_of(name, inner) for name in self.saved} - {""})
         self.conditions: dict[Expression, None] = {}
         self.values: dict[str, dict[Expression, None]] = {name: {} for name in names}
         self.choices = {name: values for name in {**self.saved, **self.old_keys} if (values := self._choices(name))}
@@ -115,7 +130,7 @@ class FieldRules:
             found = ["".join(match) for match in _OLD_KEY.findall(source)]
             for key in [*found, *config.attribute_map, "partial_rotary_factor"]:
                 if key not in inner and prefix + key not in self.saved and _can_be_set(config, key):
-                    self.old_keys[prefix + key] = configs.field(config, key)
+                    self.old_keys[prefix + key] = self.stated.get(prefix + key, configs.field(config, key))
         for name in sorted(self.names - {*self.saved, *self.old_keys}):
             key = name.removeprefix(prefix).partition(".")[0]
             if name.startswith(prefix) and key not in inner | {configs.BY_LAYER} and _can_be_set(config, key):
@@ -145,11 +160,18 @@ class FieldRules:
         elif value is None or (isinstance(value, list) and name not in self.layer_lists):
             options += [[1, 3], [0, 4]] if name.endswith(("layers", "idxs", "ids", "indices")) else []
             options += [3, 4, 64] if value is None else []
+            if value is None and name in self.old_keys and not self._construct(self.saved | {name: 3}):
+                options += [True, False, 0.5, [0.0, 1.0]]
         elif isinstance(value, str) and name in self.old_keys:
             options += [value[::-1]]
         options += [value] if value is not None or name in self.saved else []
+        options += [self.defaults[name]] if self.defaults.get(name, value) != value else []
         # An old key is often read only if the new one is missing.
         sparse = {key: each for key, each in self.saved.items() if key in self.defaults or key.endswith("model_type")}
+        if name in self.old_keys and name not in self.names and "." not in name and self._construct(sparse):
+            if not any(self._construct(sparse | {name: option}) for option in options[1:]):
+                self.not_understood.append(name)
+                return []
         bases = (sparse, self.saved)
         return [option for option in options if any(self._construct(base | {name: option}) for base in bases)]
 
@@ -163,6 +185,9 @@ class FieldRules:
                 0.8 if name not in self.defaults or isinstance(given[name], bool) else boldness
             ):
                 given[name] = self.random.choice(values)
+        for table in self.tables:
+            if self.random.random() < 0.4:
+                given = {name: value for name, value in given.items() if not name.startswith(f"{table}.")}
         layers = self.random.randint(12, 20)
         for name, value in given.items():
             if self._is_by_layer(name) and isinstance(value, list | str):
@@ -217,7 +242,8 @@ class FieldRules:
         return Draw(given, config)
 
     def _given(self, draw: Draw, layer: int | None) -> Any:
-        return lambda name: layer if name == LAYER else draw.given.get(name)
+        tables = {table: {} for table in self.tables if any(name.startswith(f"{table}.") for name in draw.given)}  # type: ignore[var-annotated]
+        return {**draw.given, **tables, LAYER: layer}.get
 
     def rule(self, name: str) -> Expression:
         def under_either_name(part: Expression) -> Expression:
@@ -228,12 +254,19 @@ class FieldRules:
 
     def _rule(self, name: str) -> Expression:
         if name not in self.layer_lists:
-            return self._learn(name, [(draw, None, configs.field(draw.config, name)) for draw in self.draws])
+            return self._learn(name, [(draw, None, _single_value(draw.config, name)) for draw in self.draws])
         draws = [draw for draw in self.draws if all(_is_kept(draw, other) for other in self.layer_lists - {name})]
+        if name not in self.saved:  # the class derives it, and may do so wrongly from more layers than there are
+            draws = [draw for draw in draws if not self._counts_absent_layers(draw)]
         lists = [(draw, items) for draw in draws if isinstance(items := configs.field(draw.config, name), list)]
         count = self._learn(name, [(draw, None, len(items)) for draw, items in lists], counting=True)
         samples = [(draw, layer, item) for draw, items in lists for layer, item in enumerate(items)]
         return ("each", count, self._learn(name, samples))
+
+    def _counts_absent_layers(self, draw: Draw) -> bool:
+        layers = configs.field(draw.config, min(self._layer_counts))
+        counts = [value for key, value in draw.given.items() if key.endswith("_layers") and isinstance(value, int)]
+        return max(counts, default=0) > layers
 
     def _leaves(self, name: str, samples: list[Any], counting: bool) -> list[Expression]:
         keys = [
@@ -245,7 +278,9 @@ class FieldRules:
             ),
         ]
         lists = [key for key in keys if self._is_by_layer(key)]
-        seen = list(dict.fromkeys(constant(value) for _, _, value in samples if not isinstance(value, dict)))[:6]
+        seen = list(dict.fromkeys(constant(value) for _, _, value in samples if not isinstance(value, dict | tuple)))[
+            :6
+        ]
         if counting:
             return [*self._layer_counts, *(("len", key) for key in lists), *seen]
         if samples[0][1] is None:
@@ -255,7 +290,12 @@ class FieldRules:
         return [*overridden, *(("at", key, LAYER) for key in lists), *self.values[name], *seen]
 
     def _tests(self, leaves: list[Expression], by_layer: bool, guessing: bool) -> list[Expression]:
-        tests: list[Expression] = [("null", key) for key in self.choices]
+        tests: list[Expression] = [("null", key) for key in (*self.choices, *self.tables)]
+        tests += [
+            ("==", key, constant(value))
+            for key, value in self.defaults.items()
+            if key in self.choices and value != self.saved[key]
+        ]
         tests += [key for key, values in self.choices.items() if any(isinstance(value, bool) for value in values)]
         tests += [each for each in self.conditions if each[0] != "is" and (by_layer or LAYER not in names_in(each))]
         if not by_layer:
@@ -277,13 +317,15 @@ class FieldRules:
         return tests + [("==", ("%", LAYER, period), rest) for period in range(2, 7) for rest in range(period)]
 
     def _learn(self, name: str, samples: list[Any], counting: bool = False) -> Expression:
-        leaves = list(dict.fromkeys(self._leaves(name, samples, counting)))
+        leaves = list(dict.fromkeys([*self._leaves(name, samples, counting), UNKNOWN]))
         lookups = [self._given(draw, layer) for draw, layer, _ in samples]
 
         def bits(outcomes: Any) -> int:
             return sum(1 << index for index, outcome in enumerate(outcomes) if outcome)
 
         def right_on(leaf: Expression) -> int:
+            if leaf == UNKNOWN:
+                return bits(sample[2] is UNKNOWN for sample in samples)
             return bits(attempt(leaf, lookup) == sample[2] for lookup, sample in zip(lookups, samples, strict=True))
 
         everything = (1 << len(samples)) - 1
@@ -345,7 +387,21 @@ def _decision_list(right: dict[Expression, int], tests: dict[int, Expression], l
         )
         best = max(candidates, key=lambda rule: rule[0], default=None)
         if best is None:
-            break
+            return [*rules, UNKNOWN] if left & right.get(UNKNOWN, 0) else None
         rules += [joined("and", best[2]), best[3]]
         left &= ~best[1]
     return None
+
+
+def rules_for(
+    config: Any, stated: dict[str, Any], names: set[str], layer_lists: set[str], requires: list[Expression]
+) -> dict[str, Any]:
+    """The keys of a profile that say how a config is read."""
+    rules = FieldRules(config, stated, names, layer_lists & names)
+    fields = {name: rules.rule(name) for name in sorted(names)} | {key: key for key in rules.not_understood}
+    read = {name for rule in fields.values() for name in names_in(rule)}
+    return {
+        "requires": [*requires, *(("null", key) for key in rules.not_understood)],
+        "defaults": {name: value for name, value in sorted(rules.defaults.items()) if name in read},
+        "fields": fields,
+    }

@@ -12,6 +12,7 @@ from torch import nn
 
 from .building import Conditions
 from .expressions import Expression
+from .symbols import listening
 
 _serials = itertools.count()
 
@@ -35,7 +36,9 @@ def named_tensors(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, torch.Tensor):
         yield name, value
     elif isinstance(value, Mapping | tuple | list) and not hasattr(value, "expression"):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        with listening(lambda _condition, outcome: outcome):  # a key that is a symbol is hashed
+            items = list(value.items() if isinstance(value, Mapping) else enumerate(value))
+        for key, item in items:
             label = str(getattr(key, "value", key))
             yield from named_tensors(f"{name}.{label}" if name else label, item)
 

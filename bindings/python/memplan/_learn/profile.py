@@ -12,7 +12,7 @@ import transformers
 from . import configs, traits
 from .exploring import Exploration
 from .expressions import Expression, names_in, negated
-from .fields import FieldRules
+from .fields import rules_for
 from .merging import Conflict
 from .symbols import NotLearnable
 from .tracing import build, where_it_failed
@@ -103,8 +103,8 @@ def _explore(config: Any, trust_remote_code: bool) -> tuple[Exploration, Any]:
     return exploration, plain_model
 
 
-def learn_family(config: Any, trust_remote_code: bool = False) -> tuple[dict[str, Any], int]:
-    """With it, how many parameters the real model has."""
+def learn_family(config: Any, stated: dict[str, Any], trust_remote_code: bool = False) -> tuple[dict[str, Any], int]:
+    """With it, how many parameters the real model has. `stated` is what the config was made from."""
     exploration, plain_model = _explore(config, trust_remote_code)
     first, modules, numbers = exploration.first, _modules(exploration), traits.numbers(exploration.first)
     tied, ties = traits.ties(first, plain_model)
@@ -112,9 +112,6 @@ def learn_family(config: Any, trust_remote_code: bool = False) -> tuple[dict[str
     fixed = [configs.equals(name, first.field(name)) for name in sorted(exploration.fixed)]
     fixed += [negated(condition) for condition in exploration.merged.present_fields()]
     names = _names(modules) | names_in(("and", *fixed)) | set(numbers.values()) | names_in(tied)
-    rules = FieldRules(config, names, exploration.layer_lists & names)
-    fields = {name: rules.rule(name) for name in sorted(names)}
-    given = {name for rule in fields.values() for name in names_in(rule)}
     has_experts = any(case.get("kind") == "experts" for module in modules.values() for case in module["is"])
     profile = {
         "format": FORMAT,
@@ -131,9 +128,7 @@ def learn_family(config: Any, trust_remote_code: bool = False) -> tuple[dict[str
         "ties": ties,
         "numbers": numbers,
         "parts": {name: first.field(name) for name in sorted(kinds) if first.field(name)},
-        "requires": fixed,
-        "defaults": {name: value for name, value in sorted(rules.defaults.items()) if name in given},
-        "fields": fields,
+        **rules_for(config, stated, names, exploration.layer_lists, fixed),
         "ops": _share_ops(modules),
         "modules": modules,
     }

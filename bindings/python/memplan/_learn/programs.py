@@ -30,7 +30,10 @@ def _after_decoder(frame: Frame, tree: Tree) -> tuple[list[Step], dict[str, int]
     while steps[last + 1].name == "drop":
         last += 1
     steps.insert(last + 1, Step("logits", [], [frame.gives["logits"]], []))
-    return steps, {"hidden": call.results[0] or 0, "labels": frame.takes.index("labels")}
+    return steps, {
+        "hidden": call.results[0] or 0,
+        **{name: frame.takes.index(name) for name in ("labels", "input_ids")},
+    }
 
 
 def _read_variables(frame: Frame) -> dict[str, int]:

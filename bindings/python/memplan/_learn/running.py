@@ -114,13 +114,17 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
         self.watched.setdefault(identity, weakref.ref(tensor, drop))
         return frame.add(tensor)
 
-    def emit(self, name: str, inputs: Iterable[Any], arguments: Iterable[Any] = (), results: Iterable[Any] = ()) -> Step:
+    def emit(
+        self, name: str, inputs: Iterable[Any], arguments: Iterable[Any] = (), results: Iterable[Any] = ()
+    ) -> Step:
         frame = self.stack[-1]
         if torch.is_grad_enabled() != self.grad_enabled:
             self.grad_enabled = not self.grad_enabled
             frame.steps.append(Step("grad_mode", [], [], [self.grad_enabled]))
         registers = [self.register(tensor, name not in ("bind", "share", "attention")) for tensor in inputs]
-        stated = [dtypes.expression_of(each) if isinstance(each, torch.dtype) else expression_of(each) for each in arguments]
+        stated = [
+            dtypes.expression_of(each) if isinstance(each, torch.dtype) else expression_of(each) for each in arguments
+        ]
         step = Step(name, [], registers, [self.local(each) for each in stated])
         step.results = [None if tensor is None else self.own(tensor, frame) for tensor in results]
         frame.steps.append(step)
@@ -228,7 +232,9 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
     def _share(self, tables: dict[str, Any], by_callee: bool) -> None:
         for name, tensor in named_tensors("", tables):
             if (name, id(tensor)) not in self.stored and self.stack[-1].find(tensor) is not None:
-                was_given = any(step.name == "shared" and step.arguments == [("text", name)] for step in self.stack[-1].steps)
+                was_given = any(
+                    step.name == "shared" and step.arguments == [("text", name)] for step in self.stack[-1].steps
+                )
                 if not was_given:
                     self.emit("share", [tensor], [name])
                     if by_callee:
@@ -264,7 +270,8 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
     def _turns(self, code: Any) -> Iterator[Any]:
         """Each turn is a frame that reads and sets the local variables of `code`, by their names."""
         outer, layers = self.stack[-1], self.tree.layers
-        bound = {name: tensor for name, tensor in _variables(code) if id(tensor) in outer.registers}
+        given = {id(tensor) for _, tensor in named_tensors("", self.shared)}
+        bound = {name: each for name, each in _variables(code) if id(each) in outer.registers or id(each) in given}
         self.emit("bind", bound.values(), bound)
         bound.clear()
         for index in range(len(layers)):
@@ -276,7 +283,9 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
             self.stack.append(frame)
             yield symbol(index, LAYER)
             for name, tensor in _variables(code):
-                if (name not in before or before[name]() is not tensor) and not any(i == id(tensor) for _, i in self.stored):
+                if (name not in before or before[name]() is not tensor) and not any(
+                    i == id(tensor) for _, i in self.stored
+                ):
                     frame.gives[name] = self.register(tensor) or 0
             tensor = None
             self.finished.append(self.stack.pop())

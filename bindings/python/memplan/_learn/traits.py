@@ -40,7 +40,7 @@ _NUMBERS = {
 def _table(module: str, name: str) -> Any:
     """Empty if its library is not installed."""
     try:
-        return getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(module), name, {})
     except ImportError:
         return {}
 
@@ -171,6 +171,18 @@ def liger(model_type: str) -> list[str]:
     return parts
 
 
+def _rejected_by_peft(model: Any) -> list[str]:
+    """The names of the layers on which PEFT raises, as it does in Mamba."""
+    check = _table("peft.tuners.tuners_utils", "_check_lora_target_modules_mamba")
+    rejected = []
+    for name in sorted({path.rpartition(".")[2] for path, _ in model.named_modules()}) if check else ():
+        try:
+            check(_table("peft", "LoraConfig")(), model, name)
+        except ValueError:
+            rejected.append(name)
+    return rejected
+
+
 def declared(trace: Trace, plain_model: Any) -> dict[str, Any]:
     model, model_type = trace.tree.model, trace.config.model_type
     layer_class = type(trace.tree.layers[0]).__name__
@@ -186,5 +198,6 @@ def declared(trace: Trace, plain_model: Any) -> dict[str, Any]:
         "auto_class_drops_towers": causal is not None and causal != type(model).__name__,
         "tensor_parallel_plan": bool(trace.config.get_text_config().base_model_tp_plan),
         "lora_targets": list(targets.get(model_type, ())),
+        "lora_rejects": _rejected_by_peft(plain_model),
         "kernels": {"liger": parts} if (parts := liger(model_type)) else {},
     }

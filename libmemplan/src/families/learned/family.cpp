@@ -16,6 +16,8 @@
 namespace memplan::learned {
 namespace {
 
+constexpr std::int64_t any_length = 1 << 17;  // for a model that states no longest row
+
 // Goes through all of a model's modules, for the figures that the checks and the plans ask of an architecture.
 class Survey {
  public:
@@ -29,7 +31,10 @@ class Survey {
     const Form& form = model_.form_of(pattern, scope);
     const std::int64_t before = parameters_;
     for (const Weight& weight : form.parameters) count(model_.shape(weight.sizes, scope).numel());
-    for (const Weight& buffer : form.buffers) model_.shape(std::span(buffer.sizes).subspan(1), scope);
+    for (const Weight& buffer : form.buffers) {
+      const Shape shape = model_.shape(std::span(buffer.sizes).subspan(1), scope);
+      if (shape.rank() == 2 && buffer.name.ends_with("positions")) tables_of_positions.push_back(shape[0]);
+    }
     note(pattern, form, scope);
     if (form.count) {
       const std::int64_t items = model_.count(*form.count, scope, limits::layers);
@@ -43,6 +48,7 @@ class Survey {
   }
 
   std::optional<MixtureOfExperts> mixture;
+  std::vector<std::int64_t> tables_of_positions;  // their rows
 
  private:
   void count(std::int64_t parameters) {
@@ -63,6 +69,8 @@ class Survey {
       model_.refuse(pattern.path + " with these parameters");
     }
     if (pattern.path == profile_.embedding) found_.hidden_size = weight[1];
+    const bool of_positions = pattern.path.find("position") != std::string::npos || pattern.path.ends_with("wpe");
+    if (form.kind == Kind::embedding && of_positions) tables_of_positions.push_back(weight[0]);
     if (pattern.path == profile_.head) found_.vocab_size = weight[0];
     if (pattern.path.starts_with(profile_.layers))
       found_.intermediate_size = std::max(found_.intermediate_size, weight[0]);
@@ -114,7 +122,7 @@ void add_numbers(const Model& model, Architecture& architecture) {
   architecture.kv_heads = size("kv_heads", architecture.heads, most::heads);
   architecture.head_dim =
       size("head_dim", architecture.heads > 1 ? architecture.hidden_size / architecture.heads : 1, most::head_dim);
-  architecture.max_positions = size("max_positions", ConfigDefaults{}.max_positions, most::positions);
+  architecture.max_positions = size("max_positions", any_length, most::positions);
   architecture.attention_dropout = number("attention_dropout", 0, 1);
   architecture.use_cache = number("use_cache", 1, 1) > 0;
 }
@@ -138,11 +146,15 @@ Architecture read_architecture(const std::shared_ptr<const Profile>& profile, bo
                         .layers = std::string_view(profile->layers).substr(profile->decoder.size() + 1),
                         .head = profile->head};
   architecture.details = model;
-  architecture.learned = {profile->transformers, profile->checkpointing};
+  architecture.learned = {profile->transformers, profile->checkpointing, false, profile->lora_rejects};
   architecture.sliding_layers.assign(static_cast<std::size_t>(architecture.layers), false);
   architecture.tied_embeddings = profile->tied.holds(scope) && !profile->ties.empty();
   architecture.auto_class_drops_towers = profile->auto_class_drops_towers && !profile->towers.empty();
   add_numbers(*model, architecture);
+  // Some families keep a few more rows than positions.
+  architecture.learned->has_table_of_positions = std::ranges::any_of(
+      survey.tables_of_positions,
+      [&](std::int64_t rows) { return rows >= architecture.max_positions && rows <= architecture.max_positions + 4; });
   if (survey.mixture) add_mixture(*model, *survey.mixture, architecture);
   if (has_op(*profile, "conv1d")) architecture.linear_attention = std::make_shared<const LinearAttention>();
   if (has_op(*profile, "cos")) architecture.rotary_width = architecture.head_dim;
@@ -174,6 +186,7 @@ Family read_learned_family(const Fields& fields) {
                 "auto_class_drops_towers",
                 "tensor_parallel_plan",
                 "lora_targets",
+                "lora_rejects",
                 "kernels",
                 "decoder",
                 "decoder_takes",

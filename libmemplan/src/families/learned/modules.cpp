@@ -48,6 +48,9 @@ class LearnedLayer : public Learned<Layer> {
 
  protected:
   Tensor forward(const Inputs& inputs) override {
+    if (this->adapter && !this->pattern.cases.empty() && this->pattern.cases.front().gives.size() > 1) {
+      this->process().raise(FaultKind::adapter_on_router, this->path());
+    }
     return this->pattern.cases.empty() || !inputs.context ? Layer::forward(inputs) : this->run(inputs);
   }
 };
@@ -200,6 +203,10 @@ class LearnedDecoder : public Learned<Decoder> {
   }
 
   void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
+    const std::optional<Learning>& learning = architecture().learned;
+    if (learning && learning->has_table_of_positions && batch.layout.length > architecture().max_positions) {
+      process().raise(FaultKind::past_learned_positions, path());
+    }
     const auto call = std::make_shared<Call>();
     call->pass = begin_pass(batch);
     call->takes = model.profile().decoder_takes;
@@ -233,9 +240,12 @@ std::int64_t rows_of(const Module& parent, const Site& site) {
 Module& add_of_kind(Module& parent, const std::string& name, const Site& site) {
   const Form& form = site.form;
   switch (form.kind) {
-    case Kind::linear:
-      return parent.add_child<LearnedLayer<Linear>>(site, name, site.shape(0)[1], rows_of(parent, site),
-                                                    form.parameters.size() > 1);
+    case Kind::linear: {
+      auto& layer = parent.add_child<LearnedLayer<Linear>>(site, name, site.shape(0)[1], rows_of(parent, site),
+                                                           form.parameters.size() > 1);
+      layer.subclassed = form.class_name != "Linear" && form.class_name != "Conv1D";
+      return layer;
+    }
     case Kind::embedding:
       return parent.add_child<LearnedLayer<Embedding>>(site, name, rows_of(parent, site), site.shape(0)[1]);
     case Kind::norm: return parent.add_child<LearnedNorm>(site, name, form.class_name);
@@ -315,7 +325,7 @@ std::optional<WholeModel> add_whole_model(Module& root, const Architecture& arch
   }
   const auto traced = std::make_shared<Traced>(root, site.model, site.pattern, site.form, -1);
   whole.predict = [traced, decoder](const TokenBatch& batch, Outputs& outputs) {
-    std::tie(outputs.logits, outputs.loss) = traced->run_head(decoder->begin_pass(batch), outputs.hidden, batch.labels);
+    std::tie(outputs.logits, outputs.loss) = traced->run_head(decoder->begin_pass(batch), outputs.hidden, batch);
   };
   return whole;
 }

@@ -212,6 +212,7 @@ std::shared_ptr<const Profile> read_profile(const Fields& fields) {
       .layer_class = fields.text("layer_class"),
       .other_layer_classes = fields.names("other_layer_classes"),
       .lora_targets = fields.names("lora_targets"),
+      .lora_rejects = names_or_none(fields, "lora_rejects"),
       .flash = fields.flag("flash"),
       .checkpointing = fields.flag("checkpointing"),
       .tensor_parallel_plan = fields.flag("tensor_parallel_plan"),

@@ -89,6 +89,7 @@ struct Profile {
   std::string layer_class;
   std::vector<std::string> other_layer_classes;
   std::vector<std::string> lora_targets;
+  std::vector<std::string> lora_rejects;
   bool flash = false;
   bool checkpointing = false;
   bool tensor_parallel_plan = false;

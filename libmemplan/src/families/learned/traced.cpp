@@ -321,11 +321,12 @@ Tensor Traced::run(const Inputs& inputs) {
 }
 
 std::pair<Tensor, Tensor> Traced::run_head(const std::shared_ptr<Pass>& pass, const Tensor& hidden,
-                                           const Tensor& labels) {
+                                           const TokenBatch& batch) {
   const Inputs inputs{hidden};
+  const Tensor& labels = batch.labels;
   Frame frame(*this, inputs, pass, layer);
   frame.stops_at_logits = !labels;
-  frame.read({{"hidden", hidden}, {"labels", labels}});
+  frame.read({{"hidden", hidden}, {"labels", labels}, {"input_ids", batch.ids}});
   const auto loss = std::ranges::find(frame.gives(), "loss", &NamedTensors::value_type::first);
   const Tensor total = labels && loss != frame.gives().end() ? frame.tensor(loss->second) : Tensor();
   if (!frame.logits || frame.logits.rank() != 3 || (labels && !total))

@@ -48,7 +48,7 @@ class Traced {
   // Its forward pass. `inputs.context` is a `Call`.
   Tensor run(const Inputs& inputs);
   // The whole model's ops after its decoder. They fill in the logits, and the loss if there are labels.
-  std::pair<Tensor, Tensor> run_head(const std::shared_ptr<Pass>& pass, const Tensor& hidden, const Tensor& labels);
+  std::pair<Tensor, Tensor> run_head(const std::shared_ptr<Pass>& pass, const Tensor& hidden, const TokenBatch& batch);
 
   // A parameter or a buffer, where `neighbour` is.
   Tensor weight_named(std::string_view name, const Tensor& neighbour);
