@@ -29,7 +29,7 @@ def cut_model(draw: random.Random, profile: Json) -> Json:
     config |= {
         key: defaults[key] // 16 * 8 for key in ("intermediate_size", "moe_intermediate_size") if defaults.get(key)
     }
-    return config | EXAMPLES.get(profile["name"], {})
+    return {**config, **EXAMPLES.get(profile["name"], {})}
 
 
 def random_case(draw: random.Random, family: str) -> Json:

@@ -19,15 +19,22 @@ def small(family, **config):
     return {"model_type": family, "num_hidden_layers": 4, "vocab_size": 1000} | config
 
 
+def example(family):
+    return {"model_type": family} | ROSTER["examples"].get(family, {})
+
+
 def answer(memplan, model, **settings):
     [result] = memplan.batch([JOB | {"model": model} | settings])
     return result
 
 
 def test_each_built_in_family_counts_what_the_real_model_has(memplan):
-    requests = [JOB | {"model": {"model_type": name} | ROSTER["examples"].get(name, {})} for name in BUILT_IN]
+    requests = [JOB | {"model": example(name)} for name in BUILT_IN]
     results = memplan.batch(requests)
-    counted = {name: result.get("error") or result["parameters"]["total"] for name, result in zip(BUILT_IN, results)}
+    counted = {
+        name: result.get("error") or result["parameters"]["total"]
+        for name, result in zip(BUILT_IN, results, strict=True)
+    }
     assert counted == {name: COUNTS[name] for name in BUILT_IN}
     assert len(BUILT_IN) > 100
 
@@ -67,7 +74,7 @@ def test_a_family_that_was_not_measured_says_so_and_has_a_wider_margin(memplan):
 
 
 def test_gemma_4_with_inputs_for_each_layer_falls_to_the_learned_family(memplan):
-    result = answer(memplan, {"model_type": "gemma4_text"} | ROSTER["examples"]["gemma4_text"])
+    result = answer(memplan, example("gemma4_text"))
     assert result["parameters"]["total"] == COUNTS["gemma4_text"]
 
 
@@ -100,6 +107,9 @@ def test_ddp_waits_for_a_weight_that_gets_no_gradient(memplan):
         (small("cohere2", layer_types=["new_attention"] * 4), {}, "layer_types"),
         ({"model_type": "gemma3n_text"}, {}, "cannot work out its"),
         (small("qwen2_moe"), {"versions": {"transformers": "4.57.6"}}, "a module for each expert"),
+        (example("deepseek_v4"), {"use_peft": True, "lora_target_modules": ["o_a_proj"]}, "computes in its own way"),
+        (example("gemma3n_text"), {"use_peft": True, "load_in_4bit": True}, "altup.prediction_coefs"),
+        ({"model_type": "got_ocr2"}, {}, "(see its text_config.vocab_size"),
         (small("qwen4_text"), {"images_per_row": 1}, "images"),
     ],
 )
@@ -110,7 +120,7 @@ def test_what_was_not_learned_is_refused_by_name(memplan, model, settings, words
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"activate"', '"fft"', "tiny.json:34: ops: has the op 'fft', which memplan lacks"),
+        ('"activate"', '"fft"', "tiny.json:34: the profile's 'ops' has the op 'fft', which memplan lacks"),
         ('"else"', '"exec"', "has the unknown operator 'exec'"),
         ('"format":1', '"format":2', "format"),
         ('"ops":3', '"ops":4', "a number below 4"),

@@ -54,14 +54,26 @@ def test_a_size_that_is_set_later_is_not_trusted(estimate):
     assert "this change to the processor" in unresolved(result)[0]
 
 
+def test_a_collator_that_gets_every_column_may_make_images(script):
+    def verdict(keeps):
+        arguments = f"transformers.TrainingArguments(remove_unused_columns={not keeps}, per_device_train_batch_size=1)"
+        code = f"from own import collate\ntransformers.Trainer(model, {arguments}, data_collator=collate).train()\n"
+        return memplan.estimate(
+            script(MODEL.rpartition("args =")[0] + TOKENIZER + code), gpu="H200", max_length=512
+        ).verdict
+
+    assert (verdict(keeps=True), verdict(keeps=False)) == ("tight", "fits")
+
+
 @pytest.mark.parametrize(
     ("code", "text"),
     [
         (PROCESSOR + "data = [{'type': 'video'}]\n", "video input is not modelled"),
+        (PROCESSOR + "data = processing(text=texts, videos=clips())\n", "video input is not modelled"),
         (PROCESSOR + "data = rows().cast_column('speech', Audio())\n", "audio input is not modelled"),
         (SCANS + PLAIN_PROCESSOR.replace("NAME", "NAME, do_pan_and_scan=True"), "cutting an image into crops"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_what_is_refused(estimate, code, text):
     with pytest.raises(memplan.UnsupportedError, match=text):

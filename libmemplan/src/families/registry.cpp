@@ -123,7 +123,7 @@ Architecture read_family(const ConfigReader& config, std::string_view model_type
     const bool is_remote = config.has("auto_map");
     throw Unsupported(fmt::format(
         "the architecture '{}' (model_type) is not modelled{}; `memplan learn MODEL --output FOLDER/family.json{}` "
-        "makes a profile of it for --profiles FOLDER (docs/learning.md)",
+        "traces its code, if it can, into a profile for --profiles FOLDER (docs/learning.md)",
         model_type, is_remote ? ": it is defined by remote code (auto_map)" : "",
         is_remote ? " --trust_remote_code" : ""));
   }

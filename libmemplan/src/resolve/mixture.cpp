@@ -80,7 +80,7 @@ void resolve_family(Resolver& resolver) {
   job.training.router_loss = model.mixture && has_router_loss(resolver, *model.mixture);
   if (model.mixture) resolve_experts(resolver, *model.mixture);
   if (model.learned && !model.learned->supports_checkpointing && job.training.checkpointing != Checkpointing::none) {
-    resolver.refuse("gradient_checkpointing", "checkpointing, which this model's class does not support,");
+    resolver.refuse("gradient_checkpointing", "checkpointing fails for this model's class, and so");
   }
   if (model.linear_attention) {
     resolver.assume("linear_attention", "torch",

@@ -104,11 +104,15 @@ void resolve_modality(Resolver& resolver) {
     if (model.towers.empty() || text_class) return;
     return resolver.doubt(
         "images-unknown", "images_per_row",
-        grounds_of(*cause) + ": the data may have images, and none is counted; give --images_per_row, 0 for text only");
+        grounds_of(*cause) +
+            (model.vision ? ": the data may have images, and none is counted; give --images_per_row, 0 for text only"
+                          : ": the data may have images, which are not modelled for this model; for text only, give "
+                            "--images_per_row 0"));
   }
   if (!model.vision) {
     const std::string reason =
-        fmt::format("image input is not modelled for the model type {}", quote(model.model_type));
+        fmt::format("image input is not modelled for the model type {}{}", quote(model.model_type),
+                    model.learned ? " with this config: its family was learned on text alone" : "");
     return resolver.refusals.add({cause->spelling, reason}, grounds_of(*cause));
   }
   if (text_class) resolver.reject("model_class", "`causal_lm` has no vision tower, so it takes no images");

@@ -27,6 +27,8 @@ def _read_config(model: str, trust_remote_code: bool) -> tuple[Any, dict[str, An
             is_remote = "auto_map" in stated and stated.get("model_type") not in transformers.CONFIG_MAPPING
             if is_remote and not trust_remote_code:
                 raise InputError(f"{model}: it brings its own code, which runs only with --trust_remote_code")
+            if is_remote and os.path.isfile(source):
+                raise InputError(f"{model}: the model's own .py files are needed too; name its folder or its hub id")
             return transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code), stated
         except MemplanError:
             raise
@@ -59,6 +61,8 @@ def learn(model: str | os.PathLike[str], output: str | os.PathLike[str], *, trus
     path = Path(output)
     if path.suffix != ".json" or path.is_dir():
         raise InputError(f"{path}: a profile is a file whose name ends in .json")
+    if blocked := next((folder for folder in path.parents if folder.is_file()), None):
+        raise InputError(f"{path}: cannot be written, since {blocked} is no folder")
     if os.access(path, os.R_OK) and b'"learned_family"' not in path.read_bytes():
         raise InputError(f"{path}: is there already, and is no learned profile")
     config, stated = _read_config(os.fspath(model), trust_remote_code)

@@ -46,10 +46,9 @@ def _constructor() -> Any:
     """The module whose `__init__` is running."""
     frame: Any = sys._getframe(2)
     while frame is not None:
-        code = frame.f_code
-        if code.co_name == "__init__" and code.co_argcount and isinstance(me := frame.f_locals.get("self"), nn.Module):
-            if not isinstance(me, nn.ModuleList | nn.ModuleDict):
-                return me
+        me = frame.f_locals.get("self") if frame.f_code.co_name == "__init__" else None
+        if isinstance(me, nn.Module) and not isinstance(me, nn.ModuleList | nn.ModuleDict):
+            return me
         frame = frame.f_back
     return None
 

@@ -103,12 +103,15 @@ def _with_product(tracer: Running, base: Any, batch1: Any, batch2: Any, **_facto
 def _einsum(tracer: Running, equation: Any, *operands: Any) -> Any:
     tensors = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
     sources, arrow, target = pinned(equation).replace(" ", "").partition("->")
-    spread = max((x.dim() - len(word) + 3 for x, word in zip(tensors, sources.split(","), strict=True) if "..." in word), default=0)
+    pairs = zip(tensors, sources.split(","), strict=True)
+    spread = max((x.dim() - len(word) + 3 for x, word in pairs if "..." in word), default=0)
     words, target = sources.replace("...", "0123456"[:spread]).split(","), target.replace("...", "0123456"[:spread])
     if not arrow or len(tensors) != 2 or any(len(set(word)) != x.dim() for x, word in zip(tensors, words, strict=True)):
         raise NotLearnable(f"`einsum` of the form {equation}")
     summed = sorted(set("".join(words)) - set(target))
-    sizes = {letter: size for x, word in zip(tensors, words, strict=True) for letter, size in zip(word, x.shape, strict=True)}
+    sizes: dict[str, Any] = {}
+    for x, word in zip(tensors, words, strict=True):
+        sizes.update(zip(word, x.shape, strict=True))
     shared = [letter for letter in target if all(letter in word for word in words)]
     left, right = ([letter for letter in target if letter in word and letter not in shared] for word in words)
 

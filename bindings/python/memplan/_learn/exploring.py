@@ -9,7 +9,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import configs
-from .expressions import ATTENTION, LAYER, PADDED, ROWS, TOKENS, Expression, attempt, names_in, parts, reads_tensors
+from .expressions import (
+    ATTENTION,
+    LAYER,
+    PADDED,
+    ROWS,
+    TOKENS,
+    Expression,
+    Lookup,
+    attempt,
+    names_in,
+    parts,
+    reads_tensors,
+)
 from .merging import Conflict, Merged
 from .symbols import NotLearnable, expression_of
 from .tracing import LIE, Changes, Trace
@@ -17,7 +29,13 @@ from .tracing import LIE, Changes, Trace
 MOST_TRACES = 90
 # Between them these pass any window, are whole chunks, and are shorter than one.
 _BATCHES = ({ROWS: 1}, {TOKENS: 3 * 8192}, {TOKENS: 3 * 8192 + 13}, {TOKENS: 13})
-_STAND_INS = {"bool": [True], "float": [0.5], "int": [64, 2], "list": [[0], [1]]}
+_STAND_INS: dict[str, list[Any]] = {
+    "bool": [True],
+    "float": [0.5],
+    "int": [64, 2],
+    "list": [[0], [1]],
+    "str": ["other"],
+}
 _SCALES_A_SIZE = re.compile("factor|ratio|mult")
 _NOT_FOR_TRAINING = ("output_attentions", "output_hidden_states")
 _ATTENTIONS = ("eager", "sdpa", "flash_attention_2", "flash_attention_3")
@@ -33,6 +51,10 @@ def _layer_lists(config: Any) -> set[str]:
         for key, value in lists.items()
         if len(value) == layers and value != list(range(layers))
     }
+
+
+def _with(lookup: Lookup, name: str, value: Any) -> Lookup:
+    return lambda each: value if each == name else lookup(each)
 
 
 class Exploration:
@@ -79,7 +101,7 @@ class Exploration:
     def _shorten(self) -> None:
         """The other traces are quicker with only so many layers as show every kind."""
         count = expression_of(self.first.tree.layer_count)
-        layers = max(frame.layer for frame in self.first.frames if frame.module is self.first.tree.layers) + 2
+        layers = max(frame.layer or 0 for frame in self.first.frames if frame.module is self.first.tree.layers) + 2
         lists = {name: self.first.field(name)[:layers] for name in sorted(self.layer_lists & self.first.names)}
         if layers < len(self.first.tree.layers):
             for short in (lists | {count: layers} if isinstance(count, str) else lists, lists):
@@ -110,9 +132,7 @@ class Exploration:
         lookup = observation.trace.lookup(observation.layer)
         for name in sorted(names_in(condition) - {LAYER, ROWS, TOKENS}):
             for value in () if name.endswith(_NOT_FOR_TRAINING) else self._other_values(name, condition, lookup):
-                outcome = attempt(
-                    condition, lambda each, name=name, value=value: value if each == name else lookup(each)
-                )  # type: ignore[misc]
+                outcome = attempt(condition, _with(lookup, name, value))
                 if not isinstance(outcome, Exception) and bool(outcome) != observation.conditions[condition]:
                     yield {name: value}
 

@@ -1,7 +1,7 @@
 """Learns how a config class gets each field from a config.json: its defaults, its old keys, and what it derives.
 
-The class is run on drawn configs. Each field is then a short list of rules that gives what the class gave on every draw.
-Where there is none, the config must state the field.
+The class is run on drawn configs. Each field is then a short list of rules that gives what the class gave on every
+draw. Where there is none, the config must state the field.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from .symbols import Symbol, expression_of, listening, plain, symbol
 
 DRAWS, MOST_RULES, LEAST_SUPPORT = 160, 7, 6
 UNKNOWN = ("unknown",)
+_NOT_DRAWN = ("model_type", "dtype", "rope_type", "rope_theta", "rope_scaling", "rope_parameters")
 _ABSENT = object()
 _OLD_KEY = re.compile(r"""kwargs(?:\.pop\(|\.get\(|\[)\s*["'](\w+)|["'](\w+)["'] in kwargs|getattr\(self, ["'](\w+)""")
 _COUNTS_LAYERS = re.compile("layer|pattern|interval|period|step|every|first")
@@ -146,9 +147,7 @@ class FieldRules:
         """The other values of a key that the class takes, if it or the model reads the key."""
         value = self.saved.get(name, self.old_keys.get(name))
         is_read = name in self.names | self.used | {*self.old_keys} or name.endswith(configs.BY_LAYER)
-        if not is_read or name.endswith(
-            ("model_type", "_token_id", "dtype", "rope_type", "rope_theta", "rope_scaling", "rope_parameters")
-        ):
+        if not is_read or name.endswith("_token_id") or name.rpartition(".")[2] in _NOT_DRAWN:
             return []
         options: list[Any] = [None] if name in self.defaults else [_ABSENT]
         if isinstance(value, bool):
@@ -168,10 +167,10 @@ class FieldRules:
         options += [self.defaults[name]] if self.defaults.get(name, value) != value else []
         # An old key is often read only if the new one is missing.
         sparse = {key: each for key, each in self.saved.items() if key in self.defaults or key.endswith("model_type")}
-        if name in self.old_keys and name not in self.names and "." not in name and self._construct(sparse):
-            if not any(self._construct(sparse | {name: option}) for option in options[1:]):
-                self.not_understood.append(name)
-                return []
+        is_old = name in self.old_keys and name not in self.names and "." not in name and self._construct(sparse)
+        if is_old and not any(self._construct(sparse | {name: option}) for option in options[1:]):
+            self.not_understood.append(name)
+            return []
         bases = (sparse, self.saved)
         return [option for option in options if any(self._construct(base | {name: option}) for base in bases)]
 
@@ -195,7 +194,7 @@ class FieldRules:
                 kinds += ["sliding_attention"] * (kinds[0] == "full_attention" and "sliding_window" in self.saved)
                 renamed = {new: old for old, new in reversed(_OLD_KINDS.items())} if self.random.random() < 0.3 else {}
                 items = [renamed.get(kind, kind) for kind in self.random.choices(kinds, k=layers)]
-                given[name] = items if isinstance(value, list) else "".join(items)
+                given[name] = items if isinstance(value, list) else "".join(map(str, items))
             elif name in self._layer_counts and value is not _ABSENT:
                 given[name] = layers
             elif name.endswith(configs.BY_LAYER) and isinstance(value, dict) and value:
@@ -266,7 +265,7 @@ class FieldRules:
     def _counts_absent_layers(self, draw: Draw) -> bool:
         layers = configs.field(draw.config, min(self._layer_counts))
         counts = [value for key, value in draw.given.items() if key.endswith("_layers") and isinstance(value, int)]
-        return max(counts, default=0) > layers
+        return bool(max(counts, default=0) > layers)
 
     def _leaves(self, name: str, samples: list[Any], counting: bool) -> list[Expression]:
         keys = [
@@ -393,6 +392,22 @@ def _decision_list(right: dict[Expression, int], tests: dict[int, Expression], l
     return None
 
 
+def _set_by_wrapper(config: Any, keys: set[str]) -> set[str]:
+    """The keys of inner configs for which the wrapper has defaults of its own. They must be stated."""
+    inner = [(prefix, own) for prefix, own in configs.sub_configs(config) if prefix]
+    try:
+        whole, alone = type(config)(), {prefix: type(own)() for prefix, own in inner}
+    except Exception:  # a class need not have defaults for all
+        return {key for key in keys for prefix, _ in inner if key.startswith(prefix)}
+    return {
+        key
+        for key in keys
+        for prefix, own in alone.items()
+        if key.startswith(prefix) and configs.field(whole, prefix[:-1]) is not None
+        if configs.field(whole, key) != configs.field(own, key.removeprefix(prefix))
+    }
+
+
 def rules_for(
     config: Any, stated: dict[str, Any], names: set[str], layer_lists: set[str], requires: list[Expression]
 ) -> dict[str, Any]:
@@ -402,6 +417,10 @@ def rules_for(
     read = {name for rule in fields.values() for name in names_in(rule)}
     return {
         "requires": [*requires, *(("null", key) for key in rules.not_understood)],
-        "defaults": {name: value for name, value in sorted(rules.defaults.items()) if name in read},
+        "defaults": {
+            name: value
+            for name, value in sorted(rules.defaults.items())
+            if name in read - _set_by_wrapper(config, read)
+        },
         "fields": fields,
     }

@@ -79,7 +79,8 @@ class Frame:
     def drop(self, identity: int) -> None:
         self.offered.pop(identity, None)
         if registers := self.registers.pop(identity, None):
-            if not self.steps or self.steps[-1].name != "drop":
+            # Cases must be alike up to a check.
+            if not self.steps or self.steps[-1].name != "drop" or len(self.steps) in self.checks.values():
                 self.steps.append(Step("drop", [], [], []))
             self.steps[-1].inputs += registers
 

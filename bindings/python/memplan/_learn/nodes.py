@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from .running import Running
 
 ACTIVATIONS = (
-    "silu swish mish hardswish leaky_relu relu6 gelu gelu_pytorch_tanh relu tanh sigmoid relu2 gelu_new gelu_accurate "
-    "gelu_python_tanh gelu_fast gelu_python quick_gelu linear"
-).split()
+    "silu", "swish", "mish", "hardswish", "leaky_relu", "relu6", "gelu", "gelu_pytorch_tanh", "relu", "tanh", "sigmoid",
+    "relu2", "gelu_new", "gelu_accurate", "gelu_python_tanh", "gelu_fast", "gelu_python", "quick_gelu", "linear",
+)  # fmt: skip
 _WINDOWS = {
     "create_causal_mask": None,
     "create_bidirectional_mask": None,
@@ -80,7 +80,9 @@ def experts(tracer: Running, module: Any, x: Any, _chosen: Any, _weights: Any) -
     with tracer.unseen():
         first = module.gate_up_proj if module.has_gate else module.up_proj
         between = _made(tracer, (x.shape[0], first.shape[2 if module.is_transposed else 1]), x.dtype)
-    tracer.in_frame(module, {"gate": between}, [], lambda: (module._apply_gate if module.has_gate else module.act_fn)(between))
+    tracer.in_frame(
+        module, {"gate": between}, [], lambda: (module._apply_gate if module.has_gate else module.act_fn)(between)
+    )
     result = fresh(x)
     tracer.emit("own_layer", [x], [], [result])
     return result
@@ -90,7 +92,7 @@ def _mask(name: str, real: Any) -> Callable[..., Any]:
     def make(*arguments: Any, **options: Any) -> Any:
         given = dict(zip(inspect.signature(real).parameters, arguments, strict=False)) | options
         tracer, config = _tracers[-1], given["config"]
-        embeddings = given.get("inputs_embeds", given.get("input_embeds"))
+        embeddings = given["inputs_embeds" if "inputs_embeds" in given else "input_embeds"]
         key = _WINDOWS[name]
         window = get_attribute(config, key, 0) if key else 0
         overlaid = any(given.get(each) is not None for each in ("or_mask_function", "and_mask_function"))
@@ -118,11 +120,15 @@ def _masks_by_layer_type(_real: Any) -> Callable[..., Any]:
 
 
 def _padding_mask(*_: Any, attention_mask: Any = None, **_options: Any) -> Any:
-    return attention_mask if decide(PADDED, _tracers[-1].padded) else None
+    if not decide(PADDED, _tracers[-1].padded):
+        return None
+    mask = fresh(attention_mask)  # another tensor, so that the layers read it by its own name
+    _tracers[-1].emit("detach", [attention_mask], [], [mask])
+    return mask
 
 
 class _Attentions:
-    """In place of `ALL_ATTENTION_FUNCTIONS`. The family's own eager attention is traced, and stands between two marks."""
+    """In place of `ALL_ATTENTION_FUNCTIONS`. The family's eager attention is traced between two marks."""
 
     def get_interface(self, _name: Any, eager: Any) -> Callable[..., Any]:
         def attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any = None, **options: Any) -> Any:
@@ -195,7 +201,7 @@ def in_models_code(loops: python_builtins.Loops, tracer: Running | None = None) 
     """Puts these nodes, and Python's functions for symbols, among the globals of every module of model code."""
     added = python_builtins.replacements(loops)
     changes: dict[str, Callable[[Any], Any]] = {
-        **{name: lambda real, name=name: _mask(name, real) for name in _WINDOWS},  # type: ignore[misc]
+        **{name: lambda real, name=name: _mask(name, real) for name in _WINDOWS},
         "ACT2FN": lambda _: _Activations(),
         "get_activation": lambda _: _Activations().__getitem__,
         "ALL_ATTENTION_FUNCTIONS": lambda _: _Attentions(),

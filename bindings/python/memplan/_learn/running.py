@@ -1,4 +1,4 @@
-"""Traces a forward pass on the meta device: a frame for each call of a module, and one for each turn over the layers."""
+"""Traces a forward pass on the meta device: a frame for each call of a module, and for each turn over the layers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from torch import nn
 
 from . import dtypes, nodes, operations
 from .configs import is_model_code
-from .expressions import LAYER, OF_TENSORS, ROWS, TOKENS, Expression, reads_tensors, rewrite
+from .expressions import LAYER, OF_TENSORS, ROWS, TOKENS, Expression, parts, reads_tensors, rewrite
 from .frames import Frame, Step, named_tensors
 from .symbols import Items, NotLearnable, expression_of, listening, pinned, plain, symbol
 from .tree import Tree
@@ -161,9 +161,9 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
 
     def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
-        if name in ("dtype", "shape") and not is_model_code(sys._getframe(1).f_globals.get("__name__", "")):
-            if not sys._getframe(1).f_globals.get("__name__", "").startswith(__package__):
-                return function(*arguments)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if name in ("dtype", "shape") and not is_model_code(caller) and not caller.startswith(__package__):
+            return function(*arguments)
         with self:
             return self.dispatch(name, function, arguments, options or {})
 
@@ -248,9 +248,8 @@ class Running(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-i
         return range(pinned(start), pinned(stop))
 
     def _grows(self, number: Any) -> bool:
-        found = []
-        rewrite(number.expression, lambda part: found.append(self.seen.get(part)) or part)
-        return any(size is not None and size >= self.batch[1] for size in found)
+        sizes = [self.seen[part] for part in parts(number.expression) if part in self.seen and part[0] == "size"]
+        return any(size >= self.batch[1] for size in sizes)
 
     def enumerate(self, items: Any, code: Any = None) -> Iterator[tuple[Any, Any]] | None:
         code = code or sys._getframe(2)

@@ -143,17 +143,25 @@ def _comparison(name: str, swapped: bool, inverted: bool) -> Callable[[Any, Any]
     return method
 
 
-for _method, _name in dict(add="+", sub="-", mul="*", truediv="/", floordiv="//", mod="%", pow="**").items():
+for _method, _name in {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+}.items():
     setattr(Number, f"__{_method}__", _arithmetic(_name, False))
     setattr(Number, f"__r{_method}__", _arithmetic(_name, True))
-for _method, _how in dict(
-    eq=("==", False, False),
-    ne=("==", False, True),
-    lt=("<", False, False),
-    gt=("<", True, False),
-    le=("<", True, True),
-    ge=("<", False, True),
-).items():
+for _method, _how in {
+    "eq": ("==", False, False),
+    "ne": ("==", False, True),
+    "lt": ("<", False, False),
+    "gt": ("<", True, False),
+    "le": ("<", True, True),
+    "ge": ("<", False, True),
+}.items():
     setattr(Number, f"__{_method}__", _comparison(*_how))
 
 
@@ -165,7 +173,7 @@ class Real(Number, float):  # type: ignore[misc]
     pass
 
 
-class Text(Symbol, str):  # type: ignore[misc]
+class Text(Symbol, str):
     __slots__ = ()
     __eq__ = _comparison("==", False, False)
     __ne__ = _comparison("==", False, True)
@@ -184,7 +192,7 @@ for _method in ("lower", "upper", "startswith", "endswith", "split", "replace"):
     setattr(Text, _method, _pinning(_method))
 
 
-class Items(Symbol, list[Any]):  # type: ignore[misc]
+class Items(Symbol, list[Any]):
     """A list of the config. One with an item for each layer may have any length."""
 
     def __init__(self, value: Any, expression: Expression, by_layer: bool) -> None:
@@ -209,4 +217,4 @@ class Items(Symbol, list[Any]):  # type: ignore[misc]
         if not self.by_layer:
             return (self[index] for index in range(pinned(apply("len", self))))
         decide(("holds_just", self.expression, *map(constant, sorted(set(self.value), key=str))), True)
-        return iter(self.value)
+        return iter(list(self.value))

@@ -66,7 +66,7 @@ class Trace:
         self.config = configs.with_fields(config, {key: value for key, value in changes.items() if key[0] != "$"})
         if self.config is None:
             raise NotLearnable("a field that cannot be set")
-        self.batch = BATCH | {ATTENTION: "sdpa" if model_class._supports_sdpa else "eager"} | changes
+        self.batch: Changes = BATCH | {ATTENTION: "sdpa" if model_class._supports_sdpa else "eager"} | changes
         for _, own in configs.sub_configs(self.config):
             is_text = own is self.config or own is self.config.get_text_config()
             own._attn_implementation_internal = self.batch[ATTENTION] if is_text else "eager"

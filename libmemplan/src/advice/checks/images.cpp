@@ -32,7 +32,7 @@ Outcome images_cut_off(const Subject& subject) {
   const Job& job = subject.job;
   if (subject.conflicts.images_cut_at == 0 || !job.images) return {};
   return Hit{{{"max_length", job.batch.cut_length}},
-             fmt::format("A row's images make {} tokens, and rows are cut at {}.",
+             fmt::format("A row's images make {} tokens, and rows are cut at {}, which must hold the text too.",
                          job.images->per_row * job.images->tokens, subject.conflicts.images_cut_at)};
 }
 

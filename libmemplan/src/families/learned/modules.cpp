@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/errors.h"
 #include "base/limits.h"
 #include "families/learned/operations.h"
 #include "families/learned/traced.h"
@@ -51,7 +52,30 @@ class LearnedLayer : public Learned<Layer> {
     if (this->adapter && !this->pattern.cases.empty() && this->pattern.cases.front().gives.size() > 1) {
       this->process().raise(FaultKind::adapter_on_router, this->path());
     }
+    const auto uses_layer = [&](const Case& each) {
+      return this->model.profile().programs[each.program].has("own_layer");
+    };
+    if (this->adapter && !std::ranges::all_of(this->pattern.cases, uses_layer)) {
+      throw Unsupported("lora_target_modules",
+                        "an adapter on " + this->path() +
+                            ", which computes in its own way, is not modelled and may fail; name the other layers");
+    }
     return this->pattern.cases.empty() || !inputs.context ? Layer::forward(inputs) : this->run(inputs);
+  }
+};
+
+// `enable_input_require_grads` hooks the result of the whole subclass, and not that of its look-up.
+class LearnedEmbedding : public LearnedLayer<Embedding> {
+ public:
+  using LearnedLayer::LearnedLayer;
+
+ protected:
+  Tensor forward(const Inputs& inputs) override {
+    const bool hooked = output_requires_grad;
+    const Scoped unhooked(output_requires_grad, false);
+    Tensor output = LearnedLayer::forward(inputs);
+    if (hooked) output.set_requires_grad(true);
+    return output;
   }
 };
 
@@ -247,7 +271,7 @@ Module& add_of_kind(Module& parent, const std::string& name, const Site& site) {
       return layer;
     }
     case Kind::embedding:
-      return parent.add_child<LearnedLayer<Embedding>>(site, name, rows_of(parent, site), site.shape(0)[1]);
+      return parent.add_child<LearnedEmbedding>(site, name, rows_of(parent, site), site.shape(0)[1]);
     case Kind::norm: return parent.add_child<LearnedNorm>(site, name, form.class_name);
     case Kind::experts:
       if (!experts_are_fused(parent.process().stack()))

@@ -117,6 +117,16 @@ Tensor in_place(Operands& op) {
   return recorded ? to(Plain(op), x.dtype()) : x;
 }
 
+// By a factor that needs no gradient, nothing is overwritten that autograd wants.
+template <Tensor (*Plain)(Operands&)>
+Tensor scaled_in_place(Operands& op) {
+  const Tensor& x = op.input(0);
+  if (op.input(1).requires_grad()) return in_place<Plain>(op);
+  Op recorded({op.name()}, x);
+  recorded.save(op.input(1));
+  return recorded.finish(detach(x), [](Backward& pass) { pass.give(0, empty_like(pass.grad(), "grad")); });
+}
+
 Tensor added_in_place(Operands& op) {
   if (broadcast(op.input(0).shape(), op.input(1).shape()) != op.input(0).shape()) broken("a sum does not fit");
   return add_in_place(op.input(0), op.input(1));
@@ -180,8 +190,8 @@ constexpr auto pointwise_table = std::to_array<Operation>({
     {"mul_number_", [](Operands& op) { return scale_in_place(op.input(0)); }},
     {"masked_fill_", [](Operands& op) { return masked_fill_in_place(op.input(0), op.input(1)); }},
     {"indices_", [](Operands& op) { return op.input(0); }},
-    {"mul_", in_place<binary<mul>>},
-    {"div_", in_place<binary<divide>>},
+    {"mul_", scaled_in_place<binary<mul>>},
+    {"div_", scaled_in_place<binary<divide>>},
     {"clamp_", in_place<clamped>},
     {"relu_", in_place<unary<output, same>>},
     {"sigmoid_", in_place<unary<output, real>>},

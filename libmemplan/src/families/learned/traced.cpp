@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/errors.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/work.h"
@@ -146,7 +147,7 @@ class Frame {
   void steer(Control control, const Step& step, Operands& operands) {
     switch (control) {
       case Control::call: return call(step, operands);
-      case Control::weight: return operands.give(weight(operands.text(0)));
+      case Control::weight: return operands.give(weight(operands.text(0), step));
       case Control::own_layer: return operands.give(own_layer(operands.input(0)));
       case Control::bind:
         variables_.clear();
@@ -176,10 +177,22 @@ class Frame {
     return *module;
   }
 
-  Tensor weight(std::string_view path) const {
+  Tensor weight(std::string_view path, const Step& step) const {
     const std::size_t dot = path.rfind('.');
     auto* owner = dot == std::string_view::npos ? &self_ : dynamic_cast<Traced*>(&module_named(path.substr(0, dot)));
     if (owner == nullptr) broken("a weight is missing");
+    const auto computes_with_it = [&](const Step& later) {
+      return later.operation->control == Control::none &&
+             std::ranges::find_first_of(later.inputs, step.results) != later.inputs.end();
+    };
+    const auto& parameters = owner->module.own_parameters;
+    if (path.ends_with("weight") && !parameters.empty() && parameters.front()->quantized &&
+        std::ranges::any_of(program(*case_).steps, computes_with_it)) {
+      throw Unsupported("llm_int8_skip_modules",
+                        fmt::format("the model's code reads the weight of {} itself, which fails once that is "
+                                    "quantized; leave it out of the quantization",
+                                    owner->module.path()));
+    }
     return owner->weight_named(path.substr(dot + 1), inputs_.hidden);
   }
 
