@@ -71,8 +71,8 @@ LLAMA4 = model(
     text_config=TINY_MODEL | {"num_key_value_heads": 2, "num_local_experts": 2},
     vision_config={"num_hidden_layers": 1},
 )
-MAMBA = {"model_type": "falcon_h1", "num_hidden_layers": 1, "vocab_size": 1000}
-ODD_EXPERTS = {"model_type": "mixtral", "num_hidden_layers": 1, "vocab_size": 1000, "intermediate_size": 60}
+MAMBA = {"model_type": "falcon_h1", "num_key_value_heads": 1, "num_hidden_layers": 1, "vocab_size": 1000}
+ODD_EXPERTS = {"model_type": "mixtral", "num_key_value_heads": 1, "vocab_size": 1000, "intermediate_size": 60}
 GEMMA3_IMAGES = {"images_per_row": 1} | model(
     model_type="gemma3",
     text_config=TINY_MODEL | {"model_type": "gemma3_text", "num_hidden_layers": 1, "num_key_value_heads": 2},

@@ -141,7 +141,7 @@ def test_an_older_gemma3_wrapper_copies_its_logits_for_the_loss(memplan):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        ({"model_type": "bert"}, "'bert'"),
+        ({"model_type": "t5"}, "'t5'"),
         ({"model_type": "chatglm", "auto_map": {}}, "remote code"),
         (tiny("falcon", alibi=True), "alibi"),
         (tiny("gemma2", hidden_activation="prelu"), "hidden_activation"),

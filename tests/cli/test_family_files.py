@@ -36,8 +36,8 @@ def test_a_family_that_a_user_brings_meets_its_measured_runs(memplan):
 
 
 def test_without_its_file_the_family_is_refused(memplan, bring):
-    message = memplan.refusal("estimate", bring(SEED_OSS)[0])
-    assert "'seed_oss' (model_type) is not modelled" in message
+    message = memplan.refusal("estimate", bring(SEED_OSS, "seed_next")[0])
+    assert "'seed_next' (model_type) is not modelled" in message
     assert "--profiles" in message
 
 
@@ -98,7 +98,7 @@ def test_a_users_file_hides_the_built_in_family(memplan, bring):
     assert added == TINY_MODEL["num_hidden_layers"] * (128 + 64 + 64)
     listed = json.loads(memplan.output("list", "families", "--json", *profiles))["families"]
     assert [each for each in listed if each["name"] == "llama"] == [
-        {"name": "llama", "evidence": "derived", "built_in": False}
+        {"name": "llama", "evidence": "derived", "built_in": False, "learned": False}
     ]
 
 

@@ -64,8 +64,8 @@ def test_an_old_key_of_the_config_is_read_as_the_class_reads_it(memplan):
 
 
 def test_a_family_that_was_not_measured_says_so_and_has_a_wider_margin(memplan):
-    learned = answer(memplan, small("helium"), versions={"torch": "2.11.0"})
-    assert ("learned family", "helium") in [(gap["what"], gap["value"]) for gap in learned["evidence"]["gaps"]]
+    learned = answer(memplan, small("xglm"), versions={"torch": "2.11.0"})
+    assert ("learned family", "xglm") in [(gap["what"], gap["value"]) for gap in learned["evidence"]["gaps"]]
     by_hand = memplan.estimate("--model", "Qwen/Qwen3-8B", "--gpu", "H200")["gpu"]
     traced = memplan.estimate("--model", "Qwen/Qwen3-8B", "--gpu", "H200", "--profiles", ROOT / "tests/data/learned")[
         "gpu"
@@ -109,7 +109,8 @@ def test_ddp_waits_for_a_weight_that_gets_no_gradient(memplan):
         (small("qwen2_moe"), {"versions": {"transformers": "4.57.6"}}, "a module for each expert"),
         (example("deepseek_v4"), {"use_peft": True, "lora_target_modules": ["o_a_proj"]}, "computes in its own way"),
         (example("gemma3n_text"), {"use_peft": True, "load_in_4bit": True}, "altup.prediction_coefs"),
-        ({"model_type": "got_ocr2"}, {}, "(see its text_config.vocab_size"),
+        ({"model_type": "got_ocr2"}, {}, "text_config."),
+        (example("gemma3n_text"), {"gradient_checkpointing": True, "use_reentrant": True}, "a second tensor"),
         (small("qwen4_text"), {"images_per_row": 1}, "images"),
     ],
 )

@@ -57,8 +57,7 @@ Tensor averaged(Operands& op) {
 
 // One that saves its input and its result. `Temporaries` are as large as the input, and come before the gradient.
 template <int Temporaries, bool Widens = false>
-Tensor saving_both(Operands& op) {
-  const Tensor& x = op.input(0);
+Tensor saving_both_of(const Operands& op, const Tensor& x) {
   Op recorded({op.name()}, x);
   recorded.save(x);
   const Tensor result =
@@ -69,6 +68,19 @@ Tensor saving_both(Operands& op) {
     for (Tensor& temporary : temporaries) temporary = input_shaped(pass);
     pass.give(0, input_shaped(pass));
   }));
+}
+
+template <int Temporaries, bool Widens = false>
+Tensor saving_both(Operands& op) {
+  return saving_both_of<Temporaries, Widens>(op, op.input(0));
+}
+
+// Autocast widens its input, which is then what it saves.
+Tensor log_sum_exp(Operands& op) {
+  const Tensor x = autocast_fp32(op.input(0));
+  Tensor result = saving_both_of<2>(op, x);
+  scratch(empty_like(x, "shifted"));
+  return result;
 }
 
 template <DType Result>
@@ -126,7 +138,7 @@ constexpr auto reducing = std::to_array<Operation>({
     {"var", saving_both<1>},
     {"std", saving_both<1>},
     {"norm", saving_both<1, true>},
-    {"logsumexp", saving_both<2, true>},
+    {"logsumexp", log_sum_exp},
     {"any", without_gradient<DType::boolean>},
     {"argmax", without_gradient<DType::int64>},
     {"top_k", picked},

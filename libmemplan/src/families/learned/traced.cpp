@@ -230,6 +230,14 @@ class Frame {
                   .context = call};
     if (!inputs.hidden) broken("a module is called without a tensor");
     for (std::size_t i = 1; i < step.inputs.size(); ++i) inputs.more.push_back(operands.optional(i));
+    const auto needs_gradient = [](const Tensor& each) { return each && each.requires_grad(); };
+    if (callee.checkpoint.kind == Checkpointing::reentrant && process_.training && process_.grad_enabled &&
+        (std::ranges::any_of(inputs.more, needs_gradient) ||
+         std::ranges::any_of(pass_->shared, needs_gradient, &Variables::value_type::second))) {
+      throw Unsupported("use_reentrant", callee.path() +
+                                             " takes a second tensor that needs a gradient, and a reentrant checkpoint "
+                                             "of such a layer is not modelled");
+    }
     const Tensor first = callee(inputs);
     call->returned = true;
     std::vector<std::pair<std::string_view, Tensor>> results = std::exchange(call->results, {});
@@ -354,8 +362,10 @@ Tensor Traced::weight_named(std::string_view name, const Tensor& neighbour) {
     Tensor value = parameter_value(i);
     if (value.shape() == parameter.shape && value.is_resident() && !parameter.quantized) return value;
     // It is read without a call of its module, so whatever shards or packs it has to make it whole.
-    return empty_beside(neighbour, parameter.shape, is_floating(value.dtype()) ? value.dtype() : module.spec().dtype,
-                        "gathered");
+    Tensor whole = empty_beside(neighbour, parameter.shape,
+                                is_floating(value.dtype()) ? value.dtype() : module.spec().dtype, "gathered");
+    whole.set_requires_grad(parameter.trained);
+    return whole;
   }
   const auto found = std::ranges::find(form.buffers, name, &Weight::name);
   if (found == form.buffers.end()) broken("a weight is missing");
