@@ -105,13 +105,7 @@ def ties(trace: Trace, plain_model: Any) -> tuple[Expression, dict[str, str]]:
 
 
 def _patterns_named(trace: Trace, names: Any) -> list[str]:
-    tree = trace.tree
-    weights = {
-        f"{pattern}.{name}"
-        for each in (tree.pattern,)
-        for module, pattern in each.items()
-        for name in module._parameters
-    }
+    weights = {f"{pattern}.{name}" for module, pattern in trace.tree.pattern.items() for name in module._parameters}
     return sorted(
         weight for weight in weights if any(re.search(name.replace("*", ".*"), weight) for name in names or ())
     )
