@@ -5,32 +5,30 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .frames import fresh
+from .recording import Recorder
 from .symbols import NotLearnable, pinned, plain
 
-if TYPE_CHECKING:
-    from .running import Running
 
-
-def _step(tracer: Running, op: str, inputs: list[Any], arguments: list[Any], compute: Callable[[], Any]) -> Any:
+def _step(tracer: Recorder, op: str, inputs: list[Any], arguments: list[Any], compute: Callable[[], Any]) -> Any:
     with tracer.unseen():
         result = fresh(compute())
     tracer.emit(op, inputs, arguments, [result])
     return result
 
 
-def _slice(tracer: Running, x: Any, axis: int, part: slice) -> Any:
+def _slice(tracer: Recorder, x: Any, axis: int, part: slice) -> Any:
     if any(isinstance(end, torch.Tensor) for end in (part.start, part.stop)):
         raise NotLearnable("a slice whose ends depend on the data")
     where = (*[slice(None)] * (axis % x.dim()), plain(part))
     return _step(tracer, "slice", [x], [axis, part.start, part.stop, part.step], lambda: x[where])
 
 
-def _get_item(tracer: Running, x: Any, index: Any) -> Any:
+def _get_item(tracer: Recorder, x: Any, index: Any) -> Any:
     items = list(index) if isinstance(index, tuple) else [index]
     spanned = x.dim() - sum(item is not None and item is not Ellipsis for item in items)
     axis, picks, whole = 0, {}, x
@@ -54,53 +52,53 @@ def _get_item(tracer: Running, x: Any, index: Any) -> Any:
     return _step(tracer, "index", [x, *indices], [], lambda: x[where])
 
 
-def _set_item(tracer: Running, x: Any, _index: Any, value: Any) -> None:
+def _set_item(tracer: Recorder, x: Any, _index: Any, value: Any) -> None:
     if isinstance(value, torch.Tensor):
         tracer.overwrite("assign_", [x, value], [])
     else:
         tracer.overwrite("mul_number_", [x], [False])
 
 
-def _flatten(_tracer: Running, x: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
+def _flatten(_tracer: Recorder, x: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     return x.reshape(*x.shape[:start_dim], -1, *x.shape[end_dim % x.dim() + 1 :])
 
 
-def _unflatten(_tracer: Running, x: Any, dim: int, sizes: Any) -> Any:
+def _unflatten(_tracer: Recorder, x: Any, dim: int, sizes: Any) -> Any:
     return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim % x.dim() + 1 :])
 
 
-def _stack(_tracer: Running, tensors: Any, dim: int = 0) -> Any:
+def _stack(_tracer: Recorder, tensors: Any, dim: int = 0) -> Any:
     return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-def _unbind(_tracer: Running, x: Any, dim: int = 0) -> Any:
+def _unbind(_tracer: Recorder, x: Any, dim: int = 0) -> Any:
     return tuple(part.squeeze(dim) for part in x.split(1, dim))
 
 
-def _tensor_split(tracer: Running, x: Any, ends: Any, dim: int = 0) -> Any:
+def _tensor_split(tracer: Recorder, x: Any, ends: Any, dim: int = 0) -> Any:
     if isinstance(ends, int):
         return x.chunk(ends, dim)
     return tuple(_slice(tracer, x, dim, slice(*pair)) for pair in zip([0, *ends], [*ends, None], strict=True))
 
 
-def _moved(_tracer: Running, x: Any, source: int, destination: int) -> Any:
+def _moved(_tracer: Recorder, x: Any, source: int, destination: int) -> Any:
     axes = list(range(x.dim()))
     axes.insert(destination % x.dim(), axes.pop(source))
     return x.permute(axes)
 
 
-def _normalize(_tracer: Running, x: Any, p: Any = 2, dim: Any = 1, eps: Any = 1e-12, **_: Any) -> Any:
+def _normalize(_tracer: Recorder, x: Any, p: Any = 2, dim: Any = 1, eps: Any = 1e-12, **_: Any) -> Any:
     return x / x.norm(p, dim, keepdim=True).clamp_min(eps).expand_as(x)
 
 
-def _with_product(tracer: Running, base: Any, batch1: Any, batch2: Any, **_factors: Any) -> Any:
+def _with_product(tracer: Recorder, base: Any, batch1: Any, batch2: Any, **_factors: Any) -> Any:
     """`baddbmm` and `addmm`"""
     product = batch1 @ batch2
     product += base
     return product
 
 
-def _einsum(tracer: Running, equation: Any, *operands: Any) -> Any:
+def _einsum(tracer: Recorder, equation: Any, *operands: Any) -> Any:
     tensors = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
     sources, arrow, target = pinned(equation).replace(" ", "").partition("->")
     pairs = zip(tensors, sources.split(","), strict=True)
@@ -125,16 +123,16 @@ def _einsum(tracer: Running, equation: Any, *operands: Any) -> Any:
     return product.reshape([sizes[letter] for letter in order]).permute([order.index(letter) for letter in target])
 
 
-def _differences(tracer: Running, x: Any, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def _differences(tracer: Recorder, x: Any, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
     whole = torch.cat([part for part in (prepend, x, append) if part is not None], dim)
     return _slice(tracer, whole, dim, slice(1, None)) - _slice(tracer, whole, dim, slice(None, -1))
 
 
-def _windows(tracer: Running, x: Any, dimension: int, size: Any, step: Any) -> Any:
+def _windows(tracer: Recorder, x: Any, dimension: int, size: Any, step: Any) -> Any:
     return _step(tracer, "unfold", [x], [dimension, size, step], lambda: x.unfold(*plain((dimension, size, step))))
 
 
-def _glu(_tracer: Running, x: Any, dim: int = -1) -> Any:
+def _glu(_tracer: Recorder, x: Any, dim: int = -1) -> Any:
     first, second = x.chunk(2, dim)
     return first * second.sigmoid()
 

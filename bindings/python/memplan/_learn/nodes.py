@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest import mock
 
 import torch
@@ -18,10 +18,8 @@ from . import python_builtins
 from .configs import get_attribute, is_model_code
 from .expressions import PADDED
 from .frames import fresh
+from .recording import Recorder
 from .symbols import NotLearnable, decide, pinned, plain
-
-if TYPE_CHECKING:
-    from .running import Running
 
 ACTIVATIONS = (
     "silu", "swish", "mish", "hardswish", "leaky_relu", "relu6", "gelu", "gelu_pytorch_tanh", "relu", "tanh", "sigmoid",
@@ -34,15 +32,17 @@ _WINDOWS = {
     "create_bidirectional_sliding_window_mask": "sliding_window",
     "create_chunked_causal_mask": "attention_chunk_size",
 }
-_tracers: list[Running] = []
+_tracers: list[Recorder] = []
 
 
-def _made(tracer: Running, shape: Any, dtype: Any) -> Any:
+def _made(tracer: Recorder, shape: Any, dtype: Any) -> Any:
     with tracer.unseen():
         return torch.empty(plain(tuple(shape)), dtype=plain(dtype), device="meta")
 
 
 class Activation(nn.Module):  # type: ignore[misc, unused-ignore]
+    is_an_op = True  # and no module of the profile
+
     def __init__(self, name: Any) -> None:
         super().__init__()
         self.name = name
@@ -63,7 +63,7 @@ class _Activations:
         return plain(name) in ACT2FN
 
 
-def own_layer(tracer: Running, module: Any, x: Any) -> Any:
+def own_layer(tracer: Recorder, module: Any, x: Any) -> Any:
     """A linear layer or an embedding, with any adapter."""
     with tracer.unseen():
         is_table = isinstance(module, nn.Embedding)
@@ -73,7 +73,7 @@ def own_layer(tracer: Running, module: Any, x: Any) -> Any:
     return result
 
 
-def experts(tracer: Running, module: Any, x: Any, _chosen: Any, _weights: Any) -> Any:
+def experts(tracer: Recorder, module: Any, x: Any, _chosen: Any, _weights: Any) -> Any:
     """The experts' products are memplan's. This frame holds what happens between the two."""
     if getattr(module, "has_post_expert_norm", False):
         raise NotLearnable("a norm after each expert")
@@ -197,7 +197,7 @@ def _chance(real: Any) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def in_models_code(loops: python_builtins.Loops, tracer: Running | None = None) -> Iterator[None]:
+def in_models_code(loops: python_builtins.Loops, tracer: Recorder | None = None) -> Iterator[None]:
     """Puts these nodes, and Python's functions for symbols, among the globals of every module of model code."""
     added = python_builtins.replacements(loops)
     changes: dict[str, Callable[[Any], Any]] = {

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .building import arange_length, sizes_in
 from .composites import COMPOSITES
 from .frames import fresh
+from .recording import Recorder
 from .symbols import NotLearnable, pinned, plain
-
-if TYPE_CHECKING:
-    from .running import Running
 
 Described = tuple[str, list[Any], list[Any]]  # an op, its tensors, and its other arguments
 _DESCRIBERS: dict[str, Callable[..., Described]] = {}
@@ -41,7 +39,7 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _query(tracer: Running, name: str, tensor: Any, dim: Any = None) -> Any:
+def _query(tracer: Recorder, name: str, tensor: Any, dim: Any = None) -> Any:
     if name == "dtype":
         return tracer.dtype(tensor)
     sizes = [tracer.size(tensor, axis) for axis in range(tensor.dim())]
@@ -63,7 +61,7 @@ def _key(value: Any) -> Any:
     return tuple(map(_key, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
-def _remembered(tracer: Running, spelling: str, run: Callable[[], Any], arguments: Any, options: Any) -> Any:
+def _remembered(tracer: Recorder, spelling: str, run: Callable[[], Any], arguments: Any, options: Any) -> Any:
     """PyTorch works out shapes on the meta device in Python, which would be most of a trace's time."""
     with tracer.unseen():
         key = spelling, _key(plain((arguments, *options.items())))
@@ -73,7 +71,7 @@ def _remembered(tracer: Running, spelling: str, run: Callable[[], Any], argument
     return _results[key]
 
 
-def trace(tracer: Running, spelling: str, run: Callable[[], Any], arguments: Any, options: Any) -> Any:
+def trace(tracer: Recorder, spelling: str, run: Callable[[], Any], arguments: Any, options: Any) -> Any:
     is_special = spelling.startswith("__")
     name = spelling.strip("_") if is_special else spelling
     if name in _PLAIN_QUERIES:

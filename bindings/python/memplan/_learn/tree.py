@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
 
-from . import dtypes, nodes
+from . import dtypes
 from .building import Building, Conditions, at_index
 from .expressions import LAYER, names_in
 from .symbols import NotLearnable, expression_of
-
-if TYPE_CHECKING:
-    from .running import Running
 
 
 def kind_of(module: nn.Module) -> str:
@@ -37,7 +33,7 @@ def is_plain(module: nn.Module) -> bool:
 def _is_function(module: nn.Module) -> bool:
     """One that holds nothing is traced as a part of its caller."""
     is_torchs = type(module).__module__.startswith("torch.nn") and not isinstance(module, nn.ModuleList | nn.ModuleDict)
-    return isinstance(module, nodes.Activation) or (
+    return hasattr(module, "is_an_op") or (
         is_torchs and not module._modules and not module._parameters and not module._buffers
     )
 
@@ -93,13 +89,6 @@ class Tree:
             return None
         module, name = next((owner for owner in owners if self.path[owner[0]].startswith(self.path[reader])), owners[0])
         return f"{self.path_from(reader, module)}.{name}".lstrip(".")
-
-    def forward_of(self, module: nn.Module, tracer: Running, call: Any) -> Callable[..., Any]:
-        if kind_of(module) == "experts":
-            return lambda *arguments, **_: nodes.experts(tracer, module, *arguments)
-        if is_plain(module):
-            return lambda x: nodes.own_layer(tracer, module, x)
-        return lambda *arguments, **options: call(module, *arguments, **options)
 
     def conditions_of(self, module: nn.Module) -> Conditions:
         """Less those that a module met in looking over layers which it had already made."""
