@@ -10,35 +10,8 @@
 namespace memplan {
 namespace {
 
-constexpr std::array<std::string_view, 4> liger_switches = {"liger_rope", "liger_rms_norm", "liger_glu_activation",
-                                                            "liger_fused_linear_cross_entropy"};
-constexpr std::array<std::string_view, 4> lora_kernels = {"lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel",
-                                                          "lora_embedding_kernel"};
 constexpr std::array attention_switches = std::to_array<Spelling>(
     {{"flash_attention", "flash_attention_2"}, {"sdp_attention", "sdpa"}, {"eager_attention", "eager"}});
-
-void read_plugins(Translation& in) {
-  bool liger = false;
-  for (const std::string& plugin : in.words("plugins")) {
-    if (plugin.ends_with("LigerPlugin")) {
-      liger = true;
-    } else if (!plugin.ends_with("CutCrossEntropyPlugin")) {
-      in.refuse("plugins", "the plugin " + quote(plugin.substr(plugin.rfind('.') + 1)));
-    } else if (in.flag("cut_cross_entropy", true)) {
-      in.refuse("plugins", "Cut Cross Entropy");
-    }
-  }
-  const auto is_on = [&](std::string_view name) {
-    return in.flag(name, name == "liger_glu_activation" && in.flag("liger_swiglu"));
-  };
-  const auto first = std::ranges::find_if(liger_switches, is_on);
-  if (first == liger_switches.end()) return;
-  if (!liger) return in.notice("setting-reaches-nothing", *first, "reaches nothing, since `plugins` lacks LigerPlugin");
-  for (const std::string_view kernel : liger_switches) {
-    if (!is_on(kernel)) in.refuse(kernel, "Liger without this kernel");
-  }
-  in.derive("use_liger_kernel", true, liger_switches.back());
-}
 
 std::string read_trainer(Translation& in) {
   std::string trainer = in.choice("rl", "dpo=ipo kto orpo cpo=simpo grpo=gdpo ebft transformers=false", "transformers");
@@ -100,53 +73,6 @@ void read_quantization(Translation& in, std::string_view adapter, std::string_vi
   in.imply("bnb_4bit_use_double_quant", true);
   in.imply("bnb_4bit_compute_dtype", dtype);
   in.imply("bnb_4bit_quant_storage", "bfloat16");
-}
-
-void review_lora_kernels(Translation& in) {
-  for (const std::string_view kernel : lora_kernels) {
-    if (in.flag(kernel)) in.refuse(kernel, "Axolotl's LoRA kernel");
-  }
-  const bool chosen = std::ranges::any_of(lora_kernels, [&](std::string_view kernel) { return in.has(kernel); });
-  if (chosen || in.is_on("rl") || in.flag("load_in_8bit") || in.is_on("trust_remote_code")) return;
-  in.notice("not-counted", "adapter",
-            "recent Axolotl turns on its LoRA kernels here, which are not modelled; the estimate is for PEFT's "
-            "layers, which `lora_mlp_kernel: false` keeps");
-}
-
-void read_adapter(Translation& in, std::string_view adapter, std::string_view trainer) {
-  in.derive("use_peft", !adapter.empty(), "adapter");
-  if (adapter.empty()) return;
-  if (in.has("unfrozen_parameters"))
-    in.refuse("unfrozen_parameters", "choosing the trained parameters beside an adapter");
-  review_lora_kernels(in);
-  in.imply("lora_dropout", 0.0);
-  if (trainer != "transformers" && trainer != "dpo" && trainer != "kto")
-    in.imply("peft_in_script", true, " adds the adapters itself");
-  if (!in.flag("lora_target_linear")) return in.give("lora_target_modules", "lora_target_modules");
-  for (const std::string& target : in.words("lora_target_modules")) {
-    if (target == "lm_head" || target == "embed_tokens")
-      in.refuse("lora_target_modules", quote(target) + " beside `lora_target_linear`");
-  }
-  in.derive("lora_target_modules", "all-linear", "lora_target_linear");
-}
-
-// Its patterns match from the start of a name, and a dot is a dot unless a plus follows.
-void read_unfrozen_parameters(Translation& in) {
-  Value::Array patterns;
-  for (const std::string& given : in.words("unfrozen_parameters")) {
-    const std::size_t bracket = given.rfind('[');
-    if (given.ends_with(']') && bracket != std::string::npos &&
-        given.find_first_not_of("0123456789:", bracket + 1) == given.size() - 1) {
-      return in.refuse("unfrozen_parameters", "training some rows of a parameter");
-    }
-    std::string pattern = given.starts_with('^') ? "" : "^";
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      if (given[i] == '.' && given[i + 1] != '+') pattern += '\\';
-      pattern += given[i];
-    }
-    patterns.emplace_back(std::move(pattern));
-  }
-  if (!patterns.empty()) in.derive("trainable_modules", std::move(patterns), "unfrozen_parameters");
 }
 
 // Returns whether it is FlashAttention.
@@ -284,7 +210,7 @@ void translate_keys(Translation& in) {
   in.imply("launcher", "accelerate", " starts a rank on every card");
   in.imply("ddp_find_unused_parameters", false);
   in.give("per_device_train_batch_size", "micro_batch_size");  // checked before evaluation copies it
-  read_plugins(in);
+  read_axolotl_plugins(in);
   const std::string trainer = read_trainer(in);
   review_model_class(in, trainer);
   std::string adapter = in.choice("adapter", "lora qlora none=false other=llama-adapter=mixlora=multilora");
@@ -295,8 +221,8 @@ void translate_keys(Translation& in) {
   if (in.has("base_model_config") && in.words("base_model_config") != in.words("base_model"))
     in.refuse("base_model_config", "the config of another model");
   read_quantization(in, adapter, read_precision(in));
-  read_adapter(in, adapter, trainer);
-  read_unfrozen_parameters(in);
+  read_axolotl_adapter(in, adapter, trainer);
+  if (!adapter.empty()) read_axolotl_lora_kernels(in);
   read_resuming(in);
   read_resizing(in);
   const bool flash = read_attention(in);
@@ -357,8 +283,7 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
       if (is_set(old.theirs)) theirs[old.theirs] = Value{};
     }
   } else if (key == "use_liger_kernel") {
-    if (on) theirs["plugins"] = Value::Array{"axolotl.integrations.liger.LigerPlugin"};
-    for (const std::string_view name : liger_switches) theirs[name] = on;
+    respell_axolotl_liger(on, theirs);
   } else if (key == "dtype" && value == Value("bfloat16")) {
     theirs["bf16"] = true;
   } else if (key == "dtype" && (value == Value("float16") || value == Value("float32"))) {

@@ -1,0 +1,50 @@
+// Which weights Axolotl trains: loaders/adapter.py and utils/freeze.py.
+#include "base/text.h"
+#include "tools/axolotl/axolotl.h"
+
+namespace memplan {
+namespace {
+
+void read_adapter(Translation& in, std::string_view adapter, std::string_view trainer) {
+  in.derive("use_peft", !adapter.empty(), "adapter");
+  if (adapter.empty()) return;
+  if (in.has("unfrozen_parameters"))
+    in.refuse("unfrozen_parameters", "choosing the trained parameters beside an adapter");
+  in.imply("lora_dropout", 0.0);
+  if (trainer != "transformers" && trainer != "dpo" && trainer != "kto")
+    in.imply("peft_in_script", true, " adds the adapters itself");
+  if (!in.flag("lora_target_linear")) return in.give("lora_target_modules", "lora_target_modules");
+  for (const std::string& target : in.words("lora_target_modules")) {
+    if (target == "lm_head" || target == "embed_tokens")
+      in.refuse("lora_target_modules", quote(target) + " beside `lora_target_linear`");
+  }
+  in.derive("lora_target_modules", "all-linear", "lora_target_linear");
+}
+
+// Its patterns match from the start of a name, and a dot is a dot unless a plus follows.
+void read_unfrozen_parameters(Translation& in) {
+  Value::Array patterns;
+  for (const std::string& given : in.words("unfrozen_parameters")) {
+    const std::size_t bracket = given.rfind('[');
+    if (given.ends_with(']') && bracket != std::string::npos &&
+        given.find_first_not_of("0123456789:", bracket + 1) == given.size() - 1) {
+      return in.refuse("unfrozen_parameters", "training some rows of a parameter");
+    }
+    std::string pattern = given.starts_with('^') ? "" : "^";
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (given[i] == '.' && given[i + 1] != '+') pattern += '\\';
+      pattern += given[i];
+    }
+    patterns.emplace_back(std::move(pattern));
+  }
+  if (!patterns.empty()) in.derive("trainable_modules", std::move(patterns), "unfrozen_parameters");
+}
+
+}  // namespace
+
+void read_axolotl_adapter(Translation& in, std::string_view adapter, std::string_view trainer) {
+  read_adapter(in, adapter, trainer);
+  read_unfrozen_parameters(in);
+}
+
+}  // namespace memplan
