@@ -12,9 +12,11 @@
 #include "base/interruption.h"
 #include "base/json.h"
 #include "capi/boundary.h"
+#include "input/file_kinds.h"
 #include "input/settings.h"
 #include "interruption.h"
 #include "report/limit_list.h"
+#include "resolve/resolve.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -78,12 +80,22 @@ Request new_request_in(const std::string& context_options) {
   return request;
 }
 
+Request for_its_card(const Request& request, const std::string& context_options) {
+  if (!request.before_ampere()) return request;
+  const auto context = cli::create<memplan_context>(memplan_context_new, context_options.c_str());
+  return reading_for_old_card(request, context->catalog).value_or(request);
+}
+
 void add_file(Request& request, const std::string& path) {
   run_interruptibly([&] { capi::add_callers_file(request, path); });
 }
 
 void add_command(Request& request, const std::vector<std::string>& words) {
   run_interruptibly([&] { request.add_command(words); });
+}
+
+void add_shell(Request& request, const std::string& text, const std::string& path) {
+  run_interruptibly([&] { read_shell_script(text, path, request); });
 }
 
 void add_document(Request& request, const std::string& json, const std::string& source) {
@@ -107,7 +119,8 @@ void add_arguments(Request& request, const std::string& json, const std::string&
                                                          .folder = folder,
                                                          .reader = Reader::arguments,
                                                          .null_removes = false,
-                                                         .implied_by = implied_by});
+                                                         .implied_by = implied_by,
+                                                         .of_code = !lines.empty()});
 }
 
 std::string given_by_spelling(const Request& request) {
@@ -162,8 +175,15 @@ void define_request(py::module_& module) {
       .def(py::init(&new_request_in))
       .def("environment", [](const Request& request) { return request.environment(); })
       .def("copy", [](const Request& request) { return request; })
+      .def("for_its_card", for_its_card)
       .def("add_file", add_file)
       .def("add_command", add_command)
+      .def("add_shell", add_shell)
+      .def("add_written",
+           [](Request& request, const std::map<std::string, std::string>& contents) {
+             request.set_environment(request.environment().with_files(contents));
+           })
+      .def("add_reading_before_ampere", &Request::add_reading_before_ampere)
       .def("add_script", [](Request& request, const std::string& path,
                             const std::vector<std::string>& arguments) { request.add_script(path, arguments); })
       .def("add_document", add_document)

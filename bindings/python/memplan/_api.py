@@ -13,7 +13,8 @@ from ._result import Result
 
 
 def estimate_request(request: _native.Request, context: Context = UNRESTRICTED) -> Result:
-    return Result(context.run("estimate", request, {}), request, context.confinement())
+    answer = context.run("estimate", request, {})
+    return Result(answer, context.call(request.for_its_card), context.confinement())
 
 
 def estimate(

@@ -19,9 +19,21 @@ class Request:
     def __init__(self, context_options: str = ..., /) -> None: ...
     def environment(self) -> Environment: ...
     def copy(self) -> Request: ...
+    def for_its_card(self, context_options: str, /) -> Request:
+        """With the reading of a script that is in force on the card which it names."""
+
     def add_file(self, path: bytes) -> None: ...
     def add_command(self, words: Sequence[str]) -> None: ...
     def add_script(self, path: bytes, arguments: Sequence[str]) -> None: ...
+    def add_shell(self, text: bytes, path: bytes) -> None:
+        """Shell commands, as if they were a script at `path`."""
+
+    def add_written(self, contents: Mapping[bytes, bytes]) -> None:
+        """Files that hide those on the disk from whatever is added later."""
+
+    def add_reading_before_ampere(self, older: Request) -> None:
+        """`older` replaces all that was added so far, if the card turns out to be older than Ampere."""
+
     def add_document(self, json: str, source: str) -> None:
         """An object that is recognised by its content, as a file is."""
 

@@ -149,6 +149,20 @@ Environment Environment::allowing_pipe(const Path& path) const {
   return allowing;
 }
 
+Environment Environment::with_files(const std::map<std::string, std::string>& contents) const {
+  auto files = written_ ? *written_ : std::map<Path, std::string>{};
+  for (const auto& [name, content] : contents) files[Path(name).lexically_normal()] = content;
+  Environment with = *this;
+  with.written_ = std::make_shared<const std::map<Path, std::string>>(std::move(files));
+  return with;
+}
+
+const std::string* Environment::written(const Path& path) const {
+  if (!written_) return nullptr;
+  const auto found = written_->find(path.lexically_normal());
+  return found != written_->end() ? &found->second : nullptr;
+}
+
 bool Environment::trusts(const Path& path) const { return std::ranges::count(options_.trusted_paths, path) > 0; }
 
 void Environment::expect_unconfined(std::string_view what) const {
@@ -156,6 +170,13 @@ void Environment::expect_unconfined(std::string_view what) const {
 }
 
 std::optional<struct stat> Environment::status_of(const Path& path) const {
+  if (const std::string* content = written(path)) {
+    struct stat status {};
+    status.st_mode = S_IFREG;
+    status.st_ino = std::hash<std::string>{}(*content);  // one file may be known by several names
+    status.st_size = static_cast<off_t>(content->size());
+    return status;
+  }
   if (is_confined() && !trusts(path)) {
     const auto found = options_.confinement->find(path);
     return found ? std::optional(found->status) : std::nullopt;
@@ -190,6 +211,7 @@ std::uintmax_t Environment::file_size(const Path& path) const {
 }
 
 fs::path Environment::canonical(const Path& path) const {
+  if (written(path) != nullptr) return path.lexically_normal();
   if (is_confined()) {
     const auto found = options_.confinement->find(path);
     return found ? found->inside : Path();
@@ -250,6 +272,7 @@ Descriptor Environment::open_file(const Path& path) const {
 }
 
 std::string Environment::read_bytes(const Path& path, std::size_t most) const {
+  if (const std::string* content = written(path)) return *content;
   const Descriptor file = open_file(path);
   std::string bytes;
   for (std::array<char, 16384> block{}; bytes.size() <= most;) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <iosfwd>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,6 +50,8 @@ class Environment {
   Environment unconfined() const;
   // For a path that the library's caller names. It may then be a pipe, unless this is confined.
   Environment allowing_pipe(const Path& path) const;
+  // With files that a notebook writes before it launches its job. They hide those on the disk.
+  Environment with_files(const std::map<std::string, std::string>& contents) const;
 
   std::optional<std::string> variable(std::string_view name) const;
   // The path with a leading "~" replaced by HOME.
@@ -81,11 +84,13 @@ class Environment {
 
  private:
   bool trusts(const Path& path) const;
+  const std::string* written(const Path& path) const;
   std::optional<struct stat> status_of(const Path& path) const;
   Descriptor open_file(const Path& path) const;
   void expect_unconfined(std::string_view what) const;
 
   Options options_;
+  std::shared_ptr<const std::map<Path, std::string>> written_;
 };
 
 }  // namespace memplan

@@ -11,6 +11,7 @@
 #include "input/document.h"
 #include "input/lengths.h"
 #include "input/setting_table.h"
+#include "input/unknown_value.h"
 
 namespace memplan {
 namespace {
@@ -113,7 +114,10 @@ class Flattener {
                         ? read_lengths(*entry.setting, value, options_.folder, environment_)
                         : coerce(*entry.setting, value);
     } catch (const InputError& error) {
-      throw InputError(entry.where() + ": " + error.what());
+      std::string message = entry.where() + ": " + error.what();
+      if (!options_.of_script && !options_.of_code) throw InputError(message);
+      layer_.notices.push_back({std::string(unknown_value), std::move(message), std::string(entry.setting->name)});
+      return;
     }
     if (auto* name = entry.value.get<std::string>(); name != nullptr && names_model(*entry.setting)) {
       *name = locate(std::string(trim(*name)), options_.folder, environment_).string();

@@ -60,6 +60,7 @@ struct LayerOptions {
   bool of_script = false;
   bool of_trl = false;  // one of TRL's own scripts parses them, which knows only its release's names
   bool is_asked = false;
+  bool of_code = false;  // a Python script sets them. As with its options, a later layer may replace a bad value
 };
 
 struct Recipe;
@@ -72,6 +73,8 @@ struct Layer {
   bool of_arguments = false;             // a trainer's recipe, or a script's options
   bool of_trl = false;
   Refusals refusals;  // of a tool or a scheduler, which no entry stands for
+  // Of a script that asks which card it has: what replaces all the layers up to here, on a card older than Ampere.
+  std::vector<std::shared_ptr<const Layer>> before_ampere;
 };
 
 // Reads the files that the settings name too. Throws InputError for a bad value.

@@ -8,6 +8,7 @@
 #include "input/file_kinds.h"
 #include "input/recipes/tool.h"
 #include "input/settings.h"
+#include "input/unknown_value.h"
 
 namespace memplan {
 namespace {
@@ -168,6 +169,24 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
               .of_launched_script = true});
 }
 
+void Request::add_reading_before_ampere(const Request& older) {
+  Layer layer;
+  layer.before_ampere = older.layers_;
+  layers_.push_back(std::make_shared<const Layer>(std::move(layer)));
+}
+
+std::optional<Request> Request::before_ampere() const {
+  const auto last = std::ranges::find_if(layers_.rbegin(), layers_.rend(),
+                                         [](const auto& layer) { return !layer->before_ampere.empty(); });
+  if (last == layers_.rend()) return std::nullopt;
+  Request older = *this;
+  older.layers_ = (*last)->before_ampere;
+  std::optional<Request> earlier = older.before_ampere();  // of another script
+  if (earlier) older = std::move(*earlier);
+  older.layers_.insert(older.layers_.end(), last.base(), layers_.end());
+  return older;
+}
+
 void Request::add_layer(const Value& settings, const LayerOptions& options) {
   const Value rest = start_named_recipe(settings, options) ? change_recipe(settings, options.source) : Value();
   layers_.push_back(std::make_shared<const Layer>(read_layer(rest.is_null() ? settings : rest, options, environment_)));
@@ -211,6 +230,11 @@ bool Request::is_task_file(std::string_view source) const { return std::ranges::
 
 Refusals Request::refusals() const {
   Refusals all;
+  for (const Notice& notice : notices()) {
+    if (notice.id != foreign_script) continue;
+    const std::size_t end_of_place = notice.message.rfind(": ");
+    all.add({notice.supplied_by, notice.message.substr(end_of_place + 2)}, notice.message.substr(0, end_of_place));
+  }
   for (const auto& layer : layers_) all.add(layer->refusals);
   return all;
 }

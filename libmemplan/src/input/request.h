@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -57,6 +58,12 @@ class Request {
   // it writes out overrides them. With no reader or no such file, a notice says so.
   void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
                   const ScriptEnvironment& variables = {});
+
+  // A script's job may depend on the card, which is named only later. `older` is this request as the script would leave
+  // it on a card older than Ampere.
+  void add_reading_before_ampere(const Request& older);
+  // This request with that reading in place of its own. Nothing if it has none.
+  std::optional<Request> before_ampere() const;
 
   // For the readers of files and commands.
   void add_layer(const Value& settings, const LayerOptions& options);

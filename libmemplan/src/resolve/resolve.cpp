@@ -9,6 +9,7 @@
 #include "input/lengths.h"
 #include "input/unknown_value.h"
 #include "resolve/resolver.h"
+#include "spec/behaviour/requirements.h"
 #include "trainers/registry.h"
 
 namespace memplan {
@@ -116,7 +117,18 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
 
 }  // namespace
 
+std::optional<Request> reading_for_old_card(const Request& request, const Catalog& catalog) {
+  std::optional<Request> older = request.before_ampere();
+  if (!older) return std::nullopt;
+  ResolvedJob trial;
+  Resolver resolver(request, trial);
+  resolver.refusals.tolerate([&] { resolve_hardware(resolver, catalog); });
+  if (!predates_ampere(trial.job.hardware.card)) older.reset();
+  return older;
+}
+
 ResolvedJob resolve(const Request& request, const Catalog& catalog) {
+  if (const std::optional<Request> older = reading_for_old_card(request, catalog)) return resolve(*older, catalog);
   ResolvedJob result;
   result.assumed.reserve(16);
   Resolver resolver(request, result);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,6 +44,9 @@ inline bool is_given(const ResolvedJob& resolved, std::string_view key) {
 
 // Throws InputError, or Unsupported with every setting that changes memory and is not modelled.
 ResolvedJob resolve(const Request& request, const Catalog& catalog);
+
+// What a script that asks about its card makes of the request, if that card is older than Ampere.
+std::optional<Request> reading_for_old_card(const Request& request, const Catalog& catalog);
 
 // `changes` as the request spells them, with new keys under the names that the job's release of TRL has.
 Value in_users_words(const Value& changes, const Request& request, const ResolvedJob& resolved);

@@ -4,6 +4,7 @@
 #include "estimate/memory_findings.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
+#include "spec/behaviour/requirements.h"
 
 namespace memplan {
 namespace {
@@ -12,8 +13,6 @@ Outcome both_quantizations(const Subject& subject) {
   if (!subject.conflicts.load_in_4bit_and_8bit) return {};
   return Hit{{{"load_in_8bit", false}}};
 }
-
-bool predates_ampere(const Card& card) { return !card.rocm && card.compute_capability < 80; }
 
 Outcome both_half_precisions(const Subject& subject) {
   if (!subject.conflicts.fp16_and_bf16) return {};

@@ -8,6 +8,8 @@
 // The oldest release of one library that a card or another library can run with.
 namespace memplan {
 
+inline bool predates_ampere(const Card& card) { return !card.rocm && card.compute_capability < 80; }
+
 inline bool loads_in_4bit(const Stack& stack) { return stack.transformers >= Version{4, 30}; }
 
 // With an older torch, transformers acts as if there were none.
