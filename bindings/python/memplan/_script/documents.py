@@ -6,19 +6,20 @@ import importlib
 import io
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from .. import _native
 from .._base_errors import InputError
-from .._files import Files
 from . import operators
 from .observed import Observed
 from .run import Run
 from .source import MOST_CODE_BYTES, decode, read_bytes
-from .values import UNKNOWN, Place, Record, Unknown
+from .values import SCALARS, UNKNOWN, Place, Record, Unknown, is_record
+from .workspace import Workspace
 
 LOADERS = ("json.load", "json.loads", "yaml.safe_load", "yaml.full_load", "yaml.load")
+WRITERS = ("json.dump", "yaml.dump", "yaml.safe_dump")
+DUMPERS = ("json.dumps", "yaml.dump", "yaml.safe_dump")
 _MOST_VALUES = _native.limit("script_loaded_values")
 
 
@@ -27,6 +28,14 @@ class OpenFile(Unknown):
     """A file that the script opened for reading, or the text that it read from it."""
 
     name: str = ""
+
+
+@dataclass(frozen=True)
+class WrittenFile(Unknown):
+    """A file that the script opened for writing."""
+
+    name: str = ""
+    doubt_since: int = 0  # what is written in another branch or loop than this one is not known
 
 
 class _InterruptibleText(io.StringIO):
@@ -70,19 +79,53 @@ def _stand_in(run: Run, value: Any, place: Place) -> Any:
     return record
 
 
-def load(run: Run, seen: Observed, file: OpenFile, loader: str, folder: Path, files: Files, place: Place) -> Any:
+def _as_json(run: Run, value: Any) -> Any:
+    """Raises ValueError if a part that may change memory is not known."""
+    run.tick()
+    if isinstance(value, list):
+        return [_as_json(run, item) for item in value]
+    if is_record(value, "dict") and not (value.unread or value.doubtful):
+        return {
+            name: _as_json(run, part.value)
+            for name, part in value.fields.items()
+            if not (isinstance(part.value, Unknown) and name.isascii() and _native.describe_key(name)[0] == "harmless")
+        }
+    if not isinstance(value, SCALARS):
+        raise ValueError
+    return value
+
+
+def dump(run: Run, value: Any) -> str | None:
+    """The value as JSON, which is YAML too. None if it is not known."""
+    try:
+        return json.dumps(_as_json(run, value), indent=1)
+    except (RecursionError, ValueError):
+        return None
+
+
+def load_text(run: Run, text: str, loader: str, place: Place) -> Any:
+    try:
+        return _stand_in(run, _parse(text, loader), place)
+    except (ImportError, RecursionError, ValueError) as error:
+        if isinstance(error, InputError):  # a limit on the whole script
+            raise
+        return UNKNOWN
+
+
+def load(run: Run, seen: Observed, file: OpenFile, loader: str, files: Workspace, place: Place) -> Any:
     """Looks beside the script and in the working directory. If both have such a file, the value is unknown."""
-    found = {files.canonical(path) for path in (folder / file.name, file.name) if files.is_file(path)}
+    if files.has_written(file.name):
+        text = files.text_of(file.name)
+        return UNKNOWN if text is None else load_text(run, text, loader, place)
+    found = {files.canonical(path) for path in (files.folder / file.name, file.name) if files.is_file(path)}
     try:
         (path,) = found
         content = read_bytes(path, MOST_CODE_BYTES, files)
     except (InputError, ValueError):
         return UNKNOWN
     try:
-        document = _parse(decode(content, file.name), loader)
+        text = decode(content, file.name)
     except InputError as error:  # not raised, since the file may hold nothing that bears on memory
         seen.undecoded[file.name] = str(error)
         return UNKNOWN
-    except (ImportError, RecursionError, ValueError):
-        return UNKNOWN
-    return _stand_in(run, document, place)
+    return load_text(run, text, loader, place)

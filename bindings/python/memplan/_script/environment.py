@@ -20,5 +20,8 @@ class Environment:
     def get(self, name: str, default: Any = UNKNOWN) -> Any:
         return self._values.get(name, Fallback(default) if is_constant(default) else UNKNOWN)
 
+    def all_set(self) -> dict[str, Any]:
+        return dict(self._values)
+
     def set(self, name: str, value: Any) -> None:
         self._values[name] = value

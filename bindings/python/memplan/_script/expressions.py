@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 
 from .. import _native
@@ -34,7 +35,14 @@ from .values import (
 
 MOST_STEPS = _native.limit("script_steps")
 
+MEMBERS = "<members>"  # the field of an Enum that lists its values
+
+_MOST_LISTED = 256
 _OWN_CARD = ("process_index", "local_process_index", "local_rank", "LOCAL_RANK")
+
+
+def _calls_nothing(item: ast.expr) -> bool:
+    return not any(isinstance(node, ast.Call | ast.comprehension) for node in ast.walk(item))
 
 
 class Expressions(ABC):
@@ -101,6 +109,12 @@ class Expressions(ABC):
     def attribute(self, owner: Any, name: str) -> Any:
         if name in _OWN_CARD:
             return OwnCard()
+        if name == "is_floating_point" and isinstance(owner, Symbol) and truth(owner):
+            return "float" in owner.name or owner.name in ("half", "double")
+        if name == "value" and isinstance(owner, str | int):  # a member of an Enum stands for its value
+            return owner
+        if name == "parent" and isinstance(owner, str):  # of a Path
+            return str(PurePosixPath(owner).parent)
         if isinstance(owner, Symbol):
             return Symbol(f"{owner.path}.{name}")
         if isinstance(owner, Module):
@@ -159,10 +173,7 @@ class Expressions(ABC):
             case ast.BoolOp(boolean, operands):
                 return self._short_circuit(isinstance(boolean, ast.Or), operands)
             case ast.IfExp(test, then, otherwise):
-                if (taken := truth(self.evaluate(test))) is not None:
-                    return self.evaluate(then if taken else otherwise)
-                with self.in_doubt():
-                    return one_of(self.evaluate(then), self.evaluate(otherwise))
+                return self._conditional(self.evaluate(test), then, otherwise)
             case ast.JoinedStr(parts):
                 texts = [self.evaluate(part) for part in parts]
                 return operators.attempt("".join, texts)
@@ -175,11 +186,36 @@ class Expressions(ABC):
                 return Function(node, self.scope, self.source)
             case ast.Await(inner):
                 return self.evaluate(inner)
+            case ast.ListComp(item, [ast.comprehension(ast.Name(name), over, [])]) if _calls_nothing(item):
+                return self._listed(item, name, self.evaluate(over))
             case ast.ListComp(item, loops) | ast.SetComp(item, loops) | ast.GeneratorExp(item, loops):
                 return self._comprehension(item, loops)
             case ast.DictComp(_, item, loops):
                 return self._comprehension(item, loops)
         return UNKNOWN
+
+    def _conditional(self, test: Any, then: ast.expr, otherwise: ast.expr) -> Any:
+        if (taken := truth(test)) is not None:
+            return self.evaluate(then if taken else otherwise)
+        with self.in_doubt():
+            first, second = self.evaluate(then), self.evaluate(otherwise)
+        if test == operators.CHECKPOINTING and first is False and second is True:
+            return operators.unary(ast.Not(), test)
+        return one_of(first, second)
+
+    def _listed(self, item: ast.expr, name: str, items: Any) -> Any:
+        """A comprehension that calls nothing. It is followed item by item over known values, or an Enum's members."""
+        items = items.get(MEMBERS) if is_record(items, "class") else items
+        is_known = isinstance(items, list) and len(items) <= _MOST_LISTED and operators.is_constant(items)
+        outer, self.scope = self.scope, self.scope.new_child()
+        values = []
+        for each in items if is_known else [element(items)]:
+            self.scope[name] = each
+            values.append(self.evaluate(item))
+        self.scope = outer
+        if is_known and operators.is_constant(values):
+            return values
+        return rows.like(self, values[0], self.place(item)) if rows.holds_rows(values[0]) else UNKNOWN
 
     def _comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> Any:
         """Evaluates the item once, to see its calls and any tokenized rows. Any other value is unknown."""

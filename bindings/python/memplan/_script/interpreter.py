@@ -15,10 +15,10 @@ from typing import Any
 
 from .. import _native
 from .._files import Files
-from .documents import OpenFile
-from .expressions import Expressions
+from .documents import OpenFile, WrittenFile
+from .expressions import MEMBERS, Expressions
 from .libraries import Libraries
-from .source import Cell, read_cells
+from .source import Cell, as_python, read_cells
 from .values import (
     UNKNOWN,
     Call,
@@ -62,18 +62,27 @@ class Interpreter(Expressions):
         self._called: set[ast.AST] = set()
         self._returned: list[Any] = []  # the values that the running function may return
 
-    def run_script(self, cells: list[Cell]) -> None:
-        self.scope["__name__"] = "__main__"
+    def run_script(self, script: Path, cells: list[Cell]) -> None:
+        self.scope |= {"__name__": "__main__", "__file__": str(self._files.canonical(script))}
         for cell in cells:
             self._libraries.note_code(cell.tree, cell.source)
-        for self.source, tree, _ in cells:
-            self._block(tree.body)
+        for cell in cells:
+            self._run_cell(cell)
+        for cell in cells:  # a script that a notebook writes, to be started elsewhere
+            if cell.writes and cell.writes.endswith(".py") and not self._libraries.has_job():
+                self._run_cell(written := as_python(cell))
+                self._libraries.note_code(written.tree, written.source)
         # With no trainer yet, try the functions that were never called. Entry points tend to come last.
         for value in reversed(list(self.scope.values())):
-            if self._libraries.has_trainer():
+            if self._libraries.has_job():
                 break
             if isinstance(value, Function) and value.node not in self._called and value.scope is self.scope:
                 self.invoke(value, Call(self.place(value.node), [], {}))
+
+    def _run_cell(self, cell: Cell) -> None:
+        self.source = cell.source
+        self._libraries.begin_cell(cell)
+        self._block(cell.tree.body)
 
     def missing_attribute(self, record: Record, name: str) -> Any:
         return self._libraries.missing_attribute(record, name)
@@ -165,10 +174,14 @@ class Interpreter(Expressions):
 
     def _define_class(self, node: ast.ClassDef) -> Record:
         record = Record("class", self.place(node), self.clock)
-        for base in reversed([self.evaluate(base) for base in node.bases]):
+        bases = [self.evaluate(base) for base in node.bases]
+        for base in reversed(bases):
             if is_record(base, "class"):
                 self.update(record, base, record.place)
-            record.class_name = base.name if isinstance(base, Symbol) else getattr(base, "class_name", "")
+            is_imported = isinstance(base, Symbol)
+            record.class_name = (
+                self._libraries.base_name(base, record) if is_imported else getattr(base, "class_name", "")
+            )
         for statement in node.body:
             match statement:
                 case ast.FunctionDef(name):
@@ -180,6 +193,9 @@ class Interpreter(Expressions):
                 case _:
                     continue
             record.fields[name] = Field(value, self.place(statement))
+        if any(isinstance(base, Symbol) and base.name.endswith("Enum") for base in bases):
+            members = [part.value for part in record.fields.values() if isinstance(part.place.node, ast.Assign)]
+            record.fields[MEMBERS] = Field(members, record.place)
         self._libraries.note_class(record)
         return record
 
@@ -315,8 +331,9 @@ class Interpreter(Expressions):
             case ast.With(contexts, body) | ast.AsyncWith(contexts, body):
                 for context in contexts:
                     value = self.evaluate(context.context_expr)
+                    is_file = isinstance(value, OpenFile | WrittenFile)
                     if context.optional_vars:
-                        self._assign(context.optional_vars, value if isinstance(value, OpenFile) else UNKNOWN, node)
+                        self._assign(context.optional_vars, value if is_file else UNKNOWN, node)
                 return self._block(body)
             case ast.Try(body, handlers, otherwise, final):
                 flow = self._block(body + otherwise)

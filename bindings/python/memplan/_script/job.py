@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Container
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _native
 from .._base_errors import UnsupportedError
 from .._trainers import CONFIGS, GENERATING, TRAINERS
+from . import foreign
 from .checkpointing import ON_MODEL, read_options
 from .judges import JUDGES
 from .layers import Layers
 from .observed import Observed
 from .other_models import read_other_models
-from .values import UNKNOWN, Fallback, Field, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
+from .values import UNKNOWN, Fallback, Field, Instance, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
 _TRAINER_OBJECTS = ("model", "args", "peft_config", "quantization_config", "compute_metrics", *JUDGES)
+# Those that no setting stands for, and that are read elsewhere or change nothing.
+_OTHER_ARGUMENTS = (
+    *("model_init", "ref_model", "data_collator", "train_dataset", "eval_dataset", "tokenizer", "processing_class"),
+    *("callbacks", "optimizers", "optimizer_cls_and_kwargs", "compute_loss_func", "formatting_func", "infinite"),
+    "reward_processing_classes",
+)
 # What a script may change in a model's config without changing its tensors.
 _HARMLESS_IN_CONFIG = (
     *("_token_id", "pretraining_tp", "subfolder", "force_download", "resume_download", "proxies"),
+    "_ddp_params_and_buffers_to_ignore",
     *("is_parallelizable", "model_parallel"),  # at most, they keep Trainer from using DataParallel
 )
 _GENERATING_CLASSES = (
@@ -31,7 +40,14 @@ _GENERATING_CLASSES = (
     "Vision2Seq",
     "MultimodalLM",
 )
+# A command that gives one of these is taken to reach a Trainer, in code that is not read.
+_OF_A_TRAINER = ("per_device_train_batch_size", "gradient_checkpointing", "bf16", "fp16", "optim")
 _NAMES = (str, LeftToCommand, Fallback)  # the types that a model's name or path can have
+
+
+def _refuse(place: Place, key: str, what: str, hint: str = "") -> NoReturn:
+    reason = f"{what} is not modelled{hint}"
+    raise UnsupportedError(f"{place}: {reason}", refusals=[{"key": key, "reason": reason}])
 
 
 def _known_settings(fields: dict[str, Field]) -> dict[str, Field]:
@@ -50,13 +66,19 @@ def _device_map(part: Field) -> Field:
 
 
 def _is_opposite(one: Field | None, other: Field | None) -> bool:
-    """Whether two unknown keywords are written as `not x` and `x`."""
+    """Whether two keywords are written as `not x` and `x`, where x is not known or is a call."""
     match one, other:
-        case Field(Unknown(), Place(_, ast.keyword(_, ast.UnaryOp(ast.Not(), x)))), Field(
-            _, Place(_, ast.keyword(_, y))
-        ):
-            return ast.dump(x) == ast.dump(y)
+        case Field(value, Place(_, ast.keyword(_, ast.UnaryOp(ast.Not(), x)))), Field(_, Place(_, ast.keyword(_, y))):
+            is_open = isinstance(value, Unknown) or (value is False and isinstance(x, ast.Call))
+            return is_open and ast.dump(x) == ast.dump(y)
     return False
+
+
+def _is_other_model(value: Any) -> bool:
+    """Whether it is an object of a class that is none of transformers' or PEFT's."""
+    if isinstance(value, Instance):
+        return not (value.path.startswith(("peft.", "torch.")) or value.path.endswith(_GENERATING_CLASSES))
+    return is_record(value, "instance") and not value.doubtful and not value.class_name.endswith(_GENERATING_CLASSES)
 
 
 def _gets_adapters(model: Record | None, trainer: Record | None) -> bool:
@@ -65,9 +87,14 @@ def _gets_adapters(model: Record | None, trainer: Record | None) -> bool:
 
 
 class Job(Layers):
-    def __init__(self, script: Path, seen: Observed, trainer: Record | None) -> None:
+    def __init__(self, script: Path, seen: Observed, trainer: Record | None, request: Container[str]) -> None:
+        """`request` holds the settings that were given before the script."""
         super().__init__(seen.undecoded.values())
         self._seen = seen
+        if trainer and trainer.class_name and trainer.class_name not in TRAINERS:
+            _refuse(trainer.place, "trainer", foreign.named_trainer(trainer.class_name))
+        if not trainer and "trainer" not in request:
+            self._refuse_other_ways(script, request)
         given = trainer.fields if trainer else {}
         arguments = self._find(given.get("args"), seen.last_arguments(), trainer, "training arguments")
         self.arguments = arguments
@@ -94,12 +121,21 @@ class Job(Layers):
         for what, place in seen.not_counted.items():
             self.not_counted(place, what)
 
+    def _refuse_other_ways(self, script: Path, request: Container[str]) -> None:
+        seen = self._seen
+        if way := foreign.way_of_training(seen):
+            self.refuse_without_trainer(way[0], f"{way[1]} is not modelled")
+        elif not (seen.last("model") or seen.last_arguments() or any(key in request for key in _OF_A_TRAINER)):
+            self.refuse_without_trainer(script, "no Trainer, model or command that trains was found in it")
+
     def read_resuming(self, checkpoint: Field | None) -> None:
         if checkpoint is None or isinstance(checkpoint.value, LeftToCommand):
             return
         resumes = {"resume_from_checkpoint": Field(True, checkpoint.place)}
         if truth(checkpoint.value):
             self.add(resumes)
+        elif checkpoint.value is False:
+            self.add({"resume_from_checkpoint": checkpoint})
         elif truth(checkpoint.value) is None:
             self.add(resumes, implied_by=f"`{checkpoint.place.code()}` at {checkpoint.place} may read a checkpoint")
 
@@ -110,6 +146,9 @@ class Job(Layers):
             return found
         if part and (isinstance(part.value, _NAMES) or part.value is None):
             return None
+        if part and what == "model" and _is_other_model(part.value):
+            name = f"`{part.value.path}`" if isinstance(part.value, Instance) else "the script's own class"
+            _refuse(part.place, "model", f"a model of {name}")
         if part and (latest or what != "model"):  # if no model was seen at all, _read_model reports it
             self.unread(part.place, what)
         return latest if part or not trainer or trainer.unread else None
@@ -136,6 +175,8 @@ class Job(Layers):
             fields.pop(name, None)
         if "device_map" in fields:
             fields["device_map"] = _device_map(fields["device_map"])
+        if model.get("dtype") == LeftToCommand("dtype"):
+            self.add({"dtype": Field("float32", model.fields["dtype"].place)}, "the default of TRL's ModelConfig")
         self._read_model_class(model)
         self._add_adapter(fields.pop("peft_config", None), certain=model.get("peft_in_script") is True)
         self._add_quantization(fields.pop("quantization_config", None))
@@ -153,15 +194,17 @@ class Job(Layers):
         name, place = model.class_name, model.place
         if name.startswith("Fast"):
             raise UnsupportedError(f"{place}: {name}: Unsloth is not modelled")
-        if name.startswith("AutoPeft"):
+        if name.startswith("AutoPeft") and name.endswith(("Model", *_GENERATING_CLASSES)):
             self.add({"peft_in_script": Field(True, place)})
             self._add_adapter(Field(UNKNOWN, place), certain=True)
         elif name.startswith("AutoLiger"):
             self.add({"use_liger_kernel": Field(True, place)})
         elif name and not name.endswith(_GENERATING_CLASSES):
             trainer = self._seen.last("trainer")
+            if not trainer and (way := foreign.way_of_training(self._seen)) and "loop" not in way[1]:
+                _refuse(way[0], "trainer", way[1])
             if not (name.endswith("SequenceClassification") and trainer and trainer.class_name == "RewardTrainer"):
-                raise UnsupportedError(f"{place}: {name} is not modelled; memplan knows causal language models")
+                _refuse(place, "model", name, "; memplan knows causal language models")
 
     def _add_adapter(self, part: Field | None, certain: bool = False) -> None:
         if part is None or part.value is None or isinstance(part.value, LeftToCommand):
@@ -218,6 +261,8 @@ class Job(Layers):
         if _is_opposite(fields.get("fp16"), fields.get("bf16")):
             # `bf16` overrides this, so the user need give only that one flag.
             self.add({"mixed_precision": Field("fp16", fields.pop("fp16").place)}, "the script's, unless `bf16` is on")
+        if isinstance(arguments.get("resume_from_checkpoint"), Unknown):
+            del fields["resume_from_checkpoint"]  # Trainer reads only the one that `train` is given
         self._add_with_loading(fields)
         if arguments.unread:
             self.unread(arguments.unread, "training arguments")
@@ -226,7 +271,7 @@ class Job(Layers):
         place = trainer.place
         self.add({"trainer": Field(TRAINERS.get(trainer.class_name, UNKNOWN), place)})
         fields = {name: part for name, part in trainer.fields.items() if name not in _TRAINER_OBJECTS}
-        self._add_with_loading(_known_settings(fields))
+        self._add_with_loading({name: part for name, part in fields.items() if name not in _OTHER_ARGUMENTS})
         self._add_quantization(trainer.fields.get("quantization_config"))
         self._add_adapter(trainer.fields.get("peft_config"))
         if model and model.get("peft_in_script") is True and is_record(trainer.get("peft_config"), "peft"):

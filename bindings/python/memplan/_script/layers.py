@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,18 @@ from typing import Any
 
 from .. import _native
 from .operators import is_constant
-from .values import UNKNOWN, Fallback, Field, Function, LeftToCommand, Place, Record, Symbol
+from .values import (
+    UNKNOWN,
+    Fallback,
+    Field,
+    Function,
+    LeftToCommand,
+    Place,
+    Record,
+    Symbol,
+    UnlessCheckpointing,
+    is_record,
+)
 
 _DEEPEST = _native.limit("script_config_nesting")
 _MOST_KEYS = _native.limit("settings")
@@ -67,8 +79,12 @@ class Layers:
         value, place = part
         kind, setting = _native.describe_key(path.encode(errors="replace").decode())
         self._keys += 1
+        if kind == "refused" and (isinstance(value, Function) or is_record(value, "class", "instance")):
+            value = True  # the script's own code, which switches on what the key stands for
         if kind == "harmless" or isinstance(value, Function):
             return
+        if setting == "use_cache" and isinstance(value, UnlessCheckpointing):
+            return  # as without it: checkpointing turns the cache off
         if isinstance(value, LeftToCommand) and (not value.name or _native.describe_key(value.name)[1] == setting):
             return
         layer.lines[path] = place.line if place.source == layer.source else 0
@@ -86,6 +102,8 @@ class Layers:
             if _stands_in(value):
                 into[name] = value.value
             missing.append((setting, part))
+        elif isinstance(place.node, ast.keyword):  # the library tells by its name whether it may change memory
+            into[name] = "unknown"
 
     def name_data(self, path: Field) -> None:
         """The name changes no size, but that of a well-known data set tells whether it has images."""
@@ -115,6 +133,12 @@ class Layers:
 
     def not_counted(self, place: Place, what: str) -> None:
         self.notice("script-unresolved", f"{place}: {what} is not counted")
+
+    def refuse_without_trainer(self, where: object, what: str) -> None:
+        """A refusal that lapses if the user names a trainer."""
+        self.notice(
+            "script-foreign", f"{where}: {what}; for an estimate with a Trainer instead, give --trainer", "trainer"
+        )
 
     def add_to(self, request: _native.Request, folder: bytes) -> None:
         for step in self._steps:

@@ -7,17 +7,20 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .._files import Files
+from .._base_errors import InputError
 from .._trainers import CONFIGS, GENERATING, SECOND_PARAMETER, TRAINERS
-from . import casts, images, rows, tokenizers, uncounted
-from .documents import OpenFile
+from . import casts, foreign, images, rows, tokenizers, uncounted
+from .cards import Card
+from .documents import OpenFile, WrittenFile
 from .environment import Environment
 from .job import Job
+from .launches import Launches
 from .length import add_length
 from .models import Models
 from .observed import Observed
 from .parsers import CommandLine
 from .run import Run
+from .source import Cell
 from .standard import Standard
 from .values import (
     UNKNOWN,
@@ -25,6 +28,7 @@ from .values import (
     Fallback,
     Field,
     Function,
+    Instance,
     LeftToCommand,
     Place,
     Record,
@@ -34,6 +38,7 @@ from .values import (
     is_record,
     merge,
 )
+from .workspace import Workspace
 
 _QUANTIZER = re.compile(r"(?i)(gptq|awq|hqq|quanto|eetq|torchao|aqlm|finegrainedfp8|fbgemmfp8|mxfp4)Config")
 _DEQUANTIZERS = ("Mxfp4Config", "FineGrainedFP8Config")  # with `dequantize`, they only widen a stored checkpoint
@@ -54,13 +59,20 @@ _SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out
 
 
 class Libraries:
-    def __init__(self, script: Path, command_line: CommandLine, environment: Environment, files: Files) -> None:
+    def __init__(
+        self, script: Path, command_line: CommandLine, environment: Environment, files: Workspace, card: Card
+    ) -> None:
         self.environment = environment
         self._script = script
         self.command_line = command_line
         self._seen = Observed()
         self._models = Models(self._seen)
-        self._standard = Standard(self._seen, command_line, environment, script.parent, files)
+        self._standard = Standard(self._seen, command_line, environment, files)
+        self._files = files
+        self._card = card
+        self.launches = Launches(files, environment)
+        self.written: dict[bytes, bytes] = {}  # the files that the script has written when its job is fixed
+        self._broken: list[Cell] = []  # the cells before the job that are not valid Python
         self._subclasses: list[Record] = []  # the script's subclasses of library classes
         self._trained: tuple[Record, Job] | None = None
         self._evaluations: dict[str, Place] = {}  # where the script calls the trainer's evaluation methods
@@ -68,8 +80,41 @@ class Libraries:
     def has_trainer(self) -> bool:
         return self._seen.last("trainer") is not None
 
+    def has_job(self) -> bool:
+        return self.has_trainer() or bool(self.launches.all)
+
+    def begin_cell(self, cell: Cell) -> None:
+        place = Place(cell.source, ast.Pass(lineno=cell.text_line))
+        if cell.writes:
+            self._files.write(cell.writes, cell.text, place, cell.appends)
+        elif cell.is_shell:
+            self.launches.add(cell.text, place, self._loaded_model())
+        elif cell.error and not (self._trained or self.launches.all):
+            self._broken.append(cell)
+        elif cell.error and self._trained and re.search(r"\.(train|evaluate|predict)\(", cell.text):
+            self._trained[1].not_counted(place, "this cell, which is not valid Python,")
+        elif cell.error and not self._trained and "Trainer" in cell.text:  # it would be the job, and not the launch
+            self._broken.append(cell)
+
+    def expect_no_broken_cell(self) -> None:
+        """One that comes before the job stops the notebook. That of another framework is refused anyway."""
+        if self._broken and (self.has_job() or not self._seen.frameworks):
+            raise InputError(self._broken[0].error)
+
+    def _loaded_model(self) -> Place | None:
+        model = self._seen.last("model")
+        return model.place if model else None
+
     def job(self, run: Run) -> Job:
-        job = self._trained[1] if self._trained else self._job(run, self._seen.last("trainer"))
+        trainer = self._seen.last("trainer")
+        if self._seen.own_backward and not self._trained and trainer and trainer.class_name in TRAINERS:
+            trainer = None  # it only helps a loop of the script's own
+        job = self._trained[1] if self._trained else self._job(run, trainer)
+        if self._seen.own_backward and self._trained:
+            job.not_counted(self._seen.own_backward, "a hand-written training loop")
+        for launch in self.launches.all:
+            if launch.is_sure:
+                job.not_counted(launch.place, "this launch")
         if "evaluate" in self._evaluations:
             job.add({"do_eval": Field(True, self._evaluations["evaluate"])})
         if "predict" in self._evaluations:
@@ -77,15 +122,19 @@ class Libraries:
         return job
 
     def _job(self, run: Run, trainer: Record | None) -> Job:
+        self.expect_no_broken_cell()
         for cls in self._subclasses:
             uncounted.note_methods(run, self._seen, cls)
-        job = Job(self._script, self._seen, trainer)
+        job = Job(self._script, self._seen, trainer, self.command_line.given)
+        self.written = self._files.known_files()
         add_length(run, job, self._seen, trainer, self.command_line.library_option("max_length"))
-        images.add_images(job, self._seen, trainer)
+        if trainer or not foreign.way_of_training(self._seen):
+            images.add_images(job, self._seen, trainer)
         return job
 
     def note_code(self, tree: ast.AST, source: str) -> None:
         images.note_code(self._seen, tree, source)
+        foreign.note_code(self._seen, tree, source)
 
     def missing_attribute(self, record: Record, name: str) -> Any:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):
@@ -114,16 +163,27 @@ class Libraries:
         elif owner == Symbol("os.environ") and isinstance(name, str):
             self._standard.set_variable(run, name, value, place)
 
+    def base_name(self, base: Symbol, cls: Record) -> str:
+        self._note_origin(base, cls.place)
+        return foreign.trainer_class(base) or base.name
+
+    def _note_origin(self, cls: Symbol, place: Place) -> None:
+        if cls.name in TRAINERS and foreign.may_differ(cls):
+            self._seen.not_counted[f"what `{cls.path}` does unlike the library's trainer of that name"] = place
+
     def note_class(self, cls: Record) -> None:
         if cls.class_name:
             self._subclasses.append(cls)
 
     def instantiate_subclass(self, run: Run, cls: Record, call: Call) -> Record | None:
         """An instance of the script's own trainer or arguments. None for any other class."""
-        if cls.class_name not in TRAINERS and cls.class_name not in CONFIGS:
+        is_trainer = foreign.trainer_class(Symbol(cls.class_name)) is not None
+        if not is_trainer and cls.class_name not in CONFIGS:
             return None
         for name, part in cls.fields.items():
             uncounted.note_name(self._seen, name, part.place)
+            if is_trainer:
+                uncounted.note_override(self._seen, name, part.place)
         instance: Record = self._construct(run, Symbol(cls.class_name), call)
         if instance.kind == "arguments":
             instance.kind = "options"  # so that the subclass's own fields are not taken for unknown keys
@@ -134,21 +194,26 @@ class Libraries:
         if isinstance(callee, Symbol):
             uncounted.note_call(self._seen, callee.name, call)
             images.note_call(self._seen, callee.name, call)
+            foreign.note_call(self._seen, callee.path, call)
+            self.launches.call(run, callee, call, self._loaded_model)
             if TRAINERS.get(callee.name) in ("grpo", "rloo") and (
                 rewards := call.named("model", "reward_funcs").get("reward_funcs")
             ):
                 uncounted.note_rewards(run, self._seen, rewards.value)
-            for attempt in (self._construct, self._models.call, self._standard.call, rows.call):
+            for attempt in (self._construct, self._models.call, self._standard.call, self._card.call, rows.call):
                 if (result := attempt(run, callee, call)) is not UNKNOWN:
                     return result
         else:
             images.note_call(self._seen, "__call__", call)
         self._hand_over(run, call)
         tokenizers.hand_over(callee, call)
-        return tokenizers.call_method(run, self._seen, callee, "__call__", call)
+        result = tokenizers.call_method(run, self._seen, callee, "__call__", call)
+        is_class = isinstance(callee, Symbol) and "." in callee.path and callee.name[0].isupper()
+        return Instance(callee.path) if is_class and result is UNKNOWN else result
 
     def _hand_over(self, run: Run, call: Call) -> None:
         """Code that is not read may call the functions that it gets."""
+        self._standard.hand_over(call)
         for argument in (*call.positional, *call.keywords.values()):
             if isinstance(argument.value, Function):
                 run.invoke(argument.value, Call(call.place, [], {}, unread=call.place))
@@ -163,7 +228,10 @@ class Libraries:
                 self._seen.make(run, "processor", class_name, call, "pretrained_model_name_or_path")
                 return UNKNOWN
             return self._models.load(run, class_name, call)
+        if (trainer := foreign.trainer_class(callee)) and trainer not in TRAINERS:
+            return self._seen.make(run, "trainer", trainer, call)
         if name in TRAINERS:
+            self._note_origin(callee, call.place)
             if (init := call.keywords.get("model_init")) and isinstance(init.value, Function):
                 model = Field(run.invoke(init.value, Call(init.place, [], {})), init.place)
                 call = call._replace(keywords=call.keywords | {"model": model})
@@ -183,6 +251,14 @@ class Libraries:
             return run.new_record("dict", call, *_SPLITTING_PARAMETERS[name])
         if name == "LoraConfig":
             return self._seen.make(run, "peft", name, call, "task_type")
+        if callee.path.startswith("peft.") and name == "get_peft_config":  # unlike TRL's, it takes a dict
+            config: Any = next(iter(call.values()), None)
+            is_read = is_record(config, "dict") and not config.doubtful
+            return (
+                self._seen.make(run, "peft", name, Call(call.place, [], config.fields, config.unread))
+                if is_read
+                else UNKNOWN
+            )
         if callee.path.startswith("peft.") and name.endswith("Config") and name not in ("PeftConfig", "LoftQConfig"):
             return self._seen.make(run, "peft", name, Call(call.place, [], {"peft_type": Field(name[:-6], call.place)}))
         if "DataCollator" in name:
@@ -197,6 +273,7 @@ class Libraries:
 
     def call_method(self, run: Run, owner: Any, name: str, call: Call) -> Any:
         uncounted.note_call(self._seen, name, call)
+        foreign.note_call(self._seen, name, call)
         if _SUBMODULES.fullmatch(name):
             return Submodule()
         if isinstance(owner, Unknown) and (dtype := casts.dtype_of(name, call)):
@@ -210,7 +287,7 @@ class Libraries:
         if is_record(owner, "parser"):
             return self._parser_method(run, owner, name, call)
         if (
-            isinstance(owner, str | Fallback | list | OpenFile)
+            isinstance(owner, str | Fallback | list | OpenFile | WrittenFile)
             or is_record(owner, "dict")
             or (name == "update" and is_record(owner, "arguments", "options", "peft", "rows"))
         ):

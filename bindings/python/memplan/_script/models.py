@@ -10,7 +10,7 @@ from .observed import Observed
 from .run import Run
 from .values import UNKNOWN, Call, Field, Place, Record, Symbol
 
-_MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
+MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
 
 _HOOKED = "enable_input_require_grads"
 _CHECKPOINTING_SWITCHES = (
@@ -32,7 +32,7 @@ class Models:
             return model
         if class_name.endswith("Config"):
             return run.new_record("dict", call, "pretrained_model_name_or_path")
-        if not _MODEL_CLASS.match(class_name):
+        if not MODEL_CLASS.match(class_name):
             return UNKNOWN
         model = self._seen.make(run, "model", class_name, call, "pretrained_model_name_or_path")
         if not class_name.startswith("Fast"):
@@ -97,6 +97,8 @@ class Models:
             if "mean_resizing" in given:
                 model.fields["mean_resizing"] = given["mean_resizing"]
             return UNKNOWN
+        elif name == "compile":
+            run.store(model, "torch_compile", True, call.place)
         elif name == "load_adapter":
             run.store(model, "peft_in_script", True, call.place)
             run.store(model, "peft_config", UNKNOWN, call.place)

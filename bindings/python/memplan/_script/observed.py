@@ -23,6 +23,9 @@ class Observed:
     media: dict[str, Place] = field(default_factory=dict)  # the first sign of each of image, video and audio
     datasets: list[Field] = field(default_factory=list)  # the path of each `load_dataset`
     undecoded: dict[str, str] = field(default_factory=dict)  # a message for each loaded file that is not UTF-8
+    frameworks: dict[str, Place] = field(default_factory=dict)  # the first import of each that trains without a Trainer
+    sign_of_loop: Place | None = None  # an optimizer is made, or `backward` is written
+    own_backward: Place | None = None  # the script itself calls `backward`
 
     def last(self, kind: str) -> Record | None:
         return next((record for record in reversed(self.records) if record.kind == kind), None)

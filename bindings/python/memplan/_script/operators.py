@@ -10,9 +10,23 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
-from .values import SCALARS, UNKNOWN, Fallback, Record, Symbol, Unknown, is_record, truth
+from .values import (
+    SCALARS,
+    UNKNOWN,
+    Between,
+    Fallback,
+    LeftToCommand,
+    Record,
+    Symbol,
+    Unknown,
+    UnlessCheckpointing,
+    is_record,
+    truth,
+)
 
 LONGEST = _native.limit("script_text")  # of a text or list that is computed, so that every operation is quick
+
+CHECKPOINTING = LeftToCommand("gradient_checkpointing")
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -54,6 +68,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.floor": math.floor,
     "pathlib.Path": posixpath.join,
     "os.path.join": posixpath.join,
+    "os.path.dirname": posixpath.dirname,
+    "range": lambda *bounds: list(range(*bounds)[: LONGEST + 1]),
 }
 _TEXT_METHODS = ("lower", "upper", "strip", "lstrip", "rstrip", "split", "startswith", "endswith")
 
@@ -97,6 +113,8 @@ def binary(op: ast.operator, left: Any, right: Any) -> Any:
 
 
 def unary(op: ast.unaryop, value: Any) -> Any:
+    if isinstance(op, ast.Not) and value == CHECKPOINTING:
+        return UnlessCheckpointing()
     if isinstance(op, ast.Not):
         return UNKNOWN if truth(value) is None else not truth(value)
     return -value if isinstance(op, ast.USub) and isinstance(value, int | float) else UNKNOWN
@@ -111,7 +129,20 @@ def _comparable(value: Any) -> Any:
     return value if known else UNKNOWN
 
 
+def _at_bound(value: Any, bound: str) -> Any:
+    if isinstance(value, list):
+        return [getattr(item, bound) if isinstance(item, Between) else item for item in value]
+    return getattr(value, bound) if isinstance(value, Between) else value
+
+
 def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):  # these hold between two bounds if they hold at both
+        least = _compare(op, _at_bound(left, "least"), _at_bound(right, "most"))
+        return least if least == _compare(op, _at_bound(left, "most"), _at_bound(right, "least")) else UNKNOWN
+    return _compare(op, left, right)
+
+
+def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(op, ast.In | ast.NotIn) and is_record(right, "dict"):
         right = UNKNOWN if right.unread or any(isinstance(f.value, Unknown) for f in right.fields.values()) else right
         right = list(right.fields) if isinstance(right, Record) else right

@@ -10,7 +10,7 @@ from .._base_errors import UnsupportedError
 from .judges import read_judges
 from .layers import Layers
 from .observed import Observed
-from .values import UNKNOWN, Field, Record, Symbol, is_record, truth
+from .values import UNKNOWN, Field, Instance, Record, Symbol, is_record, truth
 
 _LOADING = (
     "model",
@@ -38,7 +38,7 @@ def _same(one: Field, other: Field, depth: int) -> bool:
     a, b = one.value, other.value
     if isinstance(a, Record) and isinstance(b, Record):
         return a is b or (not (a.unread or b.unread) and _alike(a.fields, b.fields, depth + 1))
-    if UNKNOWN in (a, b):
+    if UNKNOWN in (a, b) or isinstance(a, Instance):
         return ast.dump(one.place.node) == ast.dump(other.place.node)
     return bool(_plain(a) == _plain(b))
 

@@ -49,7 +49,7 @@ class CommandLine:
         self.declared: list[str] = []  # the names of the script's own options
         self.argv: list[Any] = [operators.bounded(word) for word in (script, *words)]
         self.may_take_any = False  # a library's dataclass is parsed, or the words are read in another way
-        self._given = given
+        self.given = given
         self._options: dict[str, list[str]] = {}
         self._operands: list[str] = []
         values = self._operands
@@ -64,7 +64,7 @@ class CommandLine:
         if name in self._options:
             words = self._options[name]
             return words if several else words[0] if words else True
-        return self._given.get(name, _ABSENT)
+        return self.given.get(name, _ABSENT)
 
     def undeclared(self) -> list[str]:
         """The options of the command that no parser of the script takes. argparse accepts abbreviations too."""
@@ -76,10 +76,12 @@ class CommandLine:
         """An option of one of the libraries' own dataclasses."""
         kind, setting = _native.describe_key(name)
         if kind == "setting":  # the request has read it already, and knows its type
-            spellings = [key for key in self._given if _native.describe_key(key) == (kind, setting)]
-            if spellings and not isinstance(value := self._given[spellings[-1]], dict):
+            spellings = [key for key in self.given if _native.describe_key(key) == (kind, setting)]
+            if spellings and not isinstance(value := self.given[spellings[-1]], dict):
                 return value
         value = self._find(name)
+        if value is _ABSENT and name == "resume_from_checkpoint":
+            return None
         return LeftToCommand(name) if value is _ABSENT or kind == "group" else _typed(value, "")
 
     def parse_dataclass(self, cls: Any, place: Place, clock: int) -> Any:

@@ -23,7 +23,14 @@ _LONGEST_COMMAND = _native.limit("script_text")
 # What json.detect_encoding gives for plain UTF-8 and for a byte-order mark. Its other answers are guesses.
 _UNGUESSED = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
-_PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun|(writefile|file)\b.*\.py)\b")
+SHELL_CALL = "__shell__"  # what `!command` becomes: the command, then each `{piece}` or `$piece` and its expression
+
+_PYTHON_CELL_MAGIC = re.compile(r"%%(time|timeit|capture|prun)\b")
+_SHELL_CELL_MAGIC = re.compile(r"%%(bash|sh|shell|script (ba)?sh)\b")
+_WRITING_MAGIC = re.compile(r"%%(?:writefile|file)\s+(-a\s+|--append\s+)?['\"]?([^\s'\"]+)")
+_SHELL_MAGIC = re.compile(r"(\s*)(?:([\w, ]+)=\s*)?(?:!!?|%sx |%system |(%run ))(.*)", re.DOTALL)
+_CD_MAGIC = re.compile(r"(\s*)%cd\s+(?:-q\s+)?['\"]?([^'\"#]+)")
+_PIECE = re.compile(r"(?<![${])\{([^{}]+)\}|\$([A-Za-z_]\w*)")
 _ENV_MAGIC = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)[=\s]\s*(.*)")
 _PIP_INSTALL = re.compile(r"\s*(?:[!%][^#]*?|uv |python3? -m )?pip3? (?:-\S+ )*install (.*)")
 _LINE_MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[!%?]")
@@ -33,6 +40,12 @@ class Cell(NamedTuple):
     source: str  # its name in messages
     tree: ast.Module
     installs: tuple[tuple[int, list[str]], ...] = ()  # the line and the words of each `pip install`
+    text: str = ""  # of a cell that is no Python: a file, shell code or a broken one
+    text_line: int = 1
+    writes: str = ""  # the file that `%%writefile` makes of it
+    appends: bool = False
+    is_shell: bool = False
+    error: str = ""  # why it is not valid Python
 
 
 def _name(path: Path) -> str:
@@ -68,13 +81,29 @@ def _parse(code: str | bytes, source: str) -> Cell:
         raise InputError(f"{source}: not valid Python: {error or 'it is nested too deeply'}") from None
 
 
+def _shell_call(command: str) -> str:
+    arguments = [repr(command := command.replace("{sys.executable}", "python"))]
+    for piece in _PIECE.finditer(command):
+        with contextlib.suppress(InputError, ValueError):  # IPython leaves it to the shell too
+            (statement,) = _parse(f"({piece[1] or piece[2]})", "").tree.body
+            arguments += [repr(piece[0]), ast.unparse(statement)]
+    return f"{SHELL_CALL}({', '.join(arguments)})"
+
+
 def _without_magics(lines: list[str]) -> str:
     """Replaces IPython's magics with plain Python, and keeps the line numbers."""
     kept = []
     continued = False
-    for line in lines:
+    for number, line in enumerate(lines):
         if continued:
             kept.append("")
+        elif _SHELL_MAGIC.match(line):
+            end = next((i for i in range(number, len(lines)) if not lines[i].rstrip().endswith("\\")), len(lines))
+            kept.append(
+                _SHELL_MAGIC.sub(_as_statement, "\n".join(each.rstrip() for each in lines[number : end + 1]), 1)
+            )
+        elif folder := _CD_MAGIC.match(line):
+            kept.append(f"{folder[1]}import os; os.chdir({folder[2].strip()!r})")
         elif variable := _ENV_MAGIC.match(line):
             kept.append(f"{variable[1]}import os; os.environ[{variable[2]!r}] = {variable[3].strip()!r}")
         elif line.lstrip().startswith("%time "):
@@ -89,18 +118,33 @@ def _without_magics(lines: list[str]) -> str:
     return "\n".join(kept)
 
 
+def _as_statement(magic: re.Match[str]) -> str:
+    indent, targets, runs_python, command = magic.groups()
+    call = _shell_call(("python " if runs_python else "") + command[:_LONGEST_COMMAND])
+    return f"{indent}{targets}= {call}" if targets else indent + call
+
+
 def _parse_cell(code: str, source: str) -> Cell:
     lines = code.split("\n")
     first = next((i for i, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0)
+    other = _parse("", source)._replace(text="\n".join(lines[first + 1 :]), text_line=first + 2)
+    if written := _WRITING_MAGIC.match(lines[first]):
+        return other._replace(text=other.text.removesuffix("\n") + "\n", writes=written[2], appends=bool(written[1]))
     if lines[first].startswith("%%"):
         if not _PYTHON_CELL_MAGIC.match(lines[first]):
-            written = re.match(r"%%(?:writefile|file)\s+(?:-a\s+)?(\S+)", lines[first])
-            return _parse(f"open({written[1]!r}, 'w')" if written else "", source)
+            return other._replace(is_shell=bool(_SHELL_CELL_MAGIC.match(lines[first])))
         lines[first] = ""
-    try:
+    with contextlib.suppress(InputError):
         return _parse("\n".join(lines), source)
-    except InputError:
+    try:
         return _parse(_without_magics(lines), source)
+    except InputError as error:  # it matters only if the job depends on it
+        return other._replace(text=code, text_line=1, error=str(error))
+
+
+def as_python(written: Cell) -> Cell:
+    """The code that a cell writes to a file."""
+    return _parse("\n" * (written.text_line - 1) + written.text, written.source)
 
 
 def _installs(code: str) -> Iterator[tuple[int, list[str]]]:

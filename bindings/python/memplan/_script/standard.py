@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-from pathlib import Path
 from typing import Any
 
-from .._files import Files
 from . import documents, operators, tokenizers
-from .documents import OpenFile
+from .documents import OpenFile, WrittenFile
 from .environment import Environment
 from .observed import Observed
 from .parsers import CommandLine
 from .run import Run
-from .values import UNKNOWN, Call, Fallback, Function, OwnCard, Place, Record, Submodule, Symbol, truth
+from .values import UNKNOWN, Call, Fallback, Function, LeftToCommand, OwnCard, Place, Record, Submodule, Symbol, truth
+from .workspace import Workspace
 
 
 class Standard:
-    def __init__(
-        self, seen: Observed, command_line: CommandLine, environment: Environment, folder: Path, files: Files
-    ) -> None:
+    def __init__(self, seen: Observed, command_line: CommandLine, environment: Environment, files: Workspace) -> None:
         self._seen = seen
         self._command_line = command_line
         self._environment = environment
-        self._folder = folder
         self._files = files
-        self._written: set[str] = set()  # files that the script writes, so their content on disk is stale
+        self._opened: set[str] = set()  # files that are open for writing, and still empty
 
     def set_variable(self, run: Run, name: str, value: Any, place: Place) -> None:
         self._seen.set(run, f"env.{name}", value, place)
@@ -52,15 +47,26 @@ class Standard:
                     return run.invoke(factory, Call(call.place, [], {}))
                 return call.keyword("default", UNKNOWN)
             case "open", [str(name), *mode]:
-                return self._open(name, call.keyword("mode", next(iter(mode), "r")))
+                return self._open(run, name, call.keyword("mode", next(iter(mode), "r")), call.place)
+            case writer, [document, WrittenFile() as target, *_] if writer in documents.WRITERS:
+                self._write(run, target, documents.dump(run, document), call.place)
+                return None
+            case dumper, [document] if dumper in documents.DUMPERS and "stream" not in call.keywords:
+                return operators.bounded(documents.dump(run, document) or UNKNOWN)
+            case loader, [str(text), *_] if loader in documents.LOADERS:
+                return documents.load_text(run, text, loader, call.place)
             case loader, [OpenFile() as file, *_] if loader in documents.LOADERS:
-                return documents.load(run, self._seen, file, loader, self._folder, self._files, call.place)
+                return documents.load(run, self._seen, file, loader, self._files, call.place)
             case "functools.partial", [Function(bound=None) as function, *_]:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "len", [Record("tokenizer") as tokenizer]:
                 return tokenizers.size(tokenizer)
             case "list" | "enumerate" | "reversed", [Submodule() as modules]:
                 return modules
+            case "getattr", [Symbol("torch"), LeftToCommand() as dtype]:
+                return dtype
+            case "os.path.abspath" | "os.path.realpath", [str(path)] if path.startswith("/"):
+                return path
             case "getattr", [owner, str(name), *_]:
                 return run.attribute(owner, name)
             case "setattr" | "object.__setattr__", [owner, name, value]:
@@ -93,10 +99,26 @@ class Standard:
                 self._seen.set(run, "num_processes", call.keyword("num_processes", UNKNOWN), call.place)
         return UNKNOWN if call.keywords else operators.with_fallbacks(operators.call_builtin, callee.path, *values)
 
-    def _open(self, name: str, mode: Any) -> Any:
-        if mode not in ("r", "rt", "rb"):
-            self._written.add(os.path.normpath(name))
-        return UNKNOWN if os.path.normpath(name) in self._written else OpenFile(name)
+    def _open(self, run: Run, name: str, mode: Any, place: Place) -> Any:
+        if mode in ("r", "rt", "rb"):
+            return OpenFile(name)
+        self._files.write(name, None, place)
+        if mode not in ("w", "wt", "w+") or (run.doubt_since and self._files.is_file(self._files.folder / name)):
+            return UNKNOWN
+        self._opened.add(name)
+        return WrittenFile(name, run.doubt_since)
+
+    def _write(self, run: Run, file: WrittenFile, text: Any, place: Place) -> None:
+        is_known = isinstance(text, str) and run.doubt_since == file.doubt_since
+        self._files.write(file.name, text if is_known else None, place, append=file.name not in self._opened)
+        self._opened.discard(file.name)
+
+    def hand_over(self, call: Call) -> None:
+        """Code that is not read may write anything to a file that it gets."""
+        for value, place in (*call.positional, *call.keywords.values()):
+            if isinstance(value, WrittenFile):
+                self._files.write(value.name, None, place)
+                self._opened.discard(value.name)
 
     def _changed_copy(self, run: Run, original: Record, call: Call) -> Record:
         run.tick(len(original.fields))
@@ -110,9 +132,17 @@ class Standard:
     def call_method(self, run: Run, owner: Any, name: str, call: Call) -> Any:
         if isinstance(owner, OpenFile):
             return owner if name == "read" else UNKNOWN
-        if isinstance(owner, str) and name in ("open", "read_text", "write_text"):  # a Path
+        if isinstance(owner, str) and name in ("resolve", "absolute") and owner.startswith("/"):  # a Path
+            return owner
+        if isinstance(owner, str) and name in ("open", "read_text", "write_text"):
             mode = call.keyword("mode", next(iter(call.values()), "r"))
-            return self._open(owner, {"read_text": "r", "write_text": "w"}.get(name, mode))
+            owner = self._open(run, owner, {"read_text": "r", "write_text": "w"}.get(name, mode), call.place)
+            if name != "write_text" or not isinstance(owner, WrittenFile):
+                return owner
+        if isinstance(owner, WrittenFile):
+            if name not in ("close", "flush"):
+                self._write(run, owner, next(iter(call.values()), None), call.place)
+            return UNKNOWN
         if isinstance(owner, str | Fallback):
             return operators.with_fallbacks(operators.call_text_method, owner, name, *call.values())
         if isinstance(owner, list):

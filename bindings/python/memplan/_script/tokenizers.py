@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,10 @@ from .values import UNKNOWN, Call, Field, Record, Symbol, Unknown, is_record, tr
 
 _ADDED = "<added tokens>"
 _ENCODERS = ("__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template")
+_ADDS_NONE = re.compile(
+    r"print|type|len|repr|str|dir|id|getattr|hasattr|isinstance|functools\.partial|(transformers|datasets|torch)\..*"
+    r"|trl\.(.*\.)?(ConstantLengthDataset|\w*apply_chat_template)"
+)
 _FEW_TOKENS = 128  # this many extra embedding rows are well within any estimate's margin
 
 
@@ -36,7 +41,7 @@ def is_few(tokens: Any) -> bool:
 def hand_over(callee: Any, call: Call) -> None:
     """A function that is not read may add tokens to a tokenizer that it gets."""
     for value, place in (*call.positional, *call.keywords.values()):
-        if is_record(value, "tokenizer") and callee not in (Symbol("print"), Symbol("type")):
+        if is_record(value, "tokenizer") and not (isinstance(callee, Symbol) and _ADDS_NONE.fullmatch(callee.path)):
             value.fields[_ADDED] = Field(UNKNOWN, place)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,12 +28,20 @@ _NOT_COUNTED = {
     "compute_loss": "a trainer's own compute_loss",
     "training_step": "a trainer's own training_step",
     "create_optimizer": "a trainer's own create_optimizer",
+    **dict.fromkeys(("inject_adapter_in_model", "quantize_", "convert_to_float8_training"), "this change to the model"),
 }
+_OF_THE_STEP = re.compile(r"loss|forward|logps|_step$|optimizer|generate|training_loop|get_train_dataloader|wrap_model")
 
 
 def note_name(seen: Observed, name: str, place: Place) -> None:
     if name in _NOT_COUNTED:
         seen.not_counted[_NOT_COUNTED[name]] = place
+
+
+def note_override(seen: Observed, name: str, place: Place) -> None:
+    """A method of the script's subclass of a trainer."""
+    if isinstance(place.node, ast.FunctionDef) and _OF_THE_STEP.search(name):
+        seen.not_counted[f"a trainer's own {name}"] = place
 
 
 def note_call(seen: Observed, name: str, call: Call) -> None:

@@ -57,6 +57,26 @@ class Fallback(Unknown):
     value: Any = None
 
 
+@dataclass(frozen=True)
+class Between(Unknown):
+    """A whole number of which only the bounds are known."""
+
+    least: int = 0
+    most: int = 0
+
+
+@dataclass(frozen=True)
+class UnlessCheckpointing(Unknown):
+    """True exactly if the command leaves gradient checkpointing off."""
+
+
+@dataclass(frozen=True)
+class Instance(Unknown):
+    """An object of an imported class that is not read."""
+
+    path: str = ""
+
+
 UNKNOWN = Unknown()
 
 
