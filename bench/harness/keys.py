@@ -33,7 +33,12 @@ QUANTIZATION_KEYS = (
 )  # fmt: skip
 LORA_KEYS = (
     "use_peft", "lora_r", "lora_dropout", "use_dora", "lora_target_modules", "lora_target_parameters",
-    "lora_modules_to_save",
+    "lora_modules_to_save", "lora_exclude_modules", "lora_rank_pattern", "layers_to_transform",
+    "trainable_token_indices", "init_lora_weights", "loftq_config",
+)  # fmt: skip
+LLAMAFACTORY_OPTIMIZER_KEYS = (
+    "use_muon", "use_adam_mini", "use_galore", "galore_rank", "galore_layerwise", "use_apollo", "apollo_rank",
+    "apollo_layerwise",
 )  # fmt: skip
 SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",
@@ -53,6 +58,7 @@ def check_keys(job: Json) -> None:
     if generates(job):
         own = (*GENERATION_KEYS, *PROMPT_AND_JUDGE_KEYS)
     known = {*ACCELERATE_KEYS, *TRAINER_KEYS, *LOADING_KEYS, *QUANTIZATION_KEYS, *LORA_KEYS, *SCRIPT_KEYS, *own}
+    known |= set(LLAMAFACTORY_OPTIMIZER_KEYS)
     refused = sorted(set(job) - known - set(IMAGE_KEYS))
     if job.get("padded") and job["trainer"] != "transformers" and not generates(job):
         refused.append("padded")

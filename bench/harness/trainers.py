@@ -18,7 +18,14 @@ from .dialects import DTYPE_KEY, in_words_of, loads_reference, tokenizer_argumen
 from .generating import generating_trainer, prompt_rows
 from .images import collate_images, image_rows, processor_of
 from .keys import LOADING_KEYS, QUANTIZATION_KEYS, TRAINER_KEYS, TRL_KEYS, pick
+from .optimizers import use_tools_optimizer
 from .rows import STEPS, Json, generates, has_images
+
+# Older releases of PEFT lack these, so they are passed only if the job has them.
+LATER_LORA_FIELDS = (
+    "lora_target_parameters", "lora_exclude_modules", "lora_rank_pattern", "layers_to_transform",
+    "trainable_token_indices", "init_lora_weights", "loftq_config",
+)  # fmt: skip
 
 
 def load_model(job: Json, checkpoint: Path) -> Any:
@@ -52,13 +59,15 @@ def lora_config(job: Json) -> Any:
         use_dora=job.get("use_dora", False),
         target_modules="all-linear" if targets == ["all-linear"] else targets,
         modules_to_save=job.get("lora_modules_to_save"),
-        **({"target_parameters": job["lora_target_parameters"]} if "lora_target_parameters" in job else {}),
+        **{key.removeprefix("lora_"): value for key, value in pick(job, LATER_LORA_FIELDS).items()},
     )
 
 
 def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
     job, steps = case["job"], case.get("steps", STEPS)
     options = pick(job, TRAINER_KEYS)
+    if options.get("optim") == "muon":  # transformers does not know the word
+        del options["optim"]
     options.update(output_dir=str(output), max_steps=steps, save_strategy="no", report_to=[], disable_tqdm=True)
     if case.get("save_checkpoint"):
         options.update(save_strategy="steps", save_steps=steps)
@@ -75,6 +84,7 @@ def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
     count = max(count, len(case.get("lengths", ())))
     rows = image_rows(case, processor, count) if processor else dataset_rows(case, count)
     trainer = build(job, checkpoint, options, rows, processor)
+    use_tools_optimizer(trainer, job)
     if job.get("compute_metrics"):
         trainer.compute_metrics = lambda _predictions: {}
     return trainer

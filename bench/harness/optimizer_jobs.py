@@ -1,0 +1,87 @@
+"""Prints random cases with the less common optimizers and forms of LoRA, on a few layers. Needs no PyTorch.
+
+    python -m bench.harness.optimizer_jobs --seed 7 --count 30 [METHOD...] > cases.jsonl
+
+Their batches are small, so that the optimizer's step or the adapters' initialisation is often the peak.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import random
+
+from .image_jobs import SHARDINGS
+from .rows import Json, as_lines
+
+MODELS = ("meta-llama/Llama-3.2-1B-Instruct", "Qwen/Qwen2-0.5B", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-4B", "google/gemma-2-2b")
+LORA = {"use_peft": True, "lora_r": 32, "lora_dropout": 0.0, "lora_target_modules": "all-linear"}
+NAMED = LORA | {"lora_target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"]}
+QUANTIZED = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16"}
+ON_CARD = {"device_map": {"": 0}}
+OPTIMIZERS: dict[str, Json] = {
+    "ao8": {"optim": "adamw_torch_8bit"},
+    "ao4": {"optim": "adamw_torch_4bit"},
+    "free-adamw": {"optim": "schedule_free_adamw"},
+    "free-radam": {"optim": "schedule_free_radam"},
+    "free-sgd": {"optim": "schedule_free_sgd"},
+    "muon": {"optim": "muon"},
+    "eager-muon": {"use_muon": True},
+}
+FOR_WHOLE_MODELS: dict[str, Json] = {
+    "galore": {"optim": "adamw_torch", "use_galore": True, "galore_rank": 128},
+    "apollo": {"optim": "adamw_torch", "use_apollo": True, "apollo_rank": 128},
+    "galore-layerwise": {"optim": "adamw_torch", "use_galore": True, "galore_rank": 64, "galore_layerwise": True},
+    "apollo-layerwise": {"optim": "adamw_torch", "use_apollo": True, "apollo_rank": 256, "apollo_layerwise": True},
+    "mini": {"use_adam_mini": True},
+}
+ADAPTERS: dict[str, Json] = {
+    "regex": LORA | {"lora_target_modules": r"model\.layers\.[12]\.(mlp|self_attn)\.(up|down|q|o)_proj"},
+    "excluded": LORA | {"lora_exclude_modules": r".*layers\.0\..*|.*gate_proj"},
+    "ranks": NAMED | {"lora_rank_pattern": {"layers.0.mlp.up_proj": 512, "(q|down)_proj": 128}},
+    "layers": NAMED | {"layers_to_transform": [1]},
+    "tokens": NAMED | {"trainable_token_indices": list(range(2, 10))},
+    "pissa": NAMED | ON_CARD | {"init_lora_weights": "pissa"},
+    "fast-pissa": LORA | ON_CARD | {"init_lora_weights": "pissa_niter_4"},
+    "loftq": NAMED | {"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4, "loftq_iter": 1}},
+}
+METHODS = OPTIMIZERS | FOR_WHOLE_MODELS | ADAPTERS
+SHARDED = ("ao8", "ao4", "free-adamw", "muon", "regex", "ranks")
+
+
+def random_case(draw: random.Random, method: str) -> Json:
+    job = {
+        "trainer": draw.choice(("transformers", "sft")),
+        "dtype": draw.choice(("bfloat16", "bfloat16", "float32")),
+        "bf16": True,
+        "optim": "adamw_torch_fused",
+        "per_device_train_batch_size": draw.choice((1, 2)),
+        "max_length": draw.choice((128, 256, 512)),
+        "gradient_checkpointing": draw.random() < 0.5,
+        **METHODS[method],
+    }
+    words = [method]
+    if method in OPTIMIZERS and draw.random() < 0.3:
+        words.append(draw.choice(("lora", "qlora")))
+        job |= LORA | {"lora_r": 64} | (QUANTIZED if "qlora" in words else {})
+    if method in SHARDED and "qlora" not in words and draw.random() < 0.5:
+        words.append("fsdp2")
+        job |= {"num_processes": draw.choice((2, 4)), "num_machines": 1, "launcher": "accelerate", **SHARDINGS["fsdp2"]}
+    overrides = {"num_hidden_layers": draw.choice((2, 3)), "vocab_size": draw.choice((8192, 32000)), "pad_token_id": 0}
+    overrides |= {"tie_word_embeddings": draw.random() < 0.5}
+    return {"id": "-".join(words), "model": draw.choice(MODELS), "model_overrides": overrides, "job": job, "need_gib": 5}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("methods", nargs="*", default=list(METHODS))
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--count", type=int, default=30)
+    args = parser.parse_args()
+    draw = random.Random(args.seed)
+    cases = [random_case(draw, method) for method in itertools.islice(itertools.cycle(args.methods), args.count)]
+    print(as_lines(case | {"id": f"optim{args.seed}-{i}-{case['id']}"} for i, case in enumerate(cases)), end="")
+
+
+if __name__ == "__main__":
+    main()
