@@ -38,7 +38,7 @@ LORA_KEYS = (
 )  # fmt: skip
 LLAMAFACTORY_OPTIMIZER_KEYS = (
     "use_muon", "use_adam_mini", "use_galore", "galore_rank", "galore_layerwise", "use_apollo", "apollo_rank",
-    "apollo_layerwise",
+    "apollo_layerwise", "galore_update_interval", "apollo_update_interval",
 )  # fmt: skip
 SCRIPT_KEYS = (
     "trainer", "dtype", "attn_implementation", "pytorch_cuda_alloc_conf", "launcher", "max_length", "padded",

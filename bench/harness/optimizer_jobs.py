@@ -14,7 +14,13 @@ import random
 from .image_jobs import SHARDINGS
 from .rows import Json, as_lines
 
-MODELS = ("meta-llama/Llama-3.2-1B-Instruct", "Qwen/Qwen2-0.5B", "Qwen/Qwen3-0.6B", "Qwen/Qwen3-4B", "google/gemma-2-2b")
+MODELS = (
+    "meta-llama/Llama-3.2-1B-Instruct",
+    "Qwen/Qwen2-0.5B",
+    "Qwen/Qwen3-0.6B",
+    "Qwen/Qwen3-4B",
+    "google/gemma-2-2b",
+)
 LORA = {"use_peft": True, "lora_r": 32, "lora_dropout": 0.0, "lora_target_modules": "all-linear"}
 NAMED = LORA | {"lora_target_modules": ["q_proj", "v_proj", "up_proj", "down_proj"]}
 QUANTIZED = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": "bfloat16"}
@@ -23,7 +29,6 @@ OPTIMIZERS: dict[str, Json] = {
     "ao8": {"optim": "adamw_torch_8bit"},
     "ao4": {"optim": "adamw_torch_4bit"},
     "free-adamw": {"optim": "schedule_free_adamw"},
-    "free-radam": {"optim": "schedule_free_radam"},
     "free-sgd": {"optim": "schedule_free_sgd"},
     "muon": {"optim": "muon"},
     "eager-muon": {"use_muon": True},
@@ -60,6 +65,9 @@ def random_case(draw: random.Random, method: str) -> Json:
         "gradient_checkpointing": draw.random() < 0.5,
         **METHODS[method],
     }
+    job |= {f"{name}_update_interval": 1 for name in ("galore", "apollo") if f"use_{name}" in job}  # as in a long run
+    if method == "tokens" and job["trainer"] == "sft":
+        job["loss_type"] = "nll"  # the chunked loss cannot read a head that is tied to them
     words = [method]
     if method in OPTIMIZERS and draw.random() < 0.3:
         words.append(draw.choice(("lora", "qlora")))
@@ -69,7 +77,13 @@ def random_case(draw: random.Random, method: str) -> Json:
         job |= {"num_processes": draw.choice((2, 4)), "num_machines": 1, "launcher": "accelerate", **SHARDINGS["fsdp2"]}
     overrides = {"num_hidden_layers": draw.choice((2, 3)), "vocab_size": draw.choice((8192, 32000)), "pad_token_id": 0}
     overrides |= {"tie_word_embeddings": draw.random() < 0.5}
-    return {"id": "-".join(words), "model": draw.choice(MODELS), "model_overrides": overrides, "job": job, "need_gib": 5}
+    return {
+        "id": "-".join(words),
+        "model": draw.choice(MODELS),
+        "model_overrides": overrides,
+        "job": job,
+        "need_gib": 5,
+    }
 
 
 def main() -> None:

@@ -24,7 +24,9 @@ def axolotl_muon(trainer: Any, job: Json) -> Any:
 def llamafactory_optimizer(trainer: Any, job: Json) -> Any:
     arguments = importlib.import_module("llamafactory.hparams").FinetuningArguments
     create = importlib.import_module("llamafactory.train.trainer_utils").create_custom_optimizer
-    return create(trainer.model, trainer.args, arguments(finetuning_type="full", **pick(job, LLAMAFACTORY_OPTIMIZER_KEYS)))
+    return create(
+        trainer.model, trainer.args, arguments(finetuning_type="full", **pick(job, LLAMAFACTORY_OPTIMIZER_KEYS))
+    )
 
 
 def use_tools_optimizer(trainer: Any, job: Json) -> None:

@@ -100,7 +100,7 @@ def test_nan_passes_where_it_cannot_matter(memplan):
 
 
 def test_a_refusal_lists_its_keys(memplan):
-    refused, wrong = memplan.batch([TINY | {"torch_compile": True, "optim": "muon"}, TINY | {"lora_r": -1}])
+    refused, wrong = memplan.batch([TINY | {"torch_compile": True, "optim": "lomo"}, TINY | {"lora_r": -1}])
     assert refused["error"]["status"] == "unsupported"
     assert {each["key"] for each in refused["error"]["refusals"]} == {"torch_compile", "optim"}
     assert "refusals" not in wrong["error"]

@@ -230,7 +230,8 @@ def test_axolotls_pattern_keeps_adapters_off_the_tower(recipe):
     pattern = r"model.language_model.layers.[\d]+.(mlp|cross_attn|self_attn).(up|down|gate|q|k|v|o)_proj"
     spared = recipe(lora | {"lora_target_linear": True}, "--freeze_vision_tower", "--freeze_multi_modal_projector")
     assert recipe(lora | {"lora_target_modules": pattern})["parameters"] == spared["parameters"]
-    assert "regular expression" in recipe(lora | {"lora_target_modules": ".*_proj"}, refused=True)
+    everywhere = recipe(lora | {"lora_target_modules": ".*(_proj|qkv)"})
+    assert everywhere["parameters"]["trainable"] > spared["parameters"]["trainable"]
 
 
 @pytest.mark.parametrize(

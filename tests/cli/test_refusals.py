@@ -17,16 +17,16 @@ from launching import Folder
         ),
         (
             "base_model: config.json\nsequence_len: 64\nadapter: lora\nlora_mlp_kernel: true\nlora_o_kernel: true\n"
-            "attn_implementation: xformers\noptimizer: muon\ntorch_compile: true\n",
+            "attn_implementation: xformers\noptimizer: lomo\ntorch_compile: true\n",
             "job.yaml",
             "job.yaml:4: lora_mlp_kernel: Axolotl's LoRA kernel",
             ["lora_o_kernel", "attn_implementation", "torch_compile", "optimizer"],
         ),
         (
-            "model_name_or_path: config.json\nstage: sft\nfinetuning_type: oft\ncutoff_len: 64\nuse_galore: true\n",
+            "model_name_or_path: config.json\nstage: sft\nfinetuning_type: oft\ncutoff_len: 64\nuse_badam: true\n",
             "-- USE_V1=1 llamafactory-cli train job.yaml",
             "launch command: USE_V1: LLaMA-Factory's v1 trainer",
-            ["finetuning_type", "use_galore"],
+            ["finetuning_type", "use_badam"],
         ),
         (
             "zero_optimization: {stage: 3, zero_quantized_weights: true, offload_param: {device: nvme}}\n",

@@ -184,7 +184,7 @@ def test_a_flag_changes_the_recipe_in_either_spelling(folder):
         (AXOLOTL | {"rl": "ebft"}, "job.yml:5: rl: energy-based"),
         (AXOLOTL | {"fsdp_config": 3}, "job.yml:5: fsdp_config: expected an object"),
         (AXOLOTL | {"deepspeed": "mine.json"}, "there is no file"),
-        (FACTORY | {"use_galore": True}, "job.yml:6: use_galore: GaLore is not modelled"),
+        (FACTORY | {"use_badam": True}, "job.yml:6: use_badam: BAdam is not modelled"),
         (FACTORY | {"template": "llava", "dataset": "mllm_demo"}, "job.yml:6: dataset: image input is not modelled"),
         (FACTORY | {"quantization_bit": 4, "quantization_method": "hqq"}, "quantization_method: quantizing by"),
     ],

@@ -115,7 +115,7 @@ def test_offloading_trades_the_card_for_the_host(memplan):
         ),
         ({"trainer": "dpo", "rpo_alpha": 0}, "rpo_alpha"),
         ({"trainer": "sft", "use_peft": True, "chat_template_path": "Qwen/Qwen3-0.6B"}, "chat_template_path"),
-        ({"peft_config": {"layers_to_transform": 0}}, "layers_to_transform"),
+        ({"peft_config": {"layer_replication": [[0, 2]]}}, "layer_replication"),
         ({"train_sampling_strategy": "batch_rebalance"}, "train_sampling_strategy"),
         ({"trainer": "sft", "teacher_model_name_or_path": "Qwen/Qwen2.5-32B"}, "teacher_model_name_or_path"),
         ({"env": {"ACCELERATE_USE_DEEPSPEED": "true"}}, "ACCELERATE_USE_DEEPSPEED"),

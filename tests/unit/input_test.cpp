@@ -130,7 +130,7 @@ TEST_CASE("Values are taken in any usual form") {
   CHECK(merged_json("gpu_memory: 1.5GiB, host_memory: 16 GB") ==
         R"({"gpu_memory":1610612736,"host_memory":16000000000})");
   CHECK(merged_json("save_strategy: false, dtype: '', optim: None") == R"({"save_strategy":"no"})");
-  CHECK(merged_json("lora_target_modules: 'q, v'") == R"({"lora_target_modules":["q","v"]})");
+  CHECK(merged_json("lora_modules_to_save: 'q, v'") == R"({"lora_modules_to_save":["q","v"]})");
   CHECK(merged_json("versions: {torch: 2.3.1+cu121}") == R"({"versions":{"torch":"2.3.1"}})");
   CHECK(merged_json("fsdp_config: {fsdp_sharding_strategy: 2}") ==
         R"({"fsdp_config":{"sharding_strategy":"SHARD_GRAD_OP"}})");

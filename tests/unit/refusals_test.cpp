@@ -36,12 +36,12 @@ TEST_CASE("every step of resolving goes on past a refusal") {
   const Request request = llama_request(
       "torch_compile: true, pipeline_parallel_size: 2, "
       "gpu_ids: '-1', pytorch_cuda_alloc_conf: 'backend:cudaMallocAsync', "
-      "trainer: ppo, use_peft: true, lora_target_modules: 'a|b', mixed_precision: fp8, "
+      "trainer: ppo, use_peft: true, init_lora_weights: eva, mixed_precision: fp8, "
       "attn_implementation: flex_attention, train_sampling_strategy: batch_rebalance, optim: galore_adamw, "
       "distributed_type: MEGATRON_LM, device_map: {a: 0, b: 1}");
   CHECK(refused_keys(request) ==
         std::vector<std::string>{"torch_compile", "pipeline_parallel_size", "gpu_ids", "pytorch_cuda_alloc_conf",
-                                 "trainer", "lora_target_modules", "mixed_precision", "attn_implementation",
+                                 "trainer", "init_lora_weights", "mixed_precision", "attn_implementation",
                                  "train_sampling_strategy", "optim", "distributed_type", "device_map"});
 }
 

@@ -250,7 +250,7 @@ TEST_CASE("What changes memory and is not modelled is refused by name") {
   for (const std::string keys :
        {"torch_compile: true", "mixed_precision: fp8", "optim: galore_adamw", "trainer: ppo",
         "parallelism_config: {parallelism_config_pp_size: 2}", "attn_implementation: flex_attention",
-        "peft_config: {bias: all}", "lora_target_modules: '.*proj', use_peft: true",
+        "peft_config: {bias: all}", "init_lora_weights: eva, use_peft: true",
         "optim_args: momentum=0.9, optim: sgd", "device_map: {lm_head: cpu}", "distributed_type: XLA",
         "offload_param_device: nvme, distributed_type: DEEPSPEED"}) {
     INFO(keys);

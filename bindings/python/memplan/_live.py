@@ -65,12 +65,12 @@ def describe_model(model: Any) -> dict[str, Any]:
 
 
 def _adapted_modules(model: Any) -> dict[str, Any]:
-    """The names of the modules that got adapters. The config's targets may be a pattern, which is refused."""
+    """The names of the modules that got adapters. PEFT may have spelt its list out as hundreds of paths."""
     paths = [
         name for name, module in model.named_modules() if hasattr(module, "lora_A") and hasattr(module, "base_layer")
     ]
     config = next(iter(model.peft_config.values()))
-    if not paths or getattr(config, "target_parameters", None):
+    if not paths or getattr(config, "target_parameters", None) or isinstance(config.target_modules, str):
         return {}
     return {"lora_target_modules": sorted({path.rpartition(".")[2] for path in paths})}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+_TORCHAO_BLOCK = 256  # the size that Trainer asks for
 _BITSANDBYTES = {
     ("adam", 8, False): "adamw_bnb_8bit",
     ("adam", 8, True): "paged_adamw_8bit",
@@ -40,6 +41,17 @@ def describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
             return {"optim": "adamw_hf"}
         case "transformers", "Adafactor" if not any_group("beta1"):
             return {"optim": "adafactor"}
+        case "torchao", "AdamW8bit" | "Adam8bit" | "AdamW4bit" | "Adam4bit" as name if not any_group("amsgrad"):
+            blocks = None if optimizer.block_size == _TORCHAO_BLOCK else f"block_size={optimizer.block_size}"
+            return {"optim": f"adamw_torch_{name[-4:]}", "optim_args": blocks}
+        case "schedulefree", "AdamWScheduleFree" | "RAdamScheduleFree" | "SGDScheduleFree" as name:
+            return {"optim": f"schedule_free_{name.removesuffix('ScheduleFree').lower()}"}
+        case "axolotl", "Muon" | "DistMuon":
+            return {"optim": "muon"}
+        case "llamafactory", "Muon":
+            return {"use_muon": True}
+        case "adam_mini", "Adam_mini":
+            return {"use_adam_mini": True}
         case "bitsandbytes", _:
             optim = _BITSANDBYTES.get((optimizer.optimizer_name, optimizer.args.optim_bits, optimizer.is_paged))
             return {"optim": optim} if optim else None

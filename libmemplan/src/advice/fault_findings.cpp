@@ -157,6 +157,10 @@ Wording fp8_needs_newer_card(const Job& job) {
           dequantized(job)};
 }
 
+bool freezes_by_name(const Job& job) {
+  return !job.weights.trained_patterns.empty() || (job.lora && !job.lora->unfrozen.empty());
+}
+
 Wording wording_of(const Fault& fault, const Job& job, const Conflicts& conflicts) {
   switch (fault.kind) {
     case FaultKind::fsdp1_mixed_dtypes: return mixed_dtypes(job, conflicts);
@@ -358,14 +362,13 @@ Wording wording_of(const Fault& fault, const Job& job, const Conflicts& conflict
               Fix{{"versions", Fix{{"peft", "0.20.0"}}}}};
     case FaultKind::nothing_requires_grad:
       return {"nothing-requires-grad",
-              job.weights.trained_patterns.empty()
+              !freezes_by_name(job)
                   ? "A reentrant checkpoint after frozen embeddings passes no gradient on, so the loss has no backward "
                     "pass. If your script calls `enable_input_require_grads`, give that setting."
                   : "No gradient reaches a trained parameter, so the loss has no backward pass.",
               "RuntimeError: element 0 of tensors does not require grad and does not have a grad_fn",
-              job.weights.trained_patterns.empty()
-                  ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
-                  : Fix{{"trainable_modules", Value{}}}};
+              !freezes_by_name(job) ? Fix{{"gradient_checkpointing_kwargs", Fix{{"use_reentrant", false}}}}
+                                    : Fix{{"trainable_modules", Value{}}}};
   }
   throw std::logic_error("a fault of no known kind");
 }

@@ -20,6 +20,7 @@ Fitted read_fitted() {
       .cuda_context = card("cuda_context"),
       .side_streams = card("side_streams"),
       .int8_kernels = card("int8_kernels"),
+      .cusolver = card("cusolver"),
       .nccl = card("nccl"),
       .interpreter = host("interpreter"),
       .nccl_on_host = host("nccl"),

@@ -12,7 +12,8 @@ struct Fitted {
   Bytes cuda_context;
   Bytes side_streams;  // PyTorch makes its whole pool at the first request
   Bytes int8_kernels;
-  Bytes nccl;  // a communicator of one rank; larger ones are not measured
+  Bytes cusolver;  // its handle and kernels, from the first SVD on
+  Bytes nccl;      // a communicator of one rank; larger ones are not measured
 
   // On the host. CUDA loads a kernel's module at its first launch, so most of it comes with the first step.
   Bytes interpreter;  // with torch, transformers and peft imported

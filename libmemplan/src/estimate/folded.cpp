@@ -30,7 +30,8 @@ bool grows_by_layer(const Job& job) {
   const bool has_judges = job.generation && !job.generation->judges.empty();
   return job.architecture.layers > fewer_layers + 1 && !job.architecture.linear_attention && !has_judges &&
          job.training.checkpoint_options.every_n_layers == 1 && !job.architecture.learned &&
-         job.weights.trained_patterns.empty() && (sharded_by_layer || on_one_card);
+         job.weights.trained_patterns.empty() && !(job.lora && may_differ_by_layer(*job.lora)) &&
+         job.optimizer.implementation != OptimizerImplementation::batched && (sharded_by_layer || on_one_card);
 }
 
 bool has_like_layers(const Architecture& model) {

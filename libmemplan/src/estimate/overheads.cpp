@@ -66,6 +66,17 @@ Bytes first_forward_growth(const Job& job) {
          when(trainer.compares_answers && job.training.fused_head, fitted().kernels_that_fused_head_replaces);
 }
 
+// PiSSA's is counted even if the weights are still on the host.
+bool takes_svd(const Job& job) {
+  return job.optimizer.kind == OptimizerKind::galore || (job.lora && job.lora->init != LoraInit::plain);
+}
+
+// Their steps have scalars on the host, so Inductor loads its C++ backend too.
+bool compiles_code_for_host(const Optimizer& optimizer) {
+  return optimizer.implementation == OptimizerImplementation::batched ||
+         (optimizer.implementation == OptimizerImplementation::compiled && optimizer.kind == OptimizerKind::adamw);
+}
+
 bool goes_without_bitsandbytes(const Job& job) {
   return peft_imports_bitsandbytes_on_use(job.stack) && !job.lora && !uses_bitsandbytes(job.weights) &&
          job.optimizer.implementation != OptimizerImplementation::bitsandbytes;
@@ -96,6 +107,7 @@ Bytes margin_inside(const Job& job, Bytes least_limit) {
 Bytes outside_allocator(const Job& job) {
   return job.site.cuda_context.value_or(fitted().cuda_context) + when(uses_side_streams(job), fitted().side_streams) +
          when(job.weights.quantization == Quantization::bnb8, fitted().int8_kernels) +
+         when(takes_svd(job), fitted().cusolver) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(fitted().nccl)) + held_by_vllm(job);
 }
 
@@ -116,8 +128,9 @@ HostOverhead host_overhead(const Job& job) {
   const Bytes loaded_early = job.weights.quantization != Quantization::none
                                  ? fitted().quantizing_kernels
                                  : when(zero.init_partitioned, fitted().zero_init_kernels);
-  const Bytes first_step =
-      when(!zero.offload_optimizer, fitted().optimizer_kernels) + when(deepspeed, fitted().deepspeed_step_kernels);
+  const Bytes first_step = when(!zero.offload_optimizer, fitted().optimizer_kernels) +
+                           when(deepspeed, fitted().deepspeed_step_kernels) +
+                           when(compiles_code_for_host(job.optimizer), fitted().inductor);
   return {.at_start = job.site.interpreter.value_or(fitted().interpreter) -
                       when(goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +

@@ -126,6 +126,8 @@ Value to_list(const Setting& setting, const Value& value) {
     const bool python_list = text.starts_with('[') && text.ends_with(']');
     if (text.size() > limits::yaml_bytes)
       throw InputError(fmt::format("longer than the limit of {} bytes", limits::yaml_bytes));
+    const bool has_items = python_list && text.find_first_of("[]", 1) == text.size() - 1;
+    if (setting.or_pattern && !has_items && !same_ignoring_case(text, "all-linear")) return text;
     words = split(text, python_list ? "[]'\", " : ", \t\n");
   }
   Value::Array list;

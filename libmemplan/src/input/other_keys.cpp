@@ -63,13 +63,9 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "quantizing while loading, other than by bitsandbytes", "quant_method", "bitsandbytes bits_and_bytes"},
     {Effect::refused, "an adapter other than LoRA", "peft_config.peft_type", "lora"},
     {Effect::refused, "training biases beside adapters", "peft_config.bias peft_config.lora_bias lora_bias"},
-    {Effect::refused, "an adapter that differs from layer to layer",
-     "peft_config.rank_pattern peft_config.exclude_modules peft_config.layer_replication"},
-    {.effect = Effect::refused, .what = "an adapter on some layers only", .names = "peft_config.layers_to_transform",
-     .only_null_is_off = true},
-    {Effect::refused, "this way to initialize adapters", "peft_config.init_lora_weights", "true gaussian"},
+    {Effect::refused, "repeating layers", "peft_config.layer_replication"},
     {Effect::refused, "this variant of LoRA",
-     "peft_config.trainable_token_indices peft_config.loftq_config peft_config.eva_config peft_config.corda_config "
+     "peft_config.eva_config peft_config.corda_config "
      "peft_config.lora_ga_config peft_config.velora_config peft_config.alora_invocation_tokens peft_config.use_qalora "
      "peft_config.monteclora_config peft_config.use_bdlora peft_config.arrow_config peft_config.kasa_config "
      "peft_config.ensure_weight_tying"},
@@ -166,7 +162,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::harmless, "NEFTune, whose noise is freed before the first layer", "neftune_noise_alpha"},
     {Effect::harmless, "Constants of LoRA and quantization",
      "lora_alpha use_rslora bnb_4bit_quant_type llm_int8_threshold peft_config.lora_alpha peft_config.alpha_pattern "
-     "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.layers_pattern peft_config.megatron_core "
+     "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.megatron_core "
      "peft_config.qalora_group_size peft_config.runtime_config peft_config.auto_mapping peft_config.peft_version "
      "peft_config.base_model_name_or_path peft_config.revision peft_config.inference_mode"},
     {Effect::harmless, "Launching",

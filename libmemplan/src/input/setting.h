@@ -38,6 +38,7 @@ struct Setting {
   std::string_view choices;
   std::int64_t least = 0;
   std::int64_t most = limits::bytes;
+  bool or_pattern = false;  // a list that is given as text stays text, since it may be a regular expression
 };
 
 enum class Effect : std::uint8_t {

@@ -188,12 +188,23 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"optim", Type::choice, "", "By default AdamW, in the form that the versions choose. Those from `adamw_apex_fused` on are refused.", "",
      "adamw_torch=adamw adamw_torch_fused adamw_hf adafactor sgd adagrad rmsprop adamw_bnb_8bit=adamw_8bit "
      "paged_adamw_8bit paged_adamw_32bit lion_8bit lion_32bit paged_lion_8bit paged_lion_32bit rmsprop_bnb_8bit "
-     "rmsprop_bnb_32bit=rmsprop_bnb adamw_apex_fused adamw_torch_xla adamw_torch_npu_fused adamw_anyprecision "
-     "adamw_torch_4bit adamw_torch_8bit ademamix ademamix_8bit paged_ademamix_8bit paged_ademamix_32bit galore_adamw "
+     "rmsprop_bnb_32bit=rmsprop_bnb adamw_torch_8bit adamw_torch_4bit schedule_free_adamw schedule_free_radam schedule_free_sgd muon "
+     "adamw_apex_fused adamw_torch_xla adamw_torch_npu_fused adamw_anyprecision "
+     "ademamix ademamix_8bit paged_ademamix_8bit paged_ademamix_32bit galore_adamw "
      "galore_adamw_8bit galore_adafactor galore_adamw_layerwise galore_adamw_8bit_layerwise galore_adafactor_layerwise "
-     "lomo adalomo grokadamw schedule_free_radam schedule_free_adamw schedule_free_sgd apollo_adamw "
-     "apollo_adamw_layerwise stable_adamw muon"},
+     "lomo adalomo grokadamw apollo_adamw "
+     "apollo_adamw_layerwise stable_adamw"},
     {"optim_args", Type::text, "", "Those that add state (`momentum`, `centered`) are refused."},
+    {"use_muon", Type::boolean, "false", "LLaMA-Factory's Muon, in place of `optim`. Axolotl's is `optim: muon`."},
+    {"use_adam_mini", Type::boolean, "false", "Adam-mini, in place of `optim`."},
+    {"use_galore", Type::boolean, "false", "GaLore, as LLaMA-Factory sets it up. `optim` must be `adamw_torch`."},
+    {"galore_rank", Type::integer, "16", "The rank to which it projects gradients.", "", "", 1, limits::lora_rank},
+    {"galore_target", Type::list, "all", "Parts of the names of the linear layers whose gradients it projects."},
+    {"galore_layerwise", Type::boolean, "false", "Each parameter is stepped, and its gradient freed, within the backward pass."},
+    {"use_apollo", Type::boolean, "false", "APOLLO, as LLaMA-Factory sets it up. `optim` must be `adamw_torch`."},
+    {"apollo_rank", Type::integer, "16", "As `galore_rank`.", "", "", 1, limits::lora_rank},
+    {"apollo_target", Type::list, "all", "As `galore_target`."},
+    {"apollo_layerwise", Type::boolean, "false", "As `galore_layerwise`."},
     {"weight_decay", Type::number, "0", "Above 0, SGD and RMSprop copy the gradients to add it."},
     {"max_grad_norm", Type::number, "1", "Above 0, gradients are clipped.", "", "", -1},
     {"trainable_modules", Type::list, "", "Patterns of the parameters to train, without adapters. The rest are frozen."},
@@ -223,8 +234,20 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      limits::lora_rank},
     {"lora_dropout", Type::number, "0.05", "Dropout before the adapters; 0 in a `peft_config`.",
      "peft_config.lora_dropout", "", 0, 1},
-    {"lora_target_modules", Type::list, "", "Module names, or `all-linear`. By default PEFT's for the family.",
-     "peft_config.target_modules target_modules"},
+    {.name = "lora_target_modules", .type = Type::list,
+     .help = "Module names, `all-linear`, or one regular expression for whole paths. By default PEFT's for the family.",
+     .spellings = "peft_config.target_modules target_modules", .or_pattern = true},
+    {.name = "lora_exclude_modules", .type = Type::list, .help = "Modules that get no adapter: names, or one regular expression.",
+     .spellings = "peft_config.exclude_modules", .or_pattern = true},
+    {"layers_to_transform", Type::list, "", "Only the layers with these numbers get adapters.", "peft_config.layers_to_transform"},
+    {"layers_pattern", Type::list, "", "The names of the lists in which those numbers count.", "peft_config.layers_pattern"},
+    {"lora_rank_pattern", Type::any, "", "An object of patterns, and the rank of the modules that each matches.", "peft_config.rank_pattern"},
+    {"trainable_token_indices", Type::any, "", "Tokens whose embeddings are trained: a list, or one for each module.",
+     "peft_config.trainable_token_indices"},
+    {"init_lora_weights", Type::text, "", "`pissa`, `pissa_niter_N` and `loftq` decompose each weight. Other methods but `gaussian` are refused.",
+     "peft_config.init_lora_weights"},
+    {"loftq_config.loftq_bits", Type::integer, "4", "Any other number is refused.", "peft_config.loftq_config.loftq_bits", "", 1, 32},
+    {"loftq_config.loftq_iter", Type::integer, "1", "LoftQ's rounds.", "peft_config.loftq_config.loftq_iter", "", 1},
     {"lora_target_parameters", Type::list, "", "Parameters to adapt, such as fused experts.",
      "peft_config.target_parameters"},
     {"lora_modules_to_save", Type::list, "", "Modules trained whole.", "peft_config.modules_to_save modules_to_save"},

@@ -8,8 +8,18 @@ namespace {
 
 std::unique_ptr<Algorithm> make_algorithm(Process& process, const Optimizer& settings) {
   if (settings.implementation == OptimizerImplementation::bitsandbytes) return make_bnb_optimizer(process, settings);
-  if (settings.kind == OptimizerKind::adafactor) return make_adafactor(process);
-  return make_torch_optimizer(process, settings);
+  switch (settings.kind) {
+    case OptimizerKind::adafactor: return make_adafactor(process);
+    case OptimizerKind::schedule_free_adamw:
+    case OptimizerKind::schedule_free_sgd: return make_schedule_free(process, settings);
+    case OptimizerKind::muon:
+      return settings.ranks > 1 ? make_batched_muon(process, settings) : make_muon(process, settings);
+    case OptimizerKind::adam_mini: return make_adam_mini(process);
+    case OptimizerKind::galore:
+    case OptimizerKind::apollo: return make_projected_adamw(process, settings);
+    default:
+      return is_built_in(settings) ? make_torch_optimizer(process, settings) : make_torchao_adamw(process, settings);
+  }
 }
 
 TrainedGroup in_group_order(std::span<const Trained> tensors) {
@@ -28,6 +38,7 @@ OptimizerState::OptimizerState(Process& process, const Optimizer& settings)
     : process_(process), settings_(settings), algorithm_(make_algorithm(process, settings)) {}
 
 void OptimizerState::construct(Module& model) {
+  if (settings_.projection.layerwise) return step_within_backward(model);
   if (settings_.kind != OptimizerKind::adagrad) return;
   std::vector<Trained> tensors;
   for (const Parameter* parameter : model.parameters()) {
@@ -35,6 +46,19 @@ void OptimizerState::construct(Module& model) {
   }
   for (const Trained* tensor : in_group_order(tensors)) algorithm_->add_state(*tensor);
   has_state_ = true;
+}
+
+void OptimizerState::step_within_backward(Module& model) {
+  for (Parameter* parameter : model.parameters()) {
+    if (!parameter->trained) continue;
+    parameter->value.after_accumulating(Hook::of<&OwnStep::take>(&own_steps_.emplace_back(OwnStep{this, parameter})));
+  }
+}
+
+void OptimizerState::OwnStep::take() {
+  const Trained tensor = as_trained(*parameter);
+  state->algorithm_->step({&tensor}, !std::exchange(has_state, true));
+  parameter->value.grad() = {};
 }
 
 void OptimizerState::load(std::span<const Trained> tensors) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <utility>
@@ -52,12 +53,23 @@ class OptimizerState {
   std::vector<DType> moments_of(const Trained& tensor) const { return algorithm_->moments_of(tensor); }
 
  private:
+  // A parameter's own optimizer, which steps as soon as its gradient is complete.
+  struct OwnStep {
+    OptimizerState* state;
+    Parameter* parameter;
+    bool has_state = false;
+
+    void take();
+  };
+
+  void step_within_backward(Module& model);
   std::vector<Tensor> copy_to(Place place) const;
 
   Process& process_;
   Optimizer settings_;
   std::unique_ptr<Algorithm> algorithm_;
   bool has_state_ = false;
+  std::deque<OwnStep> own_steps_;
 };
 
 }  // namespace memplan

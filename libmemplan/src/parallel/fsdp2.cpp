@@ -153,10 +153,7 @@ class Fsdp2 : public Distribution {
     std::vector<Trained> tensors;
     for (const ShardedParameter* member : members_) {
       if (!is_wanted(*member) || member->parameter == twin_of_embedding_) continue;
-      const Trained whole = as_trained(*member->parameter);
-      const Tensor& shard = member->shard;
-      tensors.push_back({shard.shape(), shard.dtype(), result_place(shard.place()), whole.scope, whole.decays,
-                         whole.is_embedding, true});
+      tensors.push_back(as_trained(*member->parameter, member->shard));
     }
     return tensors;
   }

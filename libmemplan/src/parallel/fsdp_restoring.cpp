@@ -110,7 +110,7 @@ void read_fsdp2_optimizer(const Job& job, std::span<const ShardedParameter* cons
   Tensors file;
   for (const ShardedParameter* member : members) {
     if (!is_full(job) || !member->parameter->trained) continue;
-    for (const DType dtype : moments_of(optimizer, member->shard)) {
+    for (const DType dtype : optimizer.moments_of(as_trained(*member->parameter, member->shard))) {
       if (process.rank() == 0) file.push_back(whole(process, member->shape, dtype, Place::host));
       scratch(whole(process, member->shape, dtype, Place::card0));
     }

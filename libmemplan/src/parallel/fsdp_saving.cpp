@@ -164,7 +164,7 @@ void save_fsdp2(const Job& job, std::span<const ShardedParameter* const> entries
     const Tensor& shard = member->shard;
     if (!member->parameter->trained) continue;
     if (!seen.insert(member).second) continue;
-    std::vector<DType> dtypes = optimizer.moments_of({shard.shape(), shard.dtype(), shard.place(), 0});
+    std::vector<DType> dtypes = optimizer.moments_of(as_trained(*member->parameter, shard));
     if (dtypes.empty()) dtypes.push_back(shard.dtype());
     for (const DType dtype : dtypes) {
       if (full) gather_to_rank_zero(*member, dtype, Category::optimizer, saved);

@@ -46,7 +46,8 @@ void spare_frozen_parts(Resolver& resolver, Lora& lora, bool tower, bool project
   // No projector has a layer whose name ends so, and LLaMA-Factory's `all` takes no name from one.
   const bool misses_projector =
       lora.all_linear ? resolver.tool.freezes_towers
-                      : std::ranges::all_of(lora.targets, [](const auto& name) { return name.ends_with("_proj"); });
+                      : lora.target_pattern.empty() &&
+                            std::ranges::all_of(lora.targets, [](const auto& name) { return name.ends_with("_proj"); });
   if (tower && !projector && !misses_projector)
     resolver.refuse("freeze_vision_tower", "adapting the projector of a frozen tower");
   if (!tower && projector && (lora.all_linear || !misses_projector)) {

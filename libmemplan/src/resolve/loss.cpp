@@ -14,7 +14,7 @@ bool holds(const std::vector<std::string>& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-bool adapts_head(const Job& job) { return job.lora && holds(job.lora->targets, "lm_head"); }
+bool adapts_head(const Job& job) { return job.lora && targets_path(*job.lora, "lm_head"); }
 
 bool chunks_loss(Resolver& resolver) {
   const Job& job = resolver.job;

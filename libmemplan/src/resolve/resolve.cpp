@@ -110,6 +110,8 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   batch.fill = fullest_fill(batch, batch.rows, batch.grouped);  // DeepSpeed may set the rows
   resolve_evaluation_and_saving(resolver);
   review_splitting(resolver);
+  review_optimizer(resolver);
+  review_lora_variants(resolver);
   resolve_generation(resolver, catalog);
   check_job_size(resolver);
   review_shared_memory(resolver);

@@ -115,7 +115,8 @@ bool clones_chat_template(const Resolver& resolver);
 void resolve_weights(Resolver& resolver, const Value& stored_quantization);
 DType dtype_named(std::string_view name);
 void resolve_lora(Resolver& resolver);
-bool trl_forces_reentrant(const Resolver& resolver);  // for adapters under ZeRO-3
+void read_lora_variants(Resolver& resolver, Lora& lora);  // a part of it
+bool trl_forces_reentrant(const Resolver& resolver);      // for adapters under ZeRO-3
 void resolve_training(Resolver& resolver);
 void resolve_batch(Resolver& resolver);
 void resolve_loss(Resolver& resolver);
@@ -134,6 +135,8 @@ void resolve_frozen_parts(Resolver& resolver);
 void resolve_checkpoint_options(Resolver& resolver);
 void resolve_evaluation_and_saving(Resolver& resolver);
 void review_splitting(Resolver& resolver);
+void review_optimizer(Resolver& resolver);
+void review_lora_variants(Resolver& resolver);
 void resolve_generation(Resolver& resolver, const Catalog& catalog);
 void check_job_size(const Resolver& resolver);
 void review_shared_memory(Resolver& resolver);

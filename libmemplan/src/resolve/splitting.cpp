@@ -193,7 +193,7 @@ void refuse_what_loading_lacks(Resolver& resolver, const AtLoad& sizes) {
             "with quantized weights");
   refuse_if(job.weights.resizing || job.weights.from_config, "with resized or new weights");
   refuse_if(!job.training.kernels.empty(), "with a library of kernels");
-  refuse_if(job.optimizer.kind != OptimizerKind::adamw ||
+  refuse_if(job.optimizer.kind != OptimizerKind::adamw || !is_built_in(job.optimizer) ||
                 job.optimizer.implementation == OptimizerImplementation::bitsandbytes,
             "with an optimizer other than PyTorch's AdamW");
   refuse_if(job.training.autocast == DType::float16, "in fp16");
@@ -202,7 +202,8 @@ void refuse_what_loading_lacks(Resolver& resolver, const AtLoad& sizes) {
     return name.ends_with("lm_head") || name.ends_with("embed_tokens");
   };
   refuse_if(job.lora->dora || !job.lora->modules_to_save.empty() || !job.lora->target_parameters.empty() ||
-                std::ranges::any_of(job.lora->targets, is_an_end),
+                std::ranges::any_of(job.lora->targets, is_an_end) || targets_path(*job.lora, "lm_head") ||
+                targets_path(*job.lora, "model.embed_tokens"),
             "with more than plain LoRA in its layers");
   refuse_if(sizes.tensors > 1 && (!peft_adapts_split_layers(stack) || !trainer_knows_sharding_at_load(stack)),
             "with LoRA, before PEFT 0.22 or transformers 5.19,");

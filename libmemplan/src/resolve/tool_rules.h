@@ -16,7 +16,9 @@ struct ToolRules {
   bool starts_a_rank_for_each_card = false;
   bool freezes_towers = false;  // and their projectors, unless it is told not to
   bool cuts_rows_with_images = true;
-  std::int64_t image_min_pixels = 0;  // the defaults of those settings, if it resizes images itself
+  bool hands_targets_to_peft = false;   // as they are written, so that any string is a regular expression
+  bool freezes_after_adapters = false;  // `trainable_modules` then chooses among a PeftModel's parameters
+  std::int64_t image_min_pixels = 0;    // the defaults of those settings, if it resizes images itself
   std::int64_t image_max_pixels = 0;
   // Amends the request, once the card is known.
   void (*adapt_to_card)(Resolver& resolver) = nullptr;

@@ -16,7 +16,9 @@
 #include "spec/checkpointing.h"
 #include "spec/generation.h"
 #include "spec/hardware.h"
+#include "spec/lora.h"
 #include "spec/model_spec.h"
+#include "spec/optimizer.h"
 #include "spec/parallelism.h"
 #include "spec/rows.h"
 #include "spec/runtime.h"
@@ -62,32 +64,6 @@ struct Weights {
 inline bool uses_bitsandbytes(const Weights& weights) {
   return weights.quantization == Quantization::bnb4 || weights.quantization == Quantization::bnb8;
 }
-
-struct Lora {
-  std::int64_t rank = 8;
-  double dropout = 0;
-  bool has_dropout_module = false;  // it was asked for, though a trainer may have zeroed it since
-  bool all_linear = false;
-  std::vector<std::string> targets;  // module name suffixes; empty, and not all_linear: PEFT's default for the family
-  std::vector<std::string> target_parameters;
-  std::vector<std::string> modules_to_save;
-  bool dora = false;
-  bool autocast_adapter_dtype = true;
-  bool spares_towers = false;
-  bool applied_by_script = false;  // get_peft_model ran before the trainer was built
-};
-
-enum class OptimizerKind : std::uint8_t { adamw, sgd, adafactor, lion, rmsprop, adagrad };
-enum class OptimizerImplementation : std::uint8_t { one_by_one, foreach, fused, bitsandbytes };
-
-struct Optimizer {
-  OptimizerKind kind = OptimizerKind::adamw;
-  OptimizerImplementation implementation = OptimizerImplementation::fused;
-  int state_bits = 32;  // 8 or 32, for bitsandbytes
-  bool paged = false;
-  bool clips_gradients = true;
-  bool decays_weights = false;
-};
 
 struct Batch {
   std::int64_t rows = 1;       // per_device_train_batch_size

@@ -58,6 +58,20 @@ std::string sharding_of(const Job& job) {
   return parallelism.ddp.enabled ? "DDP" : "one process";
 }
 
+std::string optimizer_of(const Optimizer& optimizer) {
+  switch (optimizer.kind) {
+    case OptimizerKind::muon:
+      return optimizer.implementation == OptimizerImplementation::one_by_one ? "LLaMA-Factory's Muon"
+                                                                             : "Axolotl's Muon";
+    case OptimizerKind::schedule_free_adamw:
+    case OptimizerKind::schedule_free_sgd: return "a schedule-free optimizer";
+    case OptimizerKind::adam_mini: return "Adam-mini";
+    case OptimizerKind::galore: return "GaLore";
+    case OptimizerKind::apollo: return "APOLLO";
+    default: return fmt::format("torchao's {}-bit AdamW", optimizer.state_bits);
+  }
+}
+
 bool has_further_options(const AllocatorOptions& options) {
   return options != AllocatorOptions{.expandable_segments = options.expandable_segments};
 }
@@ -107,6 +121,18 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(uses_tool(training) &&
              (training.activation_offloading || training.checkpoint_options.offload == CheckpointOffload::side_stream),
          "this tool's offloading");
+  if (!is_built_in(job.optimizer)) {
+    const std::string optimizer = optimizer_of(job.optimizer);
+    traits.push_back(
+        {"optimizer", fmt::format("{}, {}", optimizer, sharding_of(job)), optimizer + " with this sharding"});
+    add_if(job.resuming.has_value(), "resuming this optimizer");
+    add_if(uses_fsdp(job) && job.parallelism.fsdp.offload, "this optimizer's step on the host");
+  }
+  if (const std::optional<Lora>& lora = job.lora) {
+    add_if(!lora->tokens.empty(), "trainable tokens");
+    add_if(lora->init == LoraInit::pissa || lora->init == LoraInit::fast_pissa, "PiSSA");
+    add_if(lora->init == LoraInit::loftq, "LoftQ");
+  }
   add_if(job.optimizer.paged, "paged optimizers");
   add_if(uses_tool(training), "what this tool does to the model");
   add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,

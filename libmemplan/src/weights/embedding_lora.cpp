@@ -42,9 +42,11 @@ class LoraEmbedding : public EmbeddingAdapter {
 
 }  // namespace
 
-void adapt_embedding(Embedding& table, const Lora& lora) {
+void adapt_embedding(Embedding& table, const Lora& lora, std::int64_t rank) {
   if (lora.dora) throw Unsupported("use_dora", "DoRA on the embedding " + table.path() + " is not modelled");
-  table.adapter = std::make_unique<LoraEmbedding>(table, lora.rank);
+  if (lora.init != LoraInit::plain)
+    throw Unsupported("init_lora_weights", "this initialisation of the embedding " + table.path() + " is not modelled");
+  table.adapter = std::make_unique<LoraEmbedding>(table, rank);
 }
 
 }  // namespace memplan

@@ -6,6 +6,6 @@
 namespace memplan {
 
 // PEFT's lora.Embedding
-void adapt_embedding(Embedding& table, const Lora& lora);
+void adapt_embedding(Embedding& table, const Lora& lora, std::int64_t rank);
 
 }  // namespace memplan

@@ -11,7 +11,10 @@
 #include "torch/ops.h"
 #include "weights/dora.h"
 #include "weights/embedding_lora.h"
+#include "weights/lora_init.h"
+#include "weights/lora_targets.h"
 #include "weights/parameter_lora.h"
+#include "weights/trainable_tokens.h"
 
 namespace memplan {
 namespace {
@@ -43,10 +46,10 @@ Tensor add_change(const Tensor& result, const Tensor& change) {
 
 class LoraAdapter : public Adapter {
  public:
-  LoraAdapter(Linear& layer, const Lora& lora, Quantization base_format)
+  LoraAdapter(Linear& layer, const Lora& lora, std::int64_t rank, Quantization base_format)
       : base_format_(base_format),
-        down_(add_factor(layer, "lora_A", layer.in_features(), lora.rank)),
-        up_(add_factor(layer, "lora_B", lora.rank, layer.out_features())),
+        down_(add_factor(layer, "lora_A", layer.in_features(), rank)),
+        up_(add_factor(layer, "lora_B", rank, layer.out_features())),
         magnitude_(lora.dora ? &layer.add_child<Magnitude>(down_, up_, base_format) : nullptr),
         dropout_(lora.dropout),
         has_dropout_module_(lora.has_dropout_module) {}
@@ -103,6 +106,13 @@ bool is_named(const Module& module, const std::vector<std::string>& names) {
   return std::ranges::any_of(names, [&](const std::string& name) { return module.path_ends_with(name); });
 }
 
+// A gated MLP's activation is a module too, though not in our tree, and a loose pattern reaches it.
+std::string targeted_activation(const LoraTargets& targets, const Module& module) {
+  if (module.name() != "gate_proj") return {};
+  std::string path = name_for_peft(*module.parent()) + ".act_fn";
+  return targets.pattern_matches(path) && !targets.excludes(path) ? path : std::string();
+}
+
 // The module trains a copy of itself, and the original stays beside it, frozen.
 void train_copy(Module& module) {
   auto& original = module.parent()->add_child<Module>(module.name() + ".original_module", "ModulesToSaveWrapper");
@@ -119,13 +129,11 @@ void train_copy(Module& module) {
 
 }  // namespace
 
-void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
+void apply_lora(const Job& job, CausalLm& model, const Lora& given) {
   for (Parameter* parameter : model.parameters()) parameter->set_trained(false);
-  const std::vector<std::string>& targets =
-      lora.targets.empty() ? model.architecture().default_lora_targets : lora.targets;
-  const bool has_no_target = targets.empty() && !lora.all_linear && lora.target_parameters.empty();
-  if (has_no_target) model.process().raise(FaultKind::no_default_lora_target);
-  const bool all_linear = lora.all_linear || has_no_target;
+  const Lora lora = as_peft_rewrites_for_experts(job, model, given);
+  const LoraTargets targets(job, model, lora);
+  if (has_no_lora_target(model, lora)) model.process().raise(FaultKind::no_default_lora_target);
   bool matched = false;
   bool met_unadaptable = false;
   for (Module* module : model.modules()) {
@@ -135,17 +143,22 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
       }
       continue;
     }
-    const bool wanted =
-        all_linear ? module->kind() == ModuleKind::linear && module != &model.head() : is_named(*module, targets);
-    if (!wanted || is_mistaken_for_expert(job, *module) || (lora.spares_towers && model.in_tower(*module))) continue;
+    if (const std::string activation = targeted_activation(targets, *module); !activation.empty()) {
+      if (!std::exchange(met_unadaptable, true))
+        model.process().raise(FaultKind::unadaptable_target, activation, "module without weights");
+    }
+    if (!targets.wants(*module) || is_mistaken_for_expert(job, *module) ||
+        (lora.spares_towers && model.in_tower(*module)))
+      continue;
     const std::optional<Learning>& learned = job.architecture.learned;
     if (learned && std::ranges::count(learned->lora_rejects, module->name()) > 0) {
       if (!std::exchange(met_unadaptable, true)) model.process().raise(FaultKind::adapter_on_mamba, module->path());
       matched = true;
       continue;
     }
+    const std::int64_t rank = targets.own_rank(name_for_peft(*module)).value_or(lora.rank);
     if (auto* table = dynamic_cast<Embedding*>(module)) {
-      adapt_embedding(*table, lora);
+      adapt_embedding(*table, lora, rank);
       matched = true;
       continue;
     }
@@ -163,15 +176,13 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& lora) {
     }
     auto& layer = static_cast<Linear&>(*module);
     const Quantization format = layer.weight().quantized ? job.weights.quantization : Quantization::none;
-    layer.adapter = std::make_unique<LoraAdapter>(layer, lora, format);
+    const std::vector<Tensor> wide_factors = initialize_from_weight(layer, lora, rank);
+    layer.adapter = std::make_unique<LoraAdapter>(layer, lora, rank, format);
     matched = true;
   }
-  if (adapt_parameters(job, model, lora)) matched = true;
-  if (!matched) {
-    std::string names;
-    for (const std::string& target : targets) names += (names.empty() ? "" : ", ") + target;
-    model.process().raise(FaultKind::no_lora_target, {}, names);
-  }
+  if (adapt_parameters(job, model, lora, targets)) matched = true;
+  if (!matched) model.process().raise(FaultKind::no_lora_target, {}, targets.in_words());
+  add_trainable_tokens(model, lora);
   if (!lora.autocast_adapter_dtype) return;
   for (Parameter* parameter : model.parameters()) {
     if (parameter->category == Category::adapters) parameter->move(parameter->value.place(), DType::float32);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -101,7 +102,8 @@ bool ends_with_name(std::string_view path, std::string_view name) {
 bool redirects(const Job& job) {
   const MixtureOfExperts* mixture = job.architecture.mixture.get();
   if (mixture == nullptr || !mixture->peft_knows_old_names || !job.lora) return false;
-  return job.lora->all_linear ? peft_all_linear_covers_experts(job.stack) : peft_redirects_expert_targets(job.stack);
+  const bool is_string = job.lora->all_linear || !job.lora->target_pattern.empty();
+  return is_string ? peft_all_linear_covers_experts(job.stack) : peft_redirects_expert_targets(job.stack);
 }
 
 struct Targets {
@@ -142,7 +144,26 @@ bool is_mistaken_for_expert(const Job& job, const Module& layer) {
   return layer.name() == names.gate || layer.name() == names.up || layer.name() == names.down || layer.name() == "gate";
 }
 
-bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
+Lora as_peft_rewrites_for_experts(const Job& job, CausalLm& model, Lora lora) {
+  if (lora.target_pattern.empty() || !redirects(job)) return lora;
+  const LoraTargets given(job, model, lora);
+  const ExpertNames& experts = job.architecture.mixture->names;
+  std::set<std::string> names;
+  for (const Module* module : model.modules()) {
+    if (given.wants(*module)) names.insert(module->name());
+    if (module->name() != "experts") continue;
+    for (const std::string_view name : {experts.gate, experts.up, experts.down}) {
+      const std::string path = name_for_peft(*module) + '.' + std::string(name);
+      if (given.pattern_matches(path) && !given.excludes(path)) names.emplace(name);
+    }
+  }
+  if (names.empty()) return lora;
+  lora.targets.assign(names.begin(), names.end());
+  lora.target_pattern.clear();
+  return lora;
+}
+
+bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora, const LoraTargets& modules) {
   Process& process = model.process();
   const Targets targets = parameter_targets(job, process, lora);
   if (targets.names.empty()) return false;
@@ -169,7 +190,10 @@ bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora) {
       const MixtureOfExperts* mixture = model.architecture().mixture.get();
       const bool transposed =
           parameter.shape.rank() == 3 && mixture != nullptr && mixture->kind == MixtureKind::gpt_oss;
-      owner->adapt(i, std::make_unique<ParameterLora>(*owner, parameter, lora.rank * (doubled ? 2 : 1), transposed));
+      if (lora.init != LoraInit::plain)
+        throw Unsupported("init_lora_weights", "this initialisation of " + path + " is not modelled");
+      const std::int64_t rank = modules.own_rank(path).value_or(lora.rank * (doubled ? 2 : 1));
+      owner->adapt(i, std::make_unique<ParameterLora>(*owner, parameter, rank, transposed));
       matched = true;
     }
   }

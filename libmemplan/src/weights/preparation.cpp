@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/errors.h"
 #include "nn/towers.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
@@ -76,6 +77,15 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) narrow_adapters(job, model);
 }
 
+void unfreeze_beside_adapters(const Job& job, CausalLm& model) {
+  choose_trained_beside_adapters(model, job.lora->unfrozen);
+  if (job.parallelism.is_distributed() && std::ranges::none_of(model.parameters(), &Parameter::trained)) {
+    throw Unsupported("trainable_modules",
+                      "beside an adapter every name starts with `base_model.model.`, so these match nothing; a "
+                      "distributed job that trains nothing is not modelled");
+  }
+}
+
 // With frozen embeddings, a reentrant checkpoint trains nothing without it. The tools see to it, and so does TRL if it
 // prepares a quantized model or adds SFT's adapters.
 bool enables_input_gradients(const Job& job) {
@@ -127,6 +137,7 @@ void prepare_for_training(const Job& job, CausalLm& model) {
   } else if (job.weights.quantization != Quantization::none) {
     process.raise(FaultKind::quantized_without_adapters);
   }
+  if (job.lora && !job.lora->unfrozen.empty()) unfreeze_beside_adapters(job, model);
   if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing, job.training.selective_checkpointing,
@@ -135,7 +146,8 @@ void prepare_for_training(const Job& job, CausalLm& model) {
                                   !enables_input_gradients(job) && trains_only_layers(model);
     model.embedding().output_requires_grad = enables_input_gradients(job) || model.lacks_input_gradients;
   }
-  if (job.training.hooks_input_gradients || model.embedding().output_requires_grad) hook_towers_inputs(model);
+  if (job.training.hooks_input_gradients) model.embedding().output_requires_grad = true;
+  if (model.embedding().output_requires_grad) hook_towers_inputs(model);
   if (tool.before_training != nullptr) tool.before_training(job, model);
 }
 

@@ -25,6 +25,7 @@ from .values import (
 
 _DEEPEST = _native.limit("script_config_nesting")
 _MOST_KEYS = _native.limit("settings")
+_WHOLE_OBJECTS = ("lora_rank_pattern", "trainable_token_indices")  # their keys are no settings
 _ENUMS = ("TaskType", "OptimizerNames", "IntervalStrategy", "SaveStrategy", "FSDPOption")
 
 
@@ -96,6 +97,8 @@ class Layers:
                 self._put(layer, into[name], inner, f"{path}.{inner}", inner_part, missing)
             if value.unread:
                 self.unread(value.unread, f"keys of {path}")
+            if setting in _WHOLE_OBJECTS and len(into[name]) < len(value.fields):
+                missing.append((setting, part))
         elif (constant := _constant(value)) is not UNKNOWN:
             into[name] = constant
         elif kind != "unknown":

@@ -259,7 +259,9 @@ class Libraries:
                 if is_read
                 else UNKNOWN
             )
-        if callee.path.startswith("peft.") and name.endswith("Config") and name not in ("PeftConfig", "LoftQConfig"):
+        if name == "LoftQConfig":
+            return run.new_record("dict", call, "loftq_bits", "loftq_iter")
+        if callee.path.startswith("peft.") and name.endswith("Config") and name != "PeftConfig":
             return self._seen.make(run, "peft", name, Call(call.place, [], {"peft_type": Field(name[:-6], call.place)}))
         if "DataCollator" in name:
             collator = run.new_record("collator", call, *_COLLATOR_PARAMETERS.get(name, ()), class_name=name)

@@ -37,8 +37,8 @@ Outcome tf32_on_old_card(const Subject& subject) {
 
 Outcome saves_8bit_state_under_fsdp1(const Subject& subject) {
   const Job& job = subject.job;
-  if (!runs_fsdp(job, 1) || job.parallelism.shards() == 1 || job.optimizer.state_bits != 8 || !job.saving ||
-      job.saving->model_only || fsdp1_gathers_8bit_state(job.stack)) {
+  if (!runs_fsdp(job, 1) || job.parallelism.shards() == 1 || job.optimizer.state_bits != 8 ||
+      !is_built_in(job.optimizer) || !job.saving || job.saving->model_only || fsdp1_gathers_8bit_state(job.stack)) {
     return {};
   }
   return Hit{with_version("bitsandbytes", "0.49.2")};

@@ -36,9 +36,9 @@ bool touches(const Value& settings, const std::vector<std::string>& keep) {
 PlanKind kind_of_cure(const Job& before, const Job& after) {
   const auto trained = [](const Job& job) {
     return std::tuple(job.lora.has_value(), job.lora && job.lora->dora, job.lora && job.lora->dropout > 0,
-                      job.lora ? job.lora->targets : std::vector<std::string>{}, job.weights.quantization,
-                      job.batch.unpadded_length, job.optimizer.kind, job.optimizer.state_bits,
-                      job.generation ? job.generation->per_prompt : 0);
+                      job.lora ? job.lora->targets : std::vector<std::string>{},
+                      job.lora ? job.lora->target_pattern : "", job.weights.quantization, job.batch.unpadded_length,
+                      job.optimizer.kind, job.optimizer.state_bits, job.generation ? job.generation->per_prompt : 0);
   };
   if (before.hardware.card.name != after.hardware.card.name) return PlanKind::other_hardware;
   if (trained(before) != trained(after)) return PlanKind::changes_model;

@@ -27,7 +27,8 @@ DType half_dtype(const Job& job) {
 // ---- What is trained, and in how many bits
 
 bool trains_only_wide_adapters(const Job& job) {
-  return job.lora && job.lora->modules_to_save.empty() && job.lora->autocast_adapter_dtype;
+  return job.lora && job.lora->modules_to_save.empty() && job.lora->unfrozen.empty() &&
+         job.lora->init == LoraInit::plain && job.lora->autocast_adapter_dtype;
 }
 
 // Frozen weights that go from the checkpoint to 16-bit products gain nothing from a stay in 32 bits.

@@ -11,6 +11,9 @@ inline bool adapters_are_always_fp32(const Stack& stack) { return stack.peft < V
 inline bool takes_autocast_adapter_dtype(const Stack& stack) { return stack.peft >= Version{0, 12}; }
 inline bool lora_adds_in_place(const Stack& stack) { return stack.peft < Version{0, 9}; }
 inline bool kbit_preparation_empties_cache(const Stack& stack) { return stack.peft >= Version{0, 20}; }
+// In a path with two numbers, such as an expert's, for `layers_to_transform`.
+inline bool peft_takes_last_index_for_layer(const Stack& stack) { return stack.peft < Version{0, 20}; }
+inline bool loftq_skips_last_residual(const Stack& stack) { return stack.peft >= Version{0, 19}; }
 
 // bitsandbytes.
 inline bool has_fused_4bit_product(const Stack& stack) { return stack.bitsandbytes >= Version{0, 50}; }
@@ -22,6 +25,13 @@ inline bool input_overrides_compute_dtype(const Stack& stack) {
 // transformers.
 inline bool kbit_preparation_hooks_inputs(const Stack& stack) { return stack.peft < Version{0, 22}; }
 inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
+// They had the language model at `language_model.model`.
+inline bool wrappers_have_old_paths(const Stack& stack) { return stack.transformers < Version{4, 52}; }
+
+// TRL's scripts hand PEFT a list of one target as a string, which is then a regular expression.
+inline bool trl_makes_pattern_of_lone_name(const Stack& stack) {
+  return stack.trl >= Version{0, 14} && stack.trl < Version{1, 17};
+}
 
 // trl, given a quantized model.
 // TRL left prepare_model_for_kbit_training's `use_gradient_checkpointing` on, whatever the arguments said.

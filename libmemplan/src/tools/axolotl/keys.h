@@ -14,6 +14,10 @@ inline constexpr std::array spellings = std::to_array<Spelling>({
     {"eval_batch_size", "per_device_eval_batch_size"},
     {"sequence_len", "max_length"},
     {"optimizer", "optim"},
+    {"peft_layers_to_transform", "layers_to_transform"},
+    {"peft_layers_pattern", "layers_pattern"},
+    {"peft_init_lora_weights", "init_lora_weights"},
+    {"peft_trainable_token_indices", "trainable_token_indices"},
     {"peft_use_dora", "use_dora"},
     {"peft_autocast_adapter_dtype", "autocast_adapter_dtype"},
     {"dpo_loss_type", "loss_type"},
@@ -31,13 +35,13 @@ inline constexpr std::array spellings = std::to_array<Spelling>({
 
 inline constexpr std::string_view shared =
     "gradient_accumulation_steps weight_decay max_grad_norm optim_args lora_r lora_dropout lora_target_parameters "
-    "lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
+    "lora_rank_pattern lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
     "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of "
     "gptq trust_remote_code cpo_alpha reinit_weights group_by_length load_best_model_at_end dataloader_num_workers "
     "dataloader_prefetch_factor dataloader_pin_memory";
 
 inline constexpr std::string_view interpreted =
-    "adapter load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
+    "adapter peft lora_exclude_modules load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
     "float16 tf32 attn_implementation flash_attention sdp_attention eager_attention sample_packing batch_flattening "
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
@@ -72,7 +76,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "eval_max_new_tokens eval_causal_lm_metrics bench_* generation_* num_generation_samples loss_watchdog_* "
      "dynamic_checkpoint profiler_* sync_profiler_* include_tkps use_tensorboard use_wandb "
      "wandb_* use_mlflow mlflow_* hf_mlflow_log_artifacts use_comet comet_* use_trackio trackio_* use_otel_metrics otel_* "
-     "gradio_* lora_fan_in_fan_out lora_alpha lora_alpha_* peft_use_rslora peft_layers_pattern merge_lora merge_method export "
+     "gradio_* lora_fan_in_fan_out lora_alpha lora_alpha_* peft_use_rslora merge_lora merge_method export "
      "dpo_beta dpo_label_smoothing dpo_loss_weights orpo_alpha kto_* eaft_* ddp device world_size "
      "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
@@ -101,8 +105,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "bnb_config_kwargs.* model_quantization_config model_quantization_config_kwargs.*", "bitsandbytes Mxfp4Config"},
     {Effect::refused, "this choice of what is kept in fp32", "fp32_norms fp32_norm_classes lora_fp32_gradients embeddings_skip_upcast"},
     {Effect::refused, "this variant of LoRA",
-     "peft relora relora_steps lora_rank_pattern lora_exclude_modules peft_layers_to_transform peft_layer_replication "
-     "peft_init_lora_weights peft_trainable_token_indices peft_ensure_weight_tying", "gaussian"},
+     "relora relora_steps peft_layer_replication peft_ensure_weight_tying"},
     {Effect::refused, "LISA", "lisa_n_layers"},
     {Effect::refused, "this trainer", "process_reward_model diffusion_lm trainer_cls kd_trainer"},
     {Effect::refused, "generation during evaluation",

@@ -43,7 +43,7 @@ void default_data_loading(Resolver& resolver) {
 
 void resolve_axolotl(Resolver& resolver) {
   Job& job = resolver.job;
-  const bool plain = job.weights.trained_patterns.empty() && !resolver.uses_trl();
+  const bool plain = !resolver.settings.has("trainable_modules") && !resolver.uses_trl();
   resolve_axolotl_checkpointing(resolver, plain && uses_zero3(job));
   default_allocator(resolver, axolotl_allocator_options(job.stack), "the `axolotl` command sets it");
   default_data_loading(resolver);
@@ -63,6 +63,8 @@ constinit const ToolRules axolotl_rules = {
                .has_own_offloading = true},
     .title = "Axolotl",
     .cuts_rows_with_images = false,
+    .hands_targets_to_peft = true,
+    .freezes_after_adapters = true,
     .adapt_to_card = take_precision_of_card,
     .decides = is_shared_default,
     .decide = resolve_axolotl,

@@ -27,13 +27,15 @@ constexpr std::string_view shared =
     "load_best_model_at_end ddp_find_unused_parameters ddp_bucket_cap_mb accelerator_config fsdp fsdp_config "
     "trust_remote_code resume_from_checkpoint group_by_length train_sampling_strategy dataloader_num_workers "
     "dataloader_prefetch_factor dataloader_persistent_workers dataloader_pin_memory image_max_pixels image_min_pixels "
+    "use_muon use_adam_mini use_galore galore_rank galore_target galore_layerwise use_apollo apollo_rank apollo_target "
+    "apollo_layerwise "
     "freeze_vision_tower freeze_multi_modal_projector freeze_language_model";
 
 constexpr std::string_view interpreted =
     "stage pref_loss finetuning_type lora_rank lora_dropout lora_target additional_target use_dora use_llama_pro "
     "freeze_trainable_layers freeze_trainable_modules freeze_extra_modules quantization_bit quantization_method pure_bf16 "
     "flash_attn neat_packing disable_gradient_checkpointing gradient_checkpointing moe_aux_loss_coef "
-    "deepspeed";
+    "deepspeed pissa_init pissa_iter";
 
 constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
@@ -43,8 +45,9 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "data_shared_file_system adapter_folder split_special_tokens "
      "init_special_tokens rope_scaling infer_backend infer_dtype offload_folder use_kv_cache "
      "use_cache hf_hub_token ms_hub_token om_hub_token print_param_status quantization_type export_* vllm_* sglang_* "
-     "kt_* loraplus_* pissa_iter pissa_convert create_new_adapter module_dropout oft_* pref_beta pref_ftx "
-     "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type galore_* apollo_* badam_* use_swanlab swanlab_* "
+     "kt_* loraplus_* pissa_convert create_new_adapter module_dropout oft_* pref_beta pref_ftx "
+     "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type badam_* use_swanlab swanlab_* "
+     "galore_scale galore_update_interval apollo_scale apollo_scale_type apollo_scale_front apollo_update_interval "
      "asft_alpha eaft_alpha disable_shuffling early_stopping_steps plot_loss include_effective_tokens_per_second "
      "hyper_parallel_args ray_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
      "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens "
@@ -52,12 +55,9 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::noted, "the predicted tokens that evaluation keeps are not counted", "compute_accuracy"},
     {Effect::noted, "an adapter that is resumed is taken to have this file's rank and targets", "adapter_name_or_path"},
     {Effect::noted, "rows that were tokenized earlier are taken to be no longer than `cutoff_len`", "tokenized_path"},
-    {Effect::refused, "GaLore", "use_galore"},
-    {Effect::refused, "APOLLO", "use_apollo"},
+    {Effect::refused, "this projection", "galore_proj_type apollo_proj_type apollo_proj", "std random"},
     {Effect::refused, "BAdam", "use_badam"},
-    {Effect::refused, "this optimizer", "use_adam_mini use_muon"},
     {Effect::refused, "Unsloth", "use_unsloth use_unsloth_gc"},
-    {Effect::refused, "PiSSA", "pissa_init"},
     {Effect::refused, "shifted attention", "shift_attn"},
     {Effect::refused, "mixture-of-depths", "mixture_of_depths"},
     {Effect::refused, "this backend", "use_mca use_kt use_hyper_parallel use_v1_kernels"},
@@ -129,7 +129,12 @@ void read_lora(Translation& in) {
   in.give("use_dora", "use_dora");
   const std::vector<std::string> targets = in.words("lora_target");
   const bool all = targets.empty() || targets == std::vector<std::string>{"all"};
-  in.derive("lora_target_modules", all ? Value("all-linear") : in.recipe.find("lora_target")->value, "lora_target");
+  in.derive("lora_target_modules", all ? Value("all-linear") : Value(Value::Array(targets.begin(), targets.end())),
+            "lora_target");
+  if (!in.flag("pissa_init")) return;
+  const std::vector<std::string> rounds = in.words("pissa_iter");
+  const std::string count = rounds.empty() ? "16" : rounds[0];
+  in.derive("init_lora_weights", count == "-1" ? "pissa" : "pissa_niter_" + count, "pissa_init");
 }
 
 void read_method(Translation& in) {
