@@ -15,11 +15,13 @@ from .rows import (
     PROFILES,
     Json,
     as_lines,
+    command_recipe,
     command_words,
     config_fields,
     measured_config,
     prompt_tokens,
     read_rows,
+    runs_swift,
     uses_deepspeed,
 )
 
@@ -57,6 +59,8 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
     has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
+    if runs_swift(row):
+        request["tool"], has_prompts = "swift", row["command"] != "swift pt"
     if "lengths" in row:
         del request["padded"]
         request["row_lengths"] = row["lengths"]
@@ -98,11 +102,11 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
-        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
+        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", "num_processes", "rank", *LENGTH_KEYS)
         described = {key: request[key] for key in unwritten if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
-            recipe.write_text(json.dumps(row["job"] | {"model_name_or_path": row["model"], "save_strategy": "no"}))
+            recipe.write_text(json.dumps(command_recipe(row, row["model"])))
             script.write_text(shlex.join(command_words(row, recipe)) + "\n")
             rest.write_text(json.dumps(described))
             command = [self.command, "estimate", str(script), str(rest), "--json"]

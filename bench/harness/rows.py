@@ -84,6 +84,16 @@ def each_rank(case: Json) -> list[Json]:
     return [{**case, "id": f"{case['id']}-rank{rank}", "rank": rank} for rank in range(case["job"]["num_processes"])]
 
 
+def runs_swift(case: Json) -> bool:
+    return str(case.get("command")).startswith("swift ")
+
+
+def command_recipe(case: Json, model: str) -> Json:
+    """A command's file, less its data. The ranks are the launcher's to know."""
+    keys = {key: value for key, value in case["job"].items() if key != "num_processes"}
+    return keys | {"model" if runs_swift(case) else "model_name_or_path": model, "save_strategy": "no"}
+
+
 def command_words(case: Json, recipe: Path) -> list[str]:
     """`trl sft` or `llamafactory-cli train`, given its recipe."""
     words: list[str] = case["command"].split()

@@ -21,12 +21,16 @@ def main() -> None:
     import transformers
 
     from .commands import run_command
+    from .ms_swift import run_swift
+    from .rows import runs_swift
     from .run_case import run_case
 
     _ = transformers.Trainer, transformers.AutoModelForCausalLM  # slow imports, done while waiting for a case
     print("ready", flush=True)
     case = json.loads(sys.stdin.readline())
-    if "command" in case:
+    if runs_swift(case):
+        (scratch / "result").write_text(json.dumps(run_swift(case, models, traces, scratch)))
+    elif "command" in case:
         run_command(case, models, traces, scratch)
     else:
         (scratch / "result").write_text(json.dumps(run_case(case, models, traces, scratch)))
