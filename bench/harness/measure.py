@@ -30,7 +30,9 @@ def need(case: Json, hint: str) -> float:
 
 def needs_cpu_adam(case: Json) -> bool:
     config = case["job"].get("deepspeed", {})  # ms-swift names one of its own
-    return "offload" in config if isinstance(config, str) else "offload_optimizer" in config.get("zero_optimization", {})
+    return (
+        "offload" in config if isinstance(config, str) else "offload_optimizer" in config.get("zero_optimization", {})
+    )
 
 
 def was_crowded(case: Json, measured: Json) -> bool:

@@ -31,7 +31,9 @@ def swift_rows(case: Json) -> list[Json]:
     answer = length - prompt - 1
     if case["command"] == "swift pt":
         return [{"messages": [{"role": "assistant", "content": "b " * (length - 1)}]}] * ROWS
-    row: Json = {"messages": [{"role": "user", "content": "a " * prompt}, {"role": "assistant", "content": "b " * answer}]}
+    row: Json = {
+        "messages": [{"role": "user", "content": "a " * prompt}, {"role": "assistant", "content": "b " * answer}]
+    }
     if case["job"].get("rlhf_type") == "kto":
         return [{**row, "label": index % 2 == 0} for index in range(ROWS)]
     return [{**row, "rejected_response": "a " * answer} if case["command"] == "swift rlhf" else row] * ROWS

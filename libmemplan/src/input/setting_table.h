@@ -29,7 +29,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
      "reward=rewardtrainer grpo=grpotrainer rloo=rlootrainer distillation=distillationtrainer ppo=ppotrainer online_dpo gkd minillm xpo nash_md"},
     {"tool", Type::choice, "", "The tool that prepares the model and builds the trainer. Its file tells it; see tools.md.", "",
-     "none axolotl llamafactory=llama-factory"},
+     "none axolotl llamafactory=llama-factory ms_swift=ms-swift=swift"},
     {"rank", Type::integer, "", "Report this rank, and not the worst.", "", "", 0, limits::ranks},
     {"id", Type::any, "", "Any value; `batch` echoes it in the answer."},
 
@@ -126,6 +126,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"image_max_pixels", Type::integer, "", "An image is shrunk to this area before the processor sees it. LLaMA-Factory's default is 589824.",
      "", "", 1, limits::pixels},
     {"image_min_pixels", Type::integer, "", "Or enlarged to this. LLaMA-Factory's default is 1024.", "", "", 1, limits::pixels},
+    {"image_max_token_num", Type::integer, "", "ms-swift's `IMAGE_MAX_TOKEN_NUM`: Qwen's `max_pixels`, in tokens.", "", "", 1, limits::tokens},
     {"freeze_vision_tower", Type::boolean, "", "The tower is not trained, and gets no adapters. On by default in LLaMA-Factory."},
     {"freeze_multi_modal_projector", Type::boolean, "", "The same for the projector, which Qwen calls the merger."},
     {"freeze_language_model", Type::boolean, "false", "The same for the language model and its head. Refused with adapters."},
@@ -178,6 +179,8 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"activation_offloading", Type::boolean, "false", "TRL keeps saved activations on the host."},
     {"use_liger_kernel", Type::boolean, "false", "Liger's fused kernels and loss.", "use_liger"},
     {"loss_type", Type::list, "", "For SFT `nll`, or `chunked_nll`, the default of trl 1.7 to 1.14; from 1.15 these and `dft` make no logits. KTO's `apo_zero_unpaired` has no KL term."},
+    {"swift_logits_to_keep", Type::boolean, "true", "ms-swift's `use_logits_to_keep`: prompts get no logits."},
+    {"swift_loss_by_token", Type::boolean, "false", "ms-swift takes the loss outside the model, as for a `loss_scale` with weights."},
     {"label_smoothing_factor", Type::number, "0", "Above 0, Trainer computes the loss itself.", "", "", 0, 1},
     {"router_aux_loss_coef", Type::number, "", "Above 0, TRL adds the routers' balancing loss. By default 0.001; from trl 1.14, the model's own."},
     {"output_router_logits", Type::boolean, "", "The model adds its routers' balancing loss. By default as its config says."},
@@ -416,6 +419,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"versions.vllm", Type::version, "", "The version of vLLM. By default the usual one beside that of TRL."},
     {"versions.axolotl", Type::version, "", "Axolotl's, which tells the libraries that it pins. By default the newest known."},
     {"versions.llamafactory", Type::version, "", "The same for LLaMA-Factory.", "versions.llama_factory"},
+    {"versions.ms_swift", Type::version, "", "The same for ms-swift.", "versions.ms-swift"},
 
     {"pytorch_cuda_alloc_conf", Type::text, "", "The allocator's options.",
      "env.PYTORCH_CUDA_ALLOC_CONF env.PYTORCH_ALLOC_CONF env.PYTORCH_HIP_ALLOC_CONF"},

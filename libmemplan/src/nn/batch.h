@@ -36,6 +36,7 @@ struct TokenBatch {
 
   RowLayout layout;
   std::int64_t logits_to_keep = 0;               // of the last tokens; 0: all
+  bool keeps_by_mask = false;                    // they may be anywhere in the one row, and are copied
   std::vector<Tensor>* hidden_states = nullptr;  // `output_hidden_states`: each layer's input goes here
 
   // Without position ids, all rows share one table of positions.

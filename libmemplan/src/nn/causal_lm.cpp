@@ -151,7 +151,8 @@ void CausalLm::add_logits_and_loss(const TokenBatch& batch, Outputs& outputs) {
 Outputs CausalLm::predict(const TokenBatch& batch, bool use_cache) {
   Outputs outputs = decode(batch, use_cache);
   const Scoped label(process().label, {head_->scope(), Category::logits});
-  if (batch.logits_to_keep > 0) outputs.hidden = slice(outputs.hidden, 1, batch.logits_to_keep);
+  const Tensor all_tokens = batch.keeps_by_mask ? outputs.hidden : Tensor();
+  outputs.hidden = tokens_to_keep(outputs.hidden, batch);
   own_prediction_ ? own_prediction_(batch, outputs) : add_logits_and_loss(batch, outputs);
   add_router_loss(outputs, batch);
   outputs.hidden = {};

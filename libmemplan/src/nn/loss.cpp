@@ -17,6 +17,13 @@ Tensor loss_of_shifted_logits(const Tensor& logits, const Tensor& labels) {
 
 }  // namespace
 
+Tensor tokens_to_keep(const Tensor& hidden, const TokenBatch& batch) {
+  if (batch.logits_to_keep == 0) return hidden;
+  if (!batch.keeps_by_mask) return slice(hidden, 1, batch.logits_to_keep);
+  const Tensor positions = empty_beside(hidden, {batch.logits_to_keep}, DType::int64, "positions");
+  return unsqueeze(index_rows(reshape(hidden, {-1, hidden.size(-1)}), positions), 0);
+}
+
 Tensor widen_logits(const Tensor& logits) {
   Tensor wide = to(logits, DType::float32);
   wide.relabel(Category::logits, "logits");

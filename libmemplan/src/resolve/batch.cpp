@@ -75,7 +75,7 @@ void resolve_batch(Resolver& resolver) {
   const auto of_deepspeed = [&](Key own, Key deepspeed) {
     const auto value =
         settings.uses_deepspeed() && !settings.has(own) ? settings.given<std::int64_t>(deepspeed) : std::nullopt;
-    if (!value) resolver.assume_default(own, "Trainer's default");
+    if (!value && !resolver.is_left_to_tool(own)) resolver.assume_default(own, "Trainer's default");
     return value.value_or(settings.integer(own));
   };
   batch.rows = of_deepspeed("per_device_train_batch_size", "deepspeed.train_micro_batch_size_per_gpu");

@@ -55,7 +55,7 @@ bool skips_towers(Resolver& resolver) {
   if (resolver.settings.has("model_class")) return resolver.settings.text("model_class") == "causal_lm";
   if (resolver.uses_trl() || uses_tool(resolver.job.training)) {
     resolver.assume("model_class", "multimodal",
-                    "TRL, Axolotl and LLaMA-Factory build the class that the config names, with its vision tower");
+                    "TRL and the tools build the class that the config names, with its vision tower");
     return false;
   }
   resolver.assume("model_class", "causal_lm", "AutoModelForCausalLM loads this model without its vision tower");

@@ -36,8 +36,8 @@ void resolve_evaluation_and_saving(Resolver& resolver) {
   const bool model_only = settings.flag("save_only_model");
   const bool checkpoints = settings.text("save_strategy") != "no";
   const bool ends_whole = settings.text("fsdp_config.final_state_dict_type") == "FULL_STATE_DICT";
-  // A tool always saves the finished model, and so do TRL's scripts.
-  if (checkpoints || uses_tool(resolver.job.training) || resolver.runs_script_of_trl())
+  const bool by_tool = uses_tool(resolver.job.training) && resolver.tool.saves_finished_model;
+  if (checkpoints || by_tool || resolver.runs_script_of_trl())
     resolver.job.saving =
         Saving{model_only || !checkpoints, ends_whole, checkpoints && settings.flag("load_best_model_at_end")};
   if (!is_off(settings.value("resume_from_checkpoint"))) resolver.job.resuming = Resuming{!model_only};

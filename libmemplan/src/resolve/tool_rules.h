@@ -18,6 +18,7 @@ struct ToolRules {
   bool cuts_rows_with_images = true;
   bool hands_targets_to_peft = false;   // as they are written, so that any string is a regular expression
   bool freezes_after_adapters = false;  // `trainable_modules` then chooses among a PeftModel's parameters
+  bool saves_finished_model = true;     // whatever `save_strategy` says
   std::int64_t image_min_pixels = 0;    // the defaults of those settings, if it resizes images itself
   std::int64_t image_max_pixels = 0;
   // Amends the request, once the card is known.

@@ -112,6 +112,8 @@ struct Training {
   bool fused_head = false;                // TRL scores the labels tile by tile, and makes no logits
   bool hub_kernels = false;               // transformers looks for them on the Hub
   bool label_smoothing = false;
+  bool keeps_scored_logits = false;  // ms-swift makes none for prompts
+  bool loss_by_token = false;        // ms-swift takes the loss outside the model
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
   bool estimates_kl = true;           // KTO

@@ -17,6 +17,7 @@ struct ToolTraits {
   bool loads_spare_reference = false;        // without adapters, even for a trainer that takes none
   bool checkpoints_by_transformers = false;  // and so takes `offload` and `every_n_layers`
   bool has_own_offloading = false;           // it reads `axolotl_offloading`
+  bool leaves_liger_to_trainer = false;      // so evaluation may make no logits
   // Not empty: it loads the checkpoint's dtype and widens what it trains, unless this key of its own is set.
   std::string_view pure_half_key;
 };

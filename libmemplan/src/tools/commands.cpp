@@ -1,5 +1,8 @@
 #include "tools/commands.h"
 
+#include <algorithm>
+
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace memplan {
@@ -40,6 +43,23 @@ void imply(const Command& command, const char* key, const char* value, const cha
   LayerOptions origin = command.origin();
   origin.implied_by = why;
   request.add_layer(Value::Object{{key, value}}, origin);
+}
+
+void add_ranks_of_variables(const Command& command, Request& request) {
+  const Word* nodes = variable(command, "NNODES");
+  const Word* ranks = variable(command, "NPROC_PER_NODE");
+  CommandLayer layer(command, request);
+  if (nodes != nullptr) layer.set("num_machines", *nodes);
+  if (ranks != nullptr && !counts_cards(*ranks)) {
+    const std::int64_t machines = nodes != nullptr ? whole_number(*nodes).value_or(0) : 1;
+    const std::int64_t each = whole_number(*ranks).value_or(0);
+    if (std::min(machines, each) >= 1 && std::max(machines, each) <= limits::ranks) {
+      layer.set("num_processes", machines * each, ranks->line);
+    } else {
+      layer.set("num_processes", *ranks);
+    }
+  }
+  layer.add(command.origin());
 }
 
 const Word* variable(const Command& command, std::string_view name) {

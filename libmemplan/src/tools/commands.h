@@ -18,6 +18,8 @@ void set_overrides(Value& overrides, const Options& options, const Command& comm
 void add_named_recipe(const Tool& tool, const Command& command, const Word& name, const Value& overrides,
                       Request& request);
 void imply(const Command& command, const char* key, const char* value, const char* why, Request& request);
+// NNODES and NPROC_PER_NODE
+void add_ranks_of_variables(const Command& command, Request& request);
 const Word* variable(const Command& command, std::string_view name);
 
 }  // namespace memplan

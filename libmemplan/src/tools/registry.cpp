@@ -4,10 +4,10 @@
 
 namespace memplan {
 
-extern const Tool axolotl, llamafactory;
+extern const Tool axolotl, llamafactory, ms_swift;
 
 std::span<const Tool* const> known_tools() {
-  static constexpr std::array tools = {&axolotl, &llamafactory};
+  static constexpr std::array tools = {&axolotl, &llamafactory, &ms_swift};
   return tools;
 }
 

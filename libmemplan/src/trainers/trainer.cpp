@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "kernels/patching.h"
+#include "nn/loss.h"
 #include "parallel/splitting.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/liger.h"
@@ -64,7 +65,7 @@ const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
 bool Trainer::skips_logits() const {
   if (job().training.fused_head || kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
   if (process().training) return true;
-  if (uses_tool(job().training)) return false;  // it patches the model without telling the trainer
+  if (uses_tool(job().training) && !job().training.tool.leaves_liger_to_trainer) return false;
   const bool asked =
       trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);
   return uses_liger(job().training) && asked && job().evaluation && !job().evaluation->keeps_logits;
@@ -97,8 +98,8 @@ Outputs Trainer::compute_loss(const TokenBatch& batch) {
 Outputs Trainer::predict_with_loss(CausalLm& model, const TokenBatch& batch, bool use_cache) {
   if (skips_logits()) {
     Outputs outputs = model.decode(batch, use_cache);
-    outputs.loss =
-        model_.with_head(outputs.hidden, kernels_for(KernelPart::linear_cross_entropy)->linear_cross_entropy);
+    outputs.loss = model_.with_head(contiguous(tokens_to_keep(outputs.hidden, batch)),
+                                    kernels_for(KernelPart::linear_cross_entropy)->linear_cross_entropy);
     model.add_router_loss(outputs, batch);
     outputs.hidden = {};
     outputs.of_images.clear();

@@ -79,6 +79,8 @@ void read_named_deepspeed(Translation& translation) {
   const RecipeKey* key = translation.recipe.find("deepspeed");
   if (key == nullptr) return;
   const Tool& tool = *translation.recipe.tool;
+  if (const Value own = tool.deepspeed_config != nullptr ? tool.deepspeed_config(translation) : Value{}; !own.is_null())
+    return translation.give("deepspeed", own, *key);
   if (const auto* name = key->value.get<std::string>()) {
     const std::filesystem::path path = locate(*name, translation.recipe.folder, translation.environment);
     const Spelling* shipped = find_spelling(tool.deepspeed_files, &Spelling::theirs, path.filename().string());

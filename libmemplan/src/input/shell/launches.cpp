@@ -46,7 +46,7 @@ int likelihood_of_job(const Command& command) {
   if (words.size() < 2 || !is_launcher(program) || is_listed(words[1].text, "-c -V --version -h --help - env config"))
     return 0;
   const std::string_view subcommand = launcher_named(program)->subcommand;
-  if (!subcommand.empty() && words[1].text != subcommand) return 0;
+  if (!subcommand.empty() && !is_listed(words[1].text, subcommand)) return 0;
   if (words.size() > 2 && words[1].text == "-m" && is_listed(words[2].text, "pip venv ensurepip")) return 0;
   return 1 + (looks_like_training(words) ? 1 : 0) + (program != "python" ? 2 : 0);
 }

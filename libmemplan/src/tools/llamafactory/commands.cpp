@@ -13,22 +13,9 @@ bool is_enabled(const Word& word) { return is_listed(lowercase(word.text), "1 tr
 // llamafactory/launcher.py. With several cards it runs torchrun unasked, which the job's resolution knows.
 void add_llamafactory_ranks(const Command& command, Request& request) {
   const Word* forced = variable(command, "FORCE_TORCHRUN");
-  const Word* nodes = variable(command, "NNODES");
-  const Word* ranks = variable(command, "NPROC_PER_NODE");
   if (forced != nullptr && is_enabled(*forced))
     imply(command, "launcher", "torchrun", "FORCE_TORCHRUN is set", request);
-  CommandLayer layer(command, request);
-  if (nodes != nullptr) layer.set("num_machines", *nodes);
-  if (ranks != nullptr && !counts_cards(*ranks)) {
-    const std::int64_t machines = nodes != nullptr ? whole_number(*nodes).value_or(0) : 1;
-    const std::int64_t each = whole_number(*ranks).value_or(0);
-    if (std::min(machines, each) >= 1 && std::max(machines, each) <= limits::ranks) {
-      layer.set("num_processes", machines * each, ranks->line);
-    } else {
-      layer.set("num_processes", *ranks);
-    }
-  }
-  layer.add(command.origin());
+  add_ranks_of_variables(command, request);
   if (const Word* tuned = variable(command, "OPTIM_TORCH"); tuned != nullptr && !is_enabled(*tuned))
     imply(command, "pytorch_cuda_alloc_conf", "expandable_segments:False", "OPTIM_TORCH is off", request);
 }
