@@ -18,6 +18,8 @@ struct ToolTraits {
   bool checkpoints_by_transformers = false;  // and so takes `offload` and `every_n_layers`
   bool has_own_offloading = false;           // it reads `axolotl_offloading`
   bool leaves_liger_to_trainer = false;      // so evaluation may make no logits
+  bool names_zero_presets = false;           // `deepspeed` is a word such as "zero2_offload", and not a file
+  bool counts_ranks_by_variables = false;    // NPROC_PER_NODE and NNODES; and it wants no card to spare
   // Not empty: it loads the checkpoint's dtype and widens what it trains, unless this key of its own is set.
   std::string_view pure_half_key;
 };

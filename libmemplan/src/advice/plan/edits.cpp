@@ -84,6 +84,12 @@ class Locator {
   std::string text(const Edit& edit) const {
     const Setting* setting = meaning_of(edit.key).setting;
     const std::string_view name = setting != nullptr ? setting->name : std::string_view(edit.key);
+    const Entry* launcher = settings_.find("launcher");
+    if (after_.training.tool.counts_ranks_by_variables && (launcher == nullptr || !launcher->implied_by.empty())) {
+      if (name == "num_processes")
+        return fmt::format("export NPROC_PER_NODE={}", after_.parallelism.processes_per_node());
+      if (name == "num_machines") return fmt::format("export NNODES={}", after_.parallelism.machines);
+    }
     Edit shown = edit;
     // A file that is named has its own keys at the top.
     const bool in_named_file = is_data_file(edit.where) && edit.where.ends_with(holder_of("deepspeed"));

@@ -21,6 +21,12 @@ Value size_value(Bytes bytes) {
   return bytes;
 }
 
+Value::Array first_cards(std::int64_t count) {
+  Value::Array ids;
+  for (std::int64_t id = 0; id < count; ++id) ids.emplace_back(std::to_string(id));
+  return ids;
+}
+
 }  // namespace
 
 int most_per_node(const Job& job, const Catalog& catalog) {
@@ -46,11 +52,14 @@ Offer with_processes(const ResolvedJob& resolved, int processes, int per_node) {
   if (machines != parallelism.machines) change.settings.emplace_back("num_machines", machines);
   if (rows != job.batch.rows) change.settings.emplace_back("per_device_train_batch_size", rows);
   if (accumulation != job.batch.accumulation) change.settings.emplace_back("gradient_accumulation_steps", accumulation);
+  const bool lists_cards = job.training.tool.counts_ranks_by_variables && processes != parallelism.processes();
+  if (lists_cards) change.settings.emplace_back("gpu_ids", first_cards(processes / machines));
   for (const Provenance& given : resolved.given) {  // a list or a count of the cards must not hold the ranks back
     const std::int64_t cards = processes / machines;
     const auto* ids = given.value.get<Value::Array>();
     const auto* count = given.value.get<std::int64_t>();
-    if (given.key == "gpu_ids" && ids != nullptr && std::ssize(*ids) < cards && *ids != Value::Array{"all"})
+    if (given.key == "gpu_ids" && !lists_cards && ids != nullptr && std::ssize(*ids) < cards &&
+        *ids != Value::Array{"all"})
       change.settings.emplace_back("gpu_ids", Value());
     if (given.key == "visible_gpus" && count != nullptr && *count < cards)
       change.settings.emplace_back("visible_gpus", cards);

@@ -14,14 +14,21 @@ void store_for_sharding(const Weights& weights, Value::Object& settings) {
     settings.emplace_back("bnb_4bit_quant_storage", name_of(weights.dtype));
 }
 
+bool takes_presets(const Job& job) { return job.training.tool.names_zero_presets && !uses_fsdp(job); }
+
+Value::Object zero_preset(int stage, bool offloads) {
+  return {{"deepspeed", "zero" + std::to_string(stage) + (offloads ? "_offload" : "")}};
+}
+
 }  // namespace
 
 Offer shard_model(const Pull& pull) {
   const Parallelism& parallelism = pull.job.parallelism;
   constexpr const char* cost = "Each layer's weights are gathered from the other cards for every batch.";
-  if (uses_zero(pull.job)) {
-    const int stage = parallelism.zero.stage + pull.level;
-    Value::Object settings = in_zero({{"stage", stage}});
+  if (uses_zero(pull.job) || (takes_presets(pull.job) && parallelism.ddp.enabled)) {
+    const int stage = (uses_zero(pull.job) ? parallelism.zero.stage : 1) + pull.level;
+    Value::Object settings =
+        takes_presets(pull.job) ? zero_preset(stage, parallelism.zero.offload_optimizer) : in_zero({{"stage", stage}});
     if (stage == 3) store_for_sharding(pull.job.weights, settings);
     return offer_if(
         stage <= 3, std::move(settings),
@@ -74,14 +81,18 @@ Offer offload(const Pull& pull) {
                     in_fsdp({{"offload_params", true}}),
                     "Weights and gradients cross PCIe, and the CPU runs the optimizer.");
   }
+  constexpr const char* cost = "What is offloaded crosses PCIe, and the CPU runs the optimizer.";
+  if (takes_presets(pull.job)) {
+    return offer_if(parallelism.zero.stage >= 2 && !parallelism.zero.offload_optimizer && pull.level == 1,
+                    zero_preset(parallelism.zero.stage, true), cost);
+  }
   Value::Object settings;
   if (!parallelism.zero.offload_optimizer) settings.emplace_back("offload_optimizer", on_cpu);
   if (parallelism.zero.stage == 3 && !parallelism.zero.offload_parameters)
     settings.emplace_back("offload_param", on_cpu);
   const bool applies = parallelism.zero.stage > 0 && pull.level <= std::ssize(settings);
   settings.resize(static_cast<std::size_t>(pull.level));
-  return offer_if(applies, in_zero(std::move(settings)),
-                  "What is offloaded crosses PCIe, and the CPU runs the optimizer.");
+  return offer_if(applies, in_zero(std::move(settings)), cost);
 }
 
 Offer no_offload(const Pull& pull) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "spec/behaviour/experts.h"
 #include "spec/mixture.h"
@@ -52,6 +53,7 @@ void choose_for_swift_model(Resolver& resolver) {
   Value defaults = Value::Object{};
   choose_swift_precision(resolver, defaults);
   choose_swift_pixels(resolver, defaults);
+  if (model.towers.empty()) defaults["images_per_row"] = 0;  // whatever MAX_PIXELS says
   if (is_listed(model.model_type, "gemma3 gemma3_text")) defaults["attn_implementation"] = "eager";
   if (settings.flag("packing") && settings.text("max_length") == "unlimited" && model.max_positions > 0)
     defaults["max_length"] = std::min(model.max_positions, limits::tokens);
@@ -144,6 +146,31 @@ void spare_from_swift_quantizing(Job& job) {
   spared.insert(spared.end(), {"visual", "vision_tower", "vision_model", "multi_modal_projector", "embed_vision"});
 }
 
+// With its `fsdp`, it replaces the whole of TrainingArguments' `fsdp_config`.
+void reject_fsdp_config_beside_swift(const Resolver& resolver) {
+  const RecipeKey* fsdp = swift_key(resolver, "fsdp");
+  if (fsdp == nullptr || fsdp->value.get<Value::Array>() != nullptr) return;
+  for (const auto& layer : resolver.request().layers()) {
+    for (const Entry& entry : layer->entries) {
+      if (layer->recipe != nullptr || entry.setting == nullptr || entry.reader == Reader::launcher) continue;
+      if (entry.setting->name.starts_with("fsdp_config."))
+        resolver.reject(Key(*entry.setting), "ms-swift reads it only from the JSON that `fsdp` names");
+    }
+  }
+}
+
+void review_swift_sharding(Resolver& resolver) {
+  Job& job = resolver.job;
+  reject_fsdp_config_beside_swift(resolver);
+  if (resolver.splits_work) resolver.refuse("tool", "splitting rows or layers under ms-swift");
+  if (uses_zero3(job) && job.architecture.mixture && !experts_are_fused(job.stack))
+    resolver.refuse("deepspeed", "gathering a layer's experts at once, as ms-swift does before transformers 5,");
+  const RecipeKey* named = swift_key(resolver, "deepspeed");
+  job.training.tool.names_zero_presets = named != nullptr
+                                             ? is_listed(plain_text(named->value), swift_zero_presets)
+                                             : !uses_zero(job) && job.parallelism.launcher != Launcher::accelerate;
+}
+
 void doubt_what_swift_hides(Resolver& resolver) {
   for (const std::string_view name : {"external_plugins", "custom_register_path"}) {
     if (const RecipeKey* key = swift_key(resolver, name)) {
@@ -165,8 +192,7 @@ void resolve_swift(Resolver& resolver) {
   doubt_what_swift_hides(resolver);
   if (job.lora) adapt_as_swift(resolver, *job.lora);
   spare_from_swift_quantizing(job);
-  if (uses_zero3(job) && job.architecture.mixture && !experts_are_fused(job.stack))
-    resolver.refuse("deepspeed", "gathering a layer's experts at once, as ms-swift does before transformers 5,");
+  review_swift_sharding(resolver);
   default_reentrant(resolver, !job.parallelism.ddp.enabled, "ms-swift's default, but under DDP");
   job.training.hooks_input_gradients = job.training.checkpointing != Checkpointing::none;
   job.training.use_cache = job.architecture.use_cache = false;
@@ -187,7 +213,8 @@ constinit const ToolRules swift_rules = {
     .traits = {.name = "ms_swift",
                .before_training = prepare_as_swift,
                .builds_own_reference = true,
-               .leaves_liger_to_trainer = true},
+               .leaves_liger_to_trainer = true,
+               .counts_ranks_by_variables = true},
     .title = "ms-swift",
     .freezes_towers = true,
     .saves_finished_model = false,

@@ -9,7 +9,12 @@ namespace memplan {
 namespace {
 
 Value swift_fsdp_config(const Translation& in) {
-  const std::string name = plain_text(in.recipe.find("fsdp")->value);
+  const Value& given = in.recipe.find("fsdp")->value;
+  if (given.get<Value::Array>() != nullptr || in.has("swift_version")) {  // as a run, or memplan, has written it out
+    const Value config = swift_object(in, "fsdp_config");
+    return Value::Object{{"fsdp", given}, {"fsdp_config", config.is_null() ? Value(Value::Object{}) : config}};
+  }
+  const std::string name = plain_text(given);
   if (name == "fsdp2") {
     return Value::Object{{"fsdp_config", Value::Object{{"reshard_after_forward", true},
                                                        {"auto_wrap_policy", "TRANSFORMER_BASED_WRAP"},
@@ -43,7 +48,7 @@ bool read_swift_fsdp(Translation& in) {
 Value swift_deepspeed_config(const Translation& in) {
   if (!in.has("deepspeed")) return {};
   const std::string name = plain_text(in.recipe.find("deepspeed")->value);
-  if (!is_listed(name, "zero0 zero1 zero2 zero3 zero2_offload zero3_offload")) return swift_object(in, "deepspeed");
+  if (!is_listed(name, swift_zero_presets)) return swift_object(in, "deepspeed");
   const int stage = name[4] - '0';
   Value zero = Value::Object{{"stage", stage}, {"overlap_comm", false}};
   if (stage == 3) {

@@ -13,7 +13,9 @@ namespace memplan {
 
 // The variables that it reads itself. A recipe has them as "ENV.NAME".
 inline constexpr std::string_view swift_variables =
-    "MAX_PIXELS MIN_PIXELS IMAGE_MAX_TOKEN_NUM SPATIAL_MERGE_SIZE SWIFT_SINGLE_DEVICE_MODE";
+    "MAX_PIXELS MIN_PIXELS IMAGE_MAX_TOKEN_NUM SPATIAL_MERGE_SIZE SWIFT_SINGLE_DEVICE_MODE VIDEO_MAX_PIXELS "
+    "VIDEO_MAX_TOKEN_NUM FPS_MAX_FRAMES";
+inline constexpr std::string_view swift_zero_presets = "zero0 zero1 zero2 zero3 zero2_offload zero3_offload";
 
 extern const Tool ms_swift;
 extern const ToolRules swift_rules;

@@ -51,7 +51,9 @@ void read_swift_loss(Translation& in, bool compares) {
 }
 
 void read_swift_trainer(Translation& in) {
-  const std::string type = in.choice("rlhf_type", "dpo orpo cpo=simpo kto rm ppo grpo gkd");
+  constexpr std::array only_of_rlhf = {"beta", "rpo_alpha", "ld_alpha", "loss_weights", "ref_model"};
+  const bool compares = std::ranges::any_of(only_of_rlhf, [&](const char* key) { return in.has(key); });
+  const std::string type = in.choice("rlhf_type", "dpo orpo cpo=simpo kto rm ppo grpo gkd", compares ? "dpo" : "");
   const bool generates = is_listed(type, "ppo grpo gkd");
   if (generates) in.refuse("rlhf_type", "ms-swift's own trainer for " + type);
   in.derive("trainer", type.empty() || generates ? "transformers" : type == "rm" ? "reward" : type, "rlhf_type");

@@ -39,6 +39,12 @@ void read_swift_variables(Translation& in) {
     for (const auto& [name, value] : *object.get<Value::Object>())
       read_swift_variable(in, lowercase(name), value, *in.recipe.find("model_kwargs"));
   }
+  // Its examples set the variables of both images and video, so those of video alone are what tells.
+  if (!in.has("ENV.MAX_PIXELS") && !in.has("ENV.IMAGE_MAX_TOKEN_NUM") && !in.has("max_pixels")) {
+    for (const std::string_view name : {"ENV.VIDEO_MAX_PIXELS", "ENV.VIDEO_MAX_TOKEN_NUM", "ENV.FPS_MAX_FRAMES"}) {
+      if (in.has(name)) in.refuse(name, "video input");
+    }
+  }
   in.imply("images_per_row", "unknown", " takes whatever its data holds");
   in.give("image_max_pixels", "max_pixels");
   if (in.is_on("ENV.SWIFT_SINGLE_DEVICE_MODE")) in.imply("device_map", "cuda", " shows each rank one card");
