@@ -35,14 +35,19 @@ def swift_rows(case: Json) -> list[Json]:
         "messages": [{"role": "user", "content": "a " * prompt}, {"role": "assistant", "content": "b " * answer}]
     }
     if case["job"].get("rlhf_type") == "kto":
-        return [{**row, "label": index % 2 == 0} for index in range(ROWS)]
+        asked = row["messages"][0]
+        answers = (f"w{4 + index} " * answer for index in range(ROWS))  # it drops a row that is like its neighbour
+        return [
+            {"messages": [asked, {"role": "assistant", "content": text}], "label": index % 2 == 0}
+            for index, text in enumerate(answers)
+        ]
     return [{**row, "rejected_response": "a " * answer} if case["command"] == "swift rlhf" else row] * ROWS
 
 
 def write_config(case: Json, models: Path, scratch: Path) -> Path:
     model, data, config = scratch / "model", scratch / "rows.jsonl", scratch / "config.yaml"
     shutil.copytree(zero_checkpoint(measured_config(case, models), scratch.parent), model, copy_function=os.link)
-    word_tokenizer().save_pretrained(model)
+    word_tokenizer(4 + ROWS).save_pretrained(model)
     data.write_text(as_lines(swift_rows(case)))
     keys = command_recipe(case, str(model)) | {"dataset": str(data), "template": "dummy", "max_steps": STEPS}
     keys |= {"output_dir": str(scratch / "output"), "add_version": False, "report_to": "none"}

@@ -36,9 +36,16 @@ Bytes image_kernels(const Job& job) {
          when(model.image_path->positions_in_sections && !model.linear_attention, fitted().scan_kernels);
 }
 
+// ms-swift picks the scored tokens of a lone row by a mask. A preference loss has such kernels anyway.
+bool picks_tokens_by_mask(const Job& job) {
+  return job.training.keeps_scored_logits && !job.training.trainer.compares_answers &&
+         (job.batch.rows == 1 || job.batch.flattened);
+}
+
 // Routing loads some of the kernels that put indexed rows' gradients back.
 Bytes first_backward_growth(const Job& job) {
-  const bool indexes = job.training.chunked_loss || job.training.fused_head || job.architecture.indexes_heads_by_list;
+  const bool indexes = job.training.chunked_loss || job.training.fused_head || job.architecture.indexes_heads_by_list ||
+                       picks_tokens_by_mask(job);
   return fitted().backward_kernels + (indexes
                                           ? fitted().index_backward_kernels
                                           : when(routes_tokens(job.architecture), fitted().routing_backward_kernels));
@@ -55,7 +62,8 @@ Bytes first_forward_growth(const Job& job) {
   const bool compiles = trainer.has_reference && fuses_preference_loss(job);
   return fitted().forward_kernels + family_forward_kernels(job.architecture) + image_kernels(job) +
          when(job.lora.has_value(), fitted().adapters) + when(takes_powers(job), fitted().power_kernels) +
-         when(job.batch.padded || job.architecture.indexes_heads_by_list, fitted().index_kernels) +
+         when(job.batch.padded || job.architecture.indexes_heads_by_list || picks_tokens_by_mask(job),
+              fitted().index_kernels) +
          when(runs_fsdp(job, 2) || job.parallelism.splitting.at_load, fitted().dtensor) +
          when(trainer.of_trl, fitted().trl_metric_kernels) +
          when(trainer.compares_answers, fitted().preference_loss_kernels) +

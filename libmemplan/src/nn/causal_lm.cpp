@@ -135,6 +135,7 @@ Outputs CausalLm::decode(const TokenBatch& batch, bool use_cache) {
 
 void CausalLm::add_logits_and_loss(const TokenBatch& batch, Outputs& outputs) {
   outputs.logits = (*head_)(outputs.hidden);
+  if (batch.keeps_by_mask) outputs.hidden = {};
   if (architecture_.scales_logits) outputs.logits = scale(outputs.logits, "logits");
   if (architecture_.softcaps_logits) softcap(outputs.logits, "logits");
   if (returns_fp32_logits(process().stack(), architecture_, static_cast<bool>(batch.labels))) {

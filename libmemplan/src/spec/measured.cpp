@@ -134,7 +134,11 @@ std::vector<Trait> traits_of(const Job& job) {
     add_if(lora->init == LoraInit::loftq, "LoftQ");
   }
   add_if(job.optimizer.paged, "paged optimizers");
-  add_if(uses_tool(training), "what this tool does to the model");
+  if (uses_tool(training)) {
+    const std::string tool(training.tool.name);
+    traits.push_back({"tool", tool, "what this tool does to the model"});
+    if (job.images) traits.push_back({"images under a tool", tool, "images under this tool"});
+  }
   add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,
          "the partitions of ZeRO's ranks after the first");
   const bool by_axolotl = parallelism.splitting.ulysses == UlyssesLibrary::ringmaster;
