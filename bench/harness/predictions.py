@@ -102,18 +102,9 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
-        unwritten = (
-            "model",
-            "gpu",
-            "versions",
-            "env",
-            "padded",
-            "min_prompt_length",
-            "num_processes",
-            "rank",
-            *LENGTH_KEYS,
-        )
-        described = {key: request[key] for key in unwritten if key in request}
+        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
+        of_harness = ("num_processes", "rank", "experts_checkpoint")
+        described = {key: request[key] for key in (*unwritten, *of_harness) if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
             recipe.write_text(json.dumps(command_recipe(row, row["model"])))

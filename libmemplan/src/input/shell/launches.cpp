@@ -51,6 +51,11 @@ int likelihood_of_job(const Command& command) {
   return 1 + (looks_like_training(words) ? 1 : 0) + (program != "python" ? 2 : 0);
 }
 
+bool runs_tool(const Command& command) {
+  const LauncherKind* kind = launcher_named(program_name(command.words[0]));
+  return kind != nullptr && !kind->subcommand.empty() && command.words.size() >= 2;
+}
+
 bool cannot_change_memory(const std::string& key) {
   const OtherKeys* other = meaning_of(key).other;
   return other != nullptr && other->effect == Effect::harmless && !bounds_part_of_row(key);
@@ -99,12 +104,22 @@ void Launches::add(Command command) {
   if (serves) server_ = command;
   const int likelihood = serves ? 0 : likelihood_of_job(command);
   last_is_launch_ = likelihood > 0;
+  if (!last_is_launch_ && runs_tool(command)) other_use_ = command;
   if (command.words.size() == 1 && command.words[0].text == "wait") one_runs_on_ = false;
   if (first_package_of(command) > 0 && installs_.size() < limits::settings) installs_.push_back(command);
   if (!last_is_launch_) return add_files_written_by(command);
   if (launches_.size() >= limits::settings)
     command.fail(command.words[0], fmt::format("more than the limit of {} launches", limits::settings));
   launches_.push_back({std::move(command), likelihood, written_.size(), one_runs_on_, false, installs_.size()});
+}
+
+void Launches::reject_other_use() const {
+  if (!other_use_) return;
+  const Words& words = other_use_->words;
+  const std::string program = program_name(words[0]);
+  other_use_->fail(words[0], fmt::format("{} starts no job; memplan sizes training, as by `{} {}`",
+                                         quote(program + ' ' + words[1].shown()), program,
+                                         split(launcher_named(program)->subcommand, " ").front()));
 }
 
 void Launches::run_in_background(bool in_loop) {

@@ -20,6 +20,9 @@ class Launches {
   void run_in_background(bool in_loop);
   bool empty() const { return launches_.empty(); }
 
+  // Throws if a tool was run for something other than training, as by `swift infer`.
+  void reject_other_use() const;
+
   // Adds a notice if the script has written this file by now.
   void check_unwritten(const std::filesystem::path& file, Request& request) const;
 
@@ -47,6 +50,7 @@ class Launches {
   std::vector<Launch> launches_;
   std::vector<Command> installs_;  // by pip
   std::optional<Command> server_;  // of vLLM, for the job to generate with
+  std::optional<Command> other_use_;
   std::vector<Written> written_;
   bool last_is_launch_ = false;
   bool one_runs_on_ = false;

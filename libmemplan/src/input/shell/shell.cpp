@@ -83,6 +83,7 @@ class Shell {
     if (!launches_.empty()) launches_.read_job(request_);
     return !launches_.empty();
   }
+  void reject_other_use() const { launches_.reject_other_use(); }
 
  private:
   void run_inner_shell(Command command, bool is_sbatch) {
@@ -304,6 +305,7 @@ void read_shell_script(const std::string& text, const std::filesystem::path& pat
   Shell shell(request);
   shell.run_script(text, {.source = path.string(), .folder = path.parent_path(), .files = request.environment()}, {});
   if (!shell.add_job()) {
+    shell.reject_other_use();
     throw InputError(
         fmt::format("{}: no command in it starts a job, as {} does", place(path.string(), 0), launchers_in_words()));
   }
@@ -334,6 +336,7 @@ void Request::add_command(const std::vector<std::string>& words) {
     shell.run_command(command);
   }
   if (shell.add_job()) return;
+  shell.reject_other_use();
   command.fail(
       {}, fmt::format("{} starts no job; expected {}, with a script", quote(join(words, " ")), launchers_in_words()));
 }

@@ -33,6 +33,7 @@ bool read_swift_fsdp(Translation& in) {
   if (!in.is_on("fsdp")) return false;
   const RecipeKey& key = *in.recipe.find("fsdp");
   const Value file = swift_fsdp_config(in);
+  in.imply("env.ACCELERATE_USE_FSDP", true, " sets it before it loads the model");
   const Value* options = file.find("fsdp");
   in.give("fsdp", options != nullptr ? *options : Value("full_shard auto_wrap"), key, Reader::arguments);
   Value config = file.find("fsdp_config") != nullptr ? *file.find("fsdp_config") : Value(Value::Object{});
