@@ -36,7 +36,8 @@ def swift_rows(case: Json) -> list[Json]:
     }
     if case["job"].get("rlhf_type") == "kto":
         asked = row["messages"][0]
-        answers = (f"w{4 + index} " * answer for index in range(ROWS))  # it drops a row that is like its neighbour
+        # It drops a row whose answer is like its neighbour's.
+        answers = ("b " * (index + 1) + "a " * (answer - index - 1) for index in range(ROWS))
         return [
             {"messages": [asked, {"role": "assistant", "content": text}], "label": index % 2 == 0}
             for index, text in enumerate(answers)
@@ -47,7 +48,7 @@ def swift_rows(case: Json) -> list[Json]:
 def write_config(case: Json, models: Path, scratch: Path) -> Path:
     model, data, config = scratch / "model", scratch / "rows.jsonl", scratch / "config.yaml"
     shutil.copytree(zero_checkpoint(measured_config(case, models), scratch.parent), model, copy_function=os.link)
-    word_tokenizer(4 + ROWS).save_pretrained(model)
+    word_tokenizer().save_pretrained(model)
     data.write_text(as_lines(swift_rows(case)))
     keys = command_recipe(case, str(model)) | {"dataset": str(data), "template": "dummy", "max_steps": STEPS}
     keys |= {"output_dir": str(scratch / "output"), "add_version": False, "report_to": "none"}

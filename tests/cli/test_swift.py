@@ -125,6 +125,20 @@ def test_rlhf_is_dpo_unless_it_is_told_otherwise(script):
     assert settings(script.estimate(f"swift rlhf {JOB} --rlhf_type simpo"))["trainer"] == "cpo"
 
 
+def test_preference_trainers_keep_the_adapters_of_a_quantized_model_wide(script):
+    commands = (f"{command} {JOB} --quant_method bnb --quant_bits 4" for command in ("swift sft", "swift rlhf"))
+    plain, preference = (script.estimate(command)["gpu"]["at_peak"]["adapters"] for command in commands)
+    assert preference == plain
+
+
+def test_targets_are_names_or_one_pattern(script):
+    by_name, by_pattern = (
+        script.estimate(f"{SFT} {targets}")["parameters"]["trainable"]
+        for targets in ("--target_modules q_proj v_proj", "--target_regex '.*0.*[qv]_proj'")
+    )
+    assert by_name == 2 * by_pattern == 2 * 2 * 8 * 2 * HIDDEN
+
+
 def test_all_linear_leaves_fused_experts_alone(script):
     script.write("model/config.json", MODEL | MIXTURE | {"head_dim": 64})
     assert script.estimate(SFT)["parameters"]["trainable"] == 2 * 8 * 4 * 2 * HIDDEN
@@ -209,8 +223,8 @@ def test_refusals_and_its_own_errors(script, command, words):
 
 def test_plans_are_in_its_words(script):
     script.write("model/config.json", MODEL | {"hidden_size": 2048, "num_attention_heads": 16, "vocab_size": 200_000})
-    job = f"{TWO} swift sft --model model --train_type full --max_length 128 --gradient_accumulation_steps 1"
+    job = f"{TWO} swift sft --model model --train_type full --max_length 128 --gradient_accumulation_steps 4"
     changes = [plan["changes"] for plan in script.plans(job, "--gpu", "A40", "--gpu_memory", "8GiB")]
-    assert any(str(each.get("deepspeed")).startswith("zero") for each in changes)
+    assert any(each.get("deepspeed") == "zero3" for each in changes)
     assert any(each.get("train_type") == "lora" for each in changes)
     assert not any("distributed_type" in each or "fsdp_config" in each for each in changes)

@@ -145,9 +145,10 @@ std::string text_of(const Edit& edit, std::string_view name, Medium medium) {
     std::ranges::replace(package, '_', '-');
     return fmt::format("pip install {}=={}", package, plain_text(edit.value));
   }
+  if (name == "visible_gpus" || (name == "gpu_ids" && (medium != Medium::yaml || edit.key.starts_with("env."))))
+    return as_visible_cards(edit.value);
   if (edit.key.starts_with("env.")) return as_variable(last_part(edit.key), edit.value);
   if (name == "pytorch_cuda_alloc_conf") return as_variable("PYTORCH_CUDA_ALLOC_CONF", edit.value);
-  if (name == "visible_gpus" || (name == "gpu_ids" && medium != Medium::yaml)) return as_visible_cards(edit.value);
   if (medium == Medium::launch_command) return as_launch(edit, name);
   if (medium == Medium::python) return as_python(edit, name);
   if (edit.value.is_null()) return (medium == Medium::flags ? "remove --" : "remove ") + edit.key;

@@ -68,6 +68,7 @@ void adapt_swift_trainer(TrainerTraits& trainer) {
   const bool keeps_loss_of_trl = trainer.compares_answers && !trainer.has_reference;
   if (!keeps_loss_of_trl) trainer.make = make_swift_trainer;
   trainer.precomputes_reference = false;
+  trainer.prepares_for_kbit = always;  // which spares adapters that came ready, where the later TRL narrows them
   trainer.no_length_means_no_limit = trainer.fsdp_shards_reference = trainer.takes_images = always;
   trainer.honours_padding_free = keeps_loss_of_trl ? never : always;
   trainer.leaves_prompts_uncut = trainer.rejects_lone_rows = trainer.cuts_prompt_and_completion = never;
@@ -217,6 +218,7 @@ constinit const ToolRules swift_rules = {
                .counts_ranks_by_variables = true},
     .title = "ms-swift",
     .freezes_towers = true,
+    .hands_targets_to_peft = true,
     .saves_finished_model = false,
     .adapt_to_card = choose_for_swift_model,
     .adapt_trainer = adapt_swift_trainer,

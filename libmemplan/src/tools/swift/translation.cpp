@@ -166,8 +166,9 @@ bool respell_for_swift(std::string_view key, const Value& value, const Recipe& r
     respell_swift_bits(key == "load_in_4bit" ? 4 : 8, on, recipe, theirs);
   } else if (key == "attn_implementation") {
     theirs["attn_impl"] = value == Value("flash_attention_2") ? Value("flash_attn") : value;
-  } else if (key == "trainer" && is_listed(plain_text(value), "dpo orpo cpo kto reward")) {
-    theirs["rlhf_type"] = value == Value("reward") ? Value("rm") : value;
+  } else if (key == "trainer") {
+    const bool is_plain = is_listed(plain_text(value), "transformers trainer sft");
+    theirs["rlhf_type"] = is_plain ? Value{} : value == Value("reward") ? Value("rm") : value;
   } else if (key == "max_length" && recipe.find("packing_length") != nullptr) {
     theirs["max_length"] = value;
     theirs["packing_length"] = value;

@@ -24,9 +24,10 @@ bool read_swift_targets(Translation& in) {
     return false;
   }
   refuse_swift_shorthands(in, "target_modules");
-  in.imply("lora_target_modules", "all-linear");
-  in.give("lora_target_modules", "target_modules");
-  return !in.has("target_modules") || in.words("target_modules") == std::vector<std::string>{"all-linear"};
+  const std::vector<std::string> names =
+      in.has("target_modules") ? in.words("target_modules") : split("all-linear", " ");
+  in.derive("lora_target_modules", Value::Array(names.begin(), names.end()), "target_modules");
+  return names == std::vector<std::string>{"all-linear"};
 }
 
 void read_swift_lora(Translation& in) {
@@ -44,7 +45,7 @@ void read_swift_lora(Translation& in) {
     in.derive("autocast_adapter_dtype", false, "lora_dtype");
   const RecipeKey* start = in.recipe.find("init_weights");
   if (start != nullptr && !is_listed(lowercase(plain_text(start->value)), "true false"))
-    in.give("peft_config.init_lora_weights", start->value, *start);
+    in.give("init_lora_weights", "init_weights");
 }
 
 // Of its ways to freeze, only this is modelled: everything, and then not what is named.
