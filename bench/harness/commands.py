@@ -1,4 +1,4 @@
-"""Runs a case through the real `trl` or `llamafactory-cli` command, on one card. Its `job` is that tool's recipe."""
+"""Runs a case through the real command of TRL or a tool, on one card. Its `job` is that tool's recipe."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import transformers
 import yaml
 
+from . import axolotl
 from .checkpoint import zero_checkpoint
 from .data import dataset_rows, word_tokenizer
 from .ranks import replace
@@ -54,6 +55,9 @@ def llamafactory_data(case: Json, folder: Path) -> Json:
     return {"dataset_dir": str(folder), "dataset": "rows"}
 
 
+DATA_WRITERS = {"trl": trl_data, "llamafactory-cli": llamafactory_data, "axolotl": axolotl.axolotl_data}
+
+
 def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
     """Leaves the result in `scratch`, unless the command fails before it trains."""
     model, data, hook = scratch / "model", scratch / "data", scratch / "hook"
@@ -61,20 +65,25 @@ def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
     tokenizer_of(case).save_pretrained(model)
     for folder in (data, hook):
         folder.mkdir()
-    recipe = case["job"] | (trl_data if case["command"].startswith("trl") else llamafactory_data)(case, data)
-    recipe |= {"model_name_or_path": str(model), "output_dir": str(scratch / "output")}
+    program = case["command"].split()[0]
+    recipe = case["job"] | DATA_WRITERS[program](case, data) | {"output_dir": str(scratch / "output")}
+    if program != "axolotl":
+        recipe["model_name_or_path"] = str(model)
     recipe |= {"num_train_epochs": 1} if "data" in case else {"max_steps": STEPS}
     (scratch / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"report_to": "none", "save_strategy": "no"}))
     (hook / "sitecustomize.py").write_text(HOOK)
     variables = os.environ | {"HARNESS_CASE": json.dumps([case, str(traces), str(scratch)])}
     variables |= {"PYTHONPATH": os.pathsep.join([str(hook), os.environ["PYTHONPATH"]]), "DISABLE_VERSION_CHECK": "1"}
     words = command_words(case, scratch / "recipe.yaml")
+    if program == "axolotl":
+        words, variables = words + axolotl.LAUNCH_WORDS, variables | axolotl.VARIABLES
     subprocess.run([sys.executable, "-c", START, *words], env=variables, cwd=scratch, check=False)
 
 
 def record_training() -> None:
     """Measures this process, if it comes to load a model, until it has saved it."""
     case, traces, scratch = json.loads(os.environ["HARNESS_CASE"])
+    axolotl.join_other_ranks(case, Path(scratch))
     train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
 
     def announce(*args: Any, **kwargs: Any) -> Any:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .keys import check_keys
 from .process import Worker, worker_environment
-from .rows import PROFILES, Json, as_lines, each_rank, measured_config, read_rows, uses_deepspeed
+from .rows import PROFILES, Json, as_lines, each_rank, measured_config, processes_of, read_rows, uses_deepspeed
 
 DEFAULT_HINTS = {"need_gib": 20, "need_host_gib": 4}
 SAMPLE_SECONDS = 0.02
@@ -61,7 +61,7 @@ class Campaign:
     def fits(self, case: Json) -> bool:
         if self.waiting_ranks():
             return case in self.waiting_ranks()
-        ranks = case["job"]["num_processes"] if case.get("real_ranks") else 1
+        ranks = processes_of(case) if case.get("real_ranks") else 1
         cases = [*[case] * ranks, *(worker.case for worker in self.busy)]
         return not self.busy or (
             len(cases) <= self.args.parallel

@@ -18,6 +18,7 @@ from .rows import (
     command_words,
     config_fields,
     measured_config,
+    processes_of,
     prompt_tokens,
     read_rows,
     uses_deepspeed,
@@ -34,7 +35,7 @@ LENGTH_KEYS = ("row_lengths", "prompt_lengths")
 CASE_KEYS = (
     "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
     "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command", "every", "output",
-    "data", "tokenizer", "prompts",
+    "data", "tokenizer", "prompts", "processes",
 )  # fmt: skip
 
 
@@ -54,6 +55,9 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     request = {"padded": False, **row["job"], "model": measured_config(row, models), "rank": row.get("rank", 0)}
     versions = dig(row, "measured", "versions") or row.get("versions", versions)
     request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
+    if row.get("command") == "axolotl train":
+        del request["padded"]
+        request.update(tool="axolotl", num_processes=processes_of(row))
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
     has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
@@ -99,10 +103,16 @@ class Memplan:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
         unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
+        model_key = "model_name_or_path"
+        if request.get("tool") == "axolotl":
+            unwritten, model_key = (
+                ("model", "gpu", "versions", "env", "num_processes", "rank", "experts_checkpoint"),
+                "base_model",
+            )
         described = {key: request[key] for key in unwritten if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
-            recipe.write_text(json.dumps(row["job"] | {"model_name_or_path": row["model"], "save_strategy": "no"}))
+            recipe.write_text(json.dumps(row["job"] | {model_key: row["model"], "save_strategy": "no"}))
             script.write_text(shlex.join(command_words(row, recipe)) + "\n")
             rest.write_text(json.dumps(described))
             command = [self.command, "estimate", str(script), str(rest), "--json"]

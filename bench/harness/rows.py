@@ -81,7 +81,12 @@ def each_rank(case: Json) -> list[Json]:
     """The case itself, or with `real_ranks` one for each rank."""
     if not case.get("real_ranks") or "rank" in case:
         return [case]
-    return [{**case, "id": f"{case['id']}-rank{rank}", "rank": rank} for rank in range(case["job"]["num_processes"])]
+    return [{**case, "id": f"{case['id']}-rank{rank}", "rank": rank} for rank in range(processes_of(case))]
+
+
+def processes_of(case: Json) -> int:
+    """A tool's recipe has no key for them, so its case has `processes`."""
+    return int(case.get("processes", case["job"].get("num_processes", 1)))
 
 
 def command_words(case: Json, recipe: Path) -> list[str]:

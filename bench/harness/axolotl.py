@@ -1,0 +1,37 @@
+"""What a case of `axolotl train` needs beside its `job`, which is Axolotl's recipe."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .data import random_tokens
+from .ranks import join_process_group
+from .rows import STEPS, Json, as_lines, processes_of
+
+LAUNCH_WORDS = ["--launcher", "python"]  # the command's own process trains
+# The command sets the allocator's option for the ranks that it starts. Here torch is imported before that.
+VARIABLES = {"AXOLOTL_DO_NOT_TRACK": "1", "PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+
+
+def axolotl_data(case: Json, folder: Path) -> Json:
+    """Tokenized rows of `sequence_len`; with `sample_packing`, halves of them."""
+    job = case["job"]
+    pieces = 2 if job.get("sample_packing") else 1
+    tokens = random_tokens(job["sequence_len"] // pieces)
+    row = {"input_ids": tokens, "attention_mask": [1] * len(tokens), "labels": tokens}
+    rows = job["micro_batch_size"] * job["gradient_accumulation_steps"] * processes_of(case)
+    (folder / "train.jsonl").write_text(as_lines([row] * (rows * pieces * (STEPS + 1))))
+    return {
+        "base_model": str(folder.parent / "model"),
+        "datasets": [{"path": str(folder / "train.jsonl"), "ds_type": "json", "type": None}],
+        "dataset_prepared_path": str(folder / "prepared"),
+        "dataset_num_proc": 1,
+        "learning_rate": 1e-5,
+    }
+
+
+def join_other_ranks(case: Json, scratch: Path) -> None:
+    """Each real rank stands for a node, since Axolotl takes the local rank for the number of its card."""
+    if "processes" in case:
+        nodes = case["processes"] if case.get("real_ranks") else 1
+        join_process_group({**case, "job": {"num_processes": case["processes"], "num_machines": nodes}}, scratch)
