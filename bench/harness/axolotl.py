@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from .data import random_tokens
 from .ranks import join_process_group
 from .rows import STEPS, Json, as_lines, processes_of
-
-LAUNCH_WORDS = ["--launcher", "python"]  # the command's own process trains
-# The command sets the allocator's option for the ranks that it starts. Here torch is imported before that.
-VARIABLES = {"AXOLOTL_DO_NOT_TRACK": "1", "PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+from .run_case import set_up_allocator
 
 
 def axolotl_data(case: Json, folder: Path) -> Json:
@@ -35,3 +35,16 @@ def join_other_ranks(case: Json, scratch: Path) -> None:
     if "processes" in case:
         nodes = case["processes"] if case.get("real_ranks") else 1
         join_process_group({**case, "job": {"num_processes": case["processes"], "num_machines": nodes}}, scratch)
+
+
+def train_in_this_process(case: Json, words: list[str], scratch: Path) -> None:
+    os.environ["AXOLOTL_DO_NOT_TRACK"] = "1"
+    # The command sets this for the ranks that it starts. Here torch has read its variables already.
+    set_up_allocator({**case, "job": {"pytorch_cuda_alloc_conf": "expandable_segments:True"}})
+    if case["job"].get("tiled_mlp") and sys.modules.get("deepspeed") is None:  # it imports DeepSpeed's version too
+        sys.modules.pop("deepspeed", None)
+    join_other_ranks(case, scratch)
+    os.chdir(scratch)
+    sys.argv = [*words, "--launcher", "python"]
+    (command,) = entry_points(group="console_scripts", name=words[0])
+    command.load()()

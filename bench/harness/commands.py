@@ -20,6 +20,7 @@ from .ranks import replace
 from .recorder import Recorder
 from .rows import STEPS, Json, as_lines, command_words, measured_config
 from .run_case import measure
+from .tracing import Tracer
 
 ROWS = 64
 DATA_FOLDER = "HARNESS_DATA"  # the variable that names the folder of real data sets and tokenizers
@@ -27,7 +28,7 @@ DATA_FOLDER = "HARNESS_DATA"  # the variable that names the folder of real data 
 START = """import sys; from importlib.metadata import entry_points; sys.argv.pop(0)
 (command,) = entry_points(group="console_scripts", name=sys.argv[0]); command.load()()"""
 # Python runs this in every process that the command starts.
-HOOK = "from harness.commands import record_training; record_training()"
+HOOK = "from harness.commands import record_started_training; record_started_training()"
 
 
 def tokenizer_of(case: Json) -> Any:
@@ -76,22 +77,30 @@ def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
     variables |= {"PYTHONPATH": os.pathsep.join([str(hook), os.environ["PYTHONPATH"]]), "DISABLE_VERSION_CHECK": "1"}
     words = command_words(case, scratch / "recipe.yaml")
     if program == "axolotl":
-        words, variables = words + axolotl.LAUNCH_WORDS, variables | axolotl.VARIABLES
+        record_training(case, traces, scratch)
+        axolotl.train_in_this_process(case, words, scratch)
+        return
     subprocess.run([sys.executable, "-c", START, *words], env=variables, cwd=scratch, check=False)
 
 
-def record_training() -> None:
+def record_started_training() -> None:
+    record_training(*json.loads(os.environ["HARNESS_CASE"]))
+
+
+def record_training(case: Json, traces: Path | str, scratch: Path | str) -> None:
     """Measures this process, if it comes to load a model, until it has saved it."""
-    case, traces, scratch = json.loads(os.environ["HARNESS_CASE"])
-    axolotl.join_other_ranks(case, Path(scratch))
+    tracers: list[Tracer] = []
     train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
 
     def announce(*args: Any, **kwargs: Any) -> Any:
         Path(scratch, "pid").write_text(str(os.getpid()))
+        if case.get("trace") and not tracers:
+            tracers.append(Tracer())
         return load(*args, **kwargs)
 
     def measured_train(trainer: Any, *args: Any, **kwargs: Any) -> None:
         def run(recorder: Recorder) -> Any:
+            recorder.tracer = next(iter(tracers), None)
             recorder.close("load")
             recorder.watch(trainer)
             train(trainer, *args, **kwargs)

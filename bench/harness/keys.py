@@ -10,7 +10,7 @@ ACCELERATE_KEYS = ("distributed_type", "num_processes", "num_machines", "fsdp_co
 TRAINER_KEYS = (
     "per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps",
     "gradient_checkpointing", "gradient_checkpointing_kwargs", "optim", "optim_args", "bf16", "fp16",
-    "use_liger_kernel", "max_grad_norm", "label_smoothing_factor", "accelerator_config", "eval_accumulation_steps",
+    "use_liger_kernel", "liger_kernel_config", "max_grad_norm", "label_smoothing_factor", "accelerator_config", "eval_accumulation_steps",
     "save_only_model", "deepspeed", "ddp_find_unused_parameters", "ddp_bucket_cap_mb",
     "activation_checkpointing", "activation_checkpointing_kwargs", "train_sampling_strategy", "load_best_model_at_end",
     "dataloader_num_workers", "dataloader_prefetch_factor", "dataloader_persistent_workers",

@@ -58,6 +58,7 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     if row.get("command") == "axolotl train":
         del request["padded"]
         request.update(tool="axolotl", num_processes=processes_of(row))
+        request["num_machines"] = processes_of(row) if row.get("real_ranks") else 1
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
     has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
@@ -102,13 +103,10 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
+        is_axolotl = request.get("tool") == "axolotl"
+        model_key = "base_model" if is_axolotl else "model_name_or_path"
         unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
-        model_key = "model_name_or_path"
-        if request.get("tool") == "axolotl":
-            unwritten, model_key = (
-                ("model", "gpu", "versions", "env", "num_processes", "rank", "experts_checkpoint"),
-                "base_model",
-            )
+        unwritten += ("num_processes", "num_machines", "rank", "experts_checkpoint") if is_axolotl else ()
         described = {key: request[key] for key in unwritten if key in request}
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))

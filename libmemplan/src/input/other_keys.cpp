@@ -50,7 +50,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {Effect::refused, "the use of deterministic algorithms", "full_determinism env.FLASH_ATTENTION_DETERMINISTIC"},
     {Effect::refused, "DDP's static graph", "ddp_static_graph"},
     {Effect::refused, "splitting a batch among the ranks", "split_batches accelerator_config.split_batches"},
-    {Effect::refused, "a choice among Liger's kernels", "liger_kernel_config"},
+    {.effect = Effect::refused, .what = "this switch of Liger's", .names = "liger_kernel_config.*", .also_off = "true", .only_null_is_off = true},
     {Effect::refused, "keeping more than logits in evaluation", "include_inputs_for_metrics output_hidden_states output_attentions"},
     {Effect::refused, "this variant of the preference loss",
      "use_weighting use_logits_to_keep use_num_logits_to_keep reference_free force_use_ref_model ref_adapter_name"},

@@ -5,8 +5,11 @@
 
 #include "nn/gated.h"
 #include "spec/architecture.h"
+#include "spec/kernel_choice.h"
 
 namespace memplan {
+
+class CausalLm;
 
 // Kernels that take the place of PyTorch's ops in a model that is already built. A library is a folder here, and a row
 // in registry.cpp. It sets each kernel that `covers` can say yes to.
@@ -24,6 +27,10 @@ struct KernelLibrary {
   void (*rotary)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
   Tensor (*cross_entropy)(const Tensor& logits) = nullptr;
   Tensor (*linear_cross_entropy)(const Tensor& hidden, const Tensor& weight) = nullptr;
+  bool fuses_loss_in_evaluation = false;  // unasked
+
+  // For what no part above describes, such as a module's whole forward pass. It runs once the adapters are on.
+  void (*patch)(CausalLm& model, const KernelChoice& choice) = nullptr;
 };
 
 std::span<const KernelLibrary> kernel_libraries();

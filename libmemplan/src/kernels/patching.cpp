@@ -12,16 +12,16 @@
 namespace memplan {
 namespace {
 
-void patch_norm(KernelNames names, const CausalLm& model, Norm& norm) {
+void patch_norm(KernelChoices choices, const CausalLm& model, Norm& norm) {
   const bool final = &norm == &model.final_norm();
   const bool of_heads = dynamic_cast<const Rotating*>(norm.parent()) != nullptr;
   const bool of_layer = norm.parent()->kind() == ModuleKind::layer && norm.name().ends_with("_layernorm");
   if (!final && !of_heads && !of_layer) return;
   const Architecture& architecture = model.architecture();
   const KernelLibrary* library =
-      library_for(names, architecture, of_heads ? KernelPart::head_norms : KernelPart::norms);
+      library_for(choices, architecture, of_heads ? KernelPart::head_norms : KernelPart::norms);
   if (library == nullptr && of_heads && liger_patches_late_head_norms(norm.process().stack())) {
-    library = library_for(names, architecture, KernelPart::late_head_norms);
+    library = library_for(choices, architecture, KernelPart::late_head_norms);
   }
   if (library == nullptr) return;
   const bool copies =
@@ -30,8 +30,14 @@ void patch_norm(KernelNames names, const CausalLm& model, Norm& norm) {
 }
 
 // The library, if it is Liger and the job has images. No other is known to reach a tower.
-const KernelLibrary* library_for_towers(KernelNames names, const CausalLm& model) {
-  return model.spec().images && std::ranges::count(names, "liger") > 0 ? kernel_library("liger") : nullptr;
+const KernelLibrary* library_for_towers(KernelChoices choices, const CausalLm& model) {
+  const bool has_liger = std::ranges::count(choices, "liger", &KernelChoice::library) > 0;
+  return model.spec().images && has_liger ? kernel_library("liger") : nullptr;
+}
+
+bool leaves_out(KernelChoices choices, KernelPart part) {
+  return std::ranges::any_of(choices,
+                             [part](const KernelChoice& choice) { return std::ranges::count(choice.left_out, part); });
 }
 
 void patch_tower_norm(const KernelLibrary& library, const Architecture& architecture, Norm& norm) {
@@ -45,39 +51,45 @@ void patch_tower_norm(const KernelLibrary& library, const Architecture& architec
 
 }  // namespace
 
-const KernelLibrary* library_for(KernelNames names, const Architecture& model, KernelPart part) {
+const KernelLibrary* library_for(KernelChoices choices, const Architecture& model, KernelPart part) {
   const KernelLibrary* last = nullptr;
-  for (const std::string_view name : names) {
-    if (const KernelLibrary* library = kernel_library(name); library->covers(model, part)) last = library;
+  for (const KernelChoice& choice : choices) {
+    const KernelLibrary* library = kernel_library(choice.library);
+    const bool is_default = library->covers != nullptr && library->covers(model, part);
+    const std::vector<KernelPart>& exceptions = is_default ? choice.left_out : choice.added;
+    if (is_default != (std::ranges::count(exceptions, part) > 0)) last = library;
   }
   return last;
 }
 
-void patch_model(KernelNames names, CausalLm& model) {
-  if (names.empty()) return;
-  const KernelLibrary* for_gates = library_for(names, model.architecture(), KernelPart::gated_mlp);
-  const KernelLibrary* for_experts = library_for(names, model.architecture(), KernelPart::experts);
-  const KernelLibrary* for_towers = library_for_towers(names, model);
+void patch_model(KernelChoices choices, CausalLm& model) {
+  if (choices.empty()) return;
+  const KernelLibrary* for_gates = library_for(choices, model.architecture(), KernelPart::gated_mlp);
+  const KernelLibrary* for_experts = library_for(choices, model.architecture(), KernelPart::experts);
+  const KernelLibrary* for_towers = library_for_towers(choices, model);
   for (Module* module : model.modules()) {
     auto* norm = dynamic_cast<Norm*>(module);
-    if (norm != nullptr) patch_norm(names, model, *norm);
-    if (norm != nullptr && for_towers != nullptr && model.in_tower(*norm))
+    if (norm != nullptr) patch_norm(choices, model, *norm);
+    if (norm != nullptr && for_towers != nullptr && model.in_tower(*norm) && !leaves_out(choices, KernelPart::norms))
       patch_tower_norm(*for_towers, model.architecture(), *norm);
     auto* gated = dynamic_cast<Gated*>(module);
     if (gated != nullptr && for_gates != nullptr) gated->gate_kernel = for_gates->gate;
     auto* experts = dynamic_cast<FusedExperts*>(module);
     if (experts != nullptr && for_experts != nullptr) experts->kernel = for_experts->experts;
   }
-  patch_classes(names, model);
+  patch_classes(choices, model);
+  for (const KernelChoice& choice : choices) {
+    if (const auto patch = kernel_library(choice.library)->patch) patch(model, choice);
+  }
 }
 
-void patch_classes(KernelNames names, CausalLm& model) {
-  const KernelLibrary* for_towers = library_for_towers(names, model);
-  if (for_towers != nullptr &&
+void patch_classes(KernelChoices choices, CausalLm& model) {
+  const KernelLibrary* for_towers = library_for_towers(choices, model);
+  if (for_towers != nullptr && !leaves_out(choices, KernelPart::rotary) &&
       model.architecture().image_path->liger_rotates.contains(model.process().stack().liger_kernel)) {
     for (PartModule* part : called_parts(model)) part->rotary_kernel = for_towers->rotary;
   }
-  const KernelLibrary* library = library_for(names, model.architecture(), KernelPart::rotary);
+  const KernelLibrary* library = library_for(choices, model.architecture(), KernelPart::rotary);
   if (library == nullptr) return;
   for (Module* module : model.modules()) {
     if (auto* attention = dynamic_cast<Rotating*>(module)) attention->rotary_kernel = library->rotary;

@@ -6,9 +6,19 @@
 namespace memplan {
 
 KernelLibrary liger_library();
+KernelLibrary cut_cross_entropy_library();
+KernelLibrary cut_cross_entropy_fp32_library();
+KernelLibrary tiled_mlp_library();
+KernelLibrary lora_mlp_library();
+KernelLibrary lora_qkv_library();
+KernelLibrary lora_output_library();
 
 std::span<const KernelLibrary> kernel_libraries() {
-  static const std::array known = {liger_library()};
+  static const std::array known = {
+      liger_library(),       cut_cross_entropy_library(), cut_cross_entropy_fp32_library(),
+      tiled_mlp_library(),   lora_mlp_library(),          lora_qkv_library(),
+      lora_output_library(),
+  };
   return known;
 }
 

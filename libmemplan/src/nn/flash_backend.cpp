@@ -41,7 +41,10 @@ Tensor attend_by_token(const ModelSpec& spec, const Tensor& query, const Tensor&
   const Tensor queries = contiguous(query);
   const Tensor keys = contiguous(key);
   const Tensor values = contiguous(value);
-  return flash_attention(queries, keys, values, {.generation = generation, .sequences = inputs.layout.sequences});
+  return flash_attention(queries, keys, values,
+                         {.generation = generation,
+                          .within_sdpa = spec.attention == Attention::varlen,
+                          .sequences = inputs.layout.sequences});
 }
 
 }  // namespace
@@ -50,7 +53,7 @@ Tensor flash_backend(const ModelSpec& spec, const Tensor& query, const Tensor& k
                      const Inputs& inputs) {
   const Process& process = query.process();
 
-  const bool repeats = spec.attention == Attention::flash1 ||
+  const bool repeats = spec.attention < Attention::flash2 ||
                        spec.architecture.family.has(Quirk::flash_gets_repeated_heads, process.stack());
   Tensor queries = transpose(query, 1, 2);
   Tensor keys = transpose(repeats ? repeat_kv(key, query.size(1)) : key, 1, 2);

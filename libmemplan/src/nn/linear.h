@@ -14,6 +14,9 @@ class Adapter {
  public:
   virtual ~Adapter() = default;
   virtual Tensor forward(Linear& layer, const Tensor& x) = 0;
+  // For kernels that read its factors themselves.
+  virtual bool is_enabled() const = 0;
+  virtual double dropout_rate() const = 0;
 };
 
 // Adds to what an embedding has looked up: LoRA.

@@ -102,7 +102,9 @@ bool Module::offloads_mask() const {
 }
 
 Tensor Module::call_forward(const Inputs& inputs, std::span<const PlacedWrapper> inside) {
-  return call_wrapped(inside, process_, inputs, [this](const Inputs& entered) { return forward(entered); });
+  return call_wrapped(inside, process_, inputs, [this](const Inputs& entered) {
+    return patched_forward ? patched_forward(entered) : forward(entered);
+  });
 }
 
 void Module::add_wrapper(WrapperOrder order, Wrapper& wrapper) {
@@ -118,6 +120,11 @@ Tensor Module::forward(const Inputs& /*inputs*/) { throw std::logic_error(path()
 
 Parameter& Module::add_parameter(const char* name, const Shape& shape) {
   return *own_parameters.emplace_back(std::make_shared<Parameter>(Parameter{name, this, shape}));
+}
+
+Module* Module::child(std::string_view name) const {
+  const auto found = std::ranges::find_if(children_, [name](const auto& each) { return each->name() == name; });
+  return found != children_.end() ? found->get() : nullptr;
 }
 
 void Module::collect(std::vector<Module*>& found) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -32,8 +33,9 @@ struct Parameter {
   Shape shape;  // as if unquantized
   Category category = Category::weights;
   bool trained = true;
-  bool sharded = false;     // a unit of FSDP has claimed it
-  bool stays_fp32 = false;  // whatever dtype the model is loaded in
+  bool sharded = false;            // a unit of FSDP has claimed it
+  bool stays_fp32 = false;         // whatever dtype the model is loaded in
+  bool unpacks_when_read = false;  // it is quantized, and its module reads it as a plain parameter
   // Tensor parallelism leaves each rank one of so many parts along an axis, and `shape` is then that part's.
   std::int8_t split_axis = 0;
   int parts = 1;
@@ -135,6 +137,8 @@ class Module {
   ScopeId scope() const { return scope_; }
   Module* parent() const { return parent_; }
   const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
+  // Null if it has no child of that name.
+  Module* child(std::string_view name) const;
   // Itself and all below it, parents first: `modules()`.
   std::vector<Module*> modules();
   // All at or below it, tied ones once: `parameters()`.
@@ -156,6 +160,10 @@ class Module {
   Category category = Category::activations;               // of what its forward pass makes
 
   Checkpoint checkpoint;
+
+  // `module.forward = ...`: it runs inside the wrappers, and may call `own_forward`.
+  std::function<Tensor(const Inputs&)> patched_forward;
+  Tensor own_forward(const Inputs& inputs) { return forward(inputs); }
 
  protected:
   virtual Tensor forward(const Inputs& inputs);

@@ -85,6 +85,9 @@ struct Conflicts {
   bool split_attention = false;               // not one that can be split; SDPA, or as Ulysses was told
   bool split_with_device_map = false;         // no map
 
+  bool attention_not_rewritten = false;  // Axolotl's LoRA kernels, as if they had taken it
+  bool xformers_unfit = false;           // xformers, likewise
+
   // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and
   // TrainingArguments turned it off again.
   bool ram_efficient_overwritten = false;

@@ -113,6 +113,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   review_optimizer(resolver);
   review_lora_variants(resolver);
   resolve_generation(resolver, catalog);
+  review_kernels(resolver);
   check_job_size(resolver);
   review_shared_memory(resolver);
 }

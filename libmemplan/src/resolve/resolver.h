@@ -107,6 +107,9 @@ std::optional<int> resolve_hardware(Resolver& resolver, const Catalog& catalog);
 // The trainer that is named, or else the one whose settings are given.
 std::string_view trainer_meant(const Settings& settings);
 void resolve_trainer(Resolver& resolver);
+void resolve_kernels(Resolver& resolver);
+// What the kernels cannot be combined with, once all else is known.
+void review_kernels(Resolver& resolver);
 // Whether the data has images. Their size waits for the rows' length.
 void resolve_modality(Resolver& resolver);
 void resolve_towers(Resolver& resolver);

@@ -1,17 +1,15 @@
-// What happens in a step: the trainer, precision, attention, checkpointing and kernels.
+// What happens in a step: the trainer, precision, attention and checkpointing.
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/text.h"
-#include "kernels/library.h"
 #include "resolve/resolver.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/deepspeed.h"
 #include "spec/behaviour/defaults.h"
 #include "spec/behaviour/experts.h"
 #include "spec/behaviour/generation.h"
-#include "spec/behaviour/liger.h"
 #include "spec/behaviour/options.h"
 #include "spec/behaviour/trl.h"
 #include "trainers/registry.h"
@@ -59,6 +57,8 @@ Attention attention(Resolver& resolver) {
   if (name == "flash_attention_2")
     return flash_attn_is_first_generation(resolver.stack) ? Attention::flash1 : Attention::flash2;
   if (name == "flash_attention_3") return Attention::flash3;
+  if (name == "flex_attention") return Attention::flex;
+  if (name == "xformers") return Attention::xformers;
   resolver.refuse("attn_implementation", name);
   return Attention::eager;
 }
@@ -142,25 +142,6 @@ bool builds_cache(Resolver& resolver) {
   if (job.training.checkpointing == Checkpointing::none)
     resolver.assume("use_cache", true, "the model's config has it on, and this Trainer leaves it so");
   return true;
-}
-
-void resolve_kernels(Resolver& resolver) {
-  Job& job = resolver.job;
-  for (const KernelLibrary& library : kernel_libraries()) {
-    const Key key = Key::named(library.setting);
-    if (!resolver.settings.flag(key) || resolver.is_left_to_tool(key)) continue;
-    if (job.lora && !uses_tool(job.training) && !trainer_patches_adapted_models(job.stack) &&
-        has_liger_option(job.stack) && resolver.settings.find(key)->spelling == "use_liger_kernel") {
-      resolver.reaches_nothing(resolver.settings.find(key), "before 4.49, Trainer patches no model with adapters");
-      continue;
-    }
-    const bool replaces_loss = library.covers(job.architecture, KernelPart::linear_cross_entropy) ||
-                               library.covers(job.architecture, KernelPart::cross_entropy);
-    if (replaces_loss && resolver.uses_trl() && !library.known_to_trl) {
-      resolver.refuse(key, fmt::format("this fused loss under the {} trainer", job.training.trainer.name));
-    }
-    job.training.kernels.push_back(library.name);
-  }
 }
 
 // The job's own variable, or else that of the shell which will start it.

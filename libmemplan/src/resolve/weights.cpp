@@ -224,6 +224,9 @@ void resolve_weights(Resolver& resolver, const Value& stored_quantization) {
                     "AWQ's kernels have no bfloat16, so transformers loads this model in float16.");
   }
   if (weights.quantization == Quantization::bnb4 && !weights.prequantized) assume_4bit_dtypes(resolver);
+  weights.quantizes_experts = settings.flag("quantize_moe_experts") && uses_bitsandbytes(weights);
+  if (weights.quantizes_experts && weights.prequantized)
+    resolver.refuse("quantize_moe_experts", "quantizing the experts of a checkpoint that is stored quantized");
   weights.loads_ahead = loads_ahead_of_quantizing(resolver.stack) && !settings.flag("env.HF_DEACTIVATE_ASYNC_LOAD");
   weights.low_cpu_mem_usage = settings.flag("low_cpu_mem_usage") || weights.quantization != Quantization::none;
 }

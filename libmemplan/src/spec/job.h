@@ -16,6 +16,7 @@
 #include "spec/checkpointing.h"
 #include "spec/generation.h"
 #include "spec/hardware.h"
+#include "spec/kernel_choice.h"
 #include "spec/lora.h"
 #include "spec/model_spec.h"
 #include "spec/optimizer.h"
@@ -49,6 +50,7 @@ struct Weights {
   std::int64_t group_size = 128;  // GPTQ, AWQ; FP8's block edge
   std::vector<std::string> unquantized_modules;
   std::optional<Resizing> resizing;
+  bool quantizes_experts = false;  // fused ones, which bitsandbytes otherwise passes by
   bool low_cpu_mem_usage = false;
   bool loads_ahead = false;           // of quantizing
   bool from_config = false;           // every rank makes new weights on the host
@@ -106,11 +108,11 @@ struct Training {
   bool hooks_input_gradients = false;    // the script calls enable_input_require_grads, or something that does
   Attention attention = Attention::sdpa;
   Experts experts = Experts::library_default;
-  bool use_cache = false;                 // the model builds a KV cache in training, unless it is checkpointed
-  std::vector<std::string_view> kernels;  // the libraries that patch the model
-  bool chunked_loss = false;              // SFT's chunked_nll
-  bool fused_head = false;                // TRL scores the labels tile by tile, and makes no logits
-  bool hub_kernels = false;               // transformers looks for them on the Hub
+  bool use_cache = false;             // the model builds a KV cache in training, unless it is checkpointed
+  std::vector<KernelChoice> kernels;  // the libraries that patch the model
+  bool chunked_loss = false;          // SFT's chunked_nll
+  bool fused_head = false;            // TRL scores the labels tile by tile, and makes no logits
+  bool hub_kernels = false;           // transformers looks for them on the Hub
   bool label_smoothing = false;
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
@@ -169,8 +171,11 @@ struct Job {
 };
 
 inline bool uses_tool(const Training& training) { return !training.tool.name.empty(); }
+inline bool uses_kernels(const Training& training, std::string_view library) {
+  return std::ranges::count(training.kernels, library, &KernelChoice::library) > 0;
+}
 // Trainer and TRL know this one library by name, and change their losses for it.
-inline bool uses_liger(const Training& training) { return std::ranges::count(training.kernels, "liger") > 0; }
+inline bool uses_liger(const Training& training) { return uses_kernels(training, "liger"); }
 
 // Whether the job's trainer does this, in the job's release of TRL.
 inline bool trainer_does(const Job& job, VersionRange TrainerTraits::*behaviour) {

@@ -88,13 +88,17 @@ std::vector<Trait> traits_of(const Job& job) {
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
   add_releases(job, traits);
-  for (const std::string_view library : training.kernels)
-    traits.push_back({"kernels", std::string(library), "this library of kernels"});
+  for (const KernelChoice& choice : training.kernels)
+    traits.push_back({"kernels", std::string(choice.library), "this library of kernels"});
   if (job.images) traits.push_back({"images", job.architecture.model_type, "images with this model family"});
   const auto add_if = [&](bool present, std::string_view feature) {
     if (present) traits.push_back({"feature", std::string(feature), std::string(feature)});
   };
-  add_if(training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention");
+  add_if(training.attention >= Attention::flash1, "FlashAttention");
+  add_if(training.attention == Attention::flex, "flex attention");
+  add_if(training.attention == Attention::xformers, "xformers");
+  add_if(training.attention == Attention::varlen, "SDPA's kernel for packed rows");
+  add_if(job.weights.quantizes_experts, "quantized experts");
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
   const std::optional<Learning>& learned = job.architecture.learned;
   add_if(learned && std::tie(learned->transformers.major, learned->transformers.minor) !=

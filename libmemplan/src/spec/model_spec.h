@@ -8,7 +8,8 @@
 
 namespace memplan {
 
-enum class Attention : std::uint8_t { eager, sdpa, flash1, flash2, flash3 };
+// `varlen` is PyTorch's own FlashAttention for packed rows, which Axolotl puts in the place of SDPA.
+enum class Attention : std::uint8_t { eager, sdpa, varlen, flex, xformers, flash1, flash2, flash3 };
 enum class Experts : std::uint8_t { library_default, eager, batched_mm, grouped_mm };
 
 // What `from_pretrained` is asked to build: all that a module may know of a job.

@@ -62,8 +62,9 @@ const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
 }
 
 bool Trainer::skips_logits() const {
-  if (job().training.fused_head || kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
-  if (process().training) return true;
+  const KernelLibrary* library = kernels_for(KernelPart::linear_cross_entropy);
+  if (job().training.fused_head || library == nullptr) return false;
+  if (process().training || library->fuses_loss_in_evaluation) return true;
   if (uses_tool(job().training)) return false;  // it patches the model without telling the trainer
   const bool asked =
       trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);

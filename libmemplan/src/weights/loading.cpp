@@ -130,6 +130,7 @@ void load_parameter(const Job& job, const CausalLm& model, Parameter& parameter,
   const Tensor first_copy = on_one_card && quantizes_a_second_copy(job.stack) ? parameter.value : Tensor();
   if (first_copy) parameter.assign(empty_like(first_copy, parameter.name));
   quantize(weights, parameter);
+  if (parameter.unpacks_when_read) model.process().empty_cache();
 }
 
 // Every weight, unquantized, as the loader's threads leave it on its card; the first comes last. How far ahead they get
@@ -162,7 +163,7 @@ void load_weights(const Job& job, CausalLm& model, bool mapped) {
   const Place placeholders = waiting_ranks_fill_with_zeros(job.stack) ? Place::host : Place::untouched;
   const bool spread_by_trl = mapped && job.parallelism.visible_gpus > 1;
   const DeviceLayout layout(job, model, spread_by_trl ? DeviceMap::balanced : job.parallelism.device_map);
-  if (onto_card && warms_up_allocator(job.stack, quantized)) {
+  if (onto_card && warms_up_allocator(job.stack, quantized) && !job.weights.quantizes_experts) {
     for (int index = 0; index < layout.cards(); ++index) warm_up_allocator(job, model, parameters, layout, card(index));
   }
   if (!left_to_rank_zero || waiting_ranks_load_and_discard(job.stack)) {

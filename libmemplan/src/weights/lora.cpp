@@ -77,6 +77,9 @@ class LoraAdapter : public Adapter {
     return add_change(result, change);
   }
 
+  bool is_enabled() const override { return enabled; }
+  double dropout_rate() const override { return dropout_; }
+
   bool enabled = true;
 
  private:

@@ -48,7 +48,8 @@ bool applies_to(const Job& job, Quantization method, const CausalLm& model, cons
   if (method == Quantization::none) return false;
   const Module& owner = *parameter.owner;
   if (is_spared(owner, job.weights.unquantized_modules)) return false;
-  if (is_fused_experts(parameter)) return method == Quantization::fp8 || method == Quantization::mxfp4;
+  if (is_fused_experts(parameter))
+    return method == Quantization::fp8 || method == Quantization::mxfp4 || job.weights.quantizes_experts;
   if (owner.kind() != ModuleKind::linear || parameter.shape.rank() != 2 || &owner == &model.head()) return false;
   switch (method) {
     case Quantization::bnb4:
@@ -106,6 +107,7 @@ void quantize(const Weights& settings, Parameter& weight) {
   mark_quantized(weight);
   Process& process = weight.owner->process();
   const Scoped label(process.label, weight.label());
+  weight.unpacks_when_read = is_fused_experts(weight);
   settings.quantization == Quantization::bnb4 ? quantize_4bit(settings, weight) : quantize_8bit(weight);
 }
 

@@ -44,13 +44,10 @@ std::string_view name_of(Stage stage) {
 }
 
 std::vector<CheckGroup> check_groups() {
-  return {sharded_weight_checks(), sharding_setting_checks(),
-          splitting_checks(),      precision_checks(),
-          attention_checks(),      launch_checks(),
-          trainer_checks(),        checkpointing_checks(),
-          generation_checks(),     vllm_checks(),
-          image_checks(),          release_checks(),
-          memory_checks(),         environment_checks()};
+  return {sharded_weight_checks(), sharding_setting_checks(), splitting_checks(),  precision_checks(),
+          attention_checks(),      launch_checks(),           trainer_checks(),    checkpointing_checks(),
+          kernel_checks(),         generation_checks(),       vllm_checks(),       image_checks(),
+          release_checks(),        memory_checks(),           environment_checks()};
 }
 
 std::vector<CheckResult> run_checks(const Subject& subject) {

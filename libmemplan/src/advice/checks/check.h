@@ -76,6 +76,7 @@ CheckGroup attention_checks();
 CheckGroup launch_checks();
 CheckGroup trainer_checks();
 CheckGroup checkpointing_checks();
+CheckGroup kernel_checks();
 CheckGroup generation_checks();
 CheckGroup vllm_checks();
 CheckGroup image_checks();

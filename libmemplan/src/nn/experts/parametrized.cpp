@@ -11,6 +11,7 @@ void Parametrized::adapt(std::size_t parameter, std::unique_ptr<ParameterAdapter
 
 // Each adapter wraps those before it, so the last is entered first.
 Tensor Parametrized::forward(const Inputs& inputs) {
+  const Scoped during_call(unpacked_, {});
   if (!adapters_enabled) return compute(inputs.hidden);
   for (auto adapter = adapters_.rbegin(); adapter != adapters_.rend(); ++adapter) {
     if (*adapter) (*adapter)->enter();
@@ -24,7 +25,15 @@ Tensor Parametrized::forward(const Inputs& inputs) {
 
 Tensor Parametrized::weight(std::size_t index) const {
   const bool adapted = adapters_enabled && index < adapters_.size() && adapters_[index];
-  return adapted ? adapters_[index]->read() : parameter(index);
+  return adapted ? adapters_[index]->read() : unadapted(*own_parameters[index]);
+}
+
+Tensor Parametrized::unadapted(const Parameter& parameter) const {
+  if (!parameter.unpacks_when_read) return parameter.value;
+  for (const auto& [known, dense] : unpacked_) {
+    if (known == &parameter) return dense;
+  }
+  return unpacked_.emplace_back(&parameter, parameter.quantized->dequantized_weight()).second;
 }
 
 }  // namespace memplan

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "nn/module.h"
@@ -26,6 +27,9 @@ class Parametrized : public Module {
   // How many linear layers a checkpoint may hold for each expert's share of this parameter; 0 if it is stored whole.
   virtual int stored_parts(const Parameter& /*parameter*/) const { return 0; }
 
+  // The parameter without its adapter. One that is dequantized stays so until the call ends.
+  Tensor unadapted(const Parameter& parameter) const;
+
   bool adapters_enabled = true;
 
  protected:
@@ -36,6 +40,7 @@ class Parametrized : public Module {
 
  private:
   std::vector<std::unique_ptr<ParameterAdapter>> adapters_;  // by parameter; may be null
+  mutable std::vector<std::pair<const Parameter*, Tensor>> unpacked_;
 };
 
 }  // namespace memplan

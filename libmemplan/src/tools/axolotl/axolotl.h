@@ -25,7 +25,8 @@ void empty_cache_as_axolotl(const Job& job, CausalLm& model);
 
 void read_axolotl_plugins(Translation& in);
 void read_axolotl_lora_kernels(Translation& in);
-void respell_axolotl_liger(bool on, Value& theirs);
+void resolve_axolotl_kernels(Resolver& resolver);
+void respell_axolotl_liger(bool on, const Recipe& recipe, Value& theirs);
 
 void read_axolotl_generation(Translation& in);
 // Says a change in the words of its `trl` and `vllm` blocks. False for any other.

@@ -38,6 +38,7 @@ inline constexpr std::string_view shared =
     "lora_rank_pattern lora_modules_to_save gradient_checkpointing_kwargs accelerator_config ddp_bucket_cap_mb ddp_find_unused_parameters "
     "low_cpu_mem_usage experts_implementation precompute_ref_log_probs save_strategy save_only_model pad_to_multiple_of "
     "gptq trust_remote_code cpo_alpha reinit_weights group_by_length load_best_model_at_end dataloader_num_workers "
+    "tiled_mlp tiled_mlp_num_shards quantize_moe_experts use_kernels "
     "dataloader_prefetch_factor dataloader_pin_memory";
 
 inline constexpr std::string_view interpreted =
@@ -46,6 +47,8 @@ inline constexpr std::string_view interpreted =
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
+    "liger_cross_entropy liger_rms_norm_gated cut_cross_entropy_accum_c_fp32 tiled_mlp_use_original_mlp batch_size "
+    "llama4_linearized_experts fused_attn_kernel flex_attention xformers_attention sdpa_varlen "
     "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
     "resize_token_embeddings_to_32x mean_resizing_embeddings base_model_config experimental_skip_move_to_device "
     "resume_from_checkpoint auto_resume_from_checkpoints processor_type processor_config processor_kwargs.* "
@@ -78,7 +81,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "wandb_* use_mlflow mlflow_* hf_mlflow_log_artifacts use_comet comet_* use_trackio trackio_* use_otel_metrics otel_* "
      "gradio_* lora_fan_in_fan_out lora_alpha lora_alpha_* peft_use_rslora merge_lora merge_method export "
      "dpo_beta dpo_label_smoothing dpo_loss_weights orpo_alpha kto_* eaft_* ddp device world_size "
-     "fsdp_final_state_dict_type liger_layer_norm cut_cross_entropy_* chunked_cross_entropy_* tiled_mlp_* "
+     "fsdp_final_state_dict_type liger_layer_norm chunked_cross_entropy_* use_swanlab swanlab_* "
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
      "trl.* vllm.* ebft pose_* flex_attn_compile_kwargs heads_k_stride ring_attn_func context_parallel.* torch_compile_regional "
      "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities image_resize_algorithm ray_* "
@@ -91,17 +94,17 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},
     {Effect::refused, "Unsloth", "unsloth_*"},
     {Effect::refused, "this attention kernel",
-     "xformers_attention sage_attention flex_attention s2_attention flash_optimum gemma4_hybrid_attn_impl "
-     "large_head_attention flash_attn_d512 sdpa_varlen fused_attn_kernel scaling_softmax"},
+     "sage_attention s2_attention flash_optimum gemma4_hybrid_attn_impl "
+     "large_head_attention flash_attn_d512 scaling_softmax"},
     {Effect::refused, "this fused kernel",
-     "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_* use_kernels liger_cross_entropy liger_rms_norm_gated "
-     "liger_use_token_scaling liger_kernel_impl dpo_use_liger_kernel tiled_mlp llama4_linearized_experts"},
+     "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_* cut_cross_entropy_c_grad_chunk_size "
+     "liger_use_token_scaling liger_kernel_impl dpo_use_liger_kernel use_scattermoe use_sonicmoe"},
     {Effect::refused, "this loss",
      "chunked_cross_entropy use_eaft use_dft dpo_use_weighting dpo_ld_alpha dpo_norm_loss dpo_padding_free "
      "dpo_use_logits_to_keep rl_adapter_ref_model"},
     {Effect::refused, "Axolotl's offloading", "layer_offloading ple_cpu_offload lora_on_cpu"},
     {Effect::refused, "fp8 training", "fp8 fp8_enable_fsdp_float8_all_gather"},
-    {Effect::refused, "this quantization", "qat quantize_moe_experts use_onebitllms nvfp4_merge_aware nf4_backend "
+    {Effect::refused, "this quantization", "qat use_onebitllms nvfp4_merge_aware nf4_backend "
      "bnb_config_kwargs.* model_quantization_config model_quantization_config_kwargs.*", "bitsandbytes Mxfp4Config"},
     {Effect::refused, "this choice of what is kept in fp32", "fp32_norms fp32_norm_classes lora_fp32_gradients embeddings_skip_upcast"},
     {Effect::refused, "this variant of LoRA",
@@ -111,7 +114,6 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "generation during evaluation",
      "do_causal_lm_eval do_bench_eval eval_table_size generate_samples dpo_generate_during_eval"},
     {Effect::refused, "a length of evaluation's own", "eval_sequence_len"},
-    {Effect::refused, "a batch size for all steps of accumulation (give `gradient_accumulation_steps`)", "batch_size"},
     {Effect::refused, "this way to pack", "multipack_real_batches use_pose max_packed_sequence_len"},
     {Effect::refused, "Axolotl's ring attention", "context_parallel.ring_size context_parallel.ulysses_size", "1"},
     {Effect::refused, "a limit on what a device map may place", "gpu_memory_limit"},

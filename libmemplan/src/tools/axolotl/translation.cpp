@@ -10,8 +10,11 @@
 namespace memplan {
 namespace {
 
-constexpr std::array attention_switches = std::to_array<Spelling>(
-    {{"flash_attention", "flash_attention_2"}, {"sdp_attention", "sdpa"}, {"eager_attention", "eager"}});
+constexpr std::array attention_switches = std::to_array<Spelling>({{"flash_attention", "flash_attention_2"},
+                                                                   {"sdp_attention", "sdpa"},
+                                                                   {"eager_attention", "eager"},
+                                                                   {"flex_attention", "flex_attention"},
+                                                                   {"xformers_attention", "xformers"}});
 
 std::string read_trainer(Translation& in) {
   std::string trainer = in.choice("rl", "dpo=ipo kto orpo cpo=simpo grpo=gdpo ebft transformers=false", "transformers");
@@ -67,31 +70,52 @@ void read_quantization(Translation& in, std::string_view adapter, std::string_vi
   if (in.flag("load_in_4bit") && adapter != "qlora")
     in.refuse("load_in_4bit", "4-bit loading without `adapter: qlora`");
   if (in.flag("load_in_8bit") && adapter != "lora") in.refuse("load_in_8bit", "8-bit loading without `adapter: lora`");
+  if (in.flag("quantize_moe_experts") && !in.flag("load_in_4bit") && !in.flag("load_in_8bit"))
+    in.reject("quantize_moe_experts", "it needs `load_in_4bit` or `load_in_8bit`");
+  if (in.flag("quantize_moe_experts") && in.flag("lora_target_linear"))
+    in.reject("quantize_moe_experts", "Axolotl does not take it with `lora_target_linear`");
   in.give("load_in_4bit", "load_in_4bit");
   in.give("load_in_8bit", "load_in_8bit");
+  if (in.flag("load_in_4bit") || in.flag("load_in_8bit"))
+    in.imply("env.HF_DEACTIVATE_ASYNC_LOAD", true, " sets it for a model that it quantizes");
   if (adapter != "qlora") return;
   in.imply("bnb_4bit_use_double_quant", true);
   in.imply("bnb_4bit_compute_dtype", dtype);
   in.imply("bnb_4bit_quant_storage", "bfloat16");
 }
 
-// Returns whether it is FlashAttention.
+// Returns whether the kernel takes a whole batch as one row, as FlashAttention does.
 bool read_attention(Translation& in) {
   if (const RecipeKey* named = in.recipe.find("attn_implementation")) {
     const std::string name = named->value.get<std::string>() != nullptr ? *named->value.get<std::string>() : "";
-    if (lists_key(name, "xformers sage s2 fp8 varlen")) {
+    if (lists_key(name, "sage s2 fp8 varlen flash_attention_torch")) {
       in.refuse("attn_implementation", quote(name));
     } else {
       in.give("attn_implementation", "attn_implementation");
     }
-    return name.find("flash") != std::string::npos;
+    return name != "sdpa" && name != "eager";
   }
   for (const Spelling& old : attention_switches) {
     if (!in.flag(old.theirs)) continue;
     in.derive("attn_implementation", old.ours, old.theirs);
-    return old.theirs == "flash_attention";
+    return old.ours != "sdpa" && old.ours != "eager";
   }
   return false;
+}
+
+// `batch_size` counts the rows of a whole step on one card.
+void read_accumulation(Translation& in) {
+  const RecipeKey* total = in.recipe.find("batch_size");
+  if (total == nullptr) return;
+  if (in.has("gradient_accumulation_steps"))
+    in.reject("batch_size", "Axolotl takes only one of it and `gradient_accumulation_steps`");
+  const RecipeKey* each = in.recipe.find("micro_batch_size");
+  const auto* rows = total->value.get<std::int64_t>();
+  const auto* at_once = each != nullptr ? each->value.get<std::int64_t>() : nullptr;
+  const std::int64_t divisor = at_once != nullptr ? std::max<std::int64_t>(*at_once, 1) : 1;
+  if (rows == nullptr || *rows < divisor)
+    in.reject("batch_size", "expected a whole number, no less than `micro_batch_size`");
+  in.derive("gradient_accumulation_steps", *rows / divisor, "batch_size");
 }
 
 void read_batch(Translation& in, bool flash) {
@@ -210,6 +234,7 @@ void translate_keys(Translation& in) {
   in.imply("launcher", "accelerate", " starts a rank on every card");
   in.imply("ddp_find_unused_parameters", false);
   in.give("per_device_train_batch_size", "micro_batch_size");  // checked before evaluation copies it
+  read_accumulation(in);
   read_axolotl_plugins(in);
   const std::string trainer = read_trainer(in);
   review_model_class(in, trainer);
@@ -255,7 +280,7 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
     }
     if (on && !is_set("adapter")) {
       if (!is_set("lora_target_modules")) theirs["lora_target_linear"] = true;
-      theirs["lora_mlp_kernel"] = false;  // so that the job is the one that was estimated
+      theirs["lora_mlp_kernel"] = false;  // its kernels do not take every family
     }
   } else if (key == "load_in_4bit") {
     theirs[key] = value;
@@ -283,7 +308,7 @@ bool respell(std::string_view key, const Value& value, const Recipe& recipe, Val
       if (is_set(old.theirs)) theirs[old.theirs] = Value{};
     }
   } else if (key == "use_liger_kernel") {
-    respell_axolotl_liger(on, theirs);
+    respell_axolotl_liger(on, recipe, theirs);
   } else if (key == "dtype" && value == Value("bfloat16")) {
     theirs["bf16"] = true;
   } else if (key == "dtype" && (value == Value("float16") || value == Value("float32"))) {
