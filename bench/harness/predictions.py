@@ -56,7 +56,8 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     versions = dig(row, "measured", "versions") or row.get("versions", versions)
     request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
     if row.get("command") == "axolotl train":
-        del request["padded"]
+        if row["job"].get("sample_packing"):
+            del request["padded"]
         request.update(tool="axolotl", num_processes=processes_of(row))
         request["num_machines"] = processes_of(row) if row.get("real_ranks") else 1
     if "environment" in row:

@@ -2,6 +2,7 @@
 
 #include "nn/eager_attention.h"
 #include "nn/flash_backend.h"
+#include "nn/flex_backend.h"
 #include "spec/behaviour/attention.h"
 #include "spec/behaviour/generation.h"
 #include "torch/ops.h"
@@ -48,8 +49,9 @@ Tensor attend(const ModelSpec& spec, const Tensor& query, const Tensor& key, con
   // A selective checkpoint hands back what it kept. Here that is dropped and made again, which holds as much.
   std::vector<Tensor>* kept = process.grad_enabled ? inputs.kept_attention : nullptr;
   if (kept != nullptr) kept->clear();
-  Tensor output = spec.attention == Attention::sdpa ? sdpa_attention(query, key, value, own, options)
-                                                    : flash_backend(spec, query, key, value, inputs);
+  Tensor output = spec.attention == Attention::sdpa   ? sdpa_attention(query, key, value, own, options)
+                  : spec.attention == Attention::flex ? flex_backend(query, key, value)
+                                                      : flash_backend(spec, query, key, value, inputs);
   if (kept != nullptr && !process.in_backward) {
     *kept = {detach(output), empty_beside(query, query.shape().without(-1), DType::float32, "logsumexp")};
   }

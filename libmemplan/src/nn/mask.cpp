@@ -82,6 +82,7 @@ Tensor causal_mask(const ModelSpec& spec, const TokenBatch& batch, const Tensor&
   const Stack& stack = process.stack();
   const auto category = categorized(process, Category::attention);
   if (spec.attention == Attention::eager) return dense_mask(spec, batch, embeddings, window);
+  if (spec.attention == Attention::flex) return {};
   process.synchronize();  // it looks for a zero in the mask
   if (spec.attention != Attention::sdpa) return batch.layout.padded ? compare(batch.attention_mask) : Tensor();
   const std::int64_t past = batch.layout.earlier != nullptr ? batch.layout.earlier->past() : 0;

@@ -15,7 +15,8 @@ Backward::Backward(Node& node) : node_(node) {
 
 Op::Op(OpKind kind, std::span<const Tensor> inputs) {
   if (inputs[0].process().watcher != nullptr) announce(kind, inputs);
-  if (!inputs[0].process().grad_enabled || std::ranges::none_of(inputs, &Tensor::requires_grad)) return;
+  const auto needs_gradient = [](const Tensor& input) { return input && input.requires_grad(); };
+  if (!inputs[0].process().grad_enabled || std::ranges::none_of(inputs, needs_gradient)) return;
   start(kind, inputs[0]);
   for (const Tensor& input : inputs.subspan(1)) add_input(input);
 }

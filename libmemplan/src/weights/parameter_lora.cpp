@@ -48,12 +48,14 @@ class ParameterLora : public ParameterAdapter {
     const std::string prefix = std::string(base.name) + ".lora_";
     const std::int64_t in = base.shape[transposed ? -2 : -1];
     const std::int64_t out = base.shape[transposed ? -1 : -2];
-    down_ = &owner.add_child<Factor>(prefix + "A", in, rank * experts_, base.value);
-    up_ = &owner.add_child<Factor>(prefix + "B", rank * experts_, out, base.value);
+    const Tensor weight = base_weight();
+    down_ = &owner.add_child<Factor>(prefix + "A", in, rank * experts_, weight);
+    up_ = &owner.add_child<Factor>(prefix + "B", rank * experts_, out, weight);
   }
 
   void enter() override {
-    const Tensor& weight = base_.value;
+    weight_ = base_weight();
+    const Tensor& weight = weight_;
     Tensor left = up_->read(weight);
     Tensor right = down_->read(weight);
     if (experts_ > 1) {
@@ -61,6 +63,7 @@ class ParameterLora : public ParameterAdapter {
       right = reshape(right, {experts_, rank_, -1});
     }
     if (experts_ > 1 && peft_folds_expert_factors(weight.process().stack())) {
+      const Tensor read_again = base_weight();
       left_ = to(left, weight.dtype());
       right_ = to(right, weight.dtype());
     } else {
@@ -76,11 +79,15 @@ class ParameterLora : public ParameterAdapter {
     return cached_;
   }
 
-  void leave() override { cached_ = change_ = left_ = right_ = {}; }
+  void leave() override { cached_ = change_ = left_ = right_ = weight_ = {}; }
 
  private:
+  // Quantized experts are dequantized anew whenever PEFT asks for them.
+  Tensor base_weight() const { return base_.unpacks_when_read ? base_.quantized->dequantized_weight() : base_.value; }
+
   Tensor adapted() const {
-    return change_ ? add(base_.value, change_, "adapted_weight") : add_batched_product(base_.value, left_, right_);
+    const Tensor weight = base_weight();
+    return change_ ? add(weight, change_, "adapted_weight") : add_batched_product(weight, left_, right_);
   }
 
   const Parameter& base_;
@@ -88,7 +95,8 @@ class ParameterLora : public ParameterAdapter {
   std::int64_t rank_;
   Factor* down_;
   Factor* up_;
-  Tensor left_;  // these four, during a call
+  Tensor weight_;  // these five, during a call
+  Tensor left_;
   Tensor right_;
   Tensor change_;
   Tensor cached_;
@@ -177,7 +185,7 @@ bool adapt_parameters(const Job& job, CausalLm& model, const Lora& lora, const L
       if (parameter.trained || std::ranges::none_of(targets.names, names_it)) continue;
       if (lora.target_parameters.empty() && module->kind() == ModuleKind::linear) continue;  // adapted as a layer
       auto* owner = dynamic_cast<Parametrized*>(module);
-      if (owner == nullptr || parameter.shape.rank() < 2 || parameter.quantized) {
+      if (owner == nullptr || parameter.shape.rank() < 2 || (parameter.quantized && !parameter.unpacks_when_read)) {
         throw Unsupported(
             lora.target_parameters.empty() ? "lora_target_modules" : "lora_target_parameters",
             "an adapter on " + path + (parameter.quantized ? ", which is stored quantized," : "") + " is not modelled");

@@ -37,6 +37,9 @@ class HeadWithTokens : public Adapter {
  public:
   explicit HeadWithTokens(const TokenRows& rows) : rows_(rows) {}
 
+  bool is_enabled() const override { return true; }
+  double dropout_rate() const override { return 0; }
+
   Tensor forward(Linear& layer, const Tensor& x) override {
     const Tensor merged = rows_.merged_into(layer.weight().value);
     return linear(x, merged, Tensor(), layer.output_name);

@@ -100,6 +100,25 @@ void review_automatic_lora_kernels(Resolver& resolver) {
                  "quantized like these. The estimate is for `lora_mlp_kernel: false`, which turns all of them off");
 }
 
+// With SDPA it drops the mask of packed rows, and tells their examples apart by their positions.
+void attend_to_packed_rows(Resolver& resolver) {
+  Job& job = resolver.job;
+  const Attention attention = job.training.attention;
+  if (!resolver.settings.flag("packing") || attention > Attention::sdpa || resolver.uses_trl()) return;
+  job.batch.padded = false;
+  job.batch.by_positions = job.batch.packed = true;
+  const RecipeKey* asked =
+      resolver.request().recipe() != nullptr ? resolver.request().recipe()->find("sdpa_varlen") : nullptr;
+  const bool wanted = asked != nullptr ? !is_off(asked->value) : resolver.settings.has("attn_implementation");
+  const Architecture& model = job.architecture;
+  const bool is_plain = !model.latent_attention && !model.learned && model.head_dim <= 256 &&
+                        model.attention_dropout == 0 && std::ranges::count(model.sliding_layers, true) == 0 &&
+                        !model.scales_branches && model.rotary_width > 0;
+  if (wanted && is_plain && attention == Attention::sdpa && is_half(job.weights.dtype) &&
+      job.stack.torch >= Version{2, 10} && !resolver.splits_work)
+    job.training.attention = Attention::varlen;
+}
+
 // It patches the classes before it loads the model, and so reaches the norms of queries and keys in any release.
 void patch_all_norms(Job& job) {
   for (KernelChoice& choice : job.training.kernels) {
@@ -150,6 +169,7 @@ void resolve_axolotl_kernels(Resolver& resolver) {
   review_family_switches(resolver);
   review_automatic_lora_kernels(resolver);
   patch_all_norms(job);
+  attend_to_packed_rows(resolver);
   const std::string& type = job.architecture.model_type;
   resolver.conflicts.attention_not_rewritten =
       (uses_kernels(job.training, "lora_qkv_kernel") || uses_kernels(job.training, "lora_o_kernel")) &&
