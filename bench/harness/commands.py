@@ -89,18 +89,17 @@ def record_started_training() -> None:
 
 def record_training(case: Json, traces: Path | str, scratch: Path | str) -> None:
     """Measures this process, if it comes to load a model, until it has saved it."""
-    tracers: list[Tracer] = []
+    early = Recorder()  # Axolotl resets the peaks as it loads
     train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
 
     def announce(*args: Any, **kwargs: Any) -> Any:
         Path(scratch, "pid").write_text(str(os.getpid()))
-        if case.get("trace") and not tracers:
-            tracers.append(Tracer())
+        if case.get("trace") and not early.tracer:
+            early.tracer = Tracer()
         return load(*args, **kwargs)
 
     def measured_train(trainer: Any, *args: Any, **kwargs: Any) -> None:
         def run(recorder: Recorder) -> Any:
-            recorder.tracer = next(iter(tracers), None)
             recorder.close("load")
             recorder.watch(trainer)
             train(trainer, *args, **kwargs)
@@ -108,7 +107,7 @@ def record_training(case: Json, traces: Path | str, scratch: Path | str) -> None
             recorder.close("save")
             return trainer
 
-        Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), run)))
+        Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), run, early)))
         os._exit(0)
 
     replace(transformers.PreTrainedModel, "from_pretrained", classmethod(announce))

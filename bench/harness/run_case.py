@@ -88,9 +88,9 @@ def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     return measure(case, traces, run)
 
 
-def measure(case: Json, traces: Path, run: Callable[[Recorder], Any]) -> Json:
+def measure(case: Json, traces: Path, run: Callable[[Recorder], Any], recorder: Recorder | None = None) -> Json:
     """`run` trains, and returns its trainer."""
-    recorder = Recorder()
+    recorder = recorder or Recorder()
     measured: Json = {"outcome": "ran", "phases": recorder.phases}
     try:
         trainer = run(recorder)

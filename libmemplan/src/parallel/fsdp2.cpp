@@ -296,18 +296,19 @@ class Fsdp2 : public Distribution {
 
   void make_units() {
     const bool reshards = reshards_after_forward();
+    const bool by_accelerate = !job().training.tool.wraps_fsdp2_itself;
     for (Module* module : modules_to_wrap(job(), model())) {
-      if (settings_.activation_checkpointing && fsdp2_checkpoints_parts_of_layers(job().stack)) {
+      if (settings_.activation_checkpointing && by_accelerate && fsdp2_checkpoints_parts_of_layers(job().stack)) {
         for (const auto& part : module->children()) part->checkpoint.kind = Checkpointing::non_reentrant;
       } else if (settings_.activation_checkpointing) {
         module->checkpoint.kind = Checkpointing::non_reentrant;
         module->checkpoint.offload = job().training.checkpoint_options.offload;
-        module->checkpoint.inside_wrappers = fsdp2_shards_outside_checkpoints(job().stack);
+        module->checkpoint.inside_wrappers = by_accelerate && fsdp2_shards_outside_checkpoints(job().stack);
         module->add_wrapper(WrapperOrder::enclosing_module, around_checkpoints_);
       }
       shard({module}, reshards);
     }
-    if (fsdp2_splits_off_embeddings(job().stack)) {
+    if (by_accelerate && fsdp2_splits_off_embeddings(job().stack)) {
       shard_ends();
     } else {
       shard({&model()}, reshards && fsdp2_reshards_root(job().stack));

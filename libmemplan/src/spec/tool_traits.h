@@ -13,8 +13,9 @@ struct ToolTraits {
   void (*before_adapters)(const Job& job, CausalLm& model) = nullptr;  // may be null
   void (*before_training)(const Job& job, CausalLm& model) = nullptr;  // may be null
   bool widens_for_fsdp2 = true;                                        // as accelerate does
-  bool builds_own_reference = false;                                   // whatever the release of TRL would do
-  bool loads_spare_reference = false;        // without adapters, even for a trainer that takes none
+  bool wraps_fsdp2_itself = false;     // it checkpoints whole layers from outside, and leaves all else to the root
+  bool builds_own_reference = false;   // whatever the release of TRL would do
+  bool loads_spare_reference = false;  // without adapters, even for a trainer that takes none
   bool checkpoints_by_transformers = false;  // and so takes `offload` and `every_n_layers`
   bool has_own_offloading = false;           // it reads `axolotl_offloading`
   // Not empty: it loads the checkpoint's dtype and widens what it trains, unless this key of its own is set.

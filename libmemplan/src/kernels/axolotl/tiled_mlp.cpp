@@ -40,6 +40,7 @@ void tiled_backward(Backward& pass, Module& mlp, std::int64_t count) {
     sums.push_back(empty_gradient(parameter->value));
   }
   Tensor output;
+  Tensor last_added;  // a variable of its loop
   for (const Tensor& tile : tiles_of_row(x, count)) {
     const Tensor input = detach(tile);
     input.set_requires_grad(true);
@@ -49,7 +50,7 @@ void tiled_backward(Backward& pass, Module& mlp, std::int64_t count) {
       output = mlp.own_forward({.hidden = input});
     }
     run_backward(output, alias(pass.grad(), tile.shape()));
-    for (const Parameter* parameter : trained) parameter->value.grad() = {};
+    for (const Parameter* parameter : trained) last_added = std::exchange(parameter->value.grad(), {});
   }
   for (std::size_t i = 0; i < trained.size(); ++i) {
     const Scoped label(pass.process().label, trained[i]->label());

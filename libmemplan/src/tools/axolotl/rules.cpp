@@ -59,6 +59,7 @@ constinit const ToolRules axolotl_rules = {
                .before_adapters = cast_as_axolotl,
                .before_training = empty_cache_as_axolotl,
                .widens_for_fsdp2 = false,
+               .wraps_fsdp2_itself = true,
                .loads_spare_reference = true,
                .checkpoints_by_transformers = true,
                .has_own_offloading = true},

@@ -247,7 +247,10 @@ void translate_keys(Translation& in) {
     in.refuse("base_model_config", "the config of another model");
   read_quantization(in, adapter, read_precision(in));
   read_axolotl_adapter(in, adapter, trainer);
-  if (!adapter.empty()) read_axolotl_lora_kernels(in);
+  if (!adapter.empty()) {
+    in.imply("enable_input_require_grads", true, " does so for any adapter");
+    read_axolotl_lora_kernels(in);
+  }
   read_resuming(in);
   read_resizing(in);
   const bool flash = read_attention(in);
