@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ import yaml
 
 from .checkpoint import zero_checkpoint
 from .data import dataset_rows, word_tokenizer
-from .ranks import replace
+from .llamafactory_v1 import record_v1_training, v1_data
+from .ranks import join_process_group, replace
 from .recorder import Recorder
-from .rows import STEPS, Json, as_lines, command_words, measured_config
+from .rows import STEPS, Json, as_lines, command_words, measured_config, recipe_of, runs_v1
 from .run_case import measure
+from .tracing import Tracer
 
 ROWS = 64
 DATA_FOLDER = "HARNESS_DATA"  # the variable that names the folder of real data sets and tokenizers
@@ -45,10 +48,12 @@ def trl_data(case: Json, folder: Path) -> Json:
 
 
 def llamafactory_data(case: Json, folder: Path) -> Json:
+    if runs_v1(case):
+        return v1_data(case, folder, ROWS * case.get("ranks", 1))
     answer = "b " * case["job"]["cutoff_len"]
     pairs = case["job"]["stage"] != "sft"
     row = {"instruction": "a", "input": "", **({"chosen": answer, "rejected": answer} if pairs else {"output": answer})}
-    (folder / "rows.json").write_text(json.dumps([row] * ROWS))
+    (folder / "rows.json").write_text(json.dumps([row] * ROWS * case.get("ranks", 1)))
     columns = {"ranking": True, "columns": {"chosen": "chosen", "rejected": "rejected"}} if pairs else {}
     (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json", **columns}}))
     return {"dataset_dir": str(folder), "dataset": "rows"}
@@ -61,12 +66,15 @@ def run_command(case: Json, models: Path, traces: Path, scratch: Path) -> None:
     tokenizer_of(case).save_pretrained(model)
     for folder in (data, hook):
         folder.mkdir()
-    recipe = case["job"] | (trl_data if case["command"].startswith("trl") else llamafactory_data)(case, data)
-    recipe |= {"model_name_or_path": str(model), "output_dir": str(scratch / "output")}
+    recipe = recipe_of(case, str(model), scratch)
+    recipe |= (trl_data if case["command"].startswith("trl") else llamafactory_data)(case, data)
+    recipe |= {"output_dir": str(scratch / "output")} | ({} if runs_v1(case) else {"report_to": "none"})
     recipe |= {"num_train_epochs": 1} if "data" in case else {"max_steps": STEPS}
-    (scratch / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"report_to": "none", "save_strategy": "no"}))
+    (scratch / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     (hook / "sitecustomize.py").write_text(HOOK)
-    variables = os.environ | {"HARNESS_CASE": json.dumps([case, str(traces), str(scratch)])}
+    variables = (
+        os.environ | case.get("environment", {}) | {"HARNESS_CASE": json.dumps([case, str(traces), str(scratch)])}
+    )
     variables |= {"PYTHONPATH": os.pathsep.join([str(hook), os.environ["PYTHONPATH"]]), "DISABLE_VERSION_CHECK": "1"}
     words = command_words(case, scratch / "recipe.yaml")
     subprocess.run([sys.executable, "-c", START, *words], env=variables, cwd=scratch, check=False)
@@ -76,10 +84,19 @@ def record_training() -> None:
     """Measures this process, if it comes to load a model, until it has saved it."""
     case, traces, scratch = json.loads(os.environ["HARNESS_CASE"])
     train, load = transformers.Trainer.train, transformers.PreTrainedModel.from_pretrained.__func__
+    tracer = Tracer() if case.get("trace") else None
 
     def announce(*args: Any, **kwargs: Any) -> Any:
         Path(scratch, "pid").write_text(str(os.getpid()))
         return load(*args, **kwargs)
+
+    def finish(run: Callable[[Recorder], Any]) -> None:
+        def traced(recorder: Recorder) -> Any:
+            recorder.tracer = tracer
+            return run(recorder)
+
+        Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), traced)))
+        os._exit(0)
 
     def measured_train(trainer: Any, *args: Any, **kwargs: Any) -> None:
         def run(recorder: Recorder) -> Any:
@@ -90,8 +107,11 @@ def record_training() -> None:
             recorder.close("save")
             return trainer
 
-        Path(scratch, "result").write_text(json.dumps(measure(case, Path(traces), run)))
-        os._exit(0)
+        finish(run)
 
+    if "ranks" in case:
+        join_process_group({"job": {"num_processes": case["ranks"]}}, Path(scratch))
+    if runs_v1(case):
+        record_v1_training(finish)
     replace(transformers.PreTrainedModel, "from_pretrained", classmethod(announce))
     replace(transformers.Trainer, "train", measured_train)

@@ -20,6 +20,8 @@ from .rows import (
     measured_config,
     prompt_tokens,
     read_rows,
+    recipe_of,
+    runs_v1,
     uses_deepspeed,
 )
 
@@ -34,7 +36,7 @@ LENGTH_KEYS = ("row_lengths", "prompt_lengths")
 CASE_KEYS = (
     "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
     "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command", "every", "output",
-    "data", "tokenizer", "prompts",
+    "data", "tokenizer", "prompts", "ranks",
 )  # fmt: skip
 
 
@@ -100,10 +102,12 @@ class Memplan:
         request = self.request(row)
         unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
         described = {key: request[key] for key in unwritten if key in request}
+        if "ranks" in row:
+            described.update(launcher="torchrun", num_processes=row["ranks"], rank=0)
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
-            recipe.write_text(json.dumps(row["job"] | {"model_name_or_path": row["model"], "save_strategy": "no"}))
-            script.write_text(shlex.join(command_words(row, recipe)) + "\n")
+            recipe.write_text(json.dumps(recipe_of(row, row["model"], Path(folder))))
+            script.write_text(shlex.join(["USE_V1=1"] * runs_v1(row) + command_words(row, recipe)) + "\n")
             rest.write_text(json.dumps(described))
             command = [self.command, "estimate", str(script), str(rest), "--json"]
             answer = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -88,3 +88,19 @@ def command_words(case: Json, recipe: Path) -> list[str]:
     """`trl sft` or `llamafactory-cli train`, given its recipe."""
     words: list[str] = case["command"].split()
     return [*words, *["--config"] * (words[0] == "trl"), str(recipe)]
+
+
+def runs_v1(case: Json) -> bool:
+    """Whether its command is for LLaMA-Factory's v1 trainer."""
+    return "USE_V1" in case.get("environment", {})
+
+
+def recipe_of(case: Json, model: str, folder: Path) -> Json:
+    """The file of a case with a `command`, less its data. A DeepSpeed config that it names goes in `folder`."""
+    recipe = dict(case["job"])
+    if not runs_v1(case):
+        return recipe | {"model_name_or_path": model, "save_strategy": "no"}
+    if uses_deepspeed(case):
+        (folder / "deepspeed.json").write_text(json.dumps(recipe.pop("deepspeed")))
+        recipe["dist_config"] = {"name": "deepspeed", "config_file": str(folder / "deepspeed.json")}
+    return recipe | {"model": model}
