@@ -140,6 +140,9 @@ class Expansion {
     } else if (const std::optional<std::int64_t> position = whole_number({std::string(name)})) {
       const auto index = static_cast<std::size_t>(*position - 1);
       if (index < arguments.size()) items = Words{arguments[index]};
+      if (!items && variables_.counts_arguments) items = Words{{""}};
+    } else if (name == "#" && variables_.counts_arguments && std::ranges::all_of(arguments, &Word::known)) {
+      items = Words{{std::to_string(arguments.size())}};
     } else if (name_length(name) == 0) {
       items = Words{{unknown_part(Doubt::computed, "$" + std::string(name))}};
     } else if (auto variable = variables_.find(name)) {
@@ -149,7 +152,7 @@ class Expansion {
     return items;
   }
 
-  // NAME, NAME[@], NAME[2], NAME:-default, NAME:=default, NAME:+other or NAME:?message.
+  // NAME, NAME[@], NAME[2], NAME:-default, NAME:=default, NAME:+other, NAME:?message or NAME#*=.
   void add_parameter(std::string_view text, std::string_view written, bool quoted) {
     const std::size_t length =
         name_length(text) > 0 ? name_length(text) : std::max<std::size_t>(text.find_first_not_of("0123456789"), 1);
@@ -166,6 +169,9 @@ class Expansion {
     if (text.empty() || operation == '?') {
       add_items(items, text.empty() ? written : "$" + name, quoted);
       return;
+    }
+    if (text == "#*=" && items && items->size() == 1 && items->front().known()) {  // the value in `--name=value`
+      return add_value(items->front().text.substr(items->front().text.find('=') + 1), quoted);
     }
     const bool may_be_empty = items && !items->empty() && items->front().text.starts_with('\0');
     if (std::string_view("-=+").find(operation) == std::string_view::npos || (may_be_empty && operation == '+')) {

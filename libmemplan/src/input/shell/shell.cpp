@@ -8,12 +8,14 @@
 
 #include "base/errors.h"
 #include "base/limits.h"
+#include "base/scoped.h"
 #include "base/text.h"
 #include "input/file_kinds.h"
 #include "input/launch/launchers.h"
 #include "input/launch/slurm.h"
 #include "input/launch/slurm_options.h"
 #include "input/request.h"
+#include "input/shell/argument_loops.h"
 #include "input/shell/conditions.h"
 #include "input/shell/flow.h"
 #include "input/shell/launches.h"
@@ -85,6 +87,9 @@ class Shell {
   }
 
  private:
+  // By `continue`, `break`, `return` or `exit`.
+  enum class Left : std::uint8_t { nothing, pass, loop, function, script };
+
   void run_inner_shell(Command command, bool is_sbatch) {
     const Words& words = command.words;
     std::size_t next = 1;
@@ -155,6 +160,8 @@ class Shell {
       variables_.spend(sizeof(Statement), statement.words[0].line);
       if (statement.words[0].text == "function" && statement.words.size() > 1) {
         at += define_function(statement.words[1].text, statements.subspan(at + 1));
+      } else if (const std::size_t length = run_argument_loop(statements.subspan(at), context)) {
+        at += length - 1;
       } else if (!flow_.follow_keyword(statement)) {
         flow_.follow(statement, [&] { return run_statement(statement.words, context); });
       }
@@ -165,6 +172,44 @@ class Shell {
     }
     flow_.close_down_to(outer_blocks);
     --depth_;
+  }
+
+  // Returns how many statements the loop has. 0 if there is none here, or if passes are left that cannot be told: it is
+  // then followed as any other loop is, and what it sets is unknown.
+  std::size_t run_argument_loop(Statements statements, Command& context) {
+    if (!flow_.is_certain() || flow_.is_skipping()) return 0;
+    const std::optional<ArgumentLoop> loop = argument_loop_at(statements, variables_);
+    const Words given = loop ? variables_.arguments : Words{};
+    if (!loop || !std::ranges::all_of(given, &Word::known)) return 0;
+    const Scoped counting(variables_.counts_arguments, true);
+    const Scoped doubting(pass_is_doubtful_, false);
+    for (std::size_t pass = 0; left_ == Left::nothing; ++pass) {
+      const std::optional<bool> goes_on = loop->is_for() ? pass < given.size() : loop->goes_on(variables_);
+      if (goes_on == false) break;
+      if (!goes_on || pass > given.size()) return 0;
+      if (loop->is_for()) variables_.set(loop->head[1].text, {given[pass]});
+      run(loop->body, context);
+      if (left_ == Left::pass) left_ = Left::nothing;
+      if (!pass_is_doubtful_) continue;
+      if (left_ == Left::loop) left_ = Left::nothing;
+      return 0;
+    }
+    if (left_ == Left::loop) left_ = Left::nothing;
+    return loop->length;
+  }
+
+  void leave_pass(Left how) {
+    if (!variables_.counts_arguments || flow_.is_in_loop()) return;
+    if (flow_.is_certain()) {
+      left_ = how;
+    } else {
+      pass_is_doubtful_ = true;
+      forget_arguments();
+    }
+  }
+
+  void forget_arguments() {
+    for (Word& argument : variables_.arguments) argument.text = unknown_part(Doubt::computed, "$@");
   }
 
   void write(const Command& context, const Word& written) {
@@ -252,11 +297,19 @@ class Shell {
       source_file(context, operands[0]);
     } else if (is_listed(name, "cd pushd") && !operands.empty()) {
       context.change_folder(operands[0]);
+    } else if (is_listed(name, "break continue")) {
+      leave_pass(name == "break" ? Left::loop : Left::pass);
+    } else if (name == "shift" && (flow_.is_in_loop() || (variables_.counts_arguments && !flow_.is_certain()))) {
+      forget_arguments();  // it is not known how often it runs
     } else if (name == "shift") {
       Words& arguments = variables_.arguments;
       const std::int64_t count = operands.empty() ? 1 : whole_number(operands[0]).value_or(0);
       arguments.erase(arguments.begin(), arguments.begin() + std::clamp<std::int64_t>(count, 0, std::ssize(arguments)));
     } else if (is_listed(name, "set unset read let mapfile")) {
+      if (name == "set" && !operands.empty() && operands[0].text == "--") {
+        variables_.arguments.assign(operands.begin() + 1, operands.end());
+        if (!flow_.is_certain()) forget_arguments();
+      }
       for (const Word& word : operands) {
         if (name == "set" && is_listed(word.text, "-a +a")) exports_all_ = word.text == "-a";
         if (name == "unset") variables_.unset(word.text);
@@ -268,8 +321,6 @@ class Shell {
     return true;
   }
 
-  enum class Left : std::uint8_t { nothing, function, script };  // by `return` or `exit`
-
   Request& request_;
   Variables variables_;
   Flow flow_{variables_};
@@ -277,6 +328,7 @@ class Shell {
   Left left_ = Left::nothing;
   std::map<std::string, std::vector<Statement>> functions_;
   std::size_t depth_ = 0;
+  bool pass_is_doubtful_ = false;  // of a loop over the arguments, which may have been left
   bool exports_all_ = false;
   bool missed_file_ = false;
 };

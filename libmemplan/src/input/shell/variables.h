@@ -25,6 +25,7 @@ class Variables {
   std::string script;  // $0, which names it in messages too
   Words arguments;     // $1 and on
   bool inherits = true;
+  bool counts_arguments = false;  // in a loop over them: `$#` is known, and one past the last is empty
 
   std::optional<Variable> find(std::string_view name) const;
   void set(const std::string& name, Words items);
