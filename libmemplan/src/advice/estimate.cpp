@@ -10,6 +10,16 @@
 namespace memplan {
 namespace {
 
+// Once, though every rank may have raised it.
+void warn_instead(const DoubtedCrash& crash, std::vector<TimedFinding>& found) {
+  const auto is_it = [&](const TimedFinding& timed) { return timed.finding.id == crash.id; };
+  const auto first = std::ranges::find_if(found, is_it);
+  if (first == found.end()) return;
+  first->finding.severity = Severity::warning;
+  first->finding.message.insert(0, "It may crash, depending on `" + crash.key + "`, which is not known. ");
+  found.erase(std::remove_if(first + 1, found.end(), is_it), found.end());
+}
+
 std::vector<TimedFinding> known_failures(const Estimate& estimate, const std::vector<RankWalk>& walks) {
   const ResolvedJob& resolved = estimate.resolved;
   std::vector<TimedFinding> found;
@@ -24,6 +34,7 @@ std::vector<TimedFinding> known_failures(const Estimate& estimate, const std::ve
       found.push_back({finding_for(fault, resolved), index, fault.event});
     }
   }
+  for (const DoubtedCrash& crash : resolved.doubted_crashes) warn_instead(crash, found);
   return found;
 }
 

@@ -30,12 +30,19 @@ struct Provenance {
   int line = 0;
 };
 
+// A check that fires only because of the default that stands in for this unknown setting.
+struct DoubtedCrash {
+  std::string id;
+  std::string key;
+};
+
 struct ResolvedJob {
   Job job;
   std::vector<Assumption> assumed;
   std::vector<Provenance> given;
   std::vector<Notice> notices;
   Conflicts conflicts;
+  std::vector<DoubtedCrash> doubted_crashes;
 };
 
 inline bool is_given(const ResolvedJob& resolved, std::string_view key) {

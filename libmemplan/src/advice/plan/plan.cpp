@@ -7,6 +7,7 @@
 #include <iterator>
 #include <map>
 
+#include "advice/doubted_crashes.h"
 #include "advice/estimate.h"
 #include "advice/plan/edits.h"
 #include "advice/plan/goals.h"
@@ -177,7 +178,8 @@ Plans reach_goal(const Draft& start, const Estimate& now, const Request& request
 Plans plan(const Request& request, const Catalog& catalog, const PlanOptions& options) {
   check_options(options, request);
   const Draft start(request, catalog, options.keep);
-  const Estimate now = estimate(start.resolved(), {.long_run = Replaying::if_it_may_fit});
+  Estimate now = estimate(start.resolved(), {.long_run = Replaying::if_it_may_fit});
+  doubt_crashes(now, request, catalog);
   Plans found = reach_goal(start, now, request, options);
   found.step_now = step_cost(now);
   return found;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "advice/cures.h"
+#include "advice/doubted_crashes.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "base/work.h"
@@ -84,6 +85,7 @@ class EstimateAnswer final : public Answer {
 }  // namespace
 
 std::unique_ptr<Answer> estimate_answer(Estimate result, const Call& call) {
+  doubt_crashes(result, call.request, call.catalog);
   const std::int64_t spent = static_cast<std::int64_t>(result.events) / events_estimated_in_a_stint +
                              add_cures(result, call.request, call.catalog);
   return std::make_unique<EstimateAnswer>(std::move(result), call, stints_for_an_answer - spent);
