@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "input/foreign_tools.h"
 #include "input/recipes/tool.h"
 #include "input/request.h"
 
@@ -137,6 +138,18 @@ bool is_recipe(const Value& document) {
                   "model_name_or_path learning_rate num_train_epochs dataset_name dataset_text_field packing beta"));
 }
 
+bool is_foreign(const Value& document) { return foreign_sign_in(document).has_value(); }
+void refuse_foreign_document(const Value& document, const LayerOptions& origin, Request& request) {
+  if (const auto sign = foreign_sign_in(document)) refuse_foreign(*sign, origin.source, request);
+}
+
+bool is_foreign_toml(const std::string& text, const std::filesystem::path& path) {
+  return is_toml(text, path) && foreign_sign_in_toml(text);
+}
+void refuse_foreign_toml(const std::string& text, const std::filesystem::path& path, Request& request) {
+  if (const auto sign = foreign_sign_in_toml(text)) refuse_foreign(*sign, path.string(), request);
+}
+
 const Tool* tool_of(const Value& document) {
   const std::span<const Tool* const> tools = known_tools();
   const auto found = std::ranges::find_if(tools, [&](const Tool* tool) { return tool->recognises(document); });
@@ -160,6 +173,7 @@ constexpr std::array document_kinds = std::to_array<DocumentKind>({
     {is_site, read_site},
     {is_conda_environment, read_conda_environment},
     {is_adapter, read_adapter},
+    {is_foreign, refuse_foreign_document},
     {is_tool_file, read_tool_file},
     {is_model, read_model},
     {is_quantization, read_quantization},
@@ -176,6 +190,7 @@ struct TextKind {
 
 constexpr std::array text_kinds = std::to_array<TextKind>({
     {is_kubernetes_stream, read_kubernetes_stream},
+    {is_foreign_toml, refuse_foreign_toml},
     {is_toml, read_pyproject},
     {is_shell_script, read_shell_script},
     {is_requirements, read_requirements},

@@ -1,6 +1,7 @@
 #include "input/request.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -159,6 +160,7 @@ void Request::add_script(const std::filesystem::path& path, const std::vector<st
   const bool found = environment_.is_file(path);
   if (found && script_reader_ != nullptr) {
     script_reader_(path, arguments, variables, *this);
+    read_scripts_.push_back(std::make_shared<const std::string>(environment_.read_bytes(path, limits::yaml_bytes)));
     return;
   }
   add_notice({.id = "script-not-read",
@@ -185,6 +187,18 @@ std::optional<Request> Request::before_ampere() const {
   if (earlier) older = std::move(*earlier);
   older.layers_.insert(older.layers_.end(), last.base(), layers_.end());
   return older;
+}
+
+bool Request::read_script_names(std::string_view key) const {
+  const auto is_letter = [](const std::string& text, std::size_t at) {
+    return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_');
+  };
+  return !key.empty() && std::ranges::any_of(read_scripts_, [&](const auto& text) {
+    for (std::size_t at = text->find(key); at != std::string::npos; at = text->find(key, at + key.size())) {
+      if (!is_letter(*text, at - 1) && !is_letter(*text, at + key.size())) return true;
+    }
+    return false;
+  });
 }
 
 void Request::add_layer(const Value& settings, const LayerOptions& options) {

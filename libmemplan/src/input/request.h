@@ -58,6 +58,8 @@ class Request {
   // it writes out overrides them. With no reader or no such file, a notice says so.
   void add_script(const std::filesystem::path& path, const std::vector<std::string>& arguments,
                   const ScriptEnvironment& variables = {});
+  // Whether such a script has been read, and mentions this key. What it does with the key has then been followed.
+  bool read_script_names(std::string_view key) const;
 
   // A script's job may depend on the card, which is named only later. `older` is this request as the script would leave
   // it on a card older than Ampere.
@@ -118,6 +120,7 @@ class Request {
   Environment environment_;
   std::vector<std::shared_ptr<const Layer>> layers_;
   std::vector<std::string> task_files_;
+  std::vector<std::shared_ptr<const std::string>> read_scripts_;
   std::vector<Entry> flags_;  // the one in force for each setting
   std::map<std::string, std::string, std::less<>> least_releases_;
   ScriptReader script_reader_ = nullptr;

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "input/suspect_keys.h"
 #include "resolve/resolver.h"
 #include "trainers/registry.h"
 
@@ -45,6 +46,17 @@ bool doubt_size(Resolver& resolver, const Entry& entry) {
       "unknown-key", *key,
       fmt::format("{}: memplan does not read it, but it looks like a size; give --{}{}", entry.where(), key->name(),
                   entry.other == nullptr && entry.setting == nullptr ? suggest_key(entry.spelling) : ""));
+  return true;
+}
+
+// Returns whether it does seem to bear on memory, and no script that was read has been seen to use it.
+bool doubt_purpose(Resolver& resolver, const Entry& entry) {
+  if (!bears_on_memory(entry.spelling, entry.value) || resolver.request().read_script_names(entry.spelling))
+    return false;
+  resolver.notice("unknown-key",
+                  fmt::format("{}: not a known setting, but it seems to bear on memory{}", entry.where(),
+                              suggest_key(entry.spelling)),
+                  entry.spelling);
   return true;
 }
 
@@ -99,6 +111,8 @@ void review_other_keys(Resolver& resolver) {
     if (entry->other == nullptr) {
       if (meaning_of(entry->spelling).holds_keys || doubt_object(resolver, *entry, entry->value, doubts)) continue;
       if (doubts < most_unknown_keys && doubt_size(resolver, *entry)) {
+        ++doubts;
+      } else if (doubts < most_unknown_keys && doubt_purpose(resolver, *entry)) {
         ++doubts;
       } else if (++unknown <= most_unknown_keys) {
         resolver.notice("unknown-key", fmt::format("{}: not a known setting, so {}{}", entry->where(),

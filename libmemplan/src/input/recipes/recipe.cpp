@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "input/document.h"
 #include "input/recipes/translation.h"
+#include "input/suspect_keys.h"
 
 namespace memplan {
 namespace {
@@ -60,7 +61,9 @@ bool read_by_tables(Translation& translation, const RecipeKey& key) {
   } else if (is_modelled(tool, key.name)) {
     return true;
   } else if (const OtherKeys* other = find_other(tool, key.name)) {
-    if (other->effect == Effect::harmless || is_off(key.value, other->also_off)) return true;
+    const bool is_idle = other->only_null_is_off ? is_listed(lowercase(plain_text(key.value)), other->also_off)
+                                                 : is_off(key.value, other->also_off);
+    if (other->effect == Effect::harmless || is_idle) return true;
     if (other->effect == Effect::refused) {
       translation.refuse(key.name, other->what);
     } else {
@@ -76,9 +79,9 @@ bool read_by_tables(Translation& translation, const RecipeKey& key) {
 
 // Recipes name the tool's own DeepSpeed files by a path in its repository, where memplan is seldom run.
 void read_named_deepspeed(Translation& translation) {
-  const RecipeKey* key = translation.recipe.find("deepspeed");
-  if (key == nullptr) return;
   const Tool& tool = *translation.recipe.tool;
+  const RecipeKey* key = translation.recipe.find(tool.deepspeed_key);
+  if (key == nullptr) return;
   if (const auto* name = key->value.get<std::string>()) {
     const std::filesystem::path path = locate(*name, translation.recipe.folder, translation.environment);
     const Spelling* shipped = find_spelling(tool.deepspeed_files, &Spelling::theirs, path.filename().string());
@@ -158,10 +161,18 @@ Layer translate(Recipe recipe, const Environment& environment) {
   const Refusals& refusals = translation.refusals();
   refusals.tolerate([&] { tool.translate(translation); });
   std::size_t unknown = 0;
+  std::size_t suspect = 0;
   for (const RecipeKey& key : recipe.keys) {
     bool known = true;
     refusals.tolerate([&] { known = read_by_tables(translation, key); });
-    if (known || ++unknown > most_unknown_keys) continue;
+    if (known) continue;
+    if (bears_on_memory(key.name, key.value) && ++suspect <= most_unknown_keys) {
+      translation.doubt(
+          "unknown-key", key.name,
+          fmt::format("not a known key of {}, but it seems to bear on memory{}", tool.title, suggest(tool, key.name)));
+      continue;
+    }
+    if (++unknown > most_unknown_keys) continue;
     translation.notice(
         "unknown-key", key.name,
         fmt::format("not a known key of {}, so it reaches nothing{}", tool.title, suggest(tool, key.name)));

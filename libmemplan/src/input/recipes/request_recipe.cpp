@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "input/foreign_tools.h"
 #include "input/recipes/tool.h"
 
 namespace memplan {
@@ -33,6 +34,7 @@ std::vector<Notice> drop_second_spellings(const Tool& tool, Value::Object& membe
 
 void Request::add_recipe(const Tool& tool, const Value& keys, const LayerOptions& origin, const Value& overrides,
                          const std::string& command_source) {
+  if (const auto sign = foreign_sign_in(keys)) return refuse_foreign(*sign, origin.source, *this);
   Recipe recipe{&tool, origin.source, origin.folder};
   recipe.merge(keys, origin.source);
   if (!overrides.is_null()) recipe.merge(overrides, command_source);

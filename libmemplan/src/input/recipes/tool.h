@@ -36,6 +36,7 @@ struct Tool {
   // Adds to `theirs` the keys that say `key: value`. False leaves that to the tables.
   bool (*respell)(std::string_view key, const Value& value, const Recipe& recipe, Value& theirs);
   std::span<const Spelling> deepspeed_files;  // those that it ships: the file's name, and its settings
+  std::string_view deepspeed_key = "deepspeed";
 
   bool (*recognises)(const Value& document);
   std::span<const LauncherKind> (*commands)();

@@ -93,6 +93,11 @@ void Translation::notice(std::string id, std::string_view name, std::string_view
   layer_.notices.push_back({std::move(id), fmt::format("{}: {}", where(name), message)});
 }
 
+void Translation::doubt(std::string id, std::string_view name, std::string_view message) {
+  notice(std::move(id), name, message);
+  layer_.notices.back().unknown = name;
+}
+
 void Translation::reject(std::string_view name, std::string_view why) const {
   throw InputError(fmt::format("{}: {}", where(name), why));
 }

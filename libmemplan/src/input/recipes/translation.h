@@ -36,6 +36,8 @@ class Translation {
   void imply(Key key, Value value, std::string_view why = "'s default");
 
   void notice(std::string id, std::string_view name, std::string_view message);
+  // A notice that the key's effect is unknown, so that the job is not said to fit.
+  void doubt(std::string id, std::string_view name, std::string_view message);
   [[noreturn]] void reject(std::string_view name, std::string_view why) const;
   // It returns, so that the other keys are read too.
   void refuse(std::string_view name, std::string_view what);

@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "input/file_kinds.h"
+#include "input/foreign_tools.h"
 #include "input/launch/launchers.h"
 #include "input/launch/vllm_server.h"
 #include "input/request.h"
@@ -43,10 +44,11 @@ bool looks_like_chore(const Words& words) {
 int likelihood_of_job(const Command& command) {
   const Words& words = command.words;
   const std::string program = program_name(words[0]);
+  if (foreign_sign_in(command) && !looks_like_chore(words)) return 5;  // no lesser launch is answered for in its place
   if (words.size() < 2 || !is_launcher(program) || is_listed(words[1].text, "-c -V --version -h --help - env config"))
     return 0;
   const std::string_view subcommand = launcher_named(program)->subcommand;
-  if (!subcommand.empty() && words[1].text != subcommand) return 0;
+  if (!subcommand.empty() && !is_listed(words[1].text, subcommand)) return 0;
   if (words.size() > 2 && words[1].text == "-m" && is_listed(words[2].text, "pip venv ensurepip")) return 0;
   return 1 + (looks_like_training(words) ? 1 : 0) + (program != "python" ? 2 : 0);
 }
@@ -90,11 +92,34 @@ std::size_t first_package_of(const Command& command) {
   return runs_it && verb != words.end() ? static_cast<std::size_t>(verb - words.begin()) + 1 : 0;
 }
 
+// A command of several lines that was pasted as one keeps its backslashes, each of which makes a word of the blank
+// after it, or puts that blank before the next word.
+void reject_stray_backslashes(const Command& command) {
+  const Words& words = command.words;
+  const auto program =
+      std::ranges::find_if(words, [](const Word& word) { return !trim(word.text).empty() && word.text != "\\"; });
+  if (program == words.end() || !is_launcher(program_name({std::string(trim(program->text))}))) return;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const std::string_view text = words[at].text;
+    const std::string_view rest = trim(text);
+    const bool may_be_value = at > 0 && is_option(words[at - 1]) && words[at - 1].text.find('=') == std::string::npos;
+    const bool begins_part = rest.starts_with("--") || rest.starts_with('#') || rest.ends_with(".py");
+    const bool is_stray =
+        text == "\\" || text.starts_with("\\--") || (text.starts_with(' ') && (begins_part || !may_be_value));
+    if (!is_stray) continue;
+    const std::size_t next = (rest.empty() || rest == "\\") && at + 1 < words.size() ? at + 1 : at;
+    command.fail(words[at], fmt::format("a stray backslash stands before {}; one continues a command only at the very "
+                                        "end of a line, so take out the others",
+                                        quote(trim(words[next].shown()))));
+  }
+}
+
 std::string place_of(const Command& command) { return place(command.source, command.words[0].line); }
 
 }  // namespace
 
 void Launches::add(Command command) {
+  reject_stray_backslashes(command);
   const bool serves = starts_vllm_server(command);
   if (serves) server_ = command;
   const int likelihood = serves ? 0 : likelihood_of_job(command);
@@ -191,6 +216,7 @@ void Launches::report_rival(const Launch& job, Request& request) const {
 
 void Launches::read_job(Request& request) const {
   const Launch& job = *std::ranges::max_element(launches_, {}, &Launch::likelihood);
+  if (const auto sign = foreign_sign_in(job.command)) return refuse_foreign(*sign, job.command.source, request);
   report_rival(job, request);
   for (std::size_t at = 0; at < job.installs_before; ++at) {
     read_pip_install(installs_[at], first_package_of(installs_[at]), request);
