@@ -24,9 +24,9 @@ from launching import Folder
         ),
         (
             "model_name_or_path: config.json\nstage: sft\nfinetuning_type: oft\ncutoff_len: 64\nuse_badam: true\n",
-            "-- USE_V1=1 llamafactory-cli train job.yaml",
-            "launch command: USE_V1: LLaMA-Factory's v1 trainer",
-            ["finetuning_type", "use_badam"],
+            "-- llamafactory-cli train job.yaml",
+            "job.yaml:3: finetuning_type: an adapter other than LoRA",
+            ["use_badam"],
         ),
         (
             "zero_optimization: {stage: 3, zero_quantized_weights: true, offload_param: {device: nvme}}\n",

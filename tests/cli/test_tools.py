@@ -382,7 +382,7 @@ def test_axolotl_keeps_fsdp2s_shards_in_16_bits(folder):
         (AXOLOTL | {"fsdp": ["full_shard"], "experimental_skip_move_to_device": False}, "experimental_skip"),
         (FACTORY | {"add_special_tokens": "<think>"}, "add_special_tokens"),
         (FACTORY | {"train_from_scratch": True, "quantization_bit": 4}, "train_from_scratch"),
-        ({"model": "model", "cutoff_len": 512, "dist_config": {"name": "fsdp2"}}, "v1 trainer"),
+        ({"model": "model", "cutoff_len": 512, "dist_config": {"name": "fsdpturbo"}}, "v1 trainer"),
         (FACTORY | {"neat_packing": True, "flash_attn": "fa2"}, "per_device_train_batch_size"),
         (FACTORY | {"flash_attn": "fa3"}, "flash_attn"),
         (FACTORY | {"pure_bf16": True, "deepspeed": {"zero_optimization": {"stage": 3}}}, "pure_bf16"),

@@ -66,7 +66,7 @@ Walk walk_run(const Job& job, int rank, const WalkOptions& options) {
   process.begin(Phase::prepare);
   const bool is_sharded = uses_fsdp(job) || uses_zero(job);
   if (job.resuming && !is_sharded) distributed->read_weights();
-  process.empty_cache();  // Trainer starts with `accelerator.free_memory()`
+  if (!job.training.tool.has_own_loop) process.empty_cache();  // Trainer starts with `accelerator.free_memory()`
   trainer->load_data();
   distributed->construct_optimizer();
   distributed->prepare();

@@ -29,7 +29,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
      "transformers=trainer sft=sfttrainer dpo=dpotrainer cpo=cpotrainer orpo=orpotrainer kto=ktotrainer "
      "reward=rewardtrainer grpo=grpotrainer rloo=rlootrainer distillation=distillationtrainer ppo=ppotrainer online_dpo gkd minillm xpo nash_md"},
     {"tool", Type::choice, "", "The tool that prepares the model and builds the trainer. Its file tells it; see tools.md.", "",
-     "none axolotl llamafactory=llama-factory"},
+     "none axolotl llamafactory=llama-factory llamafactory_v1"},
     {"rank", Type::integer, "", "Report this rank, and not the worst.", "", "", 0, limits::ranks},
     {"id", Type::any, "", "Any value; `batch` echoes it in the answer."},
 
@@ -177,7 +177,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"hub_kernels_cached", Type::boolean, "false", "Those kernels are in the Hub's cache, so an offline job finds them."},
     {"activation_offloading", Type::boolean, "false", "TRL keeps saved activations on the host."},
     {"use_liger_kernel", Type::boolean, "false", "Liger's fused kernels and loss.", "use_liger"},
-    {"loss_type", Type::list, "", "For SFT `nll`, or `chunked_nll`, the default of trl 1.7 to 1.14; from 1.15 these and `dft` make no logits. KTO's `apo_zero_unpaired` has no KL term."},
+    {"loss_type", Type::list, "", "For SFT `nll`, `dft`, or `chunked_nll`, the default of trl 1.7 to 1.14; from 1.15 these make no logits. Axolotl and LLaMA-Factory have `dft` and `eaft`, and the latter `asft`. KTO's `apo_zero_unpaired` has no KL term."},
     {"label_smoothing_factor", Type::number, "0", "Above 0, Trainer computes the loss itself.", "", "", 0, 1},
     {"router_aux_loss_coef", Type::number, "", "Above 0, TRL adds the routers' balancing loss. By default 0.001; from trl 1.14, the model's own."},
     {"output_router_logits", Type::boolean, "", "The model adds its routers' balancing loss. By default as its config says."},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -40,6 +41,8 @@ struct Parameter {
   // What the forward pass reads: a leaf, unless sharding has put a gathered copy or a view in its place.
   Tensor value;
   std::shared_ptr<Quantized> quantized;
+  // Set if its owner is a unit of FSDP2 by itself, outside whose calls the weight is a shard of this dtype.
+  std::optional<DType> shard_dtype;
 
   Label label() const;
   // Makes `tensor` this parameter's data.

@@ -129,11 +129,18 @@ std::vector<Trained> Distribution::trained() {
   return tensors;
 }
 
+std::vector<Tensor> Distribution::gradients() const {
+  std::vector<Tensor> all;
+  for (const Parameter* parameter : model_.parameters()) all.push_back(parameter->value.grad());
+  return all;
+}
+
 void Distribution::zero_grad() {
   for (const Parameter* parameter : model_.parameters()) parameter->value.grad() = {};
 }
 
 void Distribution::step() {
+  if (job().training.tool.keeps_last_gradients) last_gradients_ = gradients();
   const std::vector<Trained> tensors = trained();
   if (job().training.autocast == DType::float16) {
     for (const Trained& tensor : tensors) {

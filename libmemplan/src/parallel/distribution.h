@@ -58,8 +58,8 @@ class Distribution {
   virtual void backward(const Tensor& loss);
   // Clips, updates and drops the gradients.
   virtual void step();
-  // Frees the gradients that FSDP1's `step` leaves until the model's next use.
-  virtual void drop_stale_gradients() {}
+  // Frees the gradients that FSDP1's `step` leaves until the model's next use, or that a tool's loop has kept.
+  virtual void drop_stale_gradients() { last_gradients_.clear(); }
   // Writes a checkpoint.
   virtual void save(const Saving& saving);
   // Reading one. A run that resumes reads the weights before `prepare`, unless they are to be sharded.
@@ -81,6 +81,7 @@ class Distribution {
   virtual std::vector<Trained> trained();
   // The same before any has a gradient.
   std::vector<Trained> trainable() const;
+  virtual std::vector<Tensor> gradients() const;
   virtual void zero_grad();
   virtual bool unscales_fp16() const { return false; }
 
@@ -90,6 +91,7 @@ class Distribution {
   const Job& job_;
   CausalLm& model_;
   OptimizerState optimizer_;
+  std::vector<Tensor> last_gradients_;
   bool generating_ = false;
   bool constructed_on_half_ = false;  // the optimizer was shown 16-bit parameters
 };

@@ -28,6 +28,7 @@ class Fsdp2 : public Distribution {
 
   void prepare() override {
     if (at_load_) return make_units_by_plan();
+    if (by_tool_) return make_units_as_tool();
     const std::vector<Parameter*> parameters = model().parameters();
     const bool quantized = job().weights.quantization == Quantization::bnb4 &&
                            std::ranges::any_of(parameters, [](const Parameter* p) { return p->quantized != nullptr; });
@@ -141,7 +142,7 @@ class Fsdp2 : public Distribution {
     return keeps_outer_autocast() ? std::nullopt : Distribution::autocast();
   }
   bool keeps_outer_autocast() const override {
-    return !at_load_ && (is_reference_ || fsdp2_goes_without_autocast(job().stack));
+    return !at_load_ && (is_reference_ || by_tool_ || fsdp2_goes_without_autocast(job().stack));
   }
 
   std::vector<Trained> trained() override {
@@ -156,6 +157,13 @@ class Fsdp2 : public Distribution {
       tensors.push_back(as_trained(*member->parameter, member->shard));
     }
     return tensors;
+  }
+
+  std::vector<Tensor> gradients() const override {
+    std::vector<Tensor> all;
+    all.reserve(members_.size());
+    for (const ShardedParameter* member : members_) all.push_back(member->grad);
+    return all;
   }
 
   void zero_grad() override {
@@ -208,7 +216,7 @@ class Fsdp2 : public Distribution {
         if (output && output.requires_grad() && fsdp.process().grad_enabled) {
           output.before_backward(Hook::of<&Unit::pre_backward>(this));
         }
-        if (!fsdp.at_load_ && fsdp2_casts_outputs(fsdp.job().stack)) fsdp.cast(output);
+        if (!fsdp.at_load_ && !fsdp.by_tool_ && fsdp2_casts_outputs(fsdp.job().stack)) fsdp.cast(output);
       }
     }
 
@@ -332,6 +340,29 @@ class Fsdp2 : public Distribution {
     list_members();
   }
 
+  // LLaMA-Factory's v1 trainer: each of LoRA's matrices, an embedding that is not tied, each layer, and the rest. It
+  // then tries out the clipping of gradients, on zeros.
+  void make_units_as_tool() {
+    CausalLm& root = model();
+    const bool reshards = reshards_after_forward();
+    for (Module* module : job().lora ? root.modules() : std::vector<Module*>{}) {
+      if (!module->children().empty() || module->own_parameters.empty() || !module->own_parameters[0]->trained)
+        continue;
+      module->own_parameters[0]->shard_dtype = module->own_parameters[0]->value.dtype();
+      shard({module}, reshards);
+    }
+    if (!job().architecture.tied_embeddings) shard({&root.embedding()}, reshards);
+    for (Module* layer : root.layers()) shard({layer}, reshards);
+    shard({&root}, reshards && fsdp2_reshards_root(job().stack));
+    list_members();
+    for (const Unit& unit : units_) unit.group.check_dtypes();
+    std::vector<Tensor> zeros;
+    for (const ShardedParameter* member : members_) {
+      const Scoped label(process().label, {member->parameter->owner->scope(), Category::gradients});
+      if (member->parameter->trained) zeros.push_back(empty_like(member->shard, "grad"));
+    }
+  }
+
   void list_members() {
     for (Unit& unit : units_) {
       for (ShardedParameter& member : unit.group.members()) by_parameter_.emplace(member.parameter, &member);
@@ -427,7 +458,8 @@ class Fsdp2 : public Distribution {
   }
 
   const Fsdp& settings_;
-  const bool at_load_;                            // transformers applied it, by a `DistributedConfig`
+  const bool at_load_;  // transformers applied it, by a `DistributedConfig`
+  const bool by_tool_ = job().training.tool.has_own_loop;
   const Parameter* twin_of_embedding_ = nullptr;  // one parameter with it, to the optimizer
   bool is_reference_ = false;
   std::deque<Unit> units_;  // the root is the last

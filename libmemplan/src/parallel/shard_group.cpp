@@ -26,7 +26,7 @@ ShardGroup::ShardGroup(const Job& job, Module& module, const std::vector<Paramet
       shards_(job.parallelism.shards()),
       has_replicas_(job.parallelism.mesh.size(Axis::replicate) > 1),
       mixed_(gathered_dtype(job)),
-      reduces_in_fp32_(job.parallelism.splitting.gathers_in_bf16) {
+      reduces_in_fp32_(job.parallelism.splitting.gathers_in_bf16 || job.training.tool.has_own_loop) {
   for (Parameter* parameter : parameters) {
     if (job.parallelism.splitting.at_load) {
       members_.push_back({parameter, parameter->shape, detach(parameter->value)});

@@ -318,6 +318,9 @@ class FsdpResolver {
 
 }  // namespace
 
-void resolve_fsdp(Resolver& resolver) { FsdpResolver(resolver).resolve(); }
+void resolve_fsdp(Resolver& resolver) {
+  if (resolver.tool.resolve_own_fsdp != nullptr) return resolver.tool.resolve_own_fsdp(resolver);
+  FsdpResolver(resolver).resolve();
+}
 
 }  // namespace memplan

@@ -95,7 +95,7 @@ void start_one_process(Resolver& resolver, DistributedType asked, std::optional<
   }
   if (asked == DistributedType::deepspeed) {
     parallelism.zero.enabled = true;
-  } else if (!settings.words("fsdp").empty()) {
+  } else if (!settings.words("fsdp").empty() && resolver.tool.resolve_own_fsdp == nullptr) {
     resolver.conflicts.fsdp_without_launcher = true;
     parallelism.launcher = Launcher::torchrun;
     parallelism.fsdp.enabled = true;

@@ -25,6 +25,8 @@ struct ToolRules {
   void (*adapt_trainer)(TrainerTraits& trainer) = nullptr;
   // The steps that would give this key a library's default leave it to `decide`.
   bool (*decides)(const Resolver& resolver, Key key) = nullptr;
+  // Set if the tool applies FSDP itself, and only when it is started with ranks.
+  void (*resolve_own_fsdp)(Resolver& resolver) = nullptr;
   // Once the launch and the sharding are known.
   void (*decide)(Resolver& resolver) = nullptr;
   // Set if the tool splits rows by a Ulysses of its own, where accelerate would take a ring. It is asked before

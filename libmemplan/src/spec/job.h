@@ -96,6 +96,9 @@ struct DataLoading {
   bool pins = true;
 };
 
+// A loss that weighs each token by the model's own confidence.
+enum class WeightedLoss : std::uint8_t { none, dft, eaft, asft };
+
 struct Training {
   TrainerTraits trainer;
   std::optional<DType> autocast;  // bf16 or fp16 mixed precision
@@ -112,6 +115,7 @@ struct Training {
   bool fused_head = false;                // TRL scores the labels tile by tile, and makes no logits
   bool hub_kernels = false;               // transformers looks for them on the Hub
   bool label_smoothing = false;
+  WeightedLoss weighted_loss = WeightedLoss::none;
   bool activation_offloading = false;
   bool precompute_reference = false;  // DPO, KTO
   bool estimates_kl = true;           // KTO

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <tuple>
 
 #include "base/embedded.h"
@@ -104,6 +105,12 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
   add_if(runs_fsdp(job, 2) && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
+  if (training.weighted_loss != WeightedLoss::none) {
+    constexpr std::array names = {"", "DFT", "EAFT", "ASFT"};
+    add_if(true, fmt::format("{}'s {} loss", uses_tool(training) ? training.tool.name : "trl",
+                             names.at(static_cast<std::size_t>(training.weighted_loss))));
+  }
+  add_if(training.tool.has_own_loop, "LLaMA-Factory's v1 trainer under " + sharding_of(job));
   add_if(training.hub_kernels, "kernels from the Hub");
   add_if(training.selective_checkpointing, "selective checkpointing");
   if (const std::optional<Generation>& generation = job.generation) {

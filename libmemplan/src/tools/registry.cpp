@@ -4,10 +4,10 @@
 
 namespace memplan {
 
-extern const Tool axolotl, llamafactory;
+extern const Tool axolotl, llamafactory_v1, llamafactory;
 
 std::span<const Tool* const> known_tools() {
-  static constexpr std::array tools = {&axolotl, &llamafactory};
+  static constexpr std::array tools = {&axolotl, &llamafactory_v1, &llamafactory};
   return tools;
 }
 

@@ -11,6 +11,7 @@
 #include "torch/ops.h"
 #include "trainers/image_batches.h"
 #include "trainers/token_scores.h"
+#include "trainers/weighted_losses.h"
 
 namespace memplan {
 namespace {
@@ -84,10 +85,12 @@ Outputs Trainer::with_logits_for_metrics(Outputs outputs, const TokenBatch& batc
 
 Outputs Trainer::compute_loss(const TokenBatch& batch) {
   const bool use_cache = builds_cache();
-  if (job().training.label_smoothing) {
+  const WeightedLoss weighted = job().training.weighted_loss;
+  if (job().training.label_smoothing || weighted == WeightedLoss::dft || weighted == WeightedLoss::eaft) {
     Outputs outputs = predict_logits(model_, batch, use_cache);
     const auto label = as_logits();
-    outputs.loss = smoothed_loss(outputs.logits);
+    outputs.loss = weighted == WeightedLoss::none ? smoothed_loss(outputs.logits)
+                                                  : weighted_loss(job().training, outputs.logits, batch);
     return outputs;
   }
   return model_.call(

@@ -60,14 +60,14 @@ class LoraAdapter : public Adapter {
     const DType dtype = result.dtype();
 
     if (base_format_ != Quantization::bnb4 && base_format_ != Quantization::bnb8) {
-      Tensor input = to(x, down_.weight().value.dtype());
+      Tensor input = to(x, input_dtype());
       result = magnitude_ != nullptr ? decomposed(input, result) : add_change(result, update(input));
       return to(result, dtype);
     }
     // Beside bitsandbytes' layers, PEFT leaves the casts to autocast if that is on.
     if (base_format_ == Quantization::bnb4) result = clone(result);
     const bool converts = !x.process().autocast;
-    Tensor input = converts ? to(x, down_.weight().value.dtype()) : x;
+    Tensor input = converts ? to(x, input_dtype()) : x;
     if (magnitude_ != nullptr) {
       result = decomposed(input, result);
       return converts ? to(result, dtype) : result;
@@ -80,6 +80,8 @@ class LoraAdapter : public Adapter {
   bool enabled = true;
 
  private:
+  DType input_dtype() const { return down_.weight().shard_dtype.value_or(down_.weight().value.dtype()); }
+
   Tensor update(const Tensor& x) {
     Tensor low_rank = down_(dropout(x, dropout_));
     low_rank = up_(low_rank);

@@ -47,7 +47,12 @@ Outcome flash_on_old_card(const Subject& subject) {
 
 Outcome flash_in_fp32(const Subject& subject) {
   const Job& job = subject.job;
-  if (!uses_flash(job) || is_half(job.weights.dtype) || job.training.autocast) return {};
+  const bool all_widened = job.weights.upcast_trained && !job.lora && job.weights.trained_patterns.empty();
+  if (!uses_flash(job) || (is_half(job.weights.dtype) && !all_widened) || job.training.autocast) return {};
+  if (job.training.tool.has_own_loop) {
+    return Hit{{{"attn_implementation", "sdpa"}},
+               "FlashAttention takes no fp32, and the v1 trainer computes in bf16 only under FSDP2 or DeepSpeed."};
+  }
   return Hit{{{"bf16", true}}};
 }
 

@@ -85,7 +85,7 @@ Outcome quantizer_skips_partitioning(const Subject& subject) {
 Outcome tied_weights_split(const Subject& subject) {
   const Job& job = subject.job;
   if (!runs_fsdp(job, 2) || !job.architecture.tied_embeddings || job.training.trainer.has_score_head ||
-      !fsdp2_splits_tied_weights(job.stack)) {
+      job.training.tool.has_own_loop || !fsdp2_splits_tied_weights(job.stack)) {
     return {};
   }
   return Hit{with_version("accelerate", "1.15.0")};

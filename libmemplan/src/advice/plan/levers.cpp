@@ -120,6 +120,9 @@ Offer smaller_batch(const Pull& pull) {
     const std::int64_t accumulation = batch.accumulation * (batch.rows / rows);
     Change change{{{"per_device_train_batch_size", rows}, {"gradient_accumulation_steps", accumulation}},
                   fmt::format("A step takes {} smaller batches, which can leave the card less busy.", accumulation)};
+    if (pull.job.training.tool.has_own_loop) {  // it is told the rows of a whole step
+      change.settings.back() = {"global_batch_size", rows * accumulation * pull.job.parallelism.processes()};
+    }
     if (pull.job.generation && is_given(pull.resolved, "steps_per_generation")) {
       change.settings.emplace_back("steps_per_generation", pull.job.generation->batches * (batch.rows / rows));
     }

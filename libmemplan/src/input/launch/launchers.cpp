@@ -140,6 +140,7 @@ const LauncherKind* launcher_named(std::string_view program) {
 std::string launchers_in_words() {
   std::string words = "python, torchrun, accelerate launch, deepspeed, trl";
   for (const Tool* tool : known_tools()) {
+    if (tool->commands().empty()) continue;
     words += (tool == known_tools().back() ? " or " : ", ") + split(tool->commands().front().names, " ").front();
   }
   return words;

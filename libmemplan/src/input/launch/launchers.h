@@ -13,7 +13,7 @@ struct LauncherKind {
   std::string_view names;  // of the program, and of its modules for `python -m`
   void (*read)(const Command& command, Request& request);
   std::string_view overwrites;  // variables that it sets whatever they held
-  std::string_view subcommand;  // if not empty, only this one trains
+  std::string_view subcommand;  // if not empty, only these train
   bool starts_ranks = true;
 };
 

@@ -41,6 +41,7 @@ inline constexpr std::string_view shared =
     "dataloader_prefetch_factor dataloader_pin_memory";
 
 inline constexpr std::string_view interpreted =
+    "use_eaft use_dft "
     "adapter peft lora_exclude_modules load_in_4bit load_in_8bit lora_target_modules lora_target_linear unfrozen_parameters bf16 fp16 bfloat16 "
     "float16 tf32 attn_implementation flash_attention sdp_attention eager_attention sample_packing batch_flattening "
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
@@ -97,7 +98,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_* use_kernels liger_cross_entropy liger_rms_norm_gated "
      "liger_use_token_scaling liger_kernel_impl dpo_use_liger_kernel tiled_mlp llama4_linearized_experts"},
     {Effect::refused, "this loss",
-     "chunked_cross_entropy use_eaft use_dft dpo_use_weighting dpo_ld_alpha dpo_norm_loss dpo_padding_free "
+     "chunked_cross_entropy dpo_use_weighting dpo_ld_alpha dpo_norm_loss dpo_padding_free "
      "dpo_use_logits_to_keep rl_adapter_ref_model"},
     {Effect::refused, "Axolotl's offloading", "layer_offloading ple_cpu_offload lora_on_cpu"},
     {Effect::refused, "fp8 training", "fp8 fp8_enable_fsdp_float8_all_gather"},

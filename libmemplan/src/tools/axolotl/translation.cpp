@@ -213,6 +213,9 @@ void translate_keys(Translation& in) {
   read_axolotl_plugins(in);
   const std::string trainer = read_trainer(in);
   review_model_class(in, trainer);
+  for (const std::string loss : {"eaft", "dft"}) {  // the later one holds
+    if (trainer == "transformers" && in.flag("use_" + loss)) in.derive("loss_type", loss, "use_" + loss);
+  }
   std::string adapter = in.choice("adapter", "lora qlora none=false other=llama-adapter=mixlora=multilora");
   if (adapter == "other") in.refuse("adapter", "an adapter other than LoRA");
   if (adapter == "none") adapter.clear();

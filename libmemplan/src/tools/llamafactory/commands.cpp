@@ -4,11 +4,18 @@
 #include "base/text.h"
 #include "tools/commands.h"
 #include "tools/llamafactory/llamafactory.h"
+#include "tools/llamafactory_v1/v1.h"
 
 namespace memplan {
 namespace {
 
 bool is_enabled(const Word& word) { return is_listed(lowercase(word.text), "1 true y"); }
+
+bool runs_v1(const Command& command) {
+  const Word* chosen = variable(command, "USE_V1");
+  if (chosen != nullptr && !chosen->known()) command.fail(*chosen, "USE_V1 is unknown without running the script");
+  return chosen != nullptr && is_enabled(*chosen);
+}
 
 // llamafactory/launcher.py. With several cards it runs torchrun unasked, which the job's resolution knows.
 void add_llamafactory_ranks(const Command& command, Request& request) {
@@ -37,11 +44,12 @@ void add_llamafactory_ranks(const Command& command, Request& request) {
 void add_llamafactory_arguments(const Command& command, Request& request) {
   Words operands;
   const Options options = split_options(command.words, operands);
+  const Tool& tool = runs_v1(command) ? llamafactory_v1 : llamafactory;
   Value overrides = Value::Object{};
   set_overrides(overrides, options, command, request);
   if (operands.size() == 1) {
     if (options.empty()) command.fail(command.words[0], "LLaMA-Factory is given no file and no options");
-    return request.add_recipe(llamafactory, overrides, command.origin());
+    return request.add_recipe(tool, overrides, command.origin());
   }
   for (auto word = operands.begin() + 2; word != operands.end(); ++word) {
     const std::size_t equals = word->text.find('=');
@@ -53,31 +61,50 @@ void add_llamafactory_arguments(const Command& command, Request& request) {
       set_override(overrides, word->text.substr(0, equals), {word->text.substr(equals + 1), word->line});
     }
   }
-  add_named_recipe(llamafactory, command, operands[1], overrides, request);
+  add_named_recipe(tool, command, operands[1], overrides, request);
 }
 
 void read_llamafactory_command(const Command& command, Request& request) {
-  require_train(command);
-  if (const Word* next = variable(command, "USE_V1"); next != nullptr && is_enabled(*next))
-    request.add_refusal("USE_V1", place(command.source, next->line) + ": USE_V1", "LLaMA-Factory's v1 trainer");
+  const Word& verb = command.words[command.words.size() > 1 ? 1 : 0];
+  if (!is_listed(verb.text, "sft dpo rm")) {
+    require_train(command);
+  } else if (!runs_v1(command)) {
+    command.fail(verb, "LLaMA-Factory has the command " + quote(verb.text) + " only with USE_V1=1");
+  } else if (verb.text != "sft") {
+    request.add_refusal(verb.text, place(command.source, verb.line), "the v1 trainer's " + quote(verb.text));
+  }
   add_llamafactory_ranks(command, request);
   add_llamafactory_arguments(command.from(1), request);
+}
+
+// Many scripts have options like its own. One of its own imports it, or, if it is not here, has the name of one.
+bool is_entry_point(const Command& command) {
+  const Word& script = command.words[0];
+  const bool is_here = script.known() && command.files.is_file(command.path(script));
+  const std::string text =
+      lowercase(is_here ? command.files.read_bytes(command.path(script), limits::yaml_bytes) : script.shown());
+  const auto holds = [&](std::string_view part) { return text.find(part) != std::string::npos; };
+  if (is_here) return holds("import llamafactory") || holds("from llamafactory") || holds("from llmtuner");
+  return holds("llamafactory") || holds("llama-factory") || text.ends_with("src/train.py") ||
+         text.ends_with("train_bash.py");
 }
 
 }  // namespace
 
 std::span<const LauncherKind> llamafactory_commands() {
   static constexpr std::array kinds = std::to_array<LauncherKind>({
-      {.names = "llamafactory-cli lmf llamafactory.cli", .read = read_llamafactory_command, .subcommand = "train"},
+      {.names = "llamafactory-cli lmf llamafactory.cli",
+       .read = read_llamafactory_command,
+       .subcommand = "train sft dpo rm"},
   });
   return kinds;
 }
 
 bool read_llamafactory_script(const Command& command, Request& request) {
+  if (!is_entry_point(command)) return false;
   Words operands;
   Value keys;
   for (const Option& option : split_options(command.words, operands)) keys[option.name] = true;
-  // Other scripts have a --cutoff_len too, beside a --base_model.
   bool recognised = keys.find("model_name_or_path") != nullptr && is_llamafactory(keys);
   if (operands.size() > 1) {
     Request unused(request.environment());

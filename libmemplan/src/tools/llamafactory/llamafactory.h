@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 
@@ -12,6 +13,9 @@ namespace memplan {
 
 extern const Tool llamafactory;
 extern const ToolRules llamafactory_rules;
+extern const std::array<Spelling, 5> llamafactory_deepspeed_files;
+// What its launcher sets, and what it needs to be told.
+void review_llamafactory_launch(Resolver& resolver);
 bool is_llamafactory(const Value& document);
 std::span<const LauncherKind> llamafactory_commands();
 bool read_llamafactory_script(const Command& command, Request& request);

@@ -43,6 +43,8 @@ void reject_as_llamafactory(const Resolver& resolver) {
     resolver.reject("attn_implementation", "LLaMA-Factory takes FlashAttention 3 only for gpt-oss");
   if (is_spelt(resolver.settings, "upcast_trainable", "pure_bf16") && uses_zero3(job))
     resolver.reject("upcast_trainable", "LLaMA-Factory does not take it with ZeRO-3");
+  if (job.training.weighted_loss == WeightedLoss::asft && job.lora)
+    resolver.reject("loss_type", "LLaMA-Factory builds no reference model for ASFT under LoRA");
   if (job.weights.prequantized && (uses_zero3(job) || uses_fsdp(job)))
     resolver.reject("model", "LLaMA-Factory shards no checkpoint that comes quantized");
 }
@@ -65,16 +67,7 @@ void resolve_llamafactory(Resolver& resolver) {
   }
   default_reentrant(resolver, !uses_fsdp(job) || fsdp.version == 1, "LLaMA-Factory's default, but under FSDP2");
   if (!uses_fsdp(job) || !fsdp.ram_efficient_loading) load_on_own_card(resolver);
-  const bool starts_ranks = !settings.has("launcher") || !settings.find("launcher")->implied_by.empty();
-  if (starts_ranks && job.parallelism.launcher == Launcher::torchrun && has_expandable_segments(job.stack)) {
-    default_allocator(resolver, "expandable_segments:True", "LLaMA-Factory sets it for the ranks that it starts");
-  }
-  if (job.parallelism.launcher == Launcher::none && uses_zero(job)) {
-    resolver.notice(
-        "needs-launcher",
-        resolver.where("deepspeed") + ": on one card LLaMA-Factory starts DeepSpeed only with FORCE_TORCHRUN=1",
-        "FORCE_TORCHRUN");
-  }
+  review_llamafactory_launch(resolver);
   const bool quantizes = job.weights.quantization != Quantization::none && !job.weights.prequantized;
   if (!settings.has("upcast_trainable")) {
     job.weights.upcast_trained = resolver.assume("upcast_trainable", quantizes || !uses_zero3(job),
@@ -91,6 +84,21 @@ void resolve_llamafactory(Resolver& resolver) {
 }
 
 }  // namespace
+
+void review_llamafactory_launch(Resolver& resolver) {
+  const Job& job = resolver.job;
+  const Settings& settings = resolver.settings;
+  const bool starts_ranks = !settings.has("launcher") || !settings.find("launcher")->implied_by.empty();
+  if (starts_ranks && job.parallelism.launcher == Launcher::torchrun && has_expandable_segments(job.stack)) {
+    default_allocator(resolver, "expandable_segments:True", "LLaMA-Factory sets it for the ranks that it starts");
+  }
+  if (job.parallelism.launcher == Launcher::none && uses_zero(job)) {
+    resolver.notice(
+        "needs-launcher",
+        resolver.where("deepspeed") + ": on one card LLaMA-Factory starts DeepSpeed only with FORCE_TORCHRUN=1",
+        "FORCE_TORCHRUN");
+  }
+}
 
 constinit const ToolRules llamafactory_rules = {
     .traits = {.name = "llamafactory",

@@ -9,6 +9,7 @@
 #include "trainers/reference.h"
 #include "trainers/token_scores.h"
 #include "trainers/trainer.h"
+#include "trainers/weighted_losses.h"
 
 namespace memplan {
 namespace {
@@ -87,10 +88,30 @@ class ValueHeadTrainer : public Trainer {
   }
 };
 
+// ASFT. The model is given the labels, and computes a loss that nothing reads.
+class AnchoredTrainer : public Trainer {
+ public:
+  explicit AnchoredTrainer(Distribution& model) : Trainer(model), reference_(model) {}
+
+  void set_up() override { reference_.set_up({}); }
+
+  Outputs compute_loss(const TokenBatch& batch) override {
+    Outputs anchor;
+    reference_.run([&](Distribution& other) { anchor = predict_logits(other, batch, true); });
+    const Outputs outputs = Trainer::compute_loss(batch);
+    const auto label = as_logits();
+    return {.loss = anchored_loss(outputs.logits, anchor.logits, batch)};
+  }
+
+ private:
+  Reference reference_;
+};
+
 }  // namespace
 
 std::unique_ptr<Trainer> make_llamafactory_trainer(Distribution& model) {
   const TrainerTraits& trainer = model.job().training.trainer;
+  if (model.job().training.weighted_loss == WeightedLoss::asft) return construct<AnchoredTrainer>(model);
   if (trainer.trains_reward) return construct<ValueHeadTrainer>(model);
   return trainer.compares_answers ? construct<PreferenceTrainer>(model) : construct<Trainer>(model);
 }

@@ -35,6 +35,7 @@ constexpr std::string_view interpreted =
     "stage pref_loss finetuning_type lora_rank lora_dropout lora_target additional_target use_dora use_llama_pro "
     "freeze_trainable_layers freeze_trainable_modules freeze_extra_modules quantization_bit quantization_method pure_bf16 "
     "flash_attn neat_packing disable_gradient_checkpointing gradient_checkpointing moe_aux_loss_coef "
+    "ray_num_workers use_dft_loss use_eaft_loss use_asft_loss "
     "deepspeed pissa_init pissa_iter";
 
 constexpr std::array others = std::to_array<OtherKeys>({
@@ -49,7 +50,7 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type badam_* use_swanlab swanlab_* "
      "galore_scale galore_update_interval apollo_scale apollo_scale_type apollo_scale_front apollo_update_interval "
      "asft_alpha eaft_alpha disable_shuffling early_stopping_steps plot_loss include_effective_tokens_per_second "
-     "hyper_parallel_args ray_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
+     "hyper_parallel_args ray_init_kwargs ray_run_name ray_storage_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
      "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens "
      "video_* audio_sampling_rate"},
     {Effect::noted, "the predicted tokens that evaluation keeps are not counted", "compute_accuracy"},
@@ -60,9 +61,10 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "Unsloth", "use_unsloth use_unsloth_gc"},
     {Effect::refused, "shifted attention", "shift_attn"},
     {Effect::refused, "mixture-of-depths", "mixture_of_depths"},
-    {Effect::refused, "this backend", "use_mca use_kt use_hyper_parallel use_v1_kernels"},
+    {Effect::refused, "this backend", "use_mca use_megatron_bridge use_kt use_hyper_parallel use_v1_kernels"},
+    {Effect::refused, "a key of the v1 trainer, without USE_V1=1,", "dist_config kernel_config train_dataset sample_backend"},
     {Effect::refused, "fp8 training", "fp8 fp8_enable_fsdp_float8_all_gather"},
-    {Effect::refused, "this loss", "use_dft_loss use_asft_loss use_eaft_loss ld_alpha upcast_lmhead_output"},
+    {Effect::refused, "this loss", "ld_alpha upcast_lmhead_output"},
     {Effect::refused, "resizing the vocabulary", "resize_vocab add_tokens add_special_tokens new_special_tokens_config"},
     {Effect::refused, "a reference or reward model of its own", "ref_model ref_model_* reward_model reward_model_*"},
     {Effect::refused, "spreading a quantized model over the cards", "quantization_device_map"},
@@ -70,28 +72,8 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "audio input", "use_audio_in_video"},
     {Effect::refused, "this way to resize images", "image_resolution"},
 });
-
-// examples/deepspeed/. A key that starts with a dot is in `zero_optimization`.
-#define MEMPLAN_UNSHARDED " .overlap_comm=false .round_robin_gradients=true"
-#define MEMPLAN_STAGE_3 \
-    ".stage=3 .overlap_comm=false .reduce_bucket_size=auto .stage3_prefetch_bucket_size=auto " \
-    ".stage3_param_persistence_threshold=auto .stage3_gather_16bit_weights_on_model_save=true"
-#define MEMPLAN_OFFLOADED " .offload_optimizer.device=cpu .offload_optimizer.pin_memory=true"
-constexpr std::array deepspeed_files = std::to_array<Spelling>({
-    {"ds_z0_config.json", ".stage=0" MEMPLAN_UNSHARDED},
-    {"ds_z2_config.json", ".stage=2" MEMPLAN_UNSHARDED},
-    {"ds_z2_offload_config.json", ".stage=2" MEMPLAN_UNSHARDED MEMPLAN_OFFLOADED},
-    {"ds_z3_config.json", MEMPLAN_STAGE_3},
-    {"ds_z3_offload_config.json",
-     MEMPLAN_STAGE_3 MEMPLAN_OFFLOADED " .offload_param.device=cpu .offload_param.pin_memory=true"},
-});
-#undef MEMPLAN_UNSHARDED
-#undef MEMPLAN_STAGE_3
-#undef MEMPLAN_OFFLOADED
 // clang-format on
 
-constexpr std::array<std::string_view, 4> first_version_keys = {"dist_config", "kernel_config", "train_dataset",
-                                                                "sample_backend"};
 constexpr std::array attention_names = std::to_array<Spelling>(
     {{"disabled", "eager"}, {"sdpa", "sdpa"}, {"fa2", "flash_attention_2"}, {"fa3", "flash_attention_3"}});
 
@@ -177,15 +159,34 @@ void read_flash_attn(Translation& in) {
   }
 }
 
-void translate_factory_keys(Translation& in) {
-  for (const std::string_view key : first_version_keys) {
-    if (in.has(key)) in.refuse(key, "LLaMA-Factory's v1 trainer");
+// The first that is on holds, and only fine-tuning reads them.
+void read_factory_loss(Translation& in) {
+  for (const std::string loss : {"dft", "eaft", "asft"}) {
+    const std::string key = "use_" + loss + "_loss";
+    if (!in.flag(key)) continue;
+    if (in.choice("stage", "sft pt rm dpo kto ppo", "sft") != "sft")
+      return in.notice("setting-reaches-nothing", key, "reaches nothing, since only `stage: sft` has that loss");
+    if (loss != "asft" && in.flag("use_asft_loss")) in.reject(key, "it cannot be used beside `use_asft_loss`");
+    return in.derive("loss_type", loss, key);
   }
+}
+
+void read_ray(Translation& in) {
+  if (!in.is_on("ray_num_workers")) return;
+  in.give("num_processes", "ray_num_workers");
+  in.imply("launcher", "torchrun", " starts Ray's workers as torchrun would");
+  in.doubt("not-counted", "ray_num_workers",
+           "under USE_RAY=1 each worker is a rank; Ray's own memory, and where it puts the workers, are not known");
+}
+
+void translate_factory_keys(Translation& in) {
   in.imply("max_length", 2048);
   in.imply("dtype", "auto", " loads the checkpoint's dtype");
   in.imply("bf16", false);
   in.imply("use_cache", false);
   read_stage(in);
+  read_factory_loss(in);
+  read_ray(in);
   read_method(in);
   read_quantization_bit(in);
   read_flash_attn(in);
@@ -203,6 +204,11 @@ bool respell_for_factory(std::string_view key, const Value& value, const Recipe&
     theirs["lora_rank"] = value;
   } else if (key == "lora_target_modules") {
     theirs["lora_target"] = value == Value("all-linear") ? Value("all") : value;
+  } else if (key == "loss_type" && is_listed(plain_text(value), "nll dft eaft asft")) {
+    for (const std::string loss : {"dft", "eaft", "asft"}) {
+      const std::string name = "use_" + loss + "_loss";
+      if (value == Value(loss) || recipe.find(name) != nullptr) theirs[name] = value == Value(loss);
+    }
   } else if (key == "max_pixels") {
     theirs["image_max_pixels"] = value;
   } else if (key == "lora_modules_to_save") {
@@ -229,6 +235,26 @@ bool respell_for_factory(std::string_view key, const Value& value, const Recipe&
 
 }  // namespace
 
+// clang-format off
+// examples/deepspeed/. A key that starts with a dot is in `zero_optimization`.
+#define MEMPLAN_UNSHARDED " .overlap_comm=false .round_robin_gradients=true"
+#define MEMPLAN_STAGE_3 \
+    ".stage=3 .overlap_comm=false .reduce_bucket_size=auto .stage3_prefetch_bucket_size=auto " \
+    ".stage3_param_persistence_threshold=auto .stage3_gather_16bit_weights_on_model_save=true"
+#define MEMPLAN_OFFLOADED " .offload_optimizer.device=cpu .offload_optimizer.pin_memory=true"
+constinit const std::array<Spelling, 5> llamafactory_deepspeed_files = std::to_array<Spelling>({
+    {"ds_z0_config.json", ".stage=0" MEMPLAN_UNSHARDED},
+    {"ds_z2_config.json", ".stage=2" MEMPLAN_UNSHARDED},
+    {"ds_z2_offload_config.json", ".stage=2" MEMPLAN_UNSHARDED MEMPLAN_OFFLOADED},
+    {"ds_z3_config.json", MEMPLAN_STAGE_3},
+    {"ds_z3_offload_config.json",
+     MEMPLAN_STAGE_3 MEMPLAN_OFFLOADED " .offload_param.device=cpu .offload_param.pin_memory=true"},
+});
+#undef MEMPLAN_UNSHARDED
+#undef MEMPLAN_STAGE_3
+#undef MEMPLAN_OFFLOADED
+// clang-format on
+
 constinit const Tool llamafactory = {.name = "llamafactory",
                                      .title = "LLaMA-Factory",
                                      .spellings = spellings,
@@ -237,7 +263,7 @@ constinit const Tool llamafactory = {.name = "llamafactory",
                                      .others = others,
                                      .translate = translate_factory_keys,
                                      .respell = respell_for_factory,
-                                     .deepspeed_files = deepspeed_files,
+                                     .deepspeed_files = llamafactory_deepspeed_files,
                                      .recognises = is_llamafactory,
                                      .commands = llamafactory_commands,
                                      .read_script = read_llamafactory_script,
@@ -247,8 +273,7 @@ bool is_llamafactory(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
   // Other scripts have one or another of these.
   constexpr std::array common = {"cutoff_len", "lora_target", "stage", "template"};
-  return has("finetuning_type") ||
-         std::ranges::count_if(common, has) + std::ranges::count_if(first_version_keys, has) >= 2;
+  return has("finetuning_type") || std::ranges::count_if(common, has) >= 2;
 }
 
 }  // namespace memplan
