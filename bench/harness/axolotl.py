@@ -8,7 +8,6 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from .data import random_tokens
-from .ranks import join_process_group
 from .rows import STEPS, Json, as_lines, processes_of
 from .run_case import set_up_allocator
 
@@ -22,7 +21,6 @@ def axolotl_data(case: Json, folder: Path) -> Json:
     rows = job["micro_batch_size"] * job["gradient_accumulation_steps"] * processes_of(case)
     (folder / "train.jsonl").write_text(as_lines([row] * (rows * pieces * (STEPS + 1))))
     return {
-        "base_model": str(folder.parent / "model"),
         "datasets": [{"path": str(folder / "train.jsonl"), "ds_type": "json", "type": None}],
         "dataset_prepared_path": str(folder / "prepared"),
         "dataset_num_proc": 1,
@@ -30,20 +28,15 @@ def axolotl_data(case: Json, folder: Path) -> Json:
     }
 
 
-def join_other_ranks(case: Json, scratch: Path) -> None:
-    """Each real rank stands for a node, since Axolotl takes the local rank for the number of its card."""
-    if "processes" in case:
-        nodes = case["processes"] if case.get("real_ranks") else 1
-        join_process_group({**case, "job": {"num_processes": case["processes"], "num_machines": nodes}}, scratch)
-
-
-def train_in_this_process(case: Json, words: list[str], scratch: Path) -> None:
+def set_up_process(case: Json) -> None:
     os.environ["AXOLOTL_DO_NOT_TRACK"] = "1"
     # The command sets this for the ranks that it starts. Here torch has read its variables already.
     set_up_allocator({**case, "job": {"pytorch_cuda_alloc_conf": "expandable_segments:True"}})
     if case["job"].get("tiled_mlp") and sys.modules.get("deepspeed") is None:  # it imports DeepSpeed's version too
         sys.modules.pop("deepspeed", None)
-    join_other_ranks(case, scratch)
+
+
+def train_in_this_process(words: list[str], scratch: Path) -> None:
     os.chdir(scratch)
     sys.argv = [*words, "--launcher", "python"]
     (command,) = entry_points(group="console_scripts", name=words[0])

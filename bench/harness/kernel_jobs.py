@@ -70,7 +70,7 @@ def axolotl_case(draw: random.Random, feature: str) -> Json:
     if feature in ("flex", "packed"):
         job |= {"sample_packing": True, "pad_to_sequence_len": True}
     if feature == "fsdp2":
-        case |= {"processes": 2, "real_ranks": True}
+        case |= {"ranks": 2, "real_ranks": True}
         wrapping = {"auto_wrap_policy": "TRANSFORMER_BASED_WRAP", "transformer_layer_cls_to_wrap": DENSE[model]}
         job |= {"fsdp_version": 2, "optimizer": "adamw_torch_fused"}
         job["fsdp_config"] = wrapping | {"reshard_after_forward": True, "state_dict_type": "SHARDED_STATE_DICT"}
