@@ -17,7 +17,7 @@ from .checkpoint import zero_checkpoint
 from .data import word_tokenizer
 from .ranks import join_process_group, replace
 from .recorder import Recorder
-from .rows import STEPS, Json, as_lines, command_recipe, measured_config, prompt_tokens
+from .rows import STEPS, Json, as_lines, measured_config, prompt_tokens, recipe_of
 from .run_case import measure
 from .tracing import Tracer
 
@@ -50,7 +50,7 @@ def write_config(case: Json, models: Path, scratch: Path) -> Path:
     shutil.copytree(zero_checkpoint(measured_config(case, models), scratch.parent), model, copy_function=os.link)
     word_tokenizer().save_pretrained(model)
     data.write_text(as_lines(swift_rows(case)))
-    keys = command_recipe(case, str(model)) | {"dataset": str(data), "template": "dummy", "max_steps": STEPS}
+    keys = recipe_of(case, str(model), scratch) | {"dataset": str(data), "template": "dummy", "max_steps": STEPS}
     keys |= {"output_dir": str(scratch / "output"), "add_version": False, "report_to": "none"}
     config.write_text(yaml.safe_dump(keys | {"check_model": False}))  # it would ask ModelScope about the model
     return config

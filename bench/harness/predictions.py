@@ -15,13 +15,15 @@ from .rows import (
     PROFILES,
     Json,
     as_lines,
-    command_recipe,
     command_words,
     config_fields,
     measured_config,
+    processes_of,
     prompt_tokens,
     read_rows,
+    recipe_of,
     runs_swift,
+    runs_v1,
     uses_deepspeed,
 )
 
@@ -36,7 +38,7 @@ LENGTH_KEYS = ("row_lengths", "prompt_lengths")
 CASE_KEYS = (
     "model", "model_overrides", "checkpoint_dtype", "job", "rank", "allocator_limit", "gather_state_dict",
     "save_checkpoint", "real_ranks", "lengths", "steps", "versions", "environment", "command", "every", "output",
-    "data", "tokenizer", "prompts",
+    "data", "tokenizer", "prompts", "ranks",
 )  # fmt: skip
 
 
@@ -56,6 +58,11 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     request = {"padded": False, **row["job"], "model": measured_config(row, models), "rank": row.get("rank", 0)}
     versions = dig(row, "measured", "versions") or row.get("versions", versions)
     request.update(versions=versions, gpu=dig(row, "measured", "gpu") or gpu)
+    if row.get("command") == "axolotl train":
+        if row["job"].get("sample_packing"):
+            del request["padded"]
+        request.update(tool="axolotl", num_processes=processes_of(row))
+        request["num_machines"] = processes_of(row) if row.get("real_ranks") else 1
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
     has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
@@ -102,13 +109,18 @@ class Memplan:
     def of_command(self, row: Json) -> Json:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
+        is_axolotl = request.get("tool") == "axolotl"
         unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
-        of_harness = ("num_processes", "rank", "experts_checkpoint")
-        described = {key: request[key] for key in (*unwritten, *of_harness) if key in request}
+        unwritten += (
+            ("num_processes", "num_machines", "rank", "experts_checkpoint") if is_axolotl or runs_swift(row) else ()
+        )
+        described = {key: request[key] for key in unwritten if key in request}
+        if "ranks" in row and not is_axolotl:
+            described.update(launcher="torchrun", num_processes=row["ranks"], rank=0)
         with tempfile.TemporaryDirectory() as folder:
             recipe, script, rest = (Path(folder, name) for name in ("recipe.yaml", "train.sh", "rest.json"))
-            recipe.write_text(json.dumps(command_recipe(row, row["model"])))
-            script.write_text(shlex.join(command_words(row, recipe)) + "\n")
+            recipe.write_text(json.dumps(recipe_of(row, row["model"], Path(folder))))
+            script.write_text(shlex.join(["USE_V1=1"] * runs_v1(row) + command_words(row, recipe)) + "\n")
             rest.write_text(json.dumps(described))
             command = [self.command, "estimate", str(script), str(rest), "--json"]
             answer = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,14 +34,17 @@ struct Parameter {
   Shape shape;  // as if unquantized
   Category category = Category::weights;
   bool trained = true;
-  bool sharded = false;     // a unit of FSDP has claimed it
-  bool stays_fp32 = false;  // whatever dtype the model is loaded in
+  bool sharded = false;            // a unit of FSDP has claimed it
+  bool stays_fp32 = false;         // whatever dtype the model is loaded in
+  bool unpacks_when_read = false;  // it is quantized, and its module reads it as a plain parameter
   // Tensor parallelism leaves each rank one of so many parts along an axis, and `shape` is then that part's.
   std::int8_t split_axis = 0;
   int parts = 1;
   // What the forward pass reads: a leaf, unless sharding has put a gathered copy or a view in its place.
   Tensor value;
   std::shared_ptr<Quantized> quantized;
+  // Set if its owner is a unit of FSDP2 by itself, outside whose calls the weight is a shard of this dtype.
+  std::optional<DType> shard_dtype;
 
   Label label() const;
   // Makes `tensor` this parameter's data.
@@ -135,6 +140,8 @@ class Module {
   ScopeId scope() const { return scope_; }
   Module* parent() const { return parent_; }
   const std::vector<std::unique_ptr<Module>>& children() const { return children_; }
+  // Null if it has no child of that name.
+  Module* child(std::string_view name) const;
   // Itself and all below it, parents first: `modules()`.
   std::vector<Module*> modules();
   // All at or below it, tied ones once: `parameters()`.
@@ -156,6 +163,10 @@ class Module {
   Category category = Category::activations;               // of what its forward pass makes
 
   Checkpoint checkpoint;
+
+  // `module.forward = ...`: it runs inside the wrappers, and may call `own_forward`.
+  std::function<Tensor(const Inputs&)> patched_forward;
+  Tensor own_forward(const Inputs& inputs) { return forward(inputs); }
 
  protected:
   virtual Tensor forward(const Inputs& inputs);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <tuple>
 
 #include "base/embedded.h"
@@ -88,13 +89,17 @@ std::vector<Trait> traits_of(const Job& job) {
       {"sharding", sharding_of(job), "this kind of sharding"},
   };
   add_releases(job, traits);
-  for (const std::string_view library : training.kernels)
-    traits.push_back({"kernels", std::string(library), "this library of kernels"});
+  for (const KernelChoice& choice : training.kernels)
+    traits.push_back({"kernels", std::string(choice.library), "this library of kernels"});
   if (job.images) traits.push_back({"images", job.architecture.model_type, "images with this model family"});
   const auto add_if = [&](bool present, std::string_view feature) {
     if (present) traits.push_back({"feature", std::string(feature), std::string(feature)});
   };
-  add_if(training.attention != Attention::sdpa && training.attention != Attention::eager, "FlashAttention");
+  add_if(training.attention >= Attention::flash1, "FlashAttention");
+  add_if(training.attention == Attention::flex, "flex attention");
+  add_if(training.attention == Attention::xformers, "xformers");
+  add_if(training.attention == Attention::varlen, "SDPA's kernel for packed rows");
+  add_if(job.weights.quantizes_experts, "quantized experts");
   add_if(job.weights.prequantized || job.weights.dequantized_from != Quantization::none, "a quantized checkpoint");
   const std::optional<Learning>& learned = job.architecture.learned;
   add_if(learned && std::tie(learned->transformers.major, learned->transformers.minor) !=
@@ -104,6 +109,12 @@ std::vector<Trait> traits_of(const Job& job) {
   add_if(job.weights.resizing.has_value(), "resizing the embeddings");
   add_if(runs_fsdp(job, 2) && parallelism.shards() == 1, "FSDP2 on one rank");
   add_if(!training.estimates_kl || !training.adds_chosen_loss, "this variant of the loss");
+  if (training.weighted_loss != WeightedLoss::none) {
+    constexpr std::array names = {"", "DFT", "EAFT", "ASFT"};
+    add_if(true, fmt::format("{}'s {} loss", uses_tool(training) ? training.tool.name : "trl",
+                             names.at(static_cast<std::size_t>(training.weighted_loss))));
+  }
+  add_if(training.tool.has_own_loop, "LLaMA-Factory's v1 trainer under " + sharding_of(job));
   add_if(training.hub_kernels, "kernels from the Hub");
   add_if(training.selective_checkpointing, "selective checkpointing");
   if (const std::optional<Generation>& generation = job.generation) {

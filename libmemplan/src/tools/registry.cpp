@@ -4,10 +4,10 @@
 
 namespace memplan {
 
-extern const Tool axolotl, llamafactory, ms_swift;
+extern const Tool axolotl, llamafactory_v1, llamafactory, ms_swift;
 
 std::span<const Tool* const> known_tools() {
-  static constexpr std::array tools = {&axolotl, &llamafactory, &ms_swift};
+  static constexpr std::array tools = {&axolotl, &llamafactory_v1, &llamafactory, &ms_swift};
   return tools;
 }
 

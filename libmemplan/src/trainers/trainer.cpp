@@ -12,6 +12,7 @@
 #include "torch/ops.h"
 #include "trainers/image_batches.h"
 #include "trainers/token_scores.h"
+#include "trainers/weighted_losses.h"
 
 namespace memplan {
 namespace {
@@ -63,8 +64,9 @@ const KernelLibrary* Trainer::kernels_for(KernelPart part) const {
 }
 
 bool Trainer::skips_logits() const {
-  if (job().training.fused_head || kernels_for(KernelPart::linear_cross_entropy) == nullptr) return false;
-  if (process().training) return true;
+  const KernelLibrary* library = kernels_for(KernelPart::linear_cross_entropy);
+  if (job().training.fused_head || library == nullptr) return false;
+  if (process().training || library->fuses_loss_in_evaluation) return true;
   if (uses_tool(job().training) && !job().training.tool.leaves_liger_to_trainer) return false;
   const bool asked =
       trainer_asks_liger_to_skip_logits(job().stack) || trainer_does(job(), &TrainerTraits::asks_liger_to_skip_logits);
@@ -85,10 +87,12 @@ Outputs Trainer::with_logits_for_metrics(Outputs outputs, const TokenBatch& batc
 
 Outputs Trainer::compute_loss(const TokenBatch& batch) {
   const bool use_cache = builds_cache();
-  if (job().training.label_smoothing) {
+  const WeightedLoss weighted = job().training.weighted_loss;
+  if (job().training.label_smoothing || weighted == WeightedLoss::dft || weighted == WeightedLoss::eaft) {
     Outputs outputs = predict_logits(model_, batch, use_cache);
     const auto label = as_logits();
-    outputs.loss = smoothed_loss(outputs.logits);
+    outputs.loss = weighted == WeightedLoss::none ? smoothed_loss(outputs.logits)
+                                                  : weighted_loss(job().training, outputs.logits, batch);
     return outputs;
   }
   return model_.call(

@@ -47,6 +47,7 @@ void resolve_axolotl(Resolver& resolver) {
   resolve_axolotl_checkpointing(resolver, plain && uses_zero3(job));
   default_allocator(resolver, axolotl_allocator_options(job.stack), "the `axolotl` command sets it");
   default_data_loading(resolver);
+  resolve_axolotl_kernels(resolver);
   const bool qlora = job.weights.quantization == Quantization::bnb4;
   if (!uses_fsdp(job) || (qlora && !job.parallelism.fsdp.ram_efficient_loading)) load_on_own_card(resolver);
 }
@@ -58,9 +59,11 @@ constinit const ToolRules axolotl_rules = {
                .before_adapters = cast_as_axolotl,
                .before_training = empty_cache_as_axolotl,
                .widens_for_fsdp2 = false,
+               .wraps_fsdp2_itself = true,
                .loads_spare_reference = true,
                .checkpoints_by_transformers = true,
-               .has_own_offloading = true},
+               .has_own_offloading = true,
+               .weighs_labelled_tokens = true},
     .title = "Axolotl",
     .cuts_rows_with_images = false,
     .hands_targets_to_peft = true,

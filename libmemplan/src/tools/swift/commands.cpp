@@ -1,4 +1,4 @@
-// `swift`, `megatron`, and the scripts of swift/cli/ that they start.
+// `swift`, and the scripts of swift/cli/ that it starts.
 #include <algorithm>
 #include <array>
 
@@ -76,18 +76,11 @@ void read_swift_command(const Command& command, Request& request) {
   }
 }
 
-void refuse_megatron_swift(const Command& command, Request& request) {
-  const Word& program = command.words[0];
-  request.add_refusal(program_name(program), place(command.source, program.line) + ": " + program.shown(),
-                      "Megatron-SWIFT");
-}
-
 }  // namespace
 
 std::span<const LauncherKind> swift_commands() {
   static constexpr std::array kinds = std::to_array<LauncherKind>({
       {.names = "swift swift.cli.main", .read = read_swift_command, .subcommand = swift_stages},
-      {.names = "megatron", .read = refuse_megatron_swift, .subcommand = swift_stages},
   });
   return kinds;
 }
@@ -99,7 +92,7 @@ bool read_swift_script(const Command& command, Request& request) {
   const std::string_view folder = std::string_view(path).substr(0, path.rfind('/'));
   const std::string stage = path.substr(folder.size() + 1);
   if (folder.ends_with("swift/cli/_megatron")) {
-    refuse_megatron_swift(command, request);
+    request.add_refusal("megatron", place(command.source, command.words[0].line), "Megatron-SWIFT");
     return true;
   }
   if (!folder.ends_with("swift/cli")) return false;

@@ -32,7 +32,7 @@ inline constexpr std::string_view interpreted =
     "gradient_checkpointing gradient_checkpointing_kwargs vit_gradient_checkpointing accelerator_config device_map "
     "eval_strategy evaluation_strategy eval_on_start split_dataset_ratio val_dataset cached_val_dataset streaming "
     "resume_from_checkpoint resume_only_model callbacks deepspeed fsdp max_pixels model_kwargs max_model_len "
-    "rope_scaling ref_model external_plugins custom_register_path global_world_size ENV.*";
+    "rope_scaling ref_model external_plugins custom_register_path global_world_size liger_kernel_config ENV.*";
 
 inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::harmless, "",
@@ -86,8 +86,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "a second adapter as the reference", "ref_adapters"},
     {Effect::refused, "a reward model", "reward_model"},
     {Effect::refused, "Megatron-SWIFT",
-     "micro_batch_size global_batch_size mcore_model mcore_adapter recompute_granularity tensor_model_parallel_size "
-     "pipeline_model_parallel_size expert_model_parallel_size"},
+     "micro_batch_size global_batch_size mcore_model mcore_adapter"},
     {Effect::refused, "`swift infer`, `deploy` or `export`", "infer_backend merge_lora result_path"},
     {Effect::refused, "ms-swift 2", "sft_type model_id_or_path"},
 });

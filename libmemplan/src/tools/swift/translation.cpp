@@ -125,6 +125,7 @@ void translate_swift_keys(Translation& in) {
   in.imply("dataloader_persistent_workers", true);
   give_swift_object(in, "gradient_checkpointing_kwargs");
   give_swift_object(in, "accelerator_config");
+  give_swift_object(in, "liger_kernel_config");
   read_swift_trainer(in);
   read_swift_loading(in);
   read_swift_tuner(in);
