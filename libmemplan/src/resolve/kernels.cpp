@@ -70,7 +70,7 @@ void review_lora_kernels(Resolver& resolver, Key key) {
   const Quantization format = job.weights.quantization;
   if (format != Quantization::none && format != Quantization::bnb4)
     resolver.refuse(key, "this LoRA kernel on weights that are quantized, other than to 4 bits by bitsandbytes,");
-  if (uses_zero3(job) || runs_fsdp(job, 1)) resolver.refuse(key, "this LoRA kernel under ZeRO-3 or FSDP1");
+  if (runs_fsdp(job, 1)) resolver.refuse(key, "this LoRA kernel under FSDP1");
 }
 
 void review_attention_kernel(Resolver& resolver) {

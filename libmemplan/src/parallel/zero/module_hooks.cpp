@@ -58,6 +58,12 @@ bool is_gathered_whole(const Job& job, const Module& module) {
          job.architecture.family.has(Quirk::zero3_gathers_experts_whole, job.stack);
 }
 
+// A kernel reads the layer's weights and never calls it. DeepSpeed then counts them as the reading module's.
+bool is_read_by_parent(const Module& module) {
+  const auto* layer = dynamic_cast<const Linear*>(&module);
+  return layer != nullptr && layer->adapter && (module.patched_forward || module.parent()->patched_forward);
+}
+
 bool feeds_activation(const Module& module) {
   for (const char* name : {"gate_proj", "gate_up_proj", "fc1", "c_fc", "dense_h_to_4h"}) {
     if (module.name() == name) return true;
@@ -129,7 +135,13 @@ void ModuleHooks::install(Module& module) {
     return;
   }
   for (const auto& parameter : module.own_parameters) hooks.unit.weights.push_back(&weight_of(*parameter));
-  for (const auto& child : module.children()) install(*child);
+  for (const auto& child : module.children()) {
+    if (!is_read_by_parent(*child)) {
+      install(*child);
+      continue;
+    }
+    for (const Parameter* parameter : child->parameters()) hooks.unit.weights.push_back(&weight_of(*parameter));
+  }
 }
 
 // Under an adapter, the layer's own product is a module of its own: PEFT's `base_layer`.

@@ -92,12 +92,12 @@ void review_automatic_lora_kernels(Resolver& resolver) {
   if (entry == nullptr || entry->implied_by.empty()) return;
   const bool is_packed_otherwise =
       job.weights.quantization != Quantization::none && job.weights.quantization != Quantization::bnb4;
-  if (!is_packed_otherwise && !uses_zero3(job) && !runs_fsdp(job, 1)) return;
+  if (!is_packed_otherwise && !runs_fsdp(job, 1)) return;
   std::erase_if(job.training.kernels, [](const KernelChoice& choice) { return choice.library.starts_with("lora_"); });
   if (runs_fsdp(job, 1)) return;  // the releases that had it left them off
   resolver.doubt("not-counted", lora_kernels.front(),
-                 "Axolotl turns on its LoRA kernels, which cannot read weights that ZeRO-3 has split or that are "
-                 "quantized like these. The estimate is for `lora_mlp_kernel: false`, which turns all of them off");
+                 "Axolotl turns on its LoRA kernels, which are not modelled on weights that are quantized like these. "
+                 "The estimate is for `lora_mlp_kernel: false`, which turns all of them off");
 }
 
 // With SDPA it drops the mask of packed rows, and tells their examples apart by their positions.
