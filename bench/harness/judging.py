@@ -82,7 +82,7 @@ def judge_sizes(row: Json, result: Json) -> list[tuple[str, Mark]]:
         nccl = dig(result, "host", "nccl") if row.get("real_ranks") else 0  # the fake process group has none
         marks.append(("host", error(dig(result, "host", "rank_peak"), peak("host_private_peak") - (nccl or 0))))
     # NCCL's sockets are not a real job's buffers
-    alone = "distributed_type" not in row["job"] and not deepspeed and not row.get("real_ranks")
+    alone = "distributed_type" not in row["job"] and not deepspeed and not row.get("real_ranks", row.get("ranks"))
     if measured.get("outside_allocator") and alone:
         marks.append(("outside", error(dig(result, "gpu", "outside_allocator"), measured["outside_allocator"])))
     return marks

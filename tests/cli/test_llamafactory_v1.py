@@ -47,7 +47,8 @@ def test_flash_attention_fails_on_its_fp32_weights_until_they_are_sharded(folder
 @pytest.mark.parametrize(
     ("keys", "words", "message"),
     [
-        ({"optim_config": {"name": "muon"}}, "v1.yaml", "optim_config"),
+        ({"optim_config": {"name": "muon"}} | LORA, "v1.yaml", "optim_config.name"),
+        ({"kernel_config": {"name": "liger_kernel"}}, "v1.yaml", "kernel_config.name"),
         ({"init_config": {"name": "init_on_meta"}}, "v1.yaml", "'init_on_meta'"),
         ({"cp_size": 2}, "v1.yaml", "cp_size"),
         ({"train_dataset": "data/dpo_demo.yaml"}, "v1.yaml", "DPO"),

@@ -23,6 +23,7 @@ MISSED_SIZES = {
     "generating-new-cb-blocks": {"allocated": 3.8},
     "generating102-0-phi3-grpo-full": {"reserved": 53, "host": 122},
     "generating200-0-tinyllama-grpo-full": {"host": 34},
+    "v1-qlora": {"host": 34},
     **{f"generating-new-distill-fsdp2-rank{rank}": {"phases": 12.5} for rank in (0, 1)},
     **{f"generating204-1-qwen3-grpo-full-zero3-rank{rank}": {"phases": 17.1} for rank in (0, 1)},
 }

@@ -88,6 +88,7 @@ def test_a_script_is_llama_factorys_only_if_it_imports_it(folder, text, is_its):
         ("ray_num_workers", 4, True),
         ("grad_ckpt", False, True),
         ("engine", {"offload_states": True}, True),
+        ("defaults", "base", True),
         ("use_qlora", False, False),
         ("lora_lr", 0.1, False),
         ("save_optimizer", True, False),

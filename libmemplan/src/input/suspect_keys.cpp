@@ -45,12 +45,16 @@ constexpr std::string_view words_of_no_weight =
 // The libraries that are followed may have these on unasked.
 constexpr std::string_view words_that_tell_when_off = "checkpoint* ckpt bf16";
 
+// Each brings in the settings of other files, as Hydra's `defaults` does.
+constexpr std::string_view keys_that_include = "defaults include includes extends inherit inherits base_config _base_";
+
 bool is_suspect(std::string_view name, const Value& value) {
   const std::vector<std::string> words = split(lowercase(name), "_-.");
   const auto has = [&](std::string_view list) {
     return std::ranges::any_of(words, [&](const std::string& word) { return lists_key(word, list); });
   };
   if (value.is_null() || (is_off(value) && !has(words_that_tell_when_off))) return false;
+  if (is_listed(name, keys_that_include)) return true;
   if (has("parallel* gpus nproc")) return true;  // also beside "data" and "node"
   const auto has_both = [&](const auto& pair) { return has(pair.first) && has(pair.second); };
   return !has(words_of_no_weight) && (has(words_of_memory) || std::ranges::any_of(pairs_of_memory, has_both));

@@ -19,10 +19,12 @@ class Muon : public Algorithm {
     for (const DType dtype : moments_of(tensor)) keep(tensor.like(process(), dtype, "moment"));
   }
 
-  // Both variables live until the next tensor's turn gives them a new value.
+  // These variables live until the next tensor's turn gives them a new value.
   void step(const TrainedGroup& tensors, bool first) override {
     Tensor direction;
     Tensor update;
+    Tensor gathered;
+    Tensor own_update;
     for (const Trained* tensor : tensors) {
       if (is_left_out(*tensor) || !is_orthogonalized(*tensor)) continue;
       if (tensor->shape.rank() > 2) {
@@ -32,7 +34,16 @@ class Muon : public Algorithm {
       direction = {};
       if (first) add_state(*tensor);
       direction = tensor->like(process(), "direction");
-      update = orthogonalized(process(), *tensor, implementation_);
+      if (!tensor->distributed) {
+        update = orthogonalized(process(), *tensor, implementation_);
+        continue;
+      }
+      // The v1 trainer's gathers each matrix on every rank, and keeps its own shard of the result.
+      Trained whole = *tensor;
+      whole.shape = tensor->whole->shape;
+      gathered = whole.like(process(), "gathered");
+      update = orthogonalized(process(), whole, implementation_);
+      own_update = tensor->like(process(), update.dtype(), "update");
     }
     for (const Trained* tensor : in_model_order(tensors)) {
       if (is_left_out(*tensor) || is_orthogonalized(*tensor)) continue;

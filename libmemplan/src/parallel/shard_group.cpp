@@ -24,7 +24,8 @@ ShardGroup::ShardGroup(const Job& job, Module& module, const std::vector<Paramet
       process_(module.process()),
       fsdp_(job.parallelism.fsdp),
       shards_(job.parallelism.shards()),
-      has_replicas_(job.parallelism.mesh.size(Axis::replicate) > 1),
+      // A mesh with an axis of replicas is treated so even if there is only one.
+      has_replicas_(job.parallelism.mesh.size(Axis::replicate) > 1 || job.training.tool.has_own_loop),
       mixed_(gathered_dtype(job)),
       reduces_in_fp32_(job.parallelism.splitting.gathers_in_bf16 || job.training.tool.has_own_loop) {
   for (Parameter* parameter : parameters) {

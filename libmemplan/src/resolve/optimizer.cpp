@@ -90,7 +90,7 @@ void review_optimizer(Resolver& resolver) {
   };
   const bool of_torchao = optimizer.kind == OptimizerKind::adamw;
   refuse_if(uses_zero(job) && !of_torchao, "under DeepSpeed");
-  refuse_if(own_switch && uses_fsdp(job), "under FSDP");
+  refuse_if(own_switch && uses_fsdp(job) && !job.training.tool.has_own_loop, "under FSDP");
   if (own_switch) {
     if (!optimizer.projection.layerwise) return;
     if (job.parallelism.is_distributed() || job.batch.accumulation > 1)

@@ -30,7 +30,7 @@ class Stage3 : public ZeroEngine {
     Zero settings = zero();
     if (settings.prefetch_is_auto) settings.prefetch_bucket_size = Zero{}.prefetch_bucket_size;
     partition(settings, reference_streams);
-    model().garbage.clear();
+    collect_garbage();
     if (!zero().own_optimizer) return;
     train_all();
     make_optimizer();
@@ -86,7 +86,7 @@ class Stage3 : public ZeroEngine {
       if (zero().offload_parameters) flatten_on_host(std::span(sub_groups_).subspan(first));
     }
     if (!zero().offload_parameters) defragment();
-    model().garbage.clear();
+    collect_garbage();
     make_masters();
     make_master_gradients();
     for (const SubGroup& group : sub_groups_) trained.insert(trained.end(), group.members.begin(), group.members.end());
@@ -204,6 +204,11 @@ class Stage3 : public ZeroEngine {
     }
   }
 
+  // Under LLaMA-Factory's v1 trainer, the partition that tying dropped was traced to outlive this.
+  void collect_garbage() {
+    if (!job().training.tool.has_own_loop) model().garbage.clear();
+  }
+
   // The partitions go to the host, and come back as one block for each dtype.
   void defragment() {
     std::map<DType, std::int64_t> sizes;
@@ -213,7 +218,7 @@ class Stage3 : public ZeroEngine {
       for (const SubGroup& group : sub_groups_) {
         if (group.dtype == dtype) point_into(group, on_host);
       }
-      model().garbage.clear();
+      collect_garbage();
       process().empty_cache();
       const Tensor buffer = flat(size, dtype, Place::card0, trained_category(), "partitions");
       for (const SubGroup& group : sub_groups_) {

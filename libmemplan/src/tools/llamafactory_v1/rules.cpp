@@ -26,6 +26,12 @@ const RecipeKey* v1_key(const Resolver& resolver, std::string_view name) {
   return recipe != nullptr ? recipe->find(name) : nullptr;
 }
 
+// The examples in its repository are for a later release than any yet, and so that is assumed.
+bool is_later_release(const Resolver& resolver) {
+  const std::string_view given = resolver.settings.text("versions.llamafactory");
+  return given.empty() || parse_version_range(given) || parse_version(given) > Version{0, 9, 5};
+}
+
 bool is_tools_default(const Resolver& resolver, const Entry& given) {
   return std::ranges::any_of(resolver.request().layers(), [&](const auto& layer) {
     return layer->recipe != nullptr && std::ranges::any_of(layer->entries, [&](const Entry& entry) {
@@ -60,7 +66,16 @@ void refuse_unmodelled_mixes(Resolver& resolver) {
     resolver.refusals.add({key.name, fmt::format("{} is not modelled", what)}, key.where());
   };
   const RecipeKey* kernels = v1_key(resolver, "kernel_config.include_kernels");
-  if (kernels != nullptr && job.architecture.mixture) refuse_key(*kernels, "its fused kernel for experts");
+  if (kernels != nullptr && job.architecture.mixture && !uses_liger(job.training))
+    refuse_key(*kernels, "its fused kernel for experts");
+  if (uses_liger(job.training)) {
+    const bool has_all =
+        kernels != nullptr ? is_listed(plain_text(kernels->value), "auto true") : is_later_release(resolver);
+    if (!has_all || !is_listed(job.architecture.model_type, "qwen3 qwen3_moe"))
+      resolver.refuse("use_liger_kernel", "Liger under the v1 trainer, other than all of it on Qwen3,");
+  }
+  if (job.optimizer.kind == OptimizerKind::muon && (job.lora || job.parallelism.fsdp.offload))
+    resolver.refuse("use_muon", "the v1 trainer's Muon with LoRA or offloading");
   const RecipeKey* strategy = v1_key(resolver, "batching_strategy");
   if (strategy == nullptr || !plain_text(strategy->value).starts_with("dynamic")) return;
   if (knows_lengths(job.batch)) refuse_key(*strategy, "filling batches from rows of known lengths");
@@ -103,12 +118,6 @@ void resolve_v1_fsdp(Resolver& resolver) {
   parallelism.mesh.split(Axis::shard, parallelism.processes() / static_cast<int>(replicas));
 }
 
-// The examples in its repository are for a later release than any yet, and so that is assumed.
-bool keeps_last_gradients(const Resolver& resolver) {
-  const std::string_view given = resolver.settings.text("versions.llamafactory");
-  return given.empty() || parse_version_range(given) || parse_version(given) > Version{0, 9, 5};
-}
-
 void resolve_v1(Resolver& resolver) {
   Job& job = resolver.job;
   const Settings& settings = resolver.settings;
@@ -117,7 +126,7 @@ void resolve_v1(Resolver& resolver) {
   count_v1_batches(resolver);
   resolver.conflicts.deepspeed_mismatches.clear();  // only Trainer compares the two
   job.parallelism.visible_gpus = 1;
-  job.training.tool.keeps_last_gradients = keeps_last_gradients(resolver);
+  job.training.tool.keeps_last_gradients = is_later_release(resolver);
   job.optimizer.clips_gradients = job.optimizer.clips_gradients || !uses_zero(job);
   if (!uses_fsdp(job) && !uses_zero(job)) job.training.autocast.reset();  // `bf16` is FSDP's policy, and no more
   job.training.hooks_input_gradients = uses_fsdp(job) && job.training.checkpointing != Checkpointing::none;

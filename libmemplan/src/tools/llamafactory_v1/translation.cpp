@@ -21,7 +21,7 @@ constexpr std::array v1_spellings = std::to_array<Spelling>({
 
 constexpr std::string_view v1_interpreted =
     "model_class flash_attn bf16 batching_strategy global_batch_size train_dataset save_steps save_epochs mp_replicate_size "
-    "init_config.name kernel_config.name kernel_config.include_kernels dist_config.name dist_config.config_file "
+    "init_config.name optim_config.name kernel_config.name kernel_config.include_kernels dist_config.name dist_config.config_file "
     "dist_config.reshard_after_forward dist_config.offload_params quant_config.name quant_config.quantization_bit "
     "quant_config.compute_dtype quant_config.double_quantization peft_config.name peft_config.r peft_config.lora_dropout "
     "peft_config.target_modules peft_config.modules_to_save peft_config.freeze_* peft_config.cast_trainable_params_to_fp32";
@@ -31,16 +31,16 @@ constexpr std::array v1_others = std::to_array<OtherKeys>({
      "template custom_chat_template eval_dataset sample_backend max_new_tokens max_grad_norm lr_scheduler_config dist_timeout "
      "dp_size mp_shard_size cp_mode save_ckpt_as_hf dist_config.cp_mode dist_config.dcp_path dist_config.timeout dist_config.dp_size "
      "dist_config.mp_shard_size peft_config.lora_alpha peft_config.use_rslora peft_config.export_* peft_config.infer_dtype "
-     "quant_config.quantization_type"},
+     "quant_config.quantization_type optim_config.lr optim_config.wd optim_config.momentum optim_config.nesterov "
+     "optim_config.ns_steps optim_config.adamw_*"},
     {Effect::noted, "an adapter that is resumed is taken to have this file's rank and targets", "peft_config.adapter_name_or_path"},
-    {Effect::refused, "an optimizer of the v1 trainer's plugins", "optim_config"},
     {Effect::refused, "the v1 trainer's context parallelism", "cp_size dist_config.cp_size", "1"},
     {Effect::refused, "the v1 trainer's DPO", "pref_* simpo_gamma dpo_label_smoothing ld_alpha"},
     {Effect::refused, "a key of the other trainer, under USE_V1=1,", "model_name_or_path finetuning_type stage dataset"},
     {Effect::refused, "DoRA under the v1 trainer", "peft_config.use_dora"},
     {Effect::refused, "resuming under the v1 trainer", "resume_from_checkpoint"},
     {Effect::refused, "offload to pageable memory", "dist_config.pin_memory", "true", true},
-    {Effect::refused, "this option of the v1 trainer", "dist_config.* kernel_config.* quant_config.* peft_config.* init_config.*"},
+    {Effect::refused, "this option of the v1 trainer", "dist_config.* kernel_config.* quant_config.* peft_config.* init_config.* optim_config.*"},
 });
 // clang-format on
 
@@ -140,7 +140,10 @@ void translate_v1_keys(Translation& in) {
       in.refuse("train_dataset", "the v1 trainer's DPO, which this data is for,");
   }
   plugin_of(in, "init_config", "init_on_default");
-  plugin_of(in, "kernel_config", "auto");  // which has kernels only for NPUs
+  // `auto` has kernels only for NPUs.
+  if (plugin_of(in, "kernel_config", "auto liger_kernel") == "liger_kernel")
+    in.derive("use_liger_kernel", true, "kernel_config.name");
+  if (!plugin_of(in, "optim_config", "muon").empty()) in.derive("use_muon", true, "optim_config.name");
   read_v1_method(in);
   read_v1_quantization(in);
   read_v1_sharding(in);
@@ -177,6 +180,8 @@ bool respell_for_v1(std::string_view key, const Value& value, const Recipe& /*re
     theirs["quant_config"]["compute_dtype"] = value;
   } else if (key == "bnb_4bit_use_double_quant") {
     theirs["quant_config"]["double_quantization"] = value;
+  } else if (key == "use_liger_kernel") {
+    theirs["kernel_config"]["name"] = on ? "liger_kernel" : "auto";
   } else if (key == "attn_implementation") {
     theirs["flash_attn"] = value;
   } else if ((key == "distributed_type" && value == Value("FSDP")) ||
@@ -192,20 +197,21 @@ std::span<const LauncherKind> no_commands() { return {}; }
 
 }  // namespace
 
-constinit const Tool llamafactory_v1 = {.name = "llamafactory_v1",
-                                        .title = "LLaMA-Factory v1",
-                                        .spellings = v1_spellings,
-                                        .shared = "trust_remote_code",
-                                        .interpreted = v1_interpreted,
-                                        .others = v1_others,
-                                        .nested = "peft_config dist_config quant_config kernel_config init_config",
-                                        .translate = translate_v1_keys,
-                                        .respell = respell_for_v1,
-                                        .deepspeed_files = llamafactory_deepspeed_files,
-                                        .deepspeed_key = "dist_config.config_file",
-                                        .recognises = is_llamafactory_v1,
-                                        .commands = no_commands,
-                                        .rules = &llamafactory_v1_rules};
+constinit const Tool llamafactory_v1 = {
+    .name = "llamafactory_v1",
+    .title = "LLaMA-Factory v1",
+    .spellings = v1_spellings,
+    .shared = "trust_remote_code",
+    .interpreted = v1_interpreted,
+    .others = v1_others,
+    .nested = "peft_config dist_config quant_config kernel_config init_config optim_config",
+    .translate = translate_v1_keys,
+    .respell = respell_for_v1,
+    .deepspeed_files = llamafactory_deepspeed_files,
+    .deepspeed_key = "dist_config.config_file",
+    .recognises = is_llamafactory_v1,
+    .commands = no_commands,
+    .rules = &llamafactory_v1_rules};
 
 bool is_llamafactory_v1(const Value& document) {
   const auto has = [&](std::string_view key) { return document.find(key) != nullptr; };
