@@ -124,6 +124,8 @@ class Fsdp1Saver {
 void gather_to_rank_zero(const ShardedParameter& member, DType dtype, Category category, StateDict& entries) {
   Process& process = member.shard.process();
   const Scoped label(process.label, {member.parameter->owner->scope(), category});
+  const bool is_offloaded = !is_card(member.shard.place());
+  const Tensor staged = is_offloaded ? empty_like(member.shard, dtype, Place::card0, "shard") : Tensor();
   const Tensor whole = empty(process, member.shape, dtype, Place::card0, "state_dict");
   if (process.rank() == 0) entries.push_back(to(whole, Place::host));
 }

@@ -128,7 +128,7 @@ class Stage3 : public ZeroEngine {
       const Parameter& parameter = weight.parameter();
       const Scoped label(process().label, parameter.label());
       weight.gather();
-      if (process().rank() == 0 && (parameter.trained || !job().lora)) {
+      if (process().rank() == 0 && (parameter.trained || !job().lora || job().training.tool.has_own_loop)) {
         copies.push_back(to(detach(parameter.value), Place::host));
       }
       weight.release();

@@ -123,6 +123,9 @@ void resolve_v1(Resolver& resolver) {
   const Settings& settings = resolver.settings;
   refuse_settings_it_lacks(resolver);
   refuse_unmodelled_mixes(resolver);
+  if (uses_zero3(job) && !job.parallelism.zero.gather_16bit_on_save)
+    resolver.reject("deepspeed.zero_optimization.stage",
+                    "the v1 trainer cannot save under ZeRO-3 without `stage3_gather_16bit_weights_on_model_save`");
   count_v1_batches(resolver);
   resolver.conflicts.deepspeed_mismatches.clear();  // only Trainer compares the two
   job.parallelism.visible_gpus = 1;
