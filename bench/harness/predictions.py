@@ -49,6 +49,15 @@ def dig(result: Json, *keys: str) -> Any:
     return value
 
 
+def as_llamafactory(request: Json, row: Json) -> Json:
+    named = {"tool": "llamafactory_v1" if runs_v1(row) else "llamafactory", **request}
+    if "ranks" in row:
+        named.update(launcher="torchrun", num_processes=row["ranks"])
+    if runs_v1(row) and uses_deepspeed(row):
+        named["dist_config"] = {"name": "deepspeed", "config_file": named.pop("deepspeed")}
+    return named
+
+
 def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
     """The request that describes a row. `gpu` stands in where the row does not say what it ran on."""
     if "request" in row:
@@ -63,6 +72,8 @@ def request_of(row: Json, models: Path = PROFILES, gpu: str = "H200") -> Json:
             del request["padded"]
         request.update(tool="axolotl", num_processes=processes_of(row))
         request["num_machines"] = processes_of(row) if row.get("real_ranks") else 1
+    if row.get("command", "").startswith("llamafactory"):
+        request = as_llamafactory(request, row)
     if "environment" in row:
         request["env"] = {**request.get("env", {}), **row["environment"]}
     has_prompts = request.get("trainer", row.get("command", "").removeprefix("trl ")) in ("dpo", "kto")
