@@ -20,6 +20,7 @@ MISSED_SIZES = {
     "everyday58-002": {"allocated": 3.3},
     "epoch-trl1.21-sft-padding-free": {"epoch": 17.7},
     "images4-0-qwen2vl-sft-frozen-checkpointed-fsdp1": {"reserved": 26.5},
+    "swift-zero3-lora-rank1": {"phases": 56},
     "generating-new-cb-blocks": {"allocated": 3.8},
     "generating102-0-phi3-grpo-full": {"reserved": 53, "host": 122},
     "generating200-0-tinyllama-grpo-full": {"host": 34},
