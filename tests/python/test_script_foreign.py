@@ -33,11 +33,12 @@ LOOP = "for batch in rows:\n  model(**batch).loss.backward()\n"
         ("import calm\nTrainer(calm.Composed(NAME)).train()", "calm.Composed"),
         ("import peft\nTrainer(peft.AutoPeftModelForSeq2SeqLM.from_pretrained(NAME))", "Seq2SeqLM"),
         (LOAD + "Trainer(get_peft_model(model, peft.get_peft_config({'peft_type': 'IA3'})))", "other than LoRA"),
+        ("from peft import *\nSFTTrainer(NAME, peft_config=VeraConfig())", "other than LoRA"),
         (LOAD + "model.compile()\nTrainer(model)", "torch.compile"),
         ("import trl\nclass Game: ...\ntrl.GRPOTrainer(NAME, environment_factory=Game)", "several turns"),
         ("import trl\ntrl.GRPOTrainer(NAME, rollout_func=lambda prompts: 1)", "function of your own"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_another_way_to_train_is_refused_by_name(script, code, words):
     with pytest.raises(memplan.UnsupportedError, match=rf"train\.py.*{words}") as refused:
@@ -75,3 +76,18 @@ def test_a_trainer_is_found_among_other_frameworks(script):
 def test_what_may_train_otherwise_keeps_a_job_from_fitting(script, before, after, words):
     result = memplan.estimate(script(LOAD + ARGUMENTS + before + TRAIN + after), gpu="H200")
     assert result.verdict == "tight" and words in unresolved(result)[0]
+
+
+@pytest.mark.parametrize(
+    ("call", "verdict"),
+    [
+        ("args=SFTConfig(max_length=64, tuner_type='lora')", "tight"),
+        ("args=SFTConfig(max_length=64, bits=ask())", "tight"),
+        ("args=args, cpu_offload=True", "tight"),
+        ("args=args, peft_config=LoraConfig(use_newest_variant=True)", "tight"),
+        ("args=args, peft_config=LoraConfig(use_newest_variant=False)", "fits"),
+        ("args=SFTConfig(max_length=64, greeting=ask()), callbacks=[ask()]", "fits"),
+    ],
+)
+def test_an_unknown_keyword_that_may_bear_on_memory(script, call, verdict):
+    assert memplan.estimate(script(f"{ARGUMENTS}SFTTrainer(NAME, {call}).train()"), gpu="H200").verdict == verdict

@@ -56,6 +56,10 @@ def test_a_refusal_for_old_cards_holds_only_on_them(script):
         ("tokenizer.add_tokens([word for word in words])", False),
         ("class T(str, enum.Enum):\n  a = '<a>'\n  b = '<b>'\ntokenizer.add_tokens([each.value for each in T])", True),
         ("if getattr(tokenizer, 'pad_token') is None: tokenizer.add_special_tokens({'pad_token': '<p>'})", True),
+        ("tokenizer.add_tokens([transformers.AddedToken('<a>'), '<b>'])", True),
+        ("tokenizer.add_tokens([word for word in ['<a>', '<b>'] if word not in tokenizer.get_vocab()])", True),
+        ("tokenizer.add_tokens(list({'<a>'} - set(tokenizer.vocab)) + tokenizer.additional_special_tokens)", True),
+        ("tokenizer.add_tokens(list(set(words) - {'<a>'}))", False),
         ("mine.extend(tokenizer)", False),
     ],
 )
@@ -78,6 +82,44 @@ def test_resuming_is_as_train_is_told(script, arguments, argument, resumes):
     result = memplan.estimate(script(f"{arguments}SFTTrainer(NAME, args=args).train({argument})"), max_length=64)
     read = {row.key: row.value for row in (*result.assumed, *result.given)}
     assert (unresolved(result), bool(read.get("resume_from_checkpoint"))) == ([], resumes)
+
+
+def test_a_tokenizer_is_the_models_own_if_its_name_is_written_alike(script):
+    code = "tokenizer = transformers.AutoTokenizer.from_pretrained({})\n"
+    code += "model = AutoModelForCausalLM.from_pretrained(a.base)\n"
+    code += "model.resize_token_embeddings(len(tokenizer))\nmodel.config.vocab_size = len(tokenizer)\n"
+    for name, is_known in (("a.base", True), ("a.other", False)):
+        path = script("a = load()\n" + code.format(name) + ARGUMENTS + TRAIN)
+        assert (not unresolved(memplan.estimate(path, model="Qwen/Qwen2.5-0.5B"))) == is_known
+
+
+FIND_LINEAR = """
+def linear_names(model):
+    names = set()
+    for name, module in model.named_modules():
+        if isinstance(module, {}):
+            names.add(name.split(".")[-1])
+    names.discard("{}")
+    return list(names)
+targets = linear_names(model)
+{}
+model = get_peft_model(model, LoraConfig(target_modules=targets))
+"""
+
+
+@pytest.mark.parametrize(
+    ("kinds", "dropped", "later", "is_known"),
+    [
+        ("torch.nn.Linear", "lm_head", "", True),
+        ("torch.nn.Linear", "lm_head", "targets.append('lm_head')", False),
+        ("torch.nn.Linear", "gate", "", False),
+        ("(torch.nn.Linear, torch.nn.Embedding)", "lm_head", "", False),
+    ],
+)
+def test_a_search_for_the_linear_layers(script, kinds, dropped, later, is_known):
+    result = memplan.estimate(script(LOAD + ARGUMENTS + FIND_LINEAR.format(kinds, dropped, later) + TRAIN))
+    assert (not unresolved(result)) == is_known
+    assert not is_known or given(result)["lora_target_modules"] == ["all-linear"]
 
 
 def test_the_idioms_of_trls_examples(script):

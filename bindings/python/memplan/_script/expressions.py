@@ -18,6 +18,7 @@ from .values import (
     SCALARS,
     UNKNOWN,
     Call,
+    FewItems,
     Field,
     Function,
     Module,
@@ -188,6 +189,8 @@ class Expressions(ABC):
                 return self.evaluate(inner)
             case ast.ListComp(item, [ast.comprehension(ast.Name(name), over, [])]) if _calls_nothing(item):
                 return self._listed(item, name, self.evaluate(over))
+            case ast.ListComp(ast.Name(kept), [ast.comprehension(ast.Name(name), over)]) if kept == name:  # a filter
+                return self._filtered(self.evaluate(over), node)
             case ast.ListComp(item, loops) | ast.SetComp(item, loops) | ast.GeneratorExp(item, loops):
                 return self._comprehension(item, loops)
             case ast.DictComp(_, item, loops):
@@ -216,6 +219,12 @@ class Expressions(ABC):
         if is_known and operators.is_constant(values):
             return values
         return rows.like(self, values[0], self.place(item)) if rows.holds_rows(values[0]) else UNKNOWN
+
+    def _filtered(self, items: Any, node: ast.AST) -> Any:
+        if is_record(items, "rows"):
+            return rows.like(self, items, self.place(node))
+        most = operators.most_items(items)
+        return UNKNOWN if most is None else FewItems(most)
 
     def _comprehension(self, item: ast.expr, loops: list[ast.comprehension]) -> Any:
         """Evaluates the item once, to see its calls and any tokenized rows. Any other value is unknown."""

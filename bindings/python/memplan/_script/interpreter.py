@@ -29,6 +29,7 @@ from .values import (
     Record,
     Scope,
     Symbol,
+    Unknown,
     element,
     is_record,
     merge,
@@ -110,7 +111,9 @@ class Interpreter(Expressions):
             callee = self.evaluate(node.func)
         call = self.arguments(node)
         if isinstance(callee, Function):
-            return self.invoke(callee, call)
+            result = self.invoke(callee, call)
+            is_unknown = isinstance(result, Unknown) or result == [UNKNOWN]
+            return self._libraries.unknown_result(callee, result) if is_unknown else result
         if is_record(callee, "class"):
             return self._instantiate(callee, call)
         return self._libraries.call(self, callee, call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Container
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from .judges import JUDGES
 from .layers import Layers
 from .observed import Observed
 from .other_models import read_other_models
+from .tokenizers import GrownSize
 from .values import UNKNOWN, Fallback, Field, Instance, LeftToCommand, OwnCard, Place, Record, Unknown, is_record, truth
 
 # The trainer's arguments that need more than their value passed on.
@@ -77,7 +79,9 @@ def _is_opposite(one: Field | None, other: Field | None) -> bool:
 def _is_other_model(value: Any) -> bool:
     """Whether it is an object of a class that is none of transformers' or PEFT's."""
     if isinstance(value, Instance):
-        return not (value.path.startswith(("peft.", "torch.")) or value.path.endswith(_GENERATING_CLASSES))
+        return "." in value.path and not (
+            value.path.startswith(("peft.", "torch.")) or value.path.endswith(_GENERATING_CLASSES)
+        )
     return is_record(value, "instance") and not value.doubtful and not value.class_name.endswith(_GENERATING_CLASSES)
 
 
@@ -182,7 +186,10 @@ class Job(Layers):
         self._add_quantization(fields.pop("quantization_config", None))
         self.add(_known_settings(fields) | {"model_in_script": Field(True, model.place)})
         for name in sorted(fields.keys() - _known_settings(fields).keys()):
-            if not name.endswith(_HARMLESS_IN_CONFIG):
+            follows_resizing = name == "vocab_size" and isinstance(fields[name].value, GrownSize)
+            if not name.endswith(_HARMLESS_IN_CONFIG) and not (
+                follows_resizing and "resize_token_embeddings" in fields
+            ):
                 self.not_counted(fields[name].place, f"the model's `{name}`")
         if "cast_to" in model.fields:
             self.add({"dtype": model.fields["cast_to"]})
@@ -209,6 +216,10 @@ class Job(Layers):
     def _add_adapter(self, part: Field | None, certain: bool = False) -> None:
         if part is None or part.value is None or isinstance(part.value, LeftToCommand):
             return
+        if isinstance(part.value, Instance) and re.fullmatch(
+            r"(?!Lora|Peft)\w+Config", part.value.path
+        ):  # by `import *`
+            _refuse(part.place, "peft_config", f"{part.value.path}: an adapter other than LoRA")
         if not is_record(part.value, "peft"):
             for key in ([] if certain else ["use_peft"]) + ["lora_r", "lora_target_modules"]:
                 self.unresolved(key, part.place)
@@ -219,6 +230,13 @@ class Job(Layers):
             self.unresolved("use_peft", part.place)
         else:
             self.add({"peft_config": Field(part.value, part.value.place)})
+        for name, inner in part.value.fields.items() if is_record(part.value, "peft") else ():
+            # A key that is newer than memplan most likely turns on another variant of LoRA.
+            if (
+                _native.describe_key(f"peft_config.{name}".encode(errors="replace").decode())[0] == "unknown"
+                and truth(inner.value) is not False
+            ):
+                self.not_counted(inner.place, f"the adapter's `{name}`")
 
     def _add_quantization(self, part: Field | None) -> None:
         if part is None or part.value is None or isinstance(part.value, LeftToCommand):

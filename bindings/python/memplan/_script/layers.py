@@ -12,6 +12,7 @@ from .. import _native
 from .operators import is_constant
 from .values import (
     UNKNOWN,
+    AllLinear,
     Fallback,
     Field,
     Function,
@@ -84,6 +85,8 @@ class Layers:
             value = True  # the script's own code, which switches on what the key stands for
         if kind == "harmless" or isinstance(value, Function):
             return
+        if setting == "lora_target_modules" and isinstance(value, AllLinear) and not value.additions:
+            value = "all-linear"
         if setting == "use_cache" and isinstance(value, UnlessCheckpointing):
             return  # as without it: checkpointing turns the cache off
         if isinstance(value, LeftToCommand) and (not value.name or _native.describe_key(value.name)[1] == setting):

@@ -16,7 +16,7 @@ from .environment import Environment
 from .job import Job
 from .launches import Launches
 from .length import add_length
-from .models import Models
+from .models import Models, finds_linear_layers
 from .observed import Observed
 from .parsers import CommandLine
 from .run import Run
@@ -24,8 +24,11 @@ from .source import Cell
 from .standard import Standard
 from .values import (
     UNKNOWN,
+    AllLinear,
+    Bounded,
     Call,
     Fallback,
+    FewItems,
     Field,
     Function,
     Instance,
@@ -70,6 +73,7 @@ class Libraries:
         self._standard = Standard(self._seen, command_line, environment, files)
         self._files = files
         self._card = card
+        self._finds_linear: dict[ast.AST, bool] = {}
         self.launches = Launches(files, environment)
         self.written: dict[bytes, bytes] = {}  # the files that the script has written when its job is fixed
         self._broken: list[Cell] = []  # the cells before the job that are not valid Python
@@ -141,6 +145,8 @@ class Libraries:
             return record
         if record.kind == "arguments" and name == "resume_from_checkpoint" and not record.unread:
             return None
+        if record.kind == "tokenizer" and name in ("additional_special_tokens", "all_special_tokens"):
+            return FewItems(0)
         if record.kind == "rows" and name == "input_ids":
             return record
         if record.kind == "options" and record.class_name:
@@ -162,6 +168,12 @@ class Libraries:
             self.command_line.argv[:] = [UNKNOWN]
         elif owner == Symbol("os.environ") and isinstance(name, str):
             self._standard.set_variable(run, name, value, place)
+
+    def unknown_result(self, function: Function, result: Any) -> Any:
+        """What is still known of the result of a function of the script's own."""
+        if function.node not in self._finds_linear:
+            self._finds_linear[function.node] = finds_linear_layers(function)
+        return AllLinear() if self._finds_linear[function.node] else result
 
     def base_name(self, base: Symbol, cls: Record) -> str:
         self._note_origin(base, cls.place)
@@ -208,7 +220,7 @@ class Libraries:
         self._hand_over(run, call)
         tokenizers.hand_over(callee, call)
         result = tokenizers.call_method(run, self._seen, callee, "__call__", call)
-        is_class = isinstance(callee, Symbol) and "." in callee.path and callee.name[0].isupper()
+        is_class = isinstance(callee, Symbol) and callee.name[0].isupper()
         return Instance(callee.path) if is_class and result is UNKNOWN else result
 
     def _hand_over(self, run: Run, call: Call) -> None:
@@ -282,6 +294,8 @@ class Libraries:
             if isinstance(owner, Submodule):
                 casts.note(run, self._seen, dtype, call.place)
             return casts.Cast(dtype)
+        if isinstance(owner, Bounded) and name in ("append", "extend", "insert", "add", "update"):
+            owner.additions.append(call.place)
         if isinstance(owner, casts.Cast):
             return owner
         if is_record(owner, "model"):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from typing import Any
 
 from . import casts, checkpointing, tokenizers
 from .observed import Observed
 from .run import Run
-from .values import UNKNOWN, Call, Field, Place, Record, Symbol
+from .values import UNKNOWN, Call, Field, Function, Place, Record, Symbol
 
 MODEL_CLASS = re.compile(r"Auto(Peft)?Model|AutoLigerKernel|Fast\w*Model$|\w+For[A-Z]|\w+LMHeadModel$")
 
@@ -17,6 +18,18 @@ _CHECKPOINTING_SWITCHES = (
     "gradient_checkpointing_enable", "gradient_checkpointing_disable", "activation_checkpointing_enable",
     "activation_checkpointing_disable",
 )  # fmt: skip
+
+
+_DROPS_HEAD = re.compile(r"(remove|discard)\('lm_head'\)|'lm_head' not in|!= 'lm_head'")
+
+
+def finds_linear_layers(function: Function) -> bool:
+    """Whether it is QLoRA's `find_all_linear_names`, which scripts copy under many names."""
+    if not any(isinstance(node, ast.Attribute) and node.attr == "named_modules" for node in ast.walk(function.node)):
+        return False
+    code = ast.unparse(function.node)
+    finds_others = re.search(r"Embedding|Conv|embed_tokens|(add|append)\('", code)
+    return "isinstance(" in code and "Linear" in code and bool(_DROPS_HEAD.search(code)) and not finds_others
 
 
 class Models:
@@ -110,10 +123,10 @@ class Models:
 
     def _resize(self, run: Run, model: Record, size: Any, rounding: Field | None, place: Place) -> None:
         multiple = rounding.value if rounding and rounding.value else 1
-        name = model.get("pretrained_model_name_or_path", UNKNOWN)
+        name = tokenizers.checkpoint_of(model)
         if type(size) is int and type(multiple) is int:
             size += -size % multiple
-        elif name != UNKNOWN and size == tokenizers.GrownSize(name) and tokenizers.is_few(multiple):
+        elif name is not None and size == tokenizers.GrownSize(name) and tokenizers.is_few(multiple):
             size = "grow"
             model.fields.setdefault("resize_token_embeddings", Field(size, place))  # even in an uncertain branch
         else:

@@ -15,6 +15,8 @@ from .values import (
     UNKNOWN,
     Between,
     Fallback,
+    FewItems,
+    Instance,
     LeftToCommand,
     Record,
     Symbol,
@@ -101,7 +103,19 @@ def with_fallbacks(operation: Callable[..., Any], *operands: Any) -> Any:
     return Fallback(result) if is_constant(result) else UNKNOWN
 
 
+def most_items(value: Any) -> int | None:
+    """A bound on the length of a list. In a list, an unknown item may stand for any number."""
+    if isinstance(value, list) and all(isinstance(item, (*SCALARS, Instance)) for item in value):
+        return len(value)
+    return value.most if isinstance(value, FewItems) and not value.additions else None
+
+
 def binary(op: ast.operator, left: Any, right: Any) -> Any:
+    most, more = most_items(left), most_items(right)
+    if most is not None and isinstance(op, ast.Sub):  # of sets
+        return FewItems(most)
+    if most is not None and more is not None and isinstance(op, ast.Add) and FewItems in (type(left), type(right)):
+        return FewItems(most + more)
     if isinstance(op, ast.Add) and isinstance(left, str | list) and type(left) is type(right):
         return attempt(operator.add, left, right)
     if isinstance(op, ast.Div) and isinstance(left, str) and isinstance(right, str):  # paths

@@ -11,7 +11,20 @@ from .environment import Environment
 from .observed import Observed
 from .parsers import CommandLine
 from .run import Run
-from .values import UNKNOWN, Call, Fallback, Function, LeftToCommand, OwnCard, Place, Record, Submodule, Symbol, truth
+from .values import (
+    UNKNOWN,
+    Bounded,
+    Call,
+    Fallback,
+    Function,
+    LeftToCommand,
+    OwnCard,
+    Place,
+    Record,
+    Submodule,
+    Symbol,
+    truth,
+)
 from .workspace import Workspace
 
 
@@ -61,6 +74,8 @@ class Standard:
                 return dataclasses.replace(function, bound=call._replace(positional=call.positional[1:]))
             case "len", [Record("tokenizer") as tokenizer]:
                 return tokenizers.size(tokenizer)
+            case "list" | "set" | "sorted", [Bounded() as items]:
+                return items
             case "list" | "enumerate" | "reversed", [Submodule() as modules]:
                 return modules
             case "getattr", [Symbol("torch"), LeftToCommand() as dtype]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from . import rows
 from .observed import Observed
-from .operators import attempt, is_constant
+from .operators import attempt, most_items
 from .run import Run
-from .values import UNKNOWN, Call, Field, Record, Symbol, Unknown, is_record, truth
+from .values import SCALARS, UNKNOWN, Call, Field, Instance, Record, Symbol, Unknown, is_record, truth
 
 _ADDED = "<added tokens>"
 _ENCODERS = ("__call__", "encode", "encode_plus", "batch_encode_plus", "apply_chat_template")
@@ -31,7 +32,15 @@ class GrownSize(Unknown):
 def size(tokenizer: Any) -> Unknown:
     if not is_record(tokenizer, "tokenizer") or tokenizer.doubtful or not is_few(tokenizer.get(_ADDED)):
         return UNKNOWN
-    return GrownSize(tokenizer.get("pretrained_model_name_or_path"))
+    return GrownSize(checkpoint_of(tokenizer))
+
+
+def checkpoint_of(loaded: Record) -> Any:
+    """The name that a model or tokenizer was loaded by. One that is not known is told by how it is written."""
+    name = loaded.fields.get("pretrained_model_name_or_path")
+    if name is None or name.value != UNKNOWN:
+        return name and name.value
+    return ast.dump(name.place.node.value if isinstance(name.place.node, ast.keyword) else name.place.node)
 
 
 def is_few(tokens: Any) -> bool:
@@ -46,7 +55,8 @@ def hand_over(callee: Any, call: Call) -> None:
 
 
 def _count(tokens: Any) -> int | None:
-    return None if not is_constant(tokens) else len(tokens) if isinstance(tokens, list) else 1
+    is_one = isinstance(tokens, SCALARS) or (isinstance(tokens, Instance) and tokens.path.endswith("AddedToken"))
+    return 1 if is_one else most_items(tokens)
 
 
 def _count_special(tokens: dict[str, Field]) -> list[int | None]:

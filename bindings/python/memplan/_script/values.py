@@ -77,6 +77,25 @@ class Instance(Unknown):
     path: str = ""
 
 
+@dataclass(frozen=True)
+class Bounded(Unknown):
+    """A list of which something is known, until the script adds to it."""
+
+    additions: list[Place] = field(default_factory=list, hash=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class FewItems(Bounded):
+    """A list of which only a bound on the length is known. A tokenizer's own tokens count as none."""
+
+    most: int = 0
+
+
+@dataclass(frozen=True)
+class AllLinear(Bounded):
+    """The names of a model's linear layers, or of some of them, without its head."""
+
+
 UNKNOWN = Unknown()
 
 
@@ -177,6 +196,8 @@ def merge(a: Any, b: Any, seen: dict[tuple[int, int], Any] | None = None) -> Any
     seen = {} if seen is None else seen
     if a is b:
         return a
+    if isinstance(a, Bounded):  # equal ones are still two lists, which may grow apart
+        return UNKNOWN
     if isinstance(a, Record) and isinstance(b, Record) or isinstance(a, list) and isinstance(b, list):
         if (id(a), id(b)) not in seen:
             seen[id(a), id(b)] = UNKNOWN
