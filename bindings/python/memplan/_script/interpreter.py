@@ -82,7 +82,7 @@ class Interpreter(Expressions):
 
     def _run_cell(self, cell: Cell) -> None:
         self.source = cell.source
-        self._libraries.begin_cell(cell)
+        self._libraries.begin_cell(self, cell)
         self._block(cell.tree.body)
 
     def missing_attribute(self, record: Record, name: str) -> Any:

@@ -18,17 +18,22 @@ from .source import MOST_CODE_BYTES, SHELL_CALL
 from .values import Call, Fallback, Place, Symbol, is_record
 from .workspace import Workspace
 
+_STEPS_OF_LAUNCH = 64
 _SUBPROCESS = ("os.system", *(f"subprocess.{name}" for name in ("run", "call", "check_call", "check_output", "Popen")))
-_START = r"(?:^|[;&|(]|\bthen\b|\bdo\b)[ \t]*(?:(?:\w+=\S*|env|nohup|time|exec|uv run)[ \t]+){0,16}(?:\S*/)?"
+# Where a command begins: after any variables and wrappers, and its program's folder.
+_START = (
+    r"(?:^|[;&|(]|\bthen\b|\bdo\b)[ \t]*"
+    r"(?:(?:\w{1,64}=[^\s;&|(]{0,256}|env|nohup|time|exec|uv run)[ \t]+){0,16}(?:[\w./~-]{0,256}/)?"
+)
+# Any program whose subcommand says that it trains. The library knows which of them it follows.
 _TOOL = re.compile(
-    _START
-    + r"(?P<tool>tune run|autotrain llm|mlx_lm\.lora|(?!(?:cd|ls|cat|rm|cp|mv|mkdir|echo|head|tail|wc|du|python3?) )"
-    r"[a-z][\w-]* (?:train|finetune\w*|pretrain|sft|pt|rlhf|dpo|kto|grpo|rloo|reward))(?=\s|$)",
+    _START + r"(?P<tool>tune run|autotrain llm|mlx_lm\.lora|(?!(?:cd|ls|cat|rm|cp|mv|mkdir|echo|head|tail|wc|du) )"
+    r"(?!python)[a-z][\w-]{0,64} (?:train|finetune\w*|pretrain|sft|pt|rlhf|dpo|kto|grpo|rloo|reward))(?=\s|$)",
     re.MULTILINE,
 )
 _PROGRAM = re.compile(
-    _START
-    + r"(?:(?P<ranks>torchrun|accelerate launch|deepspeed)|python[\d.]*|bash|sh|sbatch|(?=\S+\.sh\b))(?P<rest>.*)",
+    _START + r"(?:(?P<ranks>torchrun|accelerate launch|deepspeed)|python[\d.]*|bash|sh|sbatch"
+    r"|(?=[\w.-]{1,256}\.sh\b))(?P<rest>.*)",
     re.MULTILINE,
 )
 _TRAINS = re.compile(r"Trainer\(|\.backward\(|\.fit\(|--learning_rate|--per_device_train")
@@ -63,7 +68,11 @@ class Launches:
         command, *values = call.values() or [None]
         if callee.path == SHELL_CALL:  # IPython fills in `{expression}` and `$variable`, and leaves others to the shell
             pairs = zip(values[::2], values[1::2], strict=False)
-            known = {piece: value for piece, value in pairs if not isinstance(value, Symbol)}
+            known = {
+                piece: value
+                for piece, value in pairs
+                if piece and isinstance(piece, str) and not isinstance(value, Symbol)
+            }
             pieces = "|".join(re.escape(piece) + (r"\b" if piece[0] == "$" else "") for piece in known)
             if pieces and isinstance(command, str):
                 command = re.sub(pieces, lambda piece: _word(known[piece[0]]), command)
@@ -76,13 +85,14 @@ class Launches:
             words = ["python" if word == Symbol("sys.executable") else word for word in command]
             command = " ".join(shlex.quote(word) if isinstance(word, str) else _word(word) for word in words)
         if isinstance(command, str):
-            run.tick(len(command) // 16)
-            self.add(command, call.place, model(), call.keyword("env"), call.keyword("cwd"))
+            self.add(run, command, call.place, model(), call.keyword("env"), call.keyword("cwd"))
 
-    def add(self, text: str, place: Place, model: Place | None, variables: Any = None, folder: Any = None) -> None:
+    def add(
+        self, run: Run, text: str, place: Place, model: Place | None, variables: Any = None, folder: Any = None
+    ) -> None:
         joined = text.replace("\\\n", " ")
         tool = _TOOL.search(joined)
-        is_sure = True if tool else self._trains(joined)
+        is_sure = True if tool else self._trains(run, joined)
         if is_sure is None:
             return
         exported = self._environment.all_set()
@@ -96,9 +106,10 @@ class Launches:
         directory = posixpath.join(self._files.directory, folder) if isinstance(folder, str) else self._files.directory
         setup += f"cd {shlex.quote(directory)}; " if directory != "." else ""
         files = self._files.known_files(), self._files.unknown_files()
+        run.tick(_STEPS_OF_LAUNCH + len(exported) + len(files[0]))
         self.all.append(Launch(text, place, is_sure, tool["tool"] if tool else "", setup, *files, model))
 
-    def _trains(self, text: str, depth: int = 0) -> bool | None:
+    def _trains(self, run: Run, text: str, depth: int = 0) -> bool | None:
         """True if it does, False if only its names say so, and None if nothing does."""
         found = None
         for program in _PROGRAM.finditer(text):
@@ -106,7 +117,8 @@ class Launches:
             module = words[words.index("-m") + 1 :] if "-m" in words else []
             script = next((word for word in words if word.endswith((".py", ".sh"))), next(iter(module), ""))
             code = self._code_of(script)
-            if script.endswith(".sh") and depth < 2 and (_TOOL.search(code) or self._trains(code, depth + 1)):
+            run.tick(1 + len(code) // 64)
+            if script.endswith(".sh") and depth < 2 and (_TOOL.search(code) or self._trains(run, code, depth + 1)):
                 return True
             if _TRAINS.search(program["rest"]) or _TRAINS.search(code):
                 return True

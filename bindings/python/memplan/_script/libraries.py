@@ -87,12 +87,12 @@ class Libraries:
     def has_job(self) -> bool:
         return self.has_trainer() or bool(self.launches.all)
 
-    def begin_cell(self, cell: Cell) -> None:
+    def begin_cell(self, run: Run, cell: Cell) -> None:
         place = Place(cell.source, ast.Pass(lineno=cell.text_line))
         if cell.writes:
             self._files.write(cell.writes, cell.text, place, cell.appends)
         elif cell.is_shell:
-            self.launches.add(cell.text, place, self._loaded_model())
+            self.launches.add(run, cell.text, place, self._loaded_model())
         elif cell.error and not (self._trained or self.launches.all):
             self._broken.append(cell)
         elif cell.error and self._trained and re.search(r"\.(train|evaluate|predict)\(", cell.text):
