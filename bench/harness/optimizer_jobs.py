@@ -1,6 +1,6 @@
 """Prints random cases with the less common optimizers and forms of LoRA, on a few layers. Needs no PyTorch.
 
-    python -m bench.harness.optimizer_jobs --seed 7 --count 30 [METHOD...] > cases.jsonl
+    python -m bench.harness.optimizer_jobs --seed 7 --count 30 [METHOD[:LAUNCH]...] > cases.jsonl
 
 Their batches are small, so that the optimizer's step or the adapters' initialisation is often the peak.
 """
@@ -51,10 +51,29 @@ ADAPTERS: dict[str, Json] = {
     "loftq": NAMED | {"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4, "loftq_iter": 1}},
 }
 METHODS = OPTIMIZERS | FOR_WHOLE_MODELS | ADAPTERS
-SHARDED = ("ao8", "ao4", "free-adamw", "muon", "regex", "ranks")
+FSDP2 = SHARDINGS["fsdp2"]
+ZERO3 = {
+    "zero_optimization": {"stage": 3, "reduce_bucket_size": 5_000_000, "stage3_prefetch_bucket_size": "auto"},
+    "bf16": {"enabled": "auto"},
+    **dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto"),
+}
+LAUNCHES: dict[str, Json] = {
+    **{name: {"launcher": "accelerate", **settings} for name, settings in SHARDINGS.items()},
+    "offload": {**FSDP2, "launcher": "accelerate", "fsdp_config": FSDP2["fsdp_config"] | {"fsdp_offload_params": True}},
+    "zero3": {"launcher": "torchrun", "deepspeed": ZERO3},
+}
+LAUNCHES_OF = {
+    "ao8": ("fsdp2", "zero3", "fsdp1", "offload"),
+    "ao4": ("fsdp2", "ddp"),
+    "free-adamw": ("fsdp2", "fsdp1"),
+    "muon": ("fsdp2", "ddp"),
+    "regex": ("fsdp2",),
+    "ranks": ("fsdp2",),
+}
 
 
-def random_case(draw: random.Random, method: str) -> Json:
+def random_case(draw: random.Random, name: str) -> Json:
+    method, _, launch = name.partition(":")
     job = {
         "trainer": draw.choice(("transformers", "sft")),
         "dtype": draw.choice(("bfloat16", "bfloat16", "float32")),
@@ -69,12 +88,12 @@ def random_case(draw: random.Random, method: str) -> Json:
     if method == "tokens" and job["trainer"] == "sft":
         job["loss_type"] = "nll"  # the chunked loss cannot read a head that is tied to them
     words = [method]
-    if method in OPTIMIZERS and draw.random() < 0.3:
+    if method in OPTIMIZERS and not launch and draw.random() < 0.3:
         words.append(draw.choice(("lora", "qlora")))
         job |= LORA | {"lora_r": 64} | (QUANTIZED if "qlora" in words else {})
-    if method in SHARDED and "qlora" not in words and draw.random() < 0.5:
-        words.append("fsdp2")
-        job |= {"num_processes": draw.choice((2, 4)), "num_machines": 1, "launcher": "accelerate", **SHARDINGS["fsdp2"]}
+    if method in LAUNCHES_OF and "qlora" not in words and (launch or draw.random() < 0.5):
+        words.append(launch or draw.choice(LAUNCHES_OF[method]))
+        job |= {"num_processes": draw.choice((2, 4)), "num_machines": 1, **LAUNCHES[words[-1]]}
     overrides = {"num_hidden_layers": draw.choice((2, 3)), "vocab_size": draw.choice((8192, 32000)), "pad_token_id": 0}
     overrides |= {"tie_word_embeddings": draw.random() < 0.5}
     return {

@@ -347,6 +347,12 @@ CASES = [
     ),
     Case("dataparallel-patched-forward", job(LIGER, visible_gpus=2), {"visible_gpus": 1}),
     Case("adafactor-fsdp2", job(FSDP2, optim="adafactor"), fsdp(version=1)),
+    Case("galore-unknown-optim", job(use_galore=True), {"optim": "adamw_torch"}),
+    Case(
+        "torchao-optimizer-offload",
+        job(FSDP2, fsdp(offload_params=True), optim="adamw_torch_8bit"),
+        fsdp(offload_params=False),
+    ),
     Case("adagrad-fsdp1", job(FSDP1, optim="adagrad", bf16=True), {"dtype": "float32"}),
     Case("adagrad-fsdp2", job(FSDP2, optim="adagrad"), fsdp(version=1)),
     Case(

@@ -227,6 +227,9 @@ class JobDraws:
         job |= dice.choice((
             {}, {}, {"use_dora": True}, {"lora_dropout": 0}, {"lora_modules_to_save": ["embed_tokens", "lm_head"]},
             {"lora_target_parameters": ["mlp.experts.gate_up_proj"]},
+            {"lora_target_modules": r".*\.1\..*proj"}, {"lora_rank_pattern": {"q_proj": 3}},
+            {"trainable_token_indices": [0, 1]},
+            {"init_lora_weights": dice.choice(("pissa", "pissa_niter_1", "loftq"))},
         ))  # fmt: skip
         four_bit = {"load_in_4bit": True, "bnb_4bit_quant_storage": dice.choice(("uint8", "bfloat16"))}
         return job | dice.choice(({}, {}, {}, four_bit, four_bit, {"load_in_8bit": True}))

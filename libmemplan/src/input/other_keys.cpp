@@ -160,6 +160,8 @@ constexpr std::array table = std::to_array<OtherKeys>({
      "vllm_enable_prefix_caching vllm_guided_decoding_regex vllm_structured_outputs_regex vllm.host vllm.port vllm.device "
      "vllm.data_parallel_size vllm.enable_prefix_caching vllm.enable_reasoning vllm.reasoning_parser"},
     {Effect::harmless, "NEFTune, whose noise is freed before the first layer", "neftune_noise_alpha"},
+    {Effect::harmless, "Constants of GaLore and APOLLO",
+     "galore_scale galore_update_interval apollo_scale apollo_scale_type apollo_scale_front apollo_update_interval"},
     {Effect::harmless, "Constants of LoRA and quantization",
      "lora_alpha use_rslora bnb_4bit_quant_type llm_int8_threshold peft_config.lora_alpha peft_config.alpha_pattern "
      "peft_config.use_rslora peft_config.fan_in_fan_out peft_config.megatron_core "

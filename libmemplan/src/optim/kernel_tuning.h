@@ -1,24 +1,22 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "optim/trained.h"
 
 namespace memplan {
 
-// Inductor times its kernels for each new shape, and between runs clears the card's L2 cache with a block of that size.
+// Inductor times a kernel's variants when it first meets a shape. Meanwhile it keeps a copy of all that the kernel
+// overwrites: on the card while that sets no new peak, and pinned on the host otherwise. Only this step's own peak is
+// known here, so a real job may pin less.
 class KernelTuning {
  public:
-  void meet(Process& process, const Trained& tensor) {
-    constexpr Bytes l2_cache = 60 * MiB;  // an H200's
-    if (!is_card(tensor.place) || std::ranges::count(tuned_, tensor.shape) > 0) return;
-    tuned_.push_back(tensor.shape);
-    scratch(tensor.beside(process, {l2_cache}, DType::uint8, "kernel_tuning"));
-  }
+  // `held` is what the step has allocated on the card so far, and still holds. `overwritten` has each argument's size.
+  void run(Process& process, const Trained& tensor, Bytes held, const std::vector<Bytes>& overwritten);
 
  private:
   std::vector<Shape> tuned_;
+  Bytes most_held_ = 0;
 };
 
 }  // namespace memplan

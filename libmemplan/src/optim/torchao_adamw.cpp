@@ -28,8 +28,11 @@ class TorchaoAdamw : public Algorithm {
   }
 
   void step(const TrainedGroup& tensors, bool first) override {
+    Bytes new_state = 0;
     for (const Trained* tensor : tensors) {
+      const std::size_t kept = state().size();
       if (first) add_state(*tensor);
+      new_state += bytes_of(std::span(state()).subspan(kept));
       std::vector<Tensor> held;
       if (is_quantized(*tensor)) {
         for (int moment = 0; moment < 2; ++moment) held.push_back(scales(*tensor));
@@ -39,7 +42,7 @@ class TorchaoAdamw : public Algorithm {
         for (int moment = 0; moment < 2 && bits_ == 4; ++moment)
           held.push_back(tensor->like(process(), DType::int64, "unpacked_codes"));
       }
-      tuning_.meet(process(), *tensor);
+      tuning_.run(process(), *tensor, new_state + bytes_of(held), overwritten_by_kernel(*tensor));
     }
   }
 
@@ -49,6 +52,20 @@ class TorchaoAdamw : public Algorithm {
   static bool is_quantized(const Trained& tensor) {
     constexpr std::int64_t least_size = 4096;
     return tensor.shape.numel() >= least_size && tensor.shape.numel() % block_size == 0;
+  }
+
+  static Bytes bytes_of(std::span<const Tensor> tensors) {
+    Bytes bytes = 0;
+    for (const Tensor& tensor : tensors) bytes += tensor.numel() * size_of(tensor.dtype());
+    return bytes;
+  }
+
+  // Each is both an input and an output of the kernel, and so counts twice.
+  std::vector<Bytes> overwritten_by_kernel(const Trained& tensor) const {
+    const Bytes weight = tensor.shape.numel() * size_of(tensor.dtype);
+    if (is_quantized(tensor) && bits_ == 4) return {weight, weight};
+    const Bytes moment = is_quantized(tensor) ? tensor.shape.numel() : weight;
+    return {moment, moment, weight, weight, moment, moment};
   }
 
   Tensor scales(const Trained& tensor) const {

@@ -47,6 +47,7 @@ struct Conflicts {
   bool fused_head_with_adapter = false;         // the model's logits
   bool router_loss_on_dense_model = false;      // no such loss
   bool selective_needs_non_reentrant = false;   // checkpointing as asked, and not selective
+  bool projection_lacks_optim = false;          // GaLore or APOLLO on `adamw_torch`
   bool hub_kernels_offline = false;             // plain PyTorch
   bool chunked_loss_too_new = false;            // this TRL has no such loss; the model's
   bool padding_free_with_limit = false;         // rows of that length

@@ -72,7 +72,11 @@ Optimizer switched_optimizer(Resolver& resolver, Key key, std::string_view optim
   optimizer.projection = optimizer.kind == galore
                              ? projection_of(settings, "galore_rank", "galore_target", "galore_layerwise")
                              : projection_of(settings, "apollo_rank", "apollo_target", "apollo_layerwise");
-  if (optim != "adamw_torch") resolver.refuse(key, "this optimizer with `optim` other than `adamw_torch`");
+  if (optimizer.kind == galore && is_listed(optim, "adamw_bnb_8bit paged_adamw_8bit adafactor")) {
+    resolver.refuse(key, "GaLore in 8 bits or with Adafactor");
+  } else {
+    resolver.conflicts.projection_lacks_optim = optim != "adamw_torch";
+  }
   if (resolver.job.lora) resolver.reject(key, "LLaMA-Factory does not take it with LoRA");
   return optimizer;
 }

@@ -41,7 +41,7 @@ std::string name_in_peft_model(const Parameter& parameter) {
   } else if ((layer != nullptr && layer->adapter) || (table != nullptr && table->adapter)) {
     inner = ".base_layer.";
   }
-  return "base_model.model." + name_for_peft(owner) + inner + parameter.name;
+  return "base_model.model." + name_in_release(owner) + inner + parameter.name;
 }
 
 }  // namespace
@@ -49,7 +49,10 @@ std::string name_in_peft_model(const Parameter& parameter) {
 void freeze_all_but(Module& model, const std::vector<std::string>& patterns) {
   const WantedNames wanted(patterns);
   for (Parameter* parameter : model.parameters()) {
-    if (!wanted.has(parameter->owner->path() + '.' + parameter->name)) parameter->set_trained(false);
+    // Patterns that memplan makes follow our tree, and a user's follow the release.
+    const std::string name = parameter->owner->path() + '.' + parameter->name;
+    const std::string real_name = name_in_release(*parameter->owner) + '.' + parameter->name;
+    if (!wanted.has(name) && (real_name == name || !wanted.has(real_name))) parameter->set_trained(false);
   }
 }
 

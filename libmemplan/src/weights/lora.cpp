@@ -114,7 +114,7 @@ bool is_named(const Module& module, const std::vector<std::string>& names) {
 // A gated MLP's activation is a module too, though not in our tree, and a loose pattern reaches it.
 std::string targeted_activation(const LoraTargets& targets, const Module& module) {
   if (module.name() != "gate_proj") return {};
-  std::string path = name_for_peft(*module.parent()) + ".act_fn";
+  std::string path = name_in_release(*module.parent()) + ".act_fn";
   return targets.pattern_matches(path) && !targets.excludes(path) ? path : std::string();
 }
 
@@ -161,7 +161,7 @@ void apply_lora(const Job& job, CausalLm& model, const Lora& given) {
       matched = true;
       continue;
     }
-    const std::int64_t rank = targets.own_rank(name_for_peft(*module)).value_or(lora.rank);
+    const std::int64_t rank = targets.own_rank(name_in_release(*module)).value_or(lora.rank);
     if (auto* table = dynamic_cast<Embedding*>(module)) {
       adapt_embedding(*table, lora, rank);
       matched = true;

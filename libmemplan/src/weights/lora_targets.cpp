@@ -23,12 +23,19 @@ std::optional<std::int64_t> index_in(std::string_view name) {
 
 }  // namespace
 
-// The class that builds the language model alone has no wrapper around it.
-std::string name_for_peft(const Module& module) {
-  constexpr std::string_view wrapped = "language_model.";
+std::string name_in_release(const Module& module) {
   std::string path = module.path();
-  const std::size_t at = module.spec().skips_towers ? path.find(wrapped) : std::string::npos;
-  return at == std::string::npos ? path : path.erase(at, wrapped.size());
+  if (module.spec().skips_towers) {  // the class that builds the language model alone has no wrapper around it
+    constexpr std::string_view wrapper = "language_model.";
+    const std::size_t at = path.find(wrapper);
+    return at == std::string::npos ? path : path.erase(at, wrapper.size());
+  }
+  if (!image_encoders_are_nested(module.process().stack())) return path;
+  for (const Module* above = module.parent(); above != nullptr; above = above->parent()) {
+    if (is_listed(above->class_name(), "SiglipVisionModel CLIPVisionModel") && !module.spec().architecture.learned)
+      return path.insert(above->path().size(), ".vision_model");
+  }
+  return path;
 }
 
 bool has_no_lora_target(const CausalLm& model, const Lora& lora) {
@@ -58,7 +65,7 @@ LoraTargets::LoraTargets(const Job& job, const CausalLm& model, const Lora& lora
 bool LoraTargets::wants(const Module& module) const {
   if (module.parent() == nullptr) return false;
   if (all_linear_ && (module.kind() != ModuleKind::linear || &module == &model_.head())) return false;
-  const std::string renamed = module.spec().skips_towers ? name_for_peft(module) : std::string();
+  const std::string renamed = model_.architecture().towers.empty() ? std::string() : name_in_release(module);
   const std::string& path = renamed.empty() ? module.path() : renamed;
   const bool named = all_linear_ || (pattern_ ? pattern_->matches(path) : ends_with_any(path, names_));
   if (!named || excludes(path)) return false;

@@ -12,8 +12,8 @@
 
 namespace memplan {
 
-// The name by which PEFT knows a module.
-std::string name_for_peft(const Module& module);
+// A module's path in the job's release of transformers, where that is not the one in our tree.
+std::string name_in_release(const Module& module);
 
 // Which modules get an adapter, and of what rank: PEFT's `check_target_module_exists`.
 class LoraTargets {

@@ -161,7 +161,7 @@ Lora as_peft_rewrites_for_experts(const Job& job, CausalLm& model, Lora lora) {
     if (given.wants(*module)) names.insert(module->name());
     if (module->name() != "experts") continue;
     for (const std::string_view name : {experts.gate, experts.up, experts.down}) {
-      const std::string path = name_for_peft(*module) + '.' + std::string(name);
+      const std::string path = name_in_release(*module) + '.' + std::string(name);
       if (given.pattern_matches(path) && !given.excludes(path)) names.emplace(name);
     }
   }

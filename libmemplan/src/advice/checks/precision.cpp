@@ -44,6 +44,18 @@ Outcome saves_8bit_state_under_fsdp1(const Subject& subject) {
   return Hit{with_version("bitsandbytes", "0.49.2")};
 }
 
+Outcome torchao_on_host(const Subject& subject) {
+  const Job& job = subject.job;
+  const bool of_torchao = job.optimizer.kind == OptimizerKind::adamw && !is_built_in(job.optimizer);
+  if (!of_torchao || !uses_fsdp(job) || !job.parallelism.fsdp.offload) return {};
+  return Hit{{{"optim", "adamw_torch_fused"}}};
+}
+
+Outcome projection_lacks_optim(const Subject& subject) {
+  if (!subject.conflicts.projection_lacks_optim) return {};
+  return Hit{{{"optim", "adamw_torch"}}};
+}
+
 Outcome fp32_by_default(const Subject& subject) {
   const Job& job = subject.job;
   if (job.weights.dtype != DType::float32 || !is_half(job.architecture.checkpoint_dtype.value_or(DType::float32)))
@@ -125,6 +137,21 @@ constexpr Check precision_rows[] = {
      .trigger = "Adafactor keeps plain tensors as state, and meets FSDP2's DTensors.",
      .symptoms = "aten.add_.Tensor got mixed torch.Tensor and DTensor",
      .cure = "Use `adamw_torch`, or FSDP1."},
+    {.id = "galore-unknown-optim",
+     .stage = Stage::prepare,
+     .trigger = "LLaMA-Factory builds GaLore and APOLLO on `optim: adamw_torch`, and from torch 2.8 the default is the "
+                "fused AdamW.",
+     .symptoms = "NotImplementedError: Unknown optim:",
+     .cure = "Set `optim: adamw_torch`.",
+     .rule = projection_lacks_optim},
+    {.id = "torchao-optimizer-offload",
+     .stage = Stage::optimizer,
+     .trigger = "torchao's AdamW keeps its learning rate in a tensor, which accelerate moves to the card, while FSDP's "
+                "offload leaves the parameters on the host.",
+     .versions = "measured with FSDP2, torchao 0.18 and torch 2.11",
+     .symptoms = "Unhandled FakeTensor Device Propagation for aten.mul.Tensor",
+     .cure = "Use `adamw_torch_fused`, or do not offload.",
+     .rule = torchao_on_host},
     {.id = "adagrad-fsdp1",
      .stage = Stage::optimizer,
      .trigger = "Adagrad makes its state from 16-bit parameters, which mixed precision under FSDP1 with "

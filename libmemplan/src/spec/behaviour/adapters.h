@@ -25,7 +25,9 @@ inline bool input_overrides_compute_dtype(const Stack& stack) {
 // transformers.
 inline bool kbit_preparation_hooks_inputs(const Stack& stack) { return stack.peft < Version{0, 22}; }
 inline bool checkpointing_makes_inputs_need_gradient(const Stack& stack) { return stack.transformers >= Version{5, 0}; }
-// They had the language model at `language_model.model`.
+// SigLIP's and CLIP's towers had all their parts in a further `vision_model`.
+inline bool image_encoders_are_nested(const Stack& stack) { return stack.transformers < Version{5, 6}; }
+// Vision models had the language model at `language_model.model`.
 inline bool wrappers_have_old_paths(const Stack& stack) { return stack.transformers < Version{4, 52}; }
 
 // TRL's scripts hand PEFT a list of one target as a string, which is then a regular expression.

@@ -48,7 +48,6 @@ constexpr std::array others = std::to_array<OtherKeys>({
      "use_cache hf_hub_token ms_hub_token om_hub_token print_param_status quantization_type export_* vllm_* sglang_* "
      "kt_* loraplus_* pissa_convert create_new_adapter module_dropout oft_* pref_beta pref_ftx "
      "pref_bco_weight dpo_label_smoothing kto_* ppo_* reward_model_type badam_* use_swanlab swanlab_* "
-     "galore_scale galore_update_interval apollo_scale apollo_scale_type apollo_scale_front apollo_update_interval "
      "asft_alpha eaft_alpha disable_shuffling early_stopping_steps plot_loss include_effective_tokens_per_second "
      "hyper_parallel_args ray_init_kwargs ray_run_name ray_storage_* master_addr master_port profiler_* profile_modules enable_torch_profiler fp8_backend do_sample temperature "
      "top_p top_k num_beams max_length max_new_tokens repetition_penalty length_penalty skip_special_tokens "
@@ -113,6 +112,8 @@ void read_lora(Translation& in) {
   const bool all = targets.empty() || targets == std::vector<std::string>{"all"};
   in.derive("lora_target_modules", all ? Value("all-linear") : Value(Value::Array(targets.begin(), targets.end())),
             "lora_target");
+  if (in.has("loraplus_lr_ratio") && (in.flag("use_muon") || in.flag("use_adam_mini")))
+    in.refuse("loraplus_lr_ratio", "LoRA+, which takes the place of Muon and Adam-mini, beside them");
   if (!in.flag("pissa_init")) return;
   const std::vector<std::string> rounds = in.words("pissa_iter");
   const std::string count = rounds.empty() ? "16" : rounds[0];
