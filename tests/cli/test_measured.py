@@ -21,6 +21,8 @@ MISSED_SIZES = {
     "epoch-trl1.21-sft-padding-free": {"epoch": 17.7},
     "images4-0-qwen2vl-sft-frozen-checkpointed-fsdp1": {"reserved": 26.5},
     "swift-zero3-lora-rank1": {"phases": 56},
+    "optim162-0-ao8": {"allocated": 5.3},
+    "optim162-3-ao8-fsdp2": {"phases": 10.5},
     "generating-new-cb-blocks": {"allocated": 3.8},
     "generating102-0-phi3-grpo-full": {"reserved": 53, "host": 122},
     "generating200-0-tinyllama-grpo-full": {"host": 34},

@@ -66,3 +66,18 @@ def test_no_limit_on_the_length_is_not_the_default_limit(config):
     job = [config("out", bf16=False, max_length=None), {"model": MODEL, "gpu": "A40"}]
     assert memplan.estimate(*job).verdict == "tight"
     assert memplan.estimate(*job, max_length=64).verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"target_modules": r".*\.0\..*(q|up)_proj"},
+        {"target_modules": "all-linear", "exclude_modules": ["up_proj"], "rank_pattern": {"q_proj": 2}},
+        {"target_modules": ["v_proj"], "layers_to_transform": [1], "trainable_token_indices": [3, 4]},
+    ],
+)
+def test_a_lora_config_trains_what_peft_has_it_train(fields):
+    result = memplan.estimate(peft.LoraConfig(**fields), model=MODEL, max_length=8)
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**MODEL))
+    trained, _ = peft.get_peft_model(model, peft.LoraConfig(**fields)).get_nb_trainable_parameters()
+    assert result.parameters.trainable == trained

@@ -1,0 +1,37 @@
+"""A script's LoraConfig, beyond its rank and its list of targets."""
+
+import memplan
+import pytest
+from script_samples import ARGUMENTS, LOAD, TRAIN, script_writer, unresolved
+
+script = pytest.fixture(script_writer)
+
+QUERY = 8 * (896 + 896)  # one adapter of the default rank
+
+
+@pytest.fixture
+def estimate(script):
+    def run(fields):
+        adapt = f"model = get_peft_model(model, LoraConfig({fields}))\n"
+        return memplan.estimate(script(LOAD + adapt + ARGUMENTS + TRAIN), gpu="H200", use_kernels=False)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fields", "adapters"),
+    [
+        (r"target_modules=r'.*\.(1|2)\..*q_proj'", 2),
+        ("target_modules=['q_proj'], layers_to_transform=list(range(20, 24))", 4),
+        ("target_modules=['q_proj'], rank_pattern={'model.layers.0.self_attn.q_proj': 16}", 25),
+        ("target_modules=['q_proj'], init_lora_weights='loftq', loftq_config=peft.LoftQConfig(4)", 24),
+    ],
+)
+def test_its_fields_are_read(estimate, fields, adapters):
+    result = estimate(fields)
+    assert (result.parameters.trainable, unresolved(result)) == (adapters * QUERY, [])
+
+
+def test_a_rank_that_is_not_known_is_asked_for(estimate):
+    [message] = unresolved(estimate("target_modules=['q_proj'], rank_pattern={'q_proj': wanted()}"))
+    assert "--lora_rank_pattern" in message
