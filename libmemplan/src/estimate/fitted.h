@@ -13,13 +13,15 @@ struct Fitted {
   Bytes side_streams;  // PyTorch makes its whole pool at the first request
   Bytes int8_kernels;
   Bytes cusolver;  // its handle and kernels, from the first SVD on
-  Bytes nccl;      // a communicator of one rank; larger ones are not measured
+  Bytes wide_flex_kernel;
+  Bytes nccl;  // a communicator of one rank; larger ones are not measured
 
   // On the host. CUDA loads a kernel's module at its first launch, so most of it comes with the first step.
   Bytes interpreter;  // with torch, transformers and peft imported
   Bytes nccl_on_host;
   Bytes bitsandbytes_import;  // a part of `interpreter`
   Bytes trl_imports;
+  Bytes axolotl_imports;
   Bytes loader_worker;   // the pages that a forked process comes to own
   Bytes python_objects;  // the garbage collector writes to them, so forked workers are left with a copy
   Bytes cudnn_graph;

@@ -1,6 +1,7 @@
 #include "estimate/overheads.h"
 
 #include "estimate/fitted.h"
+#include "kernels/patching.h"
 #include "nn/images.h"
 #include "spec/behaviour/trl.h"
 #include "spec/measured.h"
@@ -51,10 +52,14 @@ Bytes first_backward_growth(const Job& job) {
                                           : when(routes_tokens(job.architecture), fitted().routing_backward_kernels));
 }
 
+bool uses_ligers_norms(const Job& job) {
+  return uses_liger(job.training) && !leaves_out(job.training.kernels, KernelPart::norms);
+}
+
 // RMSNorm and TRL's metrics take powers and means, unless Liger replaces them. So does FSDP's clipping.
 bool takes_powers(const Job& job) {
   const bool in_forward = job.architecture.norm != NormKind::layer || job.training.trainer.of_trl;
-  return (in_forward && !uses_liger(job.training)) || uses_fsdp(job);
+  return (in_forward && !uses_ligers_norms(job)) || uses_fsdp(job);
 }
 
 Bytes first_forward_growth(const Job& job) {
@@ -70,8 +75,13 @@ Bytes first_forward_growth(const Job& job) {
          when(trainer.generates, fitted().generation_kernels) +
          when(job.training.label_smoothing, fitted().label_smoothing_kernels) +
          when(job.training.chunked_loss, fitted().chunked_loss_forward_kernels) + when(compiles, fitted().inductor) -
-         when(uses_liger(job.training), fitted().kernels_that_liger_replaces) -
+         when(uses_ligers_norms(job), fitted().kernels_that_liger_replaces) -
          when(trainer.compares_answers && job.training.fused_head, fitted().kernels_that_fused_head_replaces);
+}
+
+// With heads of 256, a process that runs it holds more outside the allocator.
+bool flex_kernel_is_wide(const Job& job) {
+  return job.training.attention == Attention::flex && job.architecture.head_dim > 128;
 }
 
 // PiSSA's is counted even if the weights are still on the host.
@@ -115,7 +125,7 @@ Bytes margin_inside(const Job& job, Bytes least_limit) {
 Bytes outside_allocator(const Job& job) {
   return job.site.cuda_context.value_or(fitted().cuda_context) + when(uses_side_streams(job), fitted().side_streams) +
          when(job.weights.quantization == Quantization::bnb8, fitted().int8_kernels) +
-         when(takes_svd(job), fitted().cusolver) +
+         when(takes_svd(job), fitted().cusolver) + when(flex_kernel_is_wide(job), fitted().wide_flex_kernel) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(fitted().nccl)) + held_by_vllm(job);
 }
 
@@ -142,6 +152,7 @@ HostOverhead host_overhead(const Job& job) {
   return {.at_start = job.site.interpreter.value_or(fitted().interpreter) -
                       when(goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
+                      when(job.training.tool.name == "axolotl", fitted().axolotl_imports) +
                       when(deepspeed, fitted().deepspeed_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},
           // FSDP replaces the parameters themselves, so nothing stays behind among them.

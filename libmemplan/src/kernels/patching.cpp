@@ -35,11 +35,6 @@ const KernelLibrary* library_for_towers(KernelChoices choices, const CausalLm& m
   return model.spec().images && has_liger ? kernel_library("liger") : nullptr;
 }
 
-bool leaves_out(KernelChoices choices, KernelPart part) {
-  return std::ranges::any_of(choices,
-                             [part](const KernelChoice& choice) { return std::ranges::count(choice.left_out, part); });
-}
-
 void patch_tower_norm(const KernelLibrary& library, const Architecture& architecture, Norm& norm) {
   if (std::ranges::count(architecture.image_path->liger_norms, norm.name()) == 0) return;
   if (norm.own_parameters.size() > 1) {
@@ -60,6 +55,11 @@ const KernelLibrary* library_for(KernelChoices choices, const Architecture& mode
     if (is_default != (std::ranges::count(exceptions, part) > 0)) last = library;
   }
   return last;
+}
+
+bool leaves_out(KernelChoices choices, KernelPart part) {
+  return std::ranges::any_of(
+      choices, [part](const KernelChoice& choice) { return std::ranges::count(choice.left_out, part) > 0; });
 }
 
 void patch_model(KernelChoices choices, CausalLm& model) {
