@@ -112,7 +112,7 @@ Outcome experts_not_quantized(const Subject& subject) {
   const Job& job = subject.job;
   const bool by_bitsandbytes =
       job.weights.quantization == Quantization::bnb4 || job.weights.quantization == Quantization::bnb8;
-  if (!job.architecture.mixture || !by_bitsandbytes) return {};
+  if (!job.architecture.mixture || !by_bitsandbytes || job.weights.quantizes_experts) return {};
   if (!job.architecture.mixture->once_modules) return Hit{};
   if (!experts_are_fused(job.stack)) return {};
   return Hit{with_version("transformers", "4.57.1")};

@@ -90,6 +90,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "bnb_config_kwargs.bnb_4bit_quant_type bnb_config_kwargs.llm_int8_threshold model_config.rope_* "
      "model_config.max_position_embeddings model_config.router_aux_loss_coef overrides_of_model_config.rope_* "
      "overrides_of_model_config.max_position_embeddings overrides_of_model_config.router_aux_loss_coef"},
+    {Effect::noted, "it changes nothing, since xformers no longer has that kernel", "flash_attn_fuse_mlp"},
     {Effect::noted, "emptying the cache may leave less reserved than is shown", "gc_steps"},
     {Effect::noted, "the adapter that is resumed is taken to have this file's rank and targets", "lora_model_dir"},
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},
@@ -98,7 +99,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "sage_attention s2_attention flash_optimum gemma4_hybrid_attn_impl "
      "large_head_attention flash_attn_d512 scaling_softmax"},
     {Effect::refused, "this fused kernel",
-     "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_* cut_cross_entropy_c_grad_chunk_size "
+     "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_qkv cut_cross_entropy_c_grad_chunk_size "
      "liger_use_token_scaling liger_kernel_impl dpo_use_liger_kernel use_scattermoe use_sonicmoe"},
     {Effect::refused, "this loss",
      "chunked_cross_entropy dpo_use_weighting dpo_ld_alpha dpo_norm_loss dpo_padding_free "

@@ -47,6 +47,7 @@ void resolve_axolotl(Resolver& resolver) {
   resolve_axolotl_checkpointing(resolver, plain && uses_zero3(job));
   default_allocator(resolver, axolotl_allocator_options(job.stack), "the `axolotl` command sets it");
   default_data_loading(resolver);
+  job.training.use_cache = job.architecture.use_cache = false;  // in the config of a wrapper's language model too
   resolve_axolotl_kernels(resolver);
   const bool qlora = job.weights.quantization == Quantization::bnb4;
   if (!uses_fsdp(job) || (qlora && !job.parallelism.fsdp.ram_efficient_loading)) load_on_own_card(resolver);
