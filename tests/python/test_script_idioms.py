@@ -138,3 +138,13 @@ def test_a_file_beside_the_script_is_found_by_its_path(script, tmp_path):
     for name in ("str(Path(__file__).resolve().parent / 'zero.json')", "os.path.dirname(__file__) + '/zero.json'"):
         path = script(f"from pathlib import Path\nSFTTrainer(NAME, args=SFTConfig(deepspeed={name}))")
         assert given(memplan.estimate(path))["deepspeed.zero_optimization.stage"] == 1
+
+
+def test_a_subclass_of_the_arguments_does_not_describe_a_loaded_adapter(script):
+    path = script(
+        "@dataclass\nclass Options(SFTConfig):\n  lora_r: int = 16\n  init_lora_weights: str = 'pissa'\n"
+        "(args,) = HfArgumentParser(Options).parse_args_into_dataclasses()\n"
+        f"{LOAD}model = peft.PeftModel.from_pretrained(model, 'mine', is_trainable=True){TRAIN}"
+    )
+    result = launched(path, "")
+    assert "init_lora_weights" not in given(result) and "lora_r" in result.unknown_values

@@ -107,7 +107,7 @@ class Job(Layers):
         self.add(seen.settings)
         self._read_model(model, given.get("model"))
         if arguments:
-            self._read_arguments(arguments)
+            self._read_arguments(arguments, _gets_adapters(model, trainer))
         if trainer:
             self._read_trainer(trainer, model)
             read_other_models(self, seen, trainer, model, arguments)
@@ -274,8 +274,10 @@ class Job(Layers):
             fields = {name: part for name, part in fields.items() if part is not loading}
         self.add(fields)
 
-    def _read_arguments(self, arguments: Record) -> None:
+    def _read_arguments(self, arguments: Record, has_adapters: bool) -> None:
         fields = dict(arguments.fields) if arguments.kind == "arguments" else _known_settings(arguments.fields)
+        if has_adapters and arguments.kind != "arguments":  # a subclass's fields count only where they reach a config
+            fields = {name: part for name, part in fields.items() if "lora" not in _native.describe_key(name)[1]}
         if _is_opposite(fields.get("fp16"), fields.get("bf16")):
             # `bf16` overrides this, so the user need give only that one flag.
             self.add({"mixed_precision": Field("fp16", fields.pop("fp16").place)}, "the script's, unless `bf16` is on")
