@@ -120,7 +120,9 @@ def record_training(case: Json, traces: Path | str, scratch: Path | str) -> None
 
     if "ranks" in case:
         nodes = case["ranks"] if case.get("real_ranks") else 1  # tools take the local rank for their card
-        join_process_group({**case, "job": {"num_processes": case["ranks"], "num_machines": nodes}}, Path(scratch))
+        join_process_group(
+            {**case, "job": case["job"] | {"num_processes": case["ranks"], "num_machines": nodes}}, Path(scratch)
+        )
     if runs_v1(case):
         record_v1_training(finish)
     replace(transformers.PreTrainedModel, "from_pretrained", classmethod(announce))

@@ -44,7 +44,8 @@ def join_real_ranks(job: Json, rank: int, meeting_place: Path) -> None:
     """NCCL refuses two ranks on one card of one host, so each claims a host of its own, and they talk by sockets."""
     os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
     os.environ["ACCELERATE_BYPASS_DEVICE_MAP"] = "true"
-    backend = "cuda:nccl,cpu:gloo" if job.get("fsdp_config", {}).get("fsdp_offload_params") else "nccl"
+    offloads = any(job.get("fsdp_config", {}).get(key) for key in ("fsdp_offload_params", "offload_params"))
+    backend = "cuda:nccl,cpu:gloo" if offloads else "nccl"
     patience = datetime.timedelta(minutes=2)
     dist.init_process_group(backend, meeting_place.as_uri(), patience, world_size=job["num_processes"], rank=rank)
 

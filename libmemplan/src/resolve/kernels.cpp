@@ -50,6 +50,7 @@ void review_cut_cross_entropy(Resolver& resolver) {
   };
   const Card& card = job.hardware.card;
   refuse_if(!card.rocm && card.compute_capability < 80, "on a card older than Ampere");
+  refuse_if(uses_zero3(job), "under ZeRO-3, where its backward pass failed to free the head in the one run of it,");
   refuse_if(job.training.label_smoothing, "with label smoothing, which takes the labels away from it,");
   refuse_if(job.evaluation && job.evaluation->keeps_logits, "with metrics that need logits");
   refuse_if(job.parallelism.visible_gpus > 1, "with several cards in one process");

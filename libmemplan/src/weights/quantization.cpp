@@ -90,7 +90,7 @@ void check_stored_format(const Job& job, CausalLm& model) {
     process.raise(job.lora ? FaultKind::quantization_not_trainable : FaultKind::quantized_without_adapters, {},
                   method == Quantization::fp8 ? "FP8" : "MXFP4");
   }
-  if (method == Quantization::bnb8 && runs_fsdp(job, 2)) {
+  if (method == Quantization::bnb8 && runs_fsdp(job, 2) && !job.training.tool.wraps_fsdp2_itself) {
     throw Unsupported("load_in_8bit", "FSDP2 on 8-bit weights, for which accelerate has no support, is not modelled");
   }
   if (method != Quantization::gptq && method != Quantization::awq) return;
