@@ -46,6 +46,7 @@ SCRIPT_KEYS = (
 )  # fmt: skip
 IMAGE_KEYS = ("images_per_row", "image_size", "min_pixels", "max_pixels", "max_soft_tokens")
 PLAIN_TRAINER_KEYS = ("prepare_model_for_kbit_training", "autocast_adapter_dtype", "enable_input_require_grads")
+UNSLOTH_KEYS = ("use_unsloth", "use_unsloth_gc", "unsloth_loader")
 NO_CUDNN_ATTENTION = "TORCH_CUDNN_SDPA_DEPRIORITIZED"
 
 
@@ -57,6 +58,8 @@ def check_keys(job: Json) -> None:
     own: tuple[str, ...] = PLAIN_TRAINER_KEYS if job["trainer"] == "transformers" else TRL_KEYS
     if generates(job):
         own = (*GENERATION_KEYS, *PROMPT_AND_JUDGE_KEYS)
+    if job.get("use_unsloth"):
+        own = (*own, *UNSLOTH_KEYS)
     known = {*ACCELERATE_KEYS, *TRAINER_KEYS, *LOADING_KEYS, *QUANTIZATION_KEYS, *LORA_KEYS, *SCRIPT_KEYS, *own}
     known |= set(LLAMAFACTORY_OPTIMIZER_KEYS)
     refused = sorted(set(job) - known - set(IMAGE_KEYS))

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .keys import check_keys
 from .process import Worker, worker_environment
-from .rows import PROFILES, Json, as_lines, each_rank, measured_config, processes_of, read_rows, uses_deepspeed
+from .rows import PROFILES, Json, as_lines, each_rank, first_import, measured_config, processes_of, read_rows
 
 DEFAULT_HINTS = {"need_gib": 20, "need_host_gib": 4}
 SAMPLE_SECONDS = 0.02
@@ -73,16 +73,16 @@ class Campaign:
         )
 
     def add_spare(self) -> None:
-        coming = [uses_deepspeed(case) for case in (self.waiting_ranks() + self.startable())[: self.args.spare]]
-        for deepspeed in dict.fromkeys(coming):
-            if coming.count(deepspeed) > sum(worker.deepspeed == deepspeed for worker in self.spare):
-                self.spare.append(Worker(self.args.models, self.args.traces, self.work, deepspeed))
+        coming = [first_import(case) for case in (self.waiting_ranks() + self.startable())[: self.args.spare]]
+        for library in dict.fromkeys(coming):
+            if coming.count(library) > sum(worker.first_import == library for worker in self.spare):
+                self.spare.append(Worker(self.args.models, self.args.traces, self.work, library))
 
     def start_next(self) -> None:
-        ready = {worker.deepspeed: worker for worker in self.spare if worker.can_start()}
-        case = next((case for case in self.startable() if uses_deepspeed(case) in ready and self.fits(case)), None)
+        ready = {worker.first_import: worker for worker in self.spare if worker.can_start()}
+        case = next((case for case in self.startable() if first_import(case) in ready and self.fits(case)), None)
         if case:
-            worker = ready[uses_deepspeed(case)]
+            worker = ready[first_import(case)]
             self.waiting.remove(case)
             self.spare.remove(worker)
             self.busy.append(worker)

@@ -41,14 +41,14 @@ def peaks_by_name(phases: list[Json]) -> list[Json]:
 
 
 class Worker:
-    def __init__(self, models: Path, traces: Path, work: Path, deepspeed: bool) -> None:
-        self.deepspeed = deepspeed
+    def __init__(self, models: Path, traces: Path, work: Path, first_import: str) -> None:
+        self.first_import = first_import
         self.scratch = Path(tempfile.mkdtemp(dir=work))
         self.samples: list[Sample] = []
         self.case: Json = {}
         self.started = 0.0
         command = [sys.executable, "-m", "harness.worker", str(models), str(traces), str(self.scratch)]
-        command += ["deepspeed"] if deepspeed else []
+        command += [first_import] if first_import else []
         with (self.scratch / "log").open("w") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=worker_environment(work)

@@ -56,6 +56,11 @@ def uses_deepspeed(case: Json) -> bool:
     return "deepspeed" in case["job"]
 
 
+def first_import(case: Json) -> str:
+    """The library that the case's worker imports before any other, if there is one."""
+    return "deepspeed" if uses_deepspeed(case) else "unsloth" if case["job"].get("use_unsloth") else ""
+
+
 def splits_at_load(job: Json) -> bool:
     return "distributed_config" in job or "tp_plan" in job
 

@@ -18,7 +18,7 @@ from .keys import NO_CUDNN_ATTENTION
 from .predictions import STACK
 from .ranks import is_distributed, join_process_group
 from .recorder import Recorder
-from .rows import Json, generates, has_images, measured_config, uses_deepspeed
+from .rows import Json, first_import, generates, has_images, measured_config, uses_deepspeed
 from .tracing import Tracer
 from .trainers import build_trainer, evaluation_rows
 
@@ -34,7 +34,7 @@ def bytes_outside_allocator() -> int | None:
 
 def installed_versions(case: Json) -> dict[str, str]:
     versions = {}
-    for name in [*STACK, "deepspeed"] if uses_deepspeed(case) else STACK:
+    for name in filter(None, [*STACK, first_import(case)]):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name).partition("+")[0]
     return versions
@@ -76,11 +76,15 @@ def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> 
     return trainer
 
 
+def loads_tower(case: Json, models: Path) -> bool:
+    return has_images(case["job"]) or (first_import(case) == "unsloth" and "vision_config" in measured_config(case, models))
+
+
 def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:
     def run(recorder: Recorder) -> Any:
         set_up_allocator(case)
         set_up_attention(case)
-        checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent, has_images(case["job"]))
+        checkpoint = zero_checkpoint(measured_config(case, models), scratch.parent, loads_tower(case, models))
         if case.get("trace"):
             recorder.tracer = Tracer()
         return run_job(case, checkpoint, scratch, recorder)

@@ -20,6 +20,7 @@ from .images import collate_images, image_rows, processor_of
 from .keys import LOADING_KEYS, QUANTIZATION_KEYS, TRAINER_KEYS, TRL_KEYS, pick
 from .optimizers import use_tools_optimizer
 from .rows import STEPS, Json, generates, has_images
+from .unsloth_trainer import unsloth_trainer
 
 # Older releases of PEFT lack these, so they are passed only if the job has them.
 LATER_LORA_FIELDS = (
@@ -79,6 +80,8 @@ def build_trainer(case: Json, checkpoint: Path, output: Path) -> Any:
     if generates(job):  # one generation may serve several steps, and takes all their prompts at once
         rows = prompt_rows(job, count * job.get("steps_per_generation", 1) + job.get("generation_batch_size", 0))
         return generating_trainer(job, checkpoint, options, rows, lora_config(job))
+    if job.get("use_unsloth"):
+        return unsloth_trainer(case, checkpoint, options, count)
     build = plain_trainer if job["trainer"] == "transformers" else trl_trainer
     processor = processor_of(job, checkpoint) if has_images(job) else None
     count = max(count, len(case.get("lengths", ())))

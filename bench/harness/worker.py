@@ -17,6 +17,9 @@ def main() -> None:
     else:  # accelerate imports DeepSpeed wherever it finds it, which would add to the host's figures
         modules: Any = sys.modules
         modules["deepspeed"] = None
+    if sys.argv[4:] == ["unsloth"]:
+        os.environ.update(UNSLOTH_DISABLE_STATISTICS="1", UNSLOTH_COMPILE_LOCATION=str(scratch / "compiled"))
+        importlib.import_module("unsloth")
 
     import transformers
 
