@@ -219,8 +219,6 @@ def test_who_loads_the_model_decides_its_dtype(script):
     ("code", "words"),
     [
         ("Trainer(torch.compile(AutoModelForCausalLM.from_pretrained(NAME)))", "torch.compile"),
-        ("m, t = FastLanguageModel.from_pretrained(NAME)\nSFTTrainer(m)", "Unsloth"),
-        ("m, t = FastModel.from_pretrained(model_name=NAME)\nSFTTrainer(FastModel.get_peft_model(m, r=4))", "Unsloth"),
         ("Trainer(transformers.AutoModelForMaskedLM.from_pretrained(NAME))", "AutoModelForMaskedLM"),
         ("from peft import IA3Config\nSFTTrainer(NAME, peft_config=IA3Config())", "other than LoRA"),
         ("SFTTrainer(NAME, quantization_config=transformers.GPTQConfig(4))", "other than by bitsandbytes"),

@@ -32,11 +32,11 @@ SECOND_PARAMETER = {
     "rloo": "reward_funcs",
     "distillation": "teacher_model",
 }
-TRAINERS = {"Trainer": "transformers", "Seq2SeqTrainer": "transformers"} | {
+TRAINERS = {"Trainer": "transformers", "Seq2SeqTrainer": "transformers", "UnslothTrainer": "sft"} | {
     f"{name}Trainer": setting for name, setting in _SETTING.items()
 }
 # Plain TrainingArguments imply no trainer, because TRL's trainers accept them too.
-CONFIGS = {"TrainingArguments": None, "Seq2SeqTrainingArguments": None} | {
+CONFIGS = {"TrainingArguments": None, "Seq2SeqTrainingArguments": None, "UnslothTrainingArguments": "sft"} | {
     f"{name}Config": setting for name, setting in _SETTING.items()
 }
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from .. import _native
 from .._base_errors import UnsupportedError
 from .._trainers import CONFIGS, GENERATING, TRAINERS
-from . import foreign
+from . import foreign, unsloth
 from .checkpointing import ON_MODEL, read_options
 from .judges import JUDGES
 from .layers import Layers
@@ -199,8 +199,8 @@ class Job(Layers):
 
     def _read_model_class(self, model: Record) -> None:
         name, place = model.class_name, model.place
-        if name.startswith("Fast"):
-            raise UnsupportedError(f"{place}: {name}: Unsloth is not modelled")
+        if name in unsloth.LOADERS:
+            return
         if name.startswith("AutoPeft") and name.endswith(("Model", *_GENERATING_CLASSES)):
             self.add({"peft_in_script": Field(True, place)})
             self._add_adapter(Field(UNKNOWN, place), certain=True)

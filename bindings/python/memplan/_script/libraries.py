@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base_errors import InputError
 from .._trainers import CONFIGS, GENERATING, SECOND_PARAMETER, TRAINERS
-from . import casts, foreign, images, rows, tokenizers, uncounted
+from . import casts, foreign, images, rows, tokenizers, uncounted, unsloth
 from .cards import Card
 from .documents import OpenFile, WrittenFile
 from .environment import Environment
@@ -129,6 +129,7 @@ class Libraries:
         self.expect_no_broken_cell()
         for cls in self._subclasses:
             uncounted.note_methods(run, self._seen, cls)
+        unsloth.settle(self._seen, trainer)
         job = Job(self._script, self._seen, trainer, self.command_line.given)
         self.written = self._files.known_files()
         add_length(run, job, self._seen, trainer, self.command_line.library_option("max_length"))
@@ -139,6 +140,7 @@ class Libraries:
     def note_code(self, tree: ast.AST, source: str) -> None:
         images.note_code(self._seen, tree, source)
         foreign.note_code(self._seen, tree, source)
+        unsloth.note_import(self._seen, tree, source)
 
     def missing_attribute(self, record: Record, name: str) -> Any:
         if name == "__dict__" or (record.kind == "model" and name in ("config", "model", "base_model")):

@@ -6,7 +6,7 @@ import ast
 import re
 from typing import Any
 
-from . import casts, checkpointing, tokenizers
+from . import casts, checkpointing, tokenizers, unsloth
 from .observed import Observed
 from .run import Run
 from .values import UNKNOWN, Call, Field, Function, Place, Record, Symbol
@@ -47,11 +47,9 @@ class Models:
             return run.new_record("dict", call, "pretrained_model_name_or_path")
         if not MODEL_CLASS.match(class_name):
             return UNKNOWN
-        model = self._seen.make(run, "model", class_name, call, "pretrained_model_name_or_path")
-        if not class_name.startswith("Fast"):
-            return model
-        self._seen.not_counted["Unsloth"] = call.place
-        return [model, UNKNOWN]  # the model and its tokenizer
+        if unsloth.is_loader(class_name):
+            return unsloth.load(run, self._seen, class_name, call)
+        return self._seen.make(run, "model", class_name, call, "pretrained_model_name_or_path")
 
     def _model_or_stand_in(self, run: Run, model: Any, place: Place) -> Record:
         if isinstance(model, Record) and model.kind == "model":
@@ -60,6 +58,8 @@ class Models:
 
     def call(self, run: Run, callee: Symbol, call: Call) -> Any:
         place = call.place
+        if (result := unsloth.call(run, self._seen, callee, call)) is not UNKNOWN:
+            return result
         if callee.name.startswith("apply_liger_kernel_to"):
             self._seen.set(run, "use_liger_kernel", UNKNOWN if run.doubt_since else True, place)
             return None
