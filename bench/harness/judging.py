@@ -13,6 +13,7 @@ Mark = float | bool  # a signed error in percent, or right and wrong
 ERROR_BARS: dict[str, tuple[float, float, float]] = {
     "allocated": (0.25, 1, 3),
     "deepspeed": (1, 3, 8),
+    "unsloth": (3, 10, 10),
     "phases": (0.5, 3, 10),
     "reserved": (2, 8, 20),
     "host": (4, 12, 25),
@@ -76,6 +77,8 @@ def judge_sizes(row: Json, result: Json) -> list[tuple[str, Mark]]:
         ("reserved", error(dig(result, "gpu", "peak_reserved"), peak("peak_reserved"))),
         ("phases", max((error(predicted.get(name), peak("peak_allocated", name)) for name in sorted(names)), key=abs)),
     ]
+    if row["job"].get("use_unsloth"):  # compiled layers are followed only where the peak lies
+        return [("unsloth", marks[0][1])]
     if "lengths" in row:  # the reserved peak and the phases follow the order of the batches
         return [("epoch", marks[0][1])]
     if peak("host_private_peak") and not row.get("trace"):  # a trace is kept in the same memory

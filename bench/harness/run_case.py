@@ -77,7 +77,9 @@ def run_job(case: Json, checkpoint: Path, scratch: Path, recorder: Recorder) -> 
 
 
 def loads_tower(case: Json, models: Path) -> bool:
-    return has_images(case["job"]) or (first_import(case) == "unsloth" and "vision_config" in measured_config(case, models))
+    return has_images(case["job"]) or (
+        first_import(case) == "unsloth" and "vision_config" in measured_config(case, models)
+    )
 
 
 def run_case(case: Json, models: Path, traces: Path, scratch: Path) -> Json:

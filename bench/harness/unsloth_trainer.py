@@ -46,7 +46,11 @@ def load_with_unsloth(job: Json, folder: Path) -> tuple[Any, Any]:
             r=job["lora_r"],
             lora_dropout=job["lora_dropout"],
             use_gradient_checkpointing=checkpointing,
-            **{key.removeprefix("lora_"): job[key] for key in ("lora_target_modules", "lora_modules_to_save") if key in job},
+            **{
+                key.removeprefix("lora_"): job[key]
+                for key in ("lora_target_modules", "lora_modules_to_save")
+                if key in job
+            },
             **pick(job, ("use_dora",)),
         )
     return model, tokenizer

@@ -48,8 +48,8 @@ TEST_CASE("every step of resolving goes on past a refusal") {
 TEST_CASE("a model that is refused or unknown hides no other refusal") {
   CHECK(refused_keys(llama_request("model: {model_type: mamba}, optim: galore_adamw")) ==
         std::vector<std::string>{"model", "optim"});
-  CHECK(refused_keys(llama_request("model: nobody/nothing, use_unsloth: true, optim: galore_adamw")) ==
-        std::vector<std::string>{"use_unsloth", "optim"});
+  CHECK(refused_keys(llama_request("model: nobody/nothing, torch_compile: true, optim: galore_adamw")) ==
+        std::vector<std::string>{"torch_compile", "optim"});
 }
 
 TEST_CASE("a recipe's refusal holds until its key is changed") {

@@ -19,6 +19,7 @@ Fitted read_fitted() {
   return {
       .cuda_context = card("cuda_context"),
       .side_streams = card("side_streams"),
+      .compiled_flex_kernels = card("compiled_flex_kernels"),
       .int8_kernels = card("int8_kernels"),
       .cusolver = card("cusolver"),
       .wide_flex_kernel = card("wide_flex_kernel"),
@@ -52,6 +53,7 @@ Fitted read_fitted() {
       .routing_backward_kernels = host("routing_backward_kernels"),
       .linear_attention_kernels = host("linear_attention_kernels"),
       .scan_kernels = host("scan_kernels"),
+      .unsloth_imports = host("unsloth_imports"),
       .deepspeed_imports = host("deepspeed_imports"),
       .deepspeed_step_kernels = host("deepspeed_step_kernels"),
       .zero_init_kernels = host("zero_init_kernels"),
@@ -65,6 +67,7 @@ Fitted read_fitted() {
       .walk_margin_percent = percent("walk_margin_percent"),
       .stream_timing_margin_percent = percent("stream_timing_margin_percent"),
       .learned_margin_percent = percent("learned_margin_percent"),
+      .unsloth_margin_percent = percent("unsloth_margin_percent"),
       .host_margin_percent = percent("host_margin_percent"),
   };
 }

@@ -11,6 +11,7 @@ struct Fitted {
   // On the card.
   Bytes cuda_context;
   Bytes side_streams;  // PyTorch makes its whole pool at the first request
+  Bytes compiled_flex_kernels;
   Bytes int8_kernels;
   Bytes cusolver;  // its handle and kernels, from the first SVD on
   Bytes wide_flex_kernel;
@@ -46,6 +47,7 @@ struct Fitted {
   Bytes routing_backward_kernels;
   Bytes linear_attention_kernels;  // convolution and the triangular solver
   Bytes scan_kernels;              // linear attention's, and among those of routing
+  Bytes unsloth_imports;           // with Inductor
   Bytes deepspeed_imports;
   Bytes deepspeed_step_kernels;
   Bytes zero_init_kernels;  // loaded early, to fill the new weights on the card
@@ -62,6 +64,7 @@ struct Fitted {
   std::int64_t walk_margin_percent;
   std::int64_t stream_timing_margin_percent;
   std::int64_t learned_margin_percent;
+  std::int64_t unsloth_margin_percent;
   std::int64_t host_margin_percent;
 };
 

@@ -117,15 +117,18 @@ Bytes margin_inside(const Job& job, Bytes least_limit) {
   return streams_in_pool * workspace_left_by_batching(job) +
          least_limit / 100 *
              (fitted().walk_margin_percent + when(uses_side_streams(job), fitted().stream_timing_margin_percent) +
-              when(job.architecture.learned.has_value(), fitted().learned_margin_percent));
+              when(job.architecture.learned.has_value(), fitted().learned_margin_percent) +
+              when(job.unsloth.has_value(), fitted().unsloth_margin_percent));
 }
 
 }  // namespace
 
 Bytes outside_allocator(const Job& job) {
-  return job.site.cuda_context.value_or(fitted().cuda_context) + when(uses_side_streams(job), fitted().side_streams) +
+  const bool has_streams = uses_side_streams(job) || (job.unsloth && job.unsloth->offloads_inputs);
+  return job.site.cuda_context.value_or(fitted().cuda_context) + when(has_streams, fitted().side_streams) +
          when(job.weights.quantization == Quantization::bnb8, fitted().int8_kernels) +
          when(takes_svd(job), fitted().cusolver) + when(flex_kernel_is_wide(job), fitted().wide_flex_kernel) +
+         when(job.unsloth && job.unsloth->flex_attention, fitted().compiled_flex_kernels) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(fitted().nccl)) + held_by_vllm(job);
 }
 
@@ -153,7 +156,8 @@ HostOverhead host_overhead(const Job& job) {
                       when(goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
                       when(job.training.tool.name == "axolotl", fitted().axolotl_imports) +
-                      when(deepspeed, fitted().deepspeed_imports),
+                      when(deepspeed, fitted().deepspeed_imports) +
+                      when(job.unsloth.has_value(), fitted().unsloth_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},
           // FSDP replaces the parameters themselves, so nothing stays behind among them.
           .least_mapped_block = when(!uses_fsdp(job), fitted().least_mapped_block)};

@@ -42,7 +42,12 @@ constexpr std::array table = std::to_array<OtherKeys>({
     {.effect = Effect::refused, .what = "leaving images at their own size", .names = "processor_kwargs.do_resize",
      .also_off = "true", .only_null_is_off = true},
     {Effect::refused, "this option of the processor", "processor_kwargs.* processor_kwargs.size.*"},
-    {Effect::refused, "Unsloth", "use_unsloth"},
+    {Effect::refused, "this option of Unsloth",
+     "unsloth_tiled_mlp fast_inference load_in_fp8 qat_scheme float32_mixed_precision offload_layers checkpoint_skip_layers q_galore_config "
+     "env.UNSLOTH_RETURN_LOGITS env.UNSLOTH_COMPILE_DISABLE env.UNSLOTH_TILED_MLP env.UNSLOTH_VLLM_STANDBY env.UNSLOTH_FORCE_FLOAT32 "
+     "env.UNSLOTH_PADDING_CHOICE env.UNSLOTH_DISABLE_AUTO_PADDING_FREE env.UNSLOTH_CE_LOSS_TARGET_GB env.UNSLOTH_CE_LOSS_N_CHUNKS"},
+    {.effect = Effect::refused, .what = "going without this part of Unsloth",
+     .names = "env.UNSLOTH_BLOCK_COMPILE env.UNSLOTH_CHUNKED_CE env.UNSLOTH_FUSED_LINEAR", .also_off = "1", .only_null_is_off = true},
     {Effect::refused, "freezing layers by a Spectrum file (list them in `trainable_modules`)", "spectrum_config_path"},
     {Effect::refused, "the older switch for Adafactor (use `optim`)", "adafactor"},
     {Effect::refused, "Apex mixed precision", "half_precision_backend fp16_backend deepspeed.amp.enabled", "auto cuda_amp"},
@@ -102,7 +107,7 @@ constexpr std::array table = std::to_array<OtherKeys>({
 
     {Effect::harmless, "Schedule and optimizer constants",
      "learning_rate num_train_epochs max_steps lr_scheduler_type lr_scheduler_kwargs warmup_steps warmup_ratio "
-     "adam_beta1 adam_beta2 adam_epsilon optim_target_modules average_tokens_across_devices seed data_seed fp16_opt_level "
+     "embedding_learning_rate adam_beta1 adam_beta2 adam_epsilon optim_target_modules average_tokens_across_devices seed data_seed fp16_opt_level "
      "gradient_checkpointing_kwargs.preserve_rng_state gradient_checkpointing_kwargs.determinism_check"},
     {Effect::harmless, "Logging, checkpoints and the Hub",
      "output_dir overwrite_output_dir do_train logging_dir logging_strategy logging_steps logging_first_step "

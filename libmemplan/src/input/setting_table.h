@@ -194,6 +194,10 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"loss_type", Type::list, "", "For SFT `nll`, `dft`, or `chunked_nll`, the default of trl 1.7 to 1.14; from 1.15 these make no logits. Axolotl and LLaMA-Factory have `dft` and `eaft`, and the latter `asft`. KTO's `apo_zero_unpaired` has no KL term."},
     {"swift_logits_to_keep", Type::boolean, "true", "ms-swift's `use_logits_to_keep`: prompts get no logits."},
     {"swift_loss_by_token", Type::boolean, "false", "ms-swift takes the loss outside the model, as for a `loss_scale` with weights."},
+    {"use_unsloth", Type::boolean, "false", "Unsloth loads the model and adds its adapters, with its own layers, loss and defaults."},
+    {"use_unsloth_gc", Type::boolean, "", "Layers' inputs wait in pinned host memory. Unsloth's default; LLaMA-Factory has it without Unsloth too."},
+    {"unsloth_loader", Type::choice, "FastLanguageModel", "The class that loads the model. `FastModel` compiles transformers' code for every family.", "", "FastLanguageModel FastModel"},
+    {"use_exact_model_name", Type::boolean, "false", "Unsloth does not swap the model for a copy of its own."},
     {"label_smoothing_factor", Type::number, "0", "Above 0, Trainer computes the loss itself.", "", "", 0, 1},
     {"router_aux_loss_coef", Type::number, "", "Above 0, TRL adds the routers' balancing loss. By default 0.001; from trl 1.14, the model's own."},
     {"output_router_logits", Type::boolean, "", "The model adds its routers' balancing loss. By default as its config says."},
@@ -433,6 +437,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"versions.axolotl", Type::version, "", "Axolotl's, which tells the libraries that it pins. By default the newest known."},
     {"versions.llamafactory", Type::version, "", "The same for LLaMA-Factory.", "versions.llama_factory"},
     {"versions.ms_swift", Type::version, "", "The same for ms-swift.", "versions.ms-swift"},
+    {"versions.unsloth", Type::version, "", "The version of Unsloth. Only 2026.10 is known."},
 
     {"pytorch_cuda_alloc_conf", Type::text, "", "The allocator's options.",
      "env.PYTORCH_CUDA_ALLOC_CONF env.PYTORCH_ALLOC_CONF env.PYTORCH_HIP_ALLOC_CONF"},

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "input/catalog/hub_cache.h"
 #include "resolve/resolver.h"
+#include "resolve/unsloth.h"
 
 namespace memplan {
 namespace {
@@ -109,7 +110,9 @@ Value read_given_model(Resolver& resolver, const Catalog& catalog) {
   if (entry == nullptr) throw InputError("model: none was given; name a hub id, a folder or a config.json");
   Job& job = resolver.job;
   if (const auto* name = entry->value.get<std::string>()) {
-    ModelConfig model = look_up_model(resolver, catalog, *name);
+    const auto by_id = [&](const std::string& id) { return look_up_model(resolver, catalog, id); };
+    ModelConfig model =
+        resolver.settings.flag("use_unsloth") ? unsloth_checkpoint(resolver, catalog, *name, by_id) : by_id(*name);
     resolver.processor = std::move(model.processor);
     job.model_name = model.name;
     return read_model(resolver, catalog, model.config, model.source);

@@ -9,6 +9,7 @@
 #include "input/lengths.h"
 #include "input/unknown_value.h"
 #include "resolve/resolver.h"
+#include "resolve/unsloth.h"
 #include "spec/behaviour/requirements.h"
 #include "trainers/registry.h"
 
@@ -87,6 +88,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   if (resolver.tool.adapt_to_card != nullptr) resolver.tool.adapt_to_card(resolver);
+  add_settings_of_unsloth(resolver);
   resolve_trainer(resolver);
   resolve_modality(resolver);
   resolve_towers(resolver);
@@ -114,6 +116,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   review_lora_variants(resolver);
   resolve_generation(resolver, catalog);
   review_kernels(resolver);
+  resolve_unsloth(resolver);
   check_job_size(resolver);
   review_shared_memory(resolver);
 }

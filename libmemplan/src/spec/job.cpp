@@ -15,7 +15,8 @@ ModelSpec model_spec(const Job& job) {
           .experts_stored_apart = job.weights.experts_stored_apart,
           .router_loss = training.router_loss,
           .caches_in_training = training.use_cache && training.checkpointing == Checkpointing::none,
-          .images = job.images};
+          .images = job.images,
+          .unsloth = job.unsloth};
 }
 
 Runtime runtime_of(const Job& job) {

@@ -27,6 +27,7 @@
 #include "spec/stack.h"
 #include "spec/tool_traits.h"
 #include "spec/trainer_traits.h"
+#include "spec/unsloth.h"
 
 namespace memplan {
 
@@ -166,6 +167,7 @@ struct Job {
   Optimizer optimizer;
   Batch batch;
   std::optional<Images> images;
+  std::optional<Unsloth> unsloth;
   std::optional<Generation> generation;
   DataLoading data_loading;
   Training training;

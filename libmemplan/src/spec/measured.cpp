@@ -91,6 +91,13 @@ std::vector<Trait> traits_of(const Job& job) {
   add_releases(job, traits);
   for (const KernelChoice& choice : training.kernels)
     traits.push_back({"kernels", std::string(choice.library), "this library of kernels"});
+  if (job.unsloth) {
+    const std::string layers =
+        fmt::format("{} {}", job.unsloth->handwritten ? "its own" : "compiled", job.architecture.model_type);
+    traits.push_back({"unsloth", layers, "Unsloth with this family and method"});
+    const std::string beside = "transformers " + release_of(job.stack, libraries.front());
+    traits.push_back({"unsloth", beside, "Unsloth with " + beside});
+  }
   if (job.images) traits.push_back({"images", job.architecture.model_type, "images with this model family"});
   const auto add_if = [&](bool present, std::string_view feature) {
     if (present) traits.push_back({"feature", std::string(feature), std::string(feature)});

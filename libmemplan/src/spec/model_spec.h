@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "spec/architecture.h"
+#include "spec/unsloth.h"
 
 namespace memplan {
 
@@ -25,6 +26,7 @@ struct ModelSpec {
   bool router_loss = false;
   bool caches_in_training = false;
   std::optional<Images> images{};
+  std::optional<Unsloth> unsloth{};
 };
 
 }  // namespace memplan

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/errors.h"
+#include "kernels/unsloth/model.h"
 #include "nn/towers.h"
 #include "spec/behaviour/adapters.h"
 #include "spec/behaviour/faults.h"
@@ -74,7 +75,7 @@ void add_adapters(const Job& job, CausalLm& model, Lora lora) {
   const bool bf16_qlora = job.weights.quantization == Quantization::bnb4 && job.training.autocast == DType::bfloat16;
   if (trl_prepares && !spared && bf16_qlora && trainer_does(job, &TrainerTraits::narrows_embeddings))
     narrow_all_but_norms(model);
-  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job)) narrow_adapters(job, model);
+  if (uses_bitsandbytes(job.weights) && trl_narrows_adapters(job) && !job.unsloth) narrow_adapters(job, model);
 }
 
 void unfreeze_beside_adapters(const Job& job, CausalLm& model) {
@@ -138,6 +139,7 @@ void prepare_for_training(const Job& job, CausalLm& model) {
     process.raise(FaultKind::quantized_without_adapters);
   }
   if (job.lora && !job.lora->unfrozen.empty()) unfreeze_beside_adapters(job, model);
+  if (job.lora && job.unsloth) finish_unsloth_adapters(model);
   if (job.weights.upcast_trained) cast_if(model, DType::float32, is_trained);
   if (job.training.checkpointing != Checkpointing::none) {
     model.enable_checkpointing(job.training.checkpointing, job.training.selective_checkpointing,

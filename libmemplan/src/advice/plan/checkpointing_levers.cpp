@@ -21,6 +21,7 @@ Offer offload_checkpoints(const Pull& pull) {
                     {{"fsdp_config", Value::Object{{"activation_checkpointing_offload", true}}}}, cost);
   }
   if (training.checkpointing == Checkpointing::none) return std::nullopt;
+  if (job.unsloth) return offer_if(!job.unsloth->offloads_inputs, {{"use_unsloth_gc", true}}, cost);
   if (uses_tool(training) && (!training.tool.checkpoints_by_transformers || training.activation_offloading))
     return std::nullopt;
   if (training.tool.has_own_offloading && !takes_checkpoint_offload(job.stack))

@@ -21,7 +21,7 @@ constexpr std::array spellings = std::to_array<Spelling>({
 
 constexpr std::string_view shared =
     "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps bf16 fp16 tf32 optim optim_args "
-    "weight_decay use_liger_kernel gradient_checkpointing_kwargs "
+    "weight_decay use_liger_kernel use_unsloth use_unsloth_gc gradient_checkpointing_kwargs "
     "max_grad_norm label_smoothing_factor upcast_layernorm low_cpu_mem_usage packing eval_strategy evaluation_strategy "
     "do_eval eval_on_start eval_accumulation_steps prediction_loss_only save_strategy save_only_model "
     "load_best_model_at_end ddp_find_unused_parameters ddp_bucket_cap_mb accelerator_config fsdp fsdp_config "
@@ -57,7 +57,6 @@ constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::noted, "rows that were tokenized earlier are taken to be no longer than `cutoff_len`", "tokenized_path"},
     {Effect::refused, "this projection", "galore_proj_type apollo_proj_type apollo_proj", "std random"},
     {Effect::refused, "BAdam", "use_badam"},
-    {Effect::refused, "Unsloth", "use_unsloth use_unsloth_gc"},
     {Effect::refused, "shifted attention", "shift_attn"},
     {Effect::refused, "mixture-of-depths", "mixture_of_depths"},
     {Effect::refused, "this backend", "use_mca use_megatron_bridge use_kt use_hyper_parallel use_v1_kernels"},
