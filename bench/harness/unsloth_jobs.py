@@ -27,6 +27,9 @@ WHOLE_EVERY = 5  # so many jobs; the others keep a few layers
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 TARGETS = ([*ATTENTION, "gate_proj", "up_proj", "down_proj"], ATTENTION, ["q_proj", "v_proj"])
 MOST_TOKENS = 8192
+# So that many jobs can share a card.
+MOST_TOKENS_WITH_LOGITS = 2048
+NEVER_FULL = ("llama8b", "nemo", "qwen2big", "qwen3big", "gemma")
 CHECKPOINTING: tuple[Json, ...] = (
     {"gradient_checkpointing": True},
     {"gradient_checkpointing": True, "use_unsloth_gc": False},
@@ -49,15 +52,16 @@ def adapters(draw: random.Random, method: str) -> Json:
 
 def case(draw: random.Random, seed: int, index: int, name: str) -> Json:
     whole = index % WHOLE_EVERY == 0
-    method = "qlora" if whole else draw.choices(("qlora", "lora", "full"), (3, 2, 1))[0]
-    length = draw.choice((384, 512, 1000, 1536, 2048, 3000, 4096, 8192))
+    method = "qlora" if whole else draw.choices(("qlora", "lora", "full"), (3, 2, name not in NEVER_FULL))[0]
+    most = MOST_TOKENS_WITH_LOGITS if name == "gemma3" else MOST_TOKENS
+    length = draw.choice([each for each in (384, 512, 1000, 1536, 2048, 3000, 4096, 8192) if each <= most])
     job = {
         "trainer": draw.choices(("sft", "transformers"), (7, 1))[0],
         "use_unsloth": True,
         "dtype": "bfloat16",
         "bf16": True,
         "max_length": length,
-        "per_device_train_batch_size": draw.choice([rows for rows in (1, 2, 4, 8) if rows * length <= MOST_TOKENS]),
+        "per_device_train_batch_size": draw.choice([rows for rows in (1, 2, 4, 8) if rows * length <= most]),
         "gradient_accumulation_steps": draw.choice((1, 2, 4)),
         "optim": draw.choices(("adamw_8bit", "adamw_torch_fused"), (3, 1))[0],
         **(CHECKPOINTING[0] if whole else draw.choices(CHECKPOINTING, (4, 1, 1))[0]),

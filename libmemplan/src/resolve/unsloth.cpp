@@ -129,6 +129,10 @@ void refuse_methods_beyond_unsloth(Resolver& resolver) {
   refuse_if(job.evaluation && job.evaluation->keeps_logits, "compute_metrics", "metrics of logits");
   refuse_if(job.lora && job.lora->dora, "use_dora", "DoRA");
   refuse_if(job.lora && !job.lora->target_parameters.empty(), "lora_target_parameters", "adapters on parameters");
+  refuse_if(job.lora && job.lora->init != LoraInit::plain, "use_unsloth", "this initialisation of adapters");
+  refuse_if(job.lora && (!job.lora->tokens.empty() || !job.lora->unfrozen.empty()), "use_unsloth",
+            "tokens or parameters that are trained beside adapters");
+  refuse_if(job.optimizer.projection.layerwise, "optim", "an optimizer that steps layer by layer");
   refuse_if(job.weights.prepare_for_kbit, "prepare_model_for_kbit_training", "PEFT's own preparation");
 }
 
