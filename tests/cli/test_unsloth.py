@@ -42,7 +42,9 @@ def test_short_rows_are_not_offloaded(memplan):
 
 
 def test_it_has_defaults_of_its_own(memplan):
-    hopper, turing = map(assumed, memplan.batch([{**SHORT, "model": MODEL, "trainer": "sft", "gpu": card} for card in ("H100", "T4")]))
+    hopper, turing = map(
+        assumed, memplan.batch([{**SHORT, "model": MODEL, "trainer": "sft", "gpu": card} for card in ("H100", "T4")])
+    )
     assert (hopper["dtype"], hopper["padding_free"]) == ("bfloat16", True)
     assert (turing["dtype"], turing["padding_free"], turing["fp16"]) == ("float16", False, True)
     assert (hopper["optim"], hopper["per_device_train_batch_size"]) == ("adamw_bnb_8bit", 4)
@@ -50,11 +52,19 @@ def test_it_has_defaults_of_its_own(memplan):
 
 
 def test_a_dynamic_checkpoint_that_is_in_no_cache_is_never_said_to_fit(memplan):
-    named = [{"model": name} for name in ("Qwen/Qwen3-0.6B", "unsloth/Qwen3-0.6B", "unsloth/Qwen3-0.6B-unsloth-bnb-4bit")]
-    certain = [named[0] | {"use_exact_model_name": True}, named[1] | {"load_in_4bit": False}, {"model": "unsloth/Qwen3-0.6B-bnb-4bit"}]
+    named = [
+        {"model": name} for name in ("Qwen/Qwen3-0.6B", "unsloth/Qwen3-0.6B", "unsloth/Qwen3-0.6B-unsloth-bnb-4bit")
+    ]
+    certain = [
+        named[0] | {"use_exact_model_name": True},
+        named[1] | {"load_in_4bit": False},
+        {"model": "unsloth/Qwen3-0.6B-bnb-4bit"},
+    ]
     results = memplan.batch(SHORT | each for each in named + certain)
     assert [result["verdict"] for result in results] == ["tight"] * 3 + ["fits"] * 3
-    assert all("hf download unsloth/Qwen3-0.6B-unsloth-bnb-4bit config.json" in json.dumps(each) for each in results[:3])
+    assert all(
+        "hf download unsloth/Qwen3-0.6B-unsloth-bnb-4bit config.json" in json.dumps(each) for each in results[:3]
+    )
 
 
 def test_the_modules_that_a_dynamic_checkpoint_skips_stay_in_16_bits(memplan, tmp_path):
@@ -64,7 +74,9 @@ def test_the_modules_that_a_dynamic_checkpoint_skips_stay_in_16_bits(memplan, tm
         (tmp_path / "profiles").mkdir(exist_ok=True)
         (tmp_path / "profiles/copy.json").write_text(json.dumps(profile))
         (tmp_path / "job.json").write_text(json.dumps(SHORT | {"model": "Qwen/Qwen3-8B"}))
-        return json.loads(memplan.output("estimate", tmp_path / "job.json", "--profiles", tmp_path / "profiles", "--json"))
+        return json.loads(
+            memplan.output("estimate", tmp_path / "job.json", "--profiles", tmp_path / "profiles", "--json")
+        )
 
     plain, dynamic = estimate([]), estimate(["model.layers.1.self_attn.q_proj"])
     assert dynamic["verdict"] == "fits"
@@ -72,7 +84,9 @@ def test_the_modules_that_a_dynamic_checkpoint_skips_stay_in_16_bits(memplan, tm
 
 
 def test_another_release_is_never_said_to_fit(memplan):
-    results = memplan.batch(SHORT | {"model": MODEL, "versions": {"unsloth": each}} for each in ("2026.10.9", "2026.1.4"))
+    results = memplan.batch(
+        SHORT | {"model": MODEL, "versions": {"unsloth": each}} for each in ("2026.10.9", "2026.1.4")
+    )
     assert [result["verdict"] for result in results] == ["fits", "tight"]
 
 

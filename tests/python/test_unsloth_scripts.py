@@ -47,7 +47,10 @@ def test_the_defaults_equal_their_settings(script):
         ({"arguments": "gradient_checkpointing=False"}, {"gradient_checkpointing": True, "use_unsloth_gc": True}),
         ({"loading": "load_in_16bit=True", "adapting": "64"}, {"load_in_4bit": False, "lora_r": 64}),
         ({"loading": "full_finetuning=True"}, {"load_in_4bit": False, "lora_r": None}),
-        ({"trainer": "packing=True, data_collator=transformers.DataCollatorForSeq2Seq(tokenizer)"}, {"packing": False, "padding_free": False}),
+        (
+            {"trainer": "packing=True, data_collator=transformers.DataCollatorForSeq2Seq(tokenizer)"},
+            {"packing": False, "padding_free": False},
+        ),
         (
             {"loader": "FastModel", "adapting": "finetune_attention_modules=False"},
             {"unsloth_loader": "FastModel", "lora_target_modules": ["gate_proj", "up_proj", "down_proj"]},

@@ -14,6 +14,8 @@ constexpr std::string_view families_written_by_hand = "llama mistral qwen2 qwen3
 constexpr std::string_view gemma3_families = "gemma3 gemma3_text";
 constexpr std::int64_t least_offloaded_length = 512;
 
+bool compiles_whole_layers(const Stack& stack) { return stack.torch >= Version{2, 7}; }
+
 bool is_gemma3(const Job& job) { return is_listed(job.architecture.model_type, gemma3_families); }
 
 bool is_unsloth_sft(const Resolver& resolver) {
@@ -120,6 +122,9 @@ void refuse_methods_beyond_unsloth(Resolver& resolver) {
             "use_unsloth", "several cards, FSDP or DeepSpeed");
   refuse_if(job.images.has_value(), "images_per_row", "images");
   refuse_if(!training.kernels.empty(), "use_liger_kernel", "another library of kernels");
+  refuse_if(uses_tool(training) && (training.tool.name != "llamafactory" || training.tool.has_own_loop), "use_unsloth",
+            "this tool");
+  refuse_if(training.weighted_loss != WeightedLoss::none, "loss_type", "this loss");
   refuse_if(training.label_smoothing, "label_smoothing_factor", "label smoothing");
   refuse_if(training.chunked_loss, "loss_type", "TRL's chunked loss");
   refuse_if(training.activation_offloading, "activation_offloading", "TRL's offloading");
@@ -167,7 +172,8 @@ void doubt_other_release(Resolver& resolver) {
 void resolve_checkpoint_named_after_unsloth(Resolver& resolver) {
   Training& training = resolver.job.training;
   const Entry* entry = resolver.settings.find("use_unsloth_gc");
-  if (training.tool.name != "llamafactory") return resolver.reaches_nothing(entry, "`use_unsloth` is not set");
+  if (training.tool.name != "llamafactory" || training.tool.has_own_loop)
+    return resolver.reaches_nothing(entry, "`use_unsloth` is not set");
   if (training.checkpointing == Checkpointing::none) return resolver.reaches_nothing(entry, "checkpointing is off");
   if (resolver.job.architecture.learned || resolver.job.images || runs_fsdp(resolver.job, 2))
     return resolver.refuse("use_unsloth_gc", "offloading checkpoints with a learned family, images or FSDP2");
@@ -192,6 +198,7 @@ void add_settings_of_unsloth(Resolver& resolver) {
   amendments.set("attn_implementation", "sdpa", "Unsloth picks its own; flash-attn and xformers take about as much");
   amendments.set("device_map", "cuda", "Unsloth loads the model onto the card");
   if (resolver.settings.flag("use_peft") || resolver.settings.flag("peft_in_script")) {
+    amendments.by_default("lora_r", 16);
     amendments.by_default("lora_dropout", 0.0);
     amendments.by_default("lora_target_modules",
                           Value::Array{"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"});
@@ -220,6 +227,11 @@ void resolve_unsloth(Resolver& resolver) {
       .adapters_drop = job.lora && job.lora->dropout > 0,
       .flex_attention = is_gemma3(job),
       .makes_logits = is_gemma3(job)};
+  if (!job.unsloth->handwritten && !compiles_whole_layers(job.stack)) {
+    resolver.notice("not-counted",
+                    "Before torch 2.7, Unsloth compiles this model's modules one by one, which holds more.",
+                    "the activations between compiled modules");
+  }
   job.architecture.blocks = unsloth_blocks;
   job.weights.loads_ahead = false;
   job.weights.upcast_norms = job.weights.upcast_norms || !job.lora || is_gemma3(job);

@@ -42,7 +42,7 @@ std::optional<std::string> original_of(const Catalog& catalog, const std::string
     return name == wanted || name == "meta-" + wanted || "meta-" + name == wanted;
   };
   for (const ModelProfile& profile : catalog.models()) {
-    if (profile.config.find("quantization_config") != nullptr) continue;
+    if (profile.name.starts_with(unsloth_owner)) continue;
     if (is_same(profile.name) || std::ranges::any_of(profile.aliases, is_same)) return profile.name;
   }
   return std::nullopt;

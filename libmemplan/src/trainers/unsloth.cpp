@@ -18,6 +18,8 @@ class UnslothTrainer : public Trainer {
       if (unsloth.makes_logits) {
         outputs.logits = lm.head()(outputs.hidden);
         outputs.loss = unsloth_cross_entropy(outputs.logits);
+        // To train all weights, SFT leaves autocast to the model, and so accelerate widens no output.
+        if (!job().lora && job().training.trainer.has_sft_config) outputs.logits = {};
       } else if (!unsloth.handwritten && inputs.layout.by_positions) {  // the sequences' lengths reach it as an option
         outputs.loss = unsloth_compiled_loss(outputs.hidden, weight);
       } else {

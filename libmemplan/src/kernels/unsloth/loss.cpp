@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include "kernels/gradients.h"
 #include "torch/autograd.h"
@@ -19,6 +20,7 @@ constexpr std::int64_t tile_words = 16384;
 constexpr Bytes compiled_loss_budget = 4 * GiB;
 constexpr Bytes price_of_a_logit = 16;  // by which chunks are sized; compiled, they hold a quarter of it
 constexpr std::int64_t chunks_multiple = 4;
+constexpr std::size_t most_tuned_copies = 3;  // of the head's gradient, in the runs that were measured
 
 std::int64_t power_of_two_within(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(count)));
@@ -98,11 +100,10 @@ Tensor unsloth_compiled_loss(const Tensor& hidden, const Tensor& weight) {
   Tensor logits = empty_beside(hidden, {ceil_div(tokens, chunks), weight.size(0)}, hidden.dtype(), "logits");
   const Tensor gradient = op.recording() ? empty_like(logits, "grad") : Tensor();
   logits = {};
-  if (!trains_head) return finish_unsloth_loss(op, hidden);
-  const Tensor of_chunk = empty_gradient(weight);
-  // While Inductor tunes the kernel that sums those, it keeps both its arguments in pinned memory.
-  const Tensor kept = empty_like(weight, weight.dtype(), Place::pinned, "tuned_argument");
-  scratch(empty_like(weight, weight.dtype(), Place::pinned, "tuned_argument"));
+  const Tensor of_chunk = trains_head ? empty_gradient(weight) : Tensor();
+  // As Inductor tunes a kernel, it may keep what that overwrites in pinned memory.
+  std::vector<Tensor> kept(trains_head ? most_tuned_copies : static_cast<std::size_t>(op.recording()));
+  for (Tensor& copy : kept) copy = empty_like(trains_head ? weight : gradient, hidden.dtype(), Place::pinned, "tuned");
   return finish_unsloth_loss(op, hidden);
 }
 
