@@ -83,6 +83,14 @@ def test_the_modules_that_a_dynamic_checkpoint_skips_stay_in_16_bits(memplan, tm
     assert peak(dynamic) - peak(plain) == pytest.approx(HIDDEN * HIDDEN * (2 - 0.5 - 4 / 64), rel=0.02)
 
 
+def test_the_libraries_are_those_that_it_allows(memplan):
+    usual, newer = memplan.batch(
+        [SHORT | {"model": MODEL}, SHORT | {"model": MODEL, "versions": {"transformers": "5.22.1"}}]
+    )
+    assert assumed(usual)["versions"]["transformers"] == "5.17.0"
+    assert (usual["verdict"], newer["verdict"]) == ("fits", "tight")
+
+
 def test_another_release_is_never_said_to_fit(memplan):
     results = memplan.batch(
         SHORT | {"model": MODEL, "versions": {"unsloth": each}} for each in ("2026.10.9", "2026.1.4")
@@ -126,3 +134,4 @@ def test_llamafactory_has_both_switches(memplan, tmp_path):
     assert round((peak(plain) - peak(offloaded)) / INPUT) in (LAYERS - 2, LAYERS - 1)
     assert peak(unsloth) < peak(plain)
     assert "versions.unsloth" in assumed(unsloth)
+    assert assumed(estimate(use_unsloth=True, bf16=False, fp16=True))["dtype"] == "float16"

@@ -13,6 +13,8 @@ namespace {
 constexpr std::string_view families_written_by_hand = "llama mistral qwen2 qwen3 gemma";
 constexpr std::string_view gemma3_families = "gemma3 gemma3_text";
 constexpr std::int64_t least_offloaded_length = 512;
+constexpr Version oldest_transformers{4, 52, 4};
+constexpr Version newest_transformers{5, 17};
 
 bool compiles_whole_layers(const Stack& stack) { return stack.torch >= Version{2, 7}; }
 
@@ -57,8 +59,9 @@ void add_precision(Resolver& resolver, Amendments& amendments) {
   const bool has_bf16 = resolver.job.hardware.card.compute_capability >= 80;
   std::string dtype(settings.text("dtype"));
   if (!settings.has("dtype") || dtype == "auto" || (dtype == "bfloat16" && !has_bf16)) {
-    dtype = has_bf16 ? "bfloat16" : "float16";
-    amendments.set("dtype", dtype, "Unsloth's choice for this card");
+    const bool asked_by_tool = !resolver.tool.traits.name.empty() && settings.flag("fp16");
+    dtype = has_bf16 && !asked_by_tool ? "bfloat16" : "float16";
+    amendments.set("dtype", dtype, asked_by_tool ? "the tool follows `fp16`" : "Unsloth's choice for this card");
   }
   if (dtype == "float32") return resolver.refuse("dtype", "Unsloth in float32");
   const Key same = dtype == "bfloat16" ? Key("bf16") : Key("fp16");
@@ -157,6 +160,13 @@ bool offloads_layer_inputs(Resolver& resolver) {
 
 void doubt_other_release(Resolver& resolver) {
   const std::string known = fmt::format("{}.{}", unsloth_release.major, unsloth_release.minor);
+  if (resolver.stack.transformers < oldest_transformers || resolver.stack.transformers > newest_transformers) {
+    resolver.notice(
+        "not-counted",
+        fmt::format("{}: Unsloth {} takes only transformers {} to {}", resolver.where("versions.transformers"), known,
+                    to_text(oldest_transformers), to_text(newest_transformers)),
+        "what Unsloth does with this transformers");
+  }
   const std::string given = plain_text(resolver.settings.value("versions.unsloth"));
   if (!resolver.settings.has("versions.unsloth")) {
     resolver.assume("versions.unsloth", known, "the one release that is known");
@@ -182,6 +192,15 @@ void resolve_checkpoint_named_after_unsloth(Resolver& resolver) {
 }
 
 }  // namespace
+
+void add_releases_of_unsloth(Resolver& resolver) {
+  const Settings& settings = resolver.settings;
+  if (!settings.flag("use_unsloth") || !resolver.tool.traits.name.empty() || settings.has("versions.trl")) return;
+  Amendments amendments(resolver);
+  amendments.by_default("versions.transformers", to_text(newest_transformers),
+                        "the newest transformers that Unsloth allows");
+  amendments.apply();
+}
 
 void add_settings_of_unsloth(Resolver& resolver) {
   if (!resolver.settings.flag("use_unsloth")) return;
@@ -240,7 +259,7 @@ void resolve_unsloth(Resolver& resolver) {
   job.training.fused_head = job.training.hub_kernels = job.training.use_cache = false;
   // It cuts the rows itself, and has a loss of its own.
   resolver.conflicts.padding_free_with_limit = resolver.conflicts.fused_head_with_adapter = false;
-  resolver.conflicts.chunked_loss_too_new = false;
+  resolver.conflicts.chunked_loss_too_new = resolver.conflicts.hub_kernels_offline = false;
 }
 
 }  // namespace memplan

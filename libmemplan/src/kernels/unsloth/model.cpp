@@ -126,6 +126,13 @@ class UnslothDecoder : public Decoder {
     }
   }
 
+  // A trained table may be wider than the model, and its own forward pass narrows what it reads there.
+  void decode(const TokenBatch& batch, bool use_cache, Outputs& outputs) override {
+    TokenBatch embedded = batch;
+    if (unsloth_.handwritten) embedded.embeddings = to(embedding()(batch.ids), spec().dtype);
+    Decoder::decode(embedded, use_cache, outputs);
+  }
+
  protected:
   void add_masks(LayerInputs& inputs, const TokenBatch& batch, const Tensor& embeddings) const override {
     if (unsloth_.handwritten || unsloth_.flex_attention) return;
