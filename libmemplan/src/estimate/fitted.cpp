@@ -19,7 +19,6 @@ Fitted read_fitted() {
   return {
       .cuda_context = card("cuda_context"),
       .side_streams = card("side_streams"),
-      .compiled_flex_kernels = card("compiled_flex_kernels"),
       .int8_kernels = card("int8_kernels"),
       .cusolver = card("cusolver"),
       .wide_flex_kernel = card("wide_flex_kernel"),

@@ -11,7 +11,6 @@ struct Fitted {
   // On the card.
   Bytes cuda_context;
   Bytes side_streams;  // PyTorch makes its whole pool at the first request
-  Bytes compiled_flex_kernels;
   Bytes int8_kernels;
   Bytes cusolver;  // its handle and kernels, from the first SVD on
   Bytes wide_flex_kernel;

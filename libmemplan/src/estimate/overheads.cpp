@@ -81,7 +81,8 @@ Bytes first_forward_growth(const Job& job) {
 
 // With heads of 256, a process that runs it holds more outside the allocator.
 bool flex_kernel_is_wide(const Job& job) {
-  return job.training.attention == Attention::flex && job.architecture.head_dim > 128;
+  const bool runs = job.training.attention == Attention::flex || (job.unsloth && job.unsloth->flex_attention);
+  return runs && job.architecture.head_dim > 128;
 }
 
 // PiSSA's is counted even if the weights are still on the host.
@@ -128,7 +129,6 @@ Bytes outside_allocator(const Job& job) {
   return job.site.cuda_context.value_or(fitted().cuda_context) + when(has_streams, fitted().side_streams) +
          when(job.weights.quantization == Quantization::bnb8, fitted().int8_kernels) +
          when(takes_svd(job), fitted().cusolver) + when(flex_kernel_is_wide(job), fitted().wide_flex_kernel) +
-         when(job.unsloth && job.unsloth->flex_attention, fitted().compiled_flex_kernels) +
          when(uses_nccl(job.parallelism), job.site.nccl.value_or(fitted().nccl)) + held_by_vllm(job);
 }
 
