@@ -9,6 +9,7 @@
 #include "input/lengths.h"
 #include "input/unknown_value.h"
 #include "resolve/resolver.h"
+#include "resolve/unsloth.h"
 #include "spec/behaviour/requirements.h"
 #include "trainers/registry.h"
 
@@ -72,6 +73,7 @@ void list_given(const Settings& settings, ResolvedJob& result) {
 
 void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result) {
   resolver.refusals.tolerate([&] { reject_unknown_values(resolver); });
+  add_releases_of_unsloth(resolver);
   resolve_stack(resolver);
   prefer_config_to_launch_options(resolver);
   keep_to_names_of_trl(resolver);
@@ -87,6 +89,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   const Value stored_quantization = resolve_model(resolver, catalog);
   const std::optional<int> cards_in_node = resolve_hardware(resolver, catalog);
   if (resolver.tool.adapt_to_card != nullptr) resolver.tool.adapt_to_card(resolver);
+  add_settings_of_unsloth(resolver);
   resolve_trainer(resolver);
   resolve_modality(resolver);
   resolve_towers(resolver);
@@ -114,6 +117,7 @@ void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result)
   review_lora_variants(resolver);
   resolve_generation(resolver, catalog);
   review_kernels(resolver);
+  resolve_unsloth(resolver);
   check_job_size(resolver);
   review_shared_memory(resolver);
 }
