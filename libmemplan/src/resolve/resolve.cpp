@@ -73,7 +73,6 @@ void list_given(const Settings& settings, ResolvedJob& result) {
 
 void take_steps(Resolver& resolver, const Catalog& catalog, ResolvedJob& result) {
   resolver.refusals.tolerate([&] { reject_unknown_values(resolver); });
-  add_releases_of_unsloth(resolver);
   resolve_stack(resolver);
   prefer_config_to_launch_options(resolver);
   keep_to_names_of_trl(resolver);

@@ -60,6 +60,10 @@ std::pair<Stack, std::string> assumed_stack(const Resolver& resolver, const std:
       return {pins->stack, fmt::format("the newest that {} {} allows", resolver.tool.title, to_text(pins->release))};
     }
   }
+  const bool dates_trainer = resolver.settings.has("versions.transformers") || resolver.settings.has("versions.trl");
+  if (resolver.settings.flag("use_unsloth") && !dates_trainer)
+    return {period_of(&Stack::transformers, unsloth_newest_transformers),
+            "of the newest transformers that Unsloth allows"};
   if (given.empty()) return {period, "the newest releases that memplan knows"};
   const std::string_view name = given[0].library->name;
   const std::string& implied_by = resolver.settings.find(given[0].key)->implied_by;

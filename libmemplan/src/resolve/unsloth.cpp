@@ -13,8 +13,6 @@ namespace {
 constexpr std::string_view families_written_by_hand = "llama mistral qwen2 qwen3 gemma";
 constexpr std::string_view gemma3_families = "gemma3 gemma3_text";
 constexpr std::int64_t least_offloaded_length = 512;
-constexpr Version oldest_transformers{4, 52, 4};
-constexpr Version newest_transformers{5, 17};
 
 bool compiles_whole_layers(const Stack& stack) { return stack.torch >= Version{2, 7}; }
 
@@ -85,7 +83,7 @@ void add_defaults_of_sft(Resolver& resolver, Amendments& amendments) {
   amendments.by_default("weight_decay", 0.001);
   amendments.by_default("loss_type", "nll");
   if (settings.text("eval_strategy") != "no") amendments.by_default("per_device_eval_batch_size", 4);
-  if (resolver.job.architecture.model_type == "gemma3") {
+  if (!resolver.job.architecture.towers.empty()) {
     amendments.set("padding_free", false, "Unsloth pads the rows of a model with a processor");
     if (settings.flag("packing")) amendments.set("packing", false, "Unsloth ignores it for a model with a processor");
   } else if (settings.flag("packing")) {
@@ -125,8 +123,7 @@ void refuse_methods_beyond_unsloth(Resolver& resolver) {
             "use_unsloth", "several cards, FSDP or DeepSpeed");
   refuse_if(job.images.has_value(), "images_per_row", "images");
   refuse_if(!training.kernels.empty(), "use_liger_kernel", "another library of kernels");
-  refuse_if(uses_tool(training) && (training.tool.name != "llamafactory" || training.tool.has_own_loop), "use_unsloth",
-            "this tool");
+  refuse_if(uses_tool(training) && !training.tool.takes_unsloth, "use_unsloth", "this tool");
   refuse_if(training.weighted_loss != WeightedLoss::none, "loss_type", "this loss");
   refuse_if(training.label_smoothing, "label_smoothing_factor", "label smoothing");
   refuse_if(training.chunked_loss, "loss_type", "TRL's chunked loss");
@@ -160,11 +157,12 @@ bool offloads_layer_inputs(Resolver& resolver) {
 
 void doubt_other_release(Resolver& resolver) {
   const std::string known = fmt::format("{}.{}", unsloth_release.major, unsloth_release.minor);
-  if (resolver.stack.transformers < oldest_transformers || resolver.stack.transformers > newest_transformers) {
+  if (resolver.stack.transformers < unsloth_oldest_transformers ||
+      resolver.stack.transformers > unsloth_newest_transformers) {
     resolver.notice(
         "not-counted",
         fmt::format("{}: Unsloth {} takes only transformers {} to {}", resolver.where("versions.transformers"), known,
-                    to_text(oldest_transformers), to_text(newest_transformers)),
+                    to_text(unsloth_oldest_transformers), to_text(unsloth_newest_transformers)),
         "what Unsloth does with this transformers");
   }
   const std::string given = plain_text(resolver.settings.value("versions.unsloth"));
@@ -182,8 +180,7 @@ void doubt_other_release(Resolver& resolver) {
 void resolve_checkpoint_named_after_unsloth(Resolver& resolver) {
   Training& training = resolver.job.training;
   const Entry* entry = resolver.settings.find("use_unsloth_gc");
-  if (training.tool.name != "llamafactory" || training.tool.has_own_loop)
-    return resolver.reaches_nothing(entry, "`use_unsloth` is not set");
+  if (!training.tool.takes_unsloth) return resolver.reaches_nothing(entry, "`use_unsloth` is not set");
   if (training.checkpointing == Checkpointing::none) return resolver.reaches_nothing(entry, "checkpointing is off");
   if (resolver.job.architecture.learned || resolver.job.images || runs_fsdp(resolver.job, 2))
     return resolver.refuse("use_unsloth_gc", "offloading checkpoints with a learned family, images or FSDP2");
@@ -192,15 +189,6 @@ void resolve_checkpoint_named_after_unsloth(Resolver& resolver) {
 }
 
 }  // namespace
-
-void add_releases_of_unsloth(Resolver& resolver) {
-  const Settings& settings = resolver.settings;
-  if (!settings.flag("use_unsloth") || !resolver.tool.traits.name.empty() || settings.has("versions.trl")) return;
-  Amendments amendments(resolver);
-  amendments.by_default("versions.transformers", to_text(newest_transformers),
-                        "the newest transformers that Unsloth allows");
-  amendments.apply();
-}
 
 void add_settings_of_unsloth(Resolver& resolver) {
   if (!resolver.settings.flag("use_unsloth")) return;

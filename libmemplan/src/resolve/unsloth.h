@@ -12,8 +12,6 @@ namespace memplan {
 ModelConfig unsloth_checkpoint(Resolver& resolver, const Catalog& catalog, const std::string& name,
                                const std::function<ModelConfig(const std::string&)>& look_up);
 
-// Unless they are given, the libraries are those that installing Unsloth brings.
-void add_releases_of_unsloth(Resolver& resolver);
 // Once the card is known, adds to the request what Unsloth decides.
 void add_settings_of_unsloth(Resolver& resolver);
 // Once the job is whole. It also follows `use_unsloth_gc` alone, which is LLaMA-Factory's.

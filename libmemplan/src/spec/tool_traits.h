@@ -24,6 +24,7 @@ struct ToolTraits {
   bool leaves_liger_to_trainer = false;      // so evaluation may make no logits
   bool names_zero_presets = false;           // `deepspeed` is a word such as "zero2_offload", and not a file
   bool counts_ranks_by_variables = false;    // NPROC_PER_NODE and NNODES; and it wants no card to spare
+  bool takes_unsloth = false;                // it reads `use_unsloth` and `use_unsloth_gc`
   // Not empty: it loads the checkpoint's dtype and widens what it trains, unless this key of its own is set.
   std::string_view pure_half_key;
 };

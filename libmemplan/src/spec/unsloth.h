@@ -6,6 +6,8 @@ namespace memplan {
 
 // The release that was read and measured. It changes its kernels from month to month.
 inline constexpr Version unsloth_release{2026, 10};
+inline constexpr Version unsloth_oldest_transformers{4, 52, 4};
+inline constexpr Version unsloth_newest_transformers{5, 17};
 
 // How Unsloth runs a model.
 struct Unsloth {

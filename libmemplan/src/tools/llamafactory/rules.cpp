@@ -104,6 +104,7 @@ constinit const ToolRules llamafactory_rules = {
     .traits = {.name = "llamafactory",
                .before_training = checkpoint_as_llamafactory,
                .builds_own_reference = true,
+               .takes_unsloth = true,
                .pure_half_key = "pure_bf16"},
     .title = "LLaMA-Factory",
     .starts_a_rank_for_each_card = true,
