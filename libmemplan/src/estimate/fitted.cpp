@@ -27,7 +27,7 @@ Fitted read_fitted() {
       .nccl_on_host = host("nccl"),
       .bitsandbytes_import = host("bitsandbytes_import"),
       .trl_imports = host("trl_imports"),
-      .axolotl_imports = host("axolotl_imports"),
+      .tool_imports = host("tool_imports"),
       .loader_worker = host("loader_worker"),
       .python_objects = host("python_objects"),
       .cudnn_graph = host("cudnn_graph"),

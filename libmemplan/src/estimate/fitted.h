@@ -21,7 +21,7 @@ struct Fitted {
   Bytes nccl_on_host;
   Bytes bitsandbytes_import;  // a part of `interpreter`
   Bytes trl_imports;
-  Bytes axolotl_imports;
+  Bytes tool_imports;
   Bytes loader_worker;   // the pages that a forked process comes to own
   Bytes python_objects;  // the garbage collector writes to them, so forked workers are left with a copy
   Bytes cudnn_graph;

@@ -155,7 +155,7 @@ HostOverhead host_overhead(const Job& job) {
   return {.at_start = job.site.interpreter.value_or(fitted().interpreter) -
                       when(goes_without_bitsandbytes(job), fitted().bitsandbytes_import) +
                       when(job.training.trainer.of_trl, fitted().trl_imports) +
-                      when(job.training.tool.name == "axolotl", fitted().axolotl_imports) +
+                      when(job.training.tool.has_large_imports, fitted().tool_imports) +
                       when(deepspeed, fitted().deepspeed_imports) +
                       when(job.unsloth.has_value(), fitted().unsloth_imports),
           .growth = {loaded_early, first_forward_growth(job) - loaded_early, first_backward_growth(job), first_step},

@@ -41,8 +41,8 @@ class Fsdp2 : public Distribution {
       if (upcasts && parameter->trained && fsdp2_upcasts_before_sharding(job().stack)) {
         parameter->move(waits_on_meta ? Place::meta : result_place(parameter->value.place()), DType::float32);
       }
-      // Integer storage cannot be sharded, and is left whole on every card.
-      parameter->sharded = !is_floating(parameter->value.dtype());
+      // Integer storage cannot be sharded, and is left whole on every card, unless the tool patches FSDP for it.
+      parameter->sharded = !is_floating(parameter->value.dtype()) && !job().training.tool.wraps_fsdp2_itself;
     }
     const bool loaded_on_card = is_card(parameters.front()->value.place());
     // accelerate holds the state dict, and so every whole weight, until it is done.

@@ -76,6 +76,8 @@ bool adapter_gets_reentrant_checkpoints(const Resolver& resolver, bool legacy) {
 std::string_view unmodelled_use_of_offloader(const Resolver& resolver, bool legacy) {
   const Job& job = resolver.job;
   const Settings& settings = resolver.settings;
+  if (job.lora && adapter_gets_reentrant_checkpoints(resolver, legacy))
+    return "unlike `hidden_states`, this offloading of an adapter's reentrant checkpoints";
   if (runs_fsdp(job, 1) || uses_zero3(job)) return "unlike `hidden_states`, this offloading under FSDP1 or ZeRO-3";
   if (resolver.conflicts.double_checkpointing) return "this offloading beside FSDP's own checkpointing";
   if (legacy && !one_stream_offloads_all(job.stack)) return "`legacy` offloading before trl 1.14";
@@ -89,8 +91,7 @@ void use_offloader_of_trl(Resolver& resolver, bool legacy) {
   if (const std::string_view what = unmodelled_use_of_offloader(resolver, legacy); !what.empty())
     return resolver.refuse(offloading_key, what);
   Training& training = resolver.job.training;
-  const bool reentrant = resolver.job.lora && adapter_gets_reentrant_checkpoints(resolver, legacy);
-  training.checkpointing = reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
+  training.checkpointing = Checkpointing::non_reentrant;
   training.checkpoint_options.by_wrapper = !resolver.job.lora;
   training.checkpoint_options.offloader_has_one_stream = legacy;
   training.trainer.offloads_activations = always;
