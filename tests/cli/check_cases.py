@@ -475,6 +475,12 @@ CASES = [
         {"gradient_checkpointing_kwargs": {"use_reentrant": False}},
     ),
     Case(
+        "axolotl-lora-kernels-unfit",
+        job(model(model_type="olmo2"), tool="axolotl", adapter="lora", lora_r=4, lora_target_linear=True),
+        model(model_type="llama"),
+    ),
+    Case("axolotl-xformers-unfit", job(tool="axolotl", attn_implementation="xformers"), {"packing": True}),
+    Case(
         "axolotl-checkpointing-conflict",
         job(tool="axolotl", axolotl_offloading="hidden_states"),
         {"gradient_checkpointing": True},

@@ -16,11 +16,11 @@ from launching import Folder
             ["trainer", "optim"],
         ),
         (
-            "base_model: config.json\nsequence_len: 64\nadapter: lora\nlora_mlp_kernel: true\nlora_o_kernel: true\n"
-            "attn_implementation: xformers\noptimizer: lomo\ntorch_compile: true\n",
+            "base_model: config.json\nsequence_len: 64\nadapter: lora\nuse_scattermoe: true\nuse_sonicmoe: true\n"
+            "attn_implementation: sage\noptimizer: lomo\ntorch_compile: true\n",
             "job.yaml",
-            "job.yaml:4: lora_mlp_kernel: Axolotl's LoRA kernel",
-            ["lora_o_kernel", "attn_implementation", "torch_compile", "optimizer"],
+            "job.yaml:6: attn_implementation: 'sage'",
+            ["use_scattermoe", "use_sonicmoe", "torch_compile", "optimizer"],
         ),
         (
             "model_name_or_path: config.json\nstage: sft\nfinetuning_type: oft\ncutoff_len: 64\nuse_badam: true\n",

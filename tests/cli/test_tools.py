@@ -97,11 +97,6 @@ def test_axolotl_leaves_norms_and_embeddings_wide_only_in_a_plain_full_fine_tune
     assert weights(folder.estimate(AXOLOTL | LORA)) == weights(folder.estimate(AXOLOTL | LORA | FLASH))
 
 
-def test_axolotl_warns_of_the_kernels_that_it_turns_on(folder):
-    assert "LoRA kernels" in messages(folder.estimate(AXOLOTL | LORA | {"lora_mlp_kernel": None}))
-    assert "LoRA kernels" not in messages(folder.estimate(AXOLOTL | LORA))
-
-
 def test_an_fsdp_list_means_the_first_version(folder):
     config = {
         "fsdp_config": {"fsdp_cpu_ram_efficient_loading": True, "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}
@@ -175,9 +170,7 @@ def test_a_flag_changes_the_recipe_in_either_spelling(folder):
     ("recipe", "text"),
     [
         (AXOLOTL | {"sequence_len": "long"}, "job.yml:2: sequence_len: "),
-        (AXOLOTL | {"plugins": ["a.CutCrossEntropyPlugin"]}, "job.yml:5: plugins: Cut Cross Entropy is not modelled"),
-        (AXOLOTL | LORA | {"lora_mlp_kernel": True}, "lora_mlp_kernel: Axolotl's LoRA kernel is not modelled"),
-        (AXOLOTL | {"plugins": ["a.LigerPlugin"], "liger_rope": True}, "liger_rms_norm: Liger without this kernel"),
+        (AXOLOTL | {"plugins": ["a.KDPlugin"]}, "job.yml:5: plugins: the plugin 'KDPlugin' is not modelled"),
         (AXOLOTL | {"gptq": True}, "job.yml:5: gptq: the model is no GPTQ checkpoint"),
         (AXOLOTL | {"model_type": "AutoModelForSequenceClassification"}, "job.yml:5: model_type: "),
         (AXOLOTL | {"device_map": "cpu"}, "job.yml:5: device_map: "),

@@ -26,10 +26,10 @@ std::vector<std::string> refused_keys(const Request& request) {
 }  // namespace
 
 TEST_CASE("a refusal has its key as the user wrote it, and its reason") {
-  const std::vector<Refusal> refusals = refusals_of(llama_request("_attn_implementation: flex_attention"));
+  const std::vector<Refusal> refusals = refusals_of(llama_request("_attn_implementation: flash_attention_4"));
   REQUIRE(refusals.size() == 1);
   CHECK(refusals[0].key == "_attn_implementation");
-  CHECK(refusals[0].reason == "flex_attention is not modelled");
+  CHECK(refusals[0].reason == "flash_attention_4 is not modelled");
 }
 
 TEST_CASE("every step of resolving goes on past a refusal") {
@@ -37,7 +37,7 @@ TEST_CASE("every step of resolving goes on past a refusal") {
       "torch_compile: true, pipeline_parallel_size: 2, "
       "gpu_ids: '-1', pytorch_cuda_alloc_conf: 'backend:cudaMallocAsync', "
       "trainer: ppo, use_peft: true, init_lora_weights: eva, mixed_precision: fp8, "
-      "attn_implementation: flex_attention, train_sampling_strategy: batch_rebalance, optim: galore_adamw, "
+      "attn_implementation: flash_attention_4, train_sampling_strategy: batch_rebalance, optim: galore_adamw, "
       "distributed_type: MEGATRON_LM, device_map: {a: 0, b: 1}");
   CHECK(refused_keys(request) ==
         std::vector<std::string>{"torch_compile", "pipeline_parallel_size", "gpu_ids", "pytorch_cuda_alloc_conf",
@@ -55,10 +55,10 @@ TEST_CASE("a model that is refused or unknown hides no other refusal") {
 TEST_CASE("a recipe's refusal holds until its key is changed") {
   Request request;
   request.add_document(settings_of("base_model: Qwen/Qwen3-8B, sequence_len: 64, micro_batch_size: 1, adapter: lora, "
-                                   "lora_mlp_kernel: true, lora_o_kernel: true"),
+                                   "use_scattermoe: true, use_sonicmoe: true"),
                        "recipe");
-  CHECK(refused_keys(request) == std::vector<std::string>{"lora_mlp_kernel", "lora_o_kernel"});
+  CHECK(refused_keys(request) == std::vector<std::string>{"use_scattermoe", "use_sonicmoe"});
   CHECK_THROWS_AS(request.merged(), Unsupported);
-  request.add_flag("lora_mlp_kernel", "false");
-  CHECK(refused_keys(request) == std::vector<std::string>{"lora_o_kernel"});
+  request.add_flag("use_scattermoe", "false");
+  CHECK(refused_keys(request) == std::vector<std::string>{"use_sonicmoe"});
 }

@@ -249,9 +249,9 @@ TEST_CASE("What the real tools stop on is kept as a fact, and a near miss is not
 TEST_CASE("What changes memory and is not modelled is refused by name") {
   for (const std::string keys :
        {"torch_compile: true", "mixed_precision: fp8", "optim: galore_adamw", "trainer: ppo",
-        "parallelism_config: {parallelism_config_pp_size: 2}", "attn_implementation: flex_attention",
-        "peft_config: {bias: all}", "init_lora_weights: eva, use_peft: true",
-        "optim_args: momentum=0.9, optim: sgd", "device_map: {lm_head: cpu}", "distributed_type: XLA",
+        "parallelism_config: {parallelism_config_pp_size: 2}", "attn_implementation: flash_attention_4",
+        "peft_config: {bias: all}", "init_lora_weights: eva, use_peft: true", "optim_args: momentum=0.9, optim: sgd",
+        "device_map: {lm_head: cpu}", "distributed_type: XLA",
         "offload_param_device: nvme, distributed_type: DEEPSPEED"}) {
     INFO(keys);
     CHECK_THROWS_AS(resolved(keys), Unsupported);

@@ -49,7 +49,7 @@ inline constexpr std::string_view interpreted =
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
     "liger_cross_entropy liger_rms_norm_gated cut_cross_entropy_accum_c_fp32 tiled_mlp_use_original_mlp batch_size "
-    "llama4_linearized_experts fused_attn_kernel flex_attention xformers_attention sdpa_varlen "
+    "llama4_linearized_experts fused_attn_kernel flex_attention xformers_attention sdpa_varlen use_ray ray_num_workers "
     "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
     "resize_token_embeddings_to_32x mean_resizing_embeddings base_model_config experimental_skip_move_to_device "
     "resume_from_checkpoint auto_resume_from_checkpoints processor_type processor_config processor_kwargs.* "
@@ -120,7 +120,6 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "Axolotl's ring attention", "context_parallel.ring_size context_parallel.ulysses_size", "1"},
     {Effect::refused, "a limit on what a device map may place", "gpu_memory_limit"},
     {Effect::refused, "torch.compile", "deepcompile"},
-    {Effect::refused, "Ray", "use_ray"},
     {Effect::refused, "overriding the model's config", "model_config.* overrides_of_model_config.* overrides_of_model_kwargs"},
 });
 

@@ -6,6 +6,7 @@
 #include "input/recipes/translation.h"
 #include "tools/axolotl/axolotl.h"
 #include "tools/axolotl/keys.h"
+#include "tools/ray.h"
 
 namespace memplan {
 namespace {
@@ -231,7 +232,12 @@ void translate_keys(Translation& in) {
   in.imply("optim", "adamw_torch_fused");
   in.imply("save_strategy", "epoch");
   in.imply("use_cache", false);
-  in.imply("launcher", "accelerate", " starts a rank on every card");
+  if (in.flag("use_ray")) {
+    if (!in.has("ray_num_workers")) in.imply("num_processes", 1, "'s default for `ray_num_workers`");
+    read_ray_workers(in);
+  } else {
+    in.imply("launcher", "accelerate", " starts a rank on every card");
+  }
   in.imply("ddp_find_unused_parameters", false);
   in.give("per_device_train_batch_size", "micro_batch_size");  // checked before evaluation copies it
   read_accumulation(in);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "input/recipes/translation.h"
 #include "tools/llamafactory/llamafactory.h"
+#include "tools/ray.h"
 
 namespace memplan {
 namespace {
@@ -171,14 +172,6 @@ void read_factory_loss(Translation& in) {
   }
 }
 
-void read_ray(Translation& in) {
-  if (!in.is_on("ray_num_workers")) return;
-  in.give("num_processes", "ray_num_workers");
-  in.imply("launcher", "torchrun", " starts Ray's workers as torchrun would");
-  in.doubt("not-counted", "ray_num_workers",
-           "under USE_RAY=1 each worker is a rank; Ray's own memory, and where it puts the workers, are not known");
-}
-
 void translate_factory_keys(Translation& in) {
   in.imply("max_length", 2048);
   in.imply("dtype", "auto", " loads the checkpoint's dtype");
@@ -186,7 +179,7 @@ void translate_factory_keys(Translation& in) {
   in.imply("use_cache", false);
   read_stage(in);
   read_factory_loss(in);
-  read_ray(in);
+  if (in.is_on("ray_num_workers")) read_ray_workers(in);
   read_method(in);
   read_quantization_bit(in);
   read_flash_attn(in);
