@@ -18,8 +18,11 @@ _CHECKPOINTING_SWITCHES = (
     "gradient_checkpointing_enable", "gradient_checkpointing_disable", "activation_checkpointing_enable",
     "activation_checkpointing_disable",
 )  # fmt: skip
-
-
+_LIGER_SWITCHES = {
+    name: f"liger_kernel_config.{name}"
+    for name in ("rope", "rms_norm", "swiglu", "geglu", "cross_entropy", "fused_linear_cross_entropy")
+}
+_CUT_SWITCHES = {"accum_c_fp32": "cut_cross_entropy_accum_c_fp32"}
 _DROPS_HEAD = re.compile(r"(remove|discard)\('lm_head'\)|'lm_head' not in|!= 'lm_head'")
 
 
@@ -56,13 +59,20 @@ class Models:
             return model
         return self._seen.make(run, "model", "", Call(place, [], {}, unread=place))  # code that is not read loaded it
 
+    def _patch_kernels(self, run: Run, call: Call, key: str, switches: dict[str, str]) -> Any:
+        self._seen.set(run, key, UNKNOWN if run.doubt_since or call.unread else True, call.place)
+        for name in switches.keys() & call.keywords.keys():
+            self._seen.set(run, switches[name], call.keyword(name), call.place)
+        return next((value for value in call.values() if isinstance(value, Record) and value.kind == "model"), None)
+
     def call(self, run: Run, callee: Symbol, call: Call) -> Any:
         place = call.place
         if (result := unsloth.call(run, self._seen, callee, call)) is not UNKNOWN:
             return result
         if callee.name.startswith("apply_liger_kernel_to"):
-            self._seen.set(run, "use_liger_kernel", UNKNOWN if run.doubt_since else True, place)
-            return None
+            return self._patch_kernels(run, call, "use_liger_kernel", _LIGER_SWITCHES)
+        if callee.name == "cce_patch" and call.keywords.keys() <= _CUT_SWITCHES.keys():  # any other may take more
+            return self._patch_kernels(run, call, "cut_cross_entropy", _CUT_SWITCHES)
         if callee.name in ("setup_chat_format", "clone_chat_template"):
             given = call.named("model", "tokenizer", "format", "resize_to_multiple_of")
             model, tokenizer = (given[key].value if key in given else UNKNOWN for key in ("model", "tokenizer"))
