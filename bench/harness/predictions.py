@@ -121,7 +121,7 @@ class Memplan:
         """The answer to a row's own command line and recipe, read as a user's would be."""
         request = self.request(row)
         is_axolotl = request.get("tool") == "axolotl"
-        unwritten = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
+        unwritten: tuple[str, ...] = ("model", "gpu", "versions", "env", "padded", "min_prompt_length", *LENGTH_KEYS)
         unwritten += (
             ("num_processes", "num_machines", "rank", "experts_checkpoint") if is_axolotl or runs_swift(row) else ()
         )

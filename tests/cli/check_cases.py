@@ -479,6 +479,7 @@ CASES = [
         job(model(model_type="olmo2"), tool="axolotl", adapter="lora", lora_r=4, lora_target_linear=True),
         model(model_type="llama"),
     ),
+    Case("axolotl-key-dropped", job(tool="axolotl", flash_attn_rms_norm=True), {"flash_attn_rms_norm": False}),
     Case("axolotl-xformers-unfit", job(tool="axolotl", attn_implementation="xformers"), {"packing": True}),
     Case(
         "axolotl-checkpointing-conflict",

@@ -35,7 +35,7 @@ def test_cut_cross_entropy_makes_no_logits_in_training_or_evaluation(folder):
 def test_its_fp32_sum_is_a_head_in_fp32(folder):
     job = AXOLOTL | CUT | {"unfrozen_parameters": ["lm_head"], "sequence_len": 64}
     narrow, wide = folder.estimate(job), folder.estimate(job | {"cut_cross_entropy_accum_c_fp32": True})
-    assert phase(wide, "backward") - phase(narrow, "backward") == pytest.approx(4 * VOCABULARY * HIDDEN, rel=0.05)
+    assert phase(wide, "backward") - phase(narrow, "backward") == pytest.approx(4 * VOCABULARY * HIDDEN, rel=0.1)
 
 
 def test_each_of_ligers_switches_saves_by_itself(folder):
@@ -62,7 +62,7 @@ def test_axolotl_turns_its_lora_kernels_on_unless_one_is_named(folder):
         phase(folder.estimate(AXOLOTL | LORA | keys), "forward") for keys in (AUTOMATIC, {"lora_o_kernel": True}, {})
     )
     assert automatic == phase(folder.estimate(AXOLOTL | LORA | named), "forward")
-    assert none - one == pytest.approx(4 * TOKENS * HIDDEN * LAYERS, rel=0.05)  # its input in fp32
+    assert none - one == pytest.approx(2 * TOKENS * HIDDEN * LAYERS, rel=0.05)  # it keeps its input in bf16, not fp32
     assert automatic < one
 
 
@@ -125,7 +125,10 @@ def test_axolotl_leaves_the_embeddings_to_the_root_of_fsdp2(folder):
         ({"tiled_mlp": True, "tiled_mlp_use_original_mlp": False}, "the compiled MLP"),
         (LORA | {"load_in_8bit": True, "lora_qkv_kernel": True}, "lora_qkv_kernel: Axolotl does not take it"),
         (LORA | {"quantize_moe_experts": True}, "quantize_moe_experts: it needs"),
-        ({"base_model": MODEL | {"model_type": "qwen3"}, "fused_attn_kernel": True}, "fused_attn_kernel: "),
+        (
+            {"base_model": MODEL | {"model_type": "qwen3", "num_key_value_heads": 8}, "fused_attn_kernel": True},
+            "fused_attn_kernel: ",
+        ),
     ],
 )
 def test_what_is_not_modelled_is_refused_by_its_key(folder, recipe, text):

@@ -40,10 +40,10 @@ def test_each_built_in_family_counts_what_the_real_model_has(memplan):
 
 
 def test_learned_profiles_meet_the_measured_runs_of_families_written_by_hand(memplan, tmp_path):
-    files = [
+    files = [  # much of the others is refused for a profile
         file
         for file in sorted(ROOT.glob("tests/data/measured/*.jsonl"))
-        if file.stem not in ("checkpointing", "generation", "splitting")  # much of these is refused for a profile
+        if file.stem not in ("checkpointing", "generation", "kernels", "optimizers", "splitting", "unsloth")
     ]
     rows = [row for file in files for row in read_rows(file)]
     rows = [row for row in rows if "lengths" not in row and "command" not in row and row["id"] != "everyday58-002"]

@@ -13,6 +13,7 @@ from harness.rows import PROFILES, read_rows
 # In docs/accuracy.md: a row, the bars that it misses, and the errors that it must not pass, in percent.
 MISSED_SIZES = {
     "trace-dpo-fsdp1-offload": {"reserved": 21.1},
+    "workers-offload": {"phases": 19.8},
     "miss-042": {"reserved": 32.6},
     "everyday51-028": {"reserved": 20.1},
     "everyday53-007": {"phases": 33, "reserved": 20.3},

@@ -264,7 +264,7 @@ inline constexpr std::array declared_settings = std::to_array<Setting>({
     {"lora_rank_pattern", Type::any, "", "An object of patterns, and the rank of the modules that each matches.", "peft_config.rank_pattern"},
     {"trainable_token_indices", Type::any, "", "Tokens whose embeddings are trained: a list, or one for each module.",
      "peft_config.trainable_token_indices"},
-    {"init_lora_weights", Type::text, "", "`pissa`, `pissa_niter_N` and `loftq` decompose each weight. Other methods but `gaussian` are refused.",
+    {"init_lora_weights", Type::text, "", "`pissa`, `pissa_niter_N`, `olora` and `loftq` decompose each weight. Other methods but `gaussian` are refused.",
      "peft_config.init_lora_weights"},
     {"loftq_config.loftq_bits", Type::integer, "4", "Any other number is refused.", "peft_config.loftq_config.loftq_bits", "", 1, 32},
     {"loftq_config.loftq_iter", Type::integer, "1", "LoftQ's rounds.", "peft_config.loftq_config.loftq_iter", "", 1},

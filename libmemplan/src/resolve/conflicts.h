@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/value.h"
@@ -87,6 +88,7 @@ struct Conflicts {
   bool split_with_device_map = false;         // no map
 
   bool attention_not_rewritten = false;  // Axolotl's LoRA kernels, as if they had taken it
+  std::string_view key_dropped_by_tool;  // the job without it
   bool xformers_unfit = false;           // xformers, likewise
 
   // No error by itself: RAM-efficient loading was asked for in the environment or of the launcher, and

@@ -79,6 +79,8 @@ void read_initialisation(Resolver& resolver, Lora& lora) {
   } else if (name.starts_with(fast)) {
     lora.init = LoraInit::fast_pissa;
     lora.init_rounds = whole_number(resolver, "init_lora_weights", name.substr(fast.size()), 0, limits::tokens);
+  } else if (name == "olora") {
+    lora.init = LoraInit::olora;
   } else if (name == "loftq") {
     lora.init = LoraInit::loftq;
     lora.init_rounds = resolver.settings.integer("loftq_config.loftq_iter");

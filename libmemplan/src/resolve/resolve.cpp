@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/name_pattern.h"
 #include "base/text.h"
 #include "input/lengths.h"
 #include "input/unknown_value.h"
@@ -46,6 +47,14 @@ Value summary_of(const Value& list) {
   return fmt::format("{} from {} to {}", lengths.size(), least, most);
 }
 
+// Names are listed as a list, however they were written. A regular expression stays whole.
+Value as_names(const Value& given) {
+  const auto* text = given.get<std::string>();
+  if (text == nullptr || has_pattern_syntax(*text)) return given;
+  const std::vector<std::string> names = split(*text, ", \t\n");
+  return Value::Array(names.begin(), names.end());
+}
+
 void list_given(const Settings& settings, ResolvedJob& result) {
   result.given.reserve(settings.entries().size());
   for (const Entry* entry : settings.entries()) {
@@ -54,6 +63,7 @@ void list_given(const Settings& settings, ResolvedJob& result) {
     if (settings.find(key) != entry) continue;
     const Value& value = key.name() == "model"                   ? Value(result.job.model_name)
                          : entry->setting->type == Type::lengths ? summary_of(entry->value)
+                         : entry->setting->or_pattern            ? as_names(entry->value)
                                                                  : entry->value;
     if (entry->implied_by.empty()) {
       result.given.push_back({std::string(key.name()), value, entry->spelling, entry->source, entry->line});

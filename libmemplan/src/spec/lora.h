@@ -6,7 +6,7 @@
 
 namespace memplan {
 
-enum class LoraInit : std::uint8_t { plain, pissa, fast_pissa, loftq };
+enum class LoraInit : std::uint8_t { plain, pissa, fast_pissa, loftq, olora };
 
 struct RankOverride {
   std::string pattern;  // matches the end of a path, in whole names

@@ -149,6 +149,7 @@ std::vector<Trait> traits_of(const Job& job) {
   if (const std::optional<Lora>& lora = job.lora) {
     add_if(!lora->tokens.empty(), "trainable tokens");
     add_if(lora->init == LoraInit::pissa || lora->init == LoraInit::fast_pissa, "PiSSA");
+    add_if(lora->init == LoraInit::olora, "OLoRA");
     add_if(lora->init == LoraInit::loftq, "LoftQ");
   }
   add_if(job.optimizer.paged, "paged optimizers");

@@ -40,6 +40,20 @@ std::vector<Tensor> pissa(Parameter& weight, const Lora& lora, std::int64_t rank
   return {down, up};
 }
 
+std::vector<Tensor> olora(Parameter& weight, std::int64_t rank) {
+  const Tensor wide = converted(weight.value, result_place(weight.value.place()), DType::float32, "weight_fp32");
+  const std::int64_t side = std::min(wide.size(0), wide.size(1));
+  const Tensor basis = matrix_beside(wide, wide.size(0), side, "basis");
+  const Tensor triangle = matrix_beside(wide, side, wide.size(1), "triangle");
+  scratch(empty_like(wide, "qr_workspace"));
+  const Tensor down = matrix_beside(wide, rank, wide.size(1), "lora_A");
+  const Tensor up = matrix_beside(wide, wide.size(0), rank, "lora_B");
+  wide.process().use_blas(wide.place());
+  scratch(empty_like(wide, "principal_part"));  // taken off in place
+  replace_weight(weight, wide);
+  return {down, up};
+}
+
 // It works on the first card, wherever the weight lies. Each round's results live until the next round replaces them.
 std::vector<Tensor> loftq(Parameter& weight, const Lora& lora, std::int64_t rank) {
   constexpr std::int64_t weights_per_scale = 64;
@@ -82,6 +96,7 @@ std::vector<Tensor> loftq(Parameter& weight, const Lora& lora, std::int64_t rank
 std::vector<Tensor> initialize_from_weight(Linear& layer, const Lora& lora, std::int64_t rank) {
   if (lora.init == LoraInit::plain) return {};
   const Scoped label(layer.process().label, {layer.scope(), Category::workspace});
+  if (lora.init == LoraInit::olora) return olora(layer.weight(), rank);
   return lora.init == LoraInit::loftq ? loftq(layer.weight(), lora, rank) : pissa(layer.weight(), lora, rank);
 }
 

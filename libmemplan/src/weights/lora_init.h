@@ -7,7 +7,8 @@
 
 namespace memplan {
 
-// PiSSA and LoftQ: replaces the layer's weight by what the adapter leaves of it. Returns the adapter's factors in fp32.
+// PiSSA, OLoRA and LoftQ: replaces the layer's weight by what the adapter leaves of it. Returns the adapter's factors
+// in fp32.
 std::vector<Tensor> initialize_from_weight(Linear& layer, const Lora& lora, std::int64_t rank);
 
 }  // namespace memplan

@@ -26,7 +26,25 @@ Outcome xformers_unfit(const Subject& subject) {
              symptom};
 }
 
+Outcome key_dropped_by_axolotl(const Subject& subject) {
+  const std::string key(subject.conflicts.key_dropped_by_tool);
+  if (key.empty()) return {};
+  return Hit{{{key, Value{}}},
+             fmt::format("Axolotl no longer takes `{}`.", key),
+             fmt::format("`{}` is no longer supported", key)};
+}
+
 constexpr std::array kernel_rows = std::to_array<Check>({
+    {.id = "axolotl-key-dropped",
+     .stage = Stage::arguments,
+     .trigger = "An older recipe of Axolotl's sets `flash_attn_rms_norm`, `s2_attention`, `max_packed_sequence_len` or "
+                "`rope_scaling`.",
+     .symptoms = "`flash_attn_rms_norm` is no longer supported\n"
+                 "`s2_attention` is no longer supported\n"
+                 "`max_packed_sequence_len` is no longer supported\n"
+                 "`rope_scaling` is no longer supported",
+     .cure = "Drop the key.",
+     .rule = key_dropped_by_axolotl},
     {.id = "axolotl-lora-kernels-unfit",
      .stage = Stage::load,
      .trigger = "Axolotl's `lora_qkv_kernel` or `lora_o_kernel`, which are on by default, meet a family whose "

@@ -48,6 +48,7 @@ inline constexpr std::string_view interpreted =
     "pad_to_sequence_len gradient_checkpointing rl reward_model val_set_size test_datasets evals_per_epoch eval_steps "
     "eval_strategy evaluation_strategy plugins cut_cross_entropy liger_rope liger_rms_norm liger_glu_activation "
     "liger_swiglu liger_fused_linear_cross_entropy lora_mlp_kernel lora_qkv_kernel lora_o_kernel lora_embedding_kernel "
+    "flash_attn_rms_norm max_packed_sequence_len s2_attention rope_scaling "
     "liger_cross_entropy liger_rms_norm_gated cut_cross_entropy_accum_c_fp32 tiled_mlp_use_original_mlp batch_size "
     "llama4_linearized_experts fused_attn_kernel flex_attention xformers_attention sdpa_varlen use_ray ray_num_workers "
     "fsdp fsdp_version fsdp_config.* deepspeed device_map float32 model_type type_of_model tokens "
@@ -86,7 +87,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
      "scaling_softmax_* relora_* lisa_layers_attribute lisa_step_interval gc_collect_steps "
      "trl.* vllm.* ebft pose_* flex_attn_compile_kwargs heads_k_stride ring_attn_func context_parallel.* torch_compile_regional "
      "torch_compile_options fix_untrained_tokens axolotl_config_path capabilities env_capabilities image_resize_algorithm ray_* "
-     "resources_per_worker role_boundaries rope_scaling "
+     "resources_per_worker role_boundaries "
      "bnb_config_kwargs.bnb_4bit_quant_type bnb_config_kwargs.llm_int8_threshold model_config.rope_* "
      "model_config.max_position_embeddings model_config.router_aux_loss_coef overrides_of_model_config.rope_* "
      "overrides_of_model_config.max_position_embeddings overrides_of_model_config.router_aux_loss_coef"},
@@ -96,10 +97,10 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::noted, "loading is counted as transformers does it, which takes more host memory", "qlora_sharded_model_loading"},
     {Effect::refused, "Unsloth", "unsloth_*"},
     {Effect::refused, "this attention kernel",
-     "sage_attention s2_attention flash_optimum gemma4_hybrid_attn_impl "
+     "sage_attention flash_optimum gemma4_hybrid_attn_impl "
      "large_head_attention flash_attn_d512 scaling_softmax"},
     {Effect::refused, "this fused kernel",
-     "flash_attn_cross_entropy flash_attn_rms_norm flash_attn_fuse_qkv cut_cross_entropy_c_grad_chunk_size "
+     "flash_attn_cross_entropy flash_attn_fuse_qkv cut_cross_entropy_c_grad_chunk_size "
      "liger_use_token_scaling liger_kernel_impl dpo_use_liger_kernel use_scattermoe use_sonicmoe"},
     {Effect::refused, "this loss",
      "chunked_cross_entropy dpo_use_weighting dpo_ld_alpha dpo_norm_loss dpo_padding_free "
@@ -116,7 +117,7 @@ inline constexpr std::array others = std::to_array<OtherKeys>({
     {Effect::refused, "generation during evaluation",
      "do_causal_lm_eval do_bench_eval eval_table_size generate_samples dpo_generate_during_eval"},
     {Effect::refused, "a length of evaluation's own", "eval_sequence_len"},
-    {Effect::refused, "this way to pack", "multipack_real_batches use_pose max_packed_sequence_len"},
+    {Effect::refused, "this way to pack", "multipack_real_batches use_pose"},
     {Effect::refused, "Axolotl's ring attention", "context_parallel.ring_size context_parallel.ulysses_size", "1"},
     {Effect::refused, "a limit on what a device map may place", "gpu_memory_limit"},
     {Effect::refused, "torch.compile", "deepcompile"},

@@ -41,6 +41,16 @@ void default_data_loading(Resolver& resolver) {
   resolver.job.data_loading = {std::min(workers, limits::loader_workers), batches_ahead};
 }
 
+void find_dropped_key(Resolver& resolver) {
+  const Recipe* recipe = resolver.request().recipe();
+  if (recipe == nullptr) return;
+  for (const std::string_view name :
+       {"rope_scaling", "s2_attention", "max_packed_sequence_len", "flash_attn_rms_norm"}) {
+    const RecipeKey* key = recipe->find(name);
+    if (key != nullptr && !is_off(key->value)) resolver.conflicts.key_dropped_by_tool = name;
+  }
+}
+
 void resolve_axolotl(Resolver& resolver) {
   Job& job = resolver.job;
   const bool plain = !resolver.settings.has("trainable_modules") && !resolver.uses_trl();
@@ -49,6 +59,7 @@ void resolve_axolotl(Resolver& resolver) {
   default_data_loading(resolver);
   job.training.use_cache = job.architecture.use_cache = false;  // in the config of a wrapper's language model too
   resolve_axolotl_kernels(resolver);
+  find_dropped_key(resolver);
   const bool qlora = job.weights.quantization == Quantization::bnb4;
   if (!uses_fsdp(job) || (qlora && !job.parallelism.fsdp.ram_efficient_loading)) load_on_own_card(resolver);
 }
