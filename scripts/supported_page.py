@@ -97,7 +97,9 @@ def features(memplan: str) -> list[str]:
     families = {
         f"`{each['name']}`": each["evidence"] for each in ask(memplan, "list", "families", "--json")[0]["families"]
     }
-    tools = {f"`{name}`": {"tool": name} for name in choices["tool"] if name != "none"}
+    tools: dict[str, Json] = {f"`{name}`": {"tool": name} for name in choices["tool"] if name != "none"}
+    tools["`llamafactory_v1`"] |= {"dtype": None, "bf16": None}
+    tools["[Unsloth](unsloth.md)"] = {"use_unsloth": True, "trainer": "sft"}
     trainers: dict[str, Json] = {f"`{name}`": {"trainer": name} for name in choices["trainer"]}
     trainers |= {f"`{name}`": keys for name, keys in GENERATING.items()}
     trainers["`distillation`"] |= {"versions": known_stacks()[MOST_MEASURED] | {"trl": "1.12.0"}}

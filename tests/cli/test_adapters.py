@@ -121,7 +121,7 @@ def test_initialisations_rank_by_their_temporaries(memplan):
             ),
             "load",
         )["peak_allocated"]
-        for init in (True, "pissa_niter_4", "pissa", "loftq")
+        for init in (True, "pissa_niter_4", "olora", "pissa", "loftq")
     ]
     assert peaks == sorted(set(peaks))
     assert peaks[1] - peaks[0] >= 3 * 2048 * 8192 * 4
@@ -159,3 +159,8 @@ def test_axolotl_unfreezes_by_the_names_that_peft_gives(recipe):
     assert trainable(idle) == 0 and "nothing-trained" in findings(idle) and idle["verdict"] == "fits"
     patterns = ["base_model.model.lm_head", "base_model.model.model.layers.1.self_attn.q_proj.lora_"]
     assert trainable(recipe(lora | {"unfrozen_parameters": patterns})) == 1000 * 128 + SQUARE
+
+
+def test_tokens_past_the_vocabulary_need_a_resize(memplan):
+    inside, past = (adapted(memplan, {"trainable_token_indices": [token]}, gpu="H200") for token in (1, 10**7))
+    assert (inside["verdict"], past["verdict"]) == ("fits", "tight")

@@ -82,7 +82,8 @@ def test_quantized_experts_take_a_quarter(folder):
     plain, quantized = folder.estimate(job), folder.estimate(job | {"quantize_moe_experts": True})
     experts = LAYERS * 4 * 3 * HIDDEN * MODEL["intermediate_size"]
     assert experts / 2 < phase(quantized, "prepare") < experts
-    assert "moe-experts-not-quantized" in finding_ids(plain)
+    [warning] = [each for each in plain["findings"] if each["id"] == "moe-experts-not-quantized"]
+    assert warning["fix"] == {"quantize_moe_experts": True}
     assert "moe-experts-not-quantized" not in finding_ids(quantized)
 
 
@@ -124,6 +125,7 @@ def test_axolotl_leaves_the_embeddings_to_the_root_of_fsdp2(folder):
         (ZERO3 | {"tiled_mlp": True}, "tiled_mlp: the tiled MLP with DDP, DeepSpeed or FSDP1"),
         ({"tiled_mlp": True, "tiled_mlp_use_original_mlp": False}, "the compiled MLP"),
         (LORA | {"load_in_8bit": True, "lora_qkv_kernel": True}, "lora_qkv_kernel: Axolotl does not take it"),
+        (LIGER | {"tiled_mlp": True, "liger_glu_activation": True}, "needs `tiled_mlp_use_original_mlp: true`"),
         (LORA | {"quantize_moe_experts": True}, "quantize_moe_experts: it needs"),
         (
             {"base_model": MODEL | {"model_type": "qwen3", "num_key_value_heads": 8}, "fused_attn_kernel": True},
@@ -133,3 +135,11 @@ def test_axolotl_leaves_the_embeddings_to_the_root_of_fsdp2(folder):
 )
 def test_what_is_not_modelled_is_refused_by_its_key(folder, recipe, text):
     assert text in folder.refusal(AXOLOTL | recipe)
+
+
+def test_only_axolotl_takes_muon_by_name(folder):
+    assert folder.estimate(AXOLOTL | {"optimizer": "muon"})["verdict"] == "fits"
+    assert (
+        folder.estimate({}, "--", "trl", "sft", "--model_name_or_path", "model", "--optim", "muon")["verdict"]
+        == "tight"
+    )

@@ -103,6 +103,11 @@ def test_weights_for_tokens_undo_ligers_fused_loss(script):
     assert logits("hermes") >= 3 * 4 * VOCABULARY * LENGTH
 
 
+def test_an_unknown_option_may_be_short_for_one_that_counts(script):
+    result = script.estimate(f"{SFT} --per_device_train_batch 16")
+    assert (result["verdict"], result["findings"][0]["id"]) == ("tight", "unknown-key")
+
+
 def test_rows_are_not_cut_unless_it_is_told_to(script):
     result = script.estimate("swift sft --model model --dataset rows.jsonl")
     assert (result["verdict"], result["findings"][0]["id"]) == ("tight", "length-unknown")

@@ -60,6 +60,15 @@ void read_tokens(Resolver& resolver, Lora& lora) {
     const auto* list = indices.get<Value::Array>();
     if (list == nullptr)
       resolver.reject("trainable_token_indices", "expected a list of tokens, or one for each module");
+    const auto is_past_table = [&](const Value& index) {
+      const auto* number = index.get<std::int64_t>();
+      return number != nullptr && *number >= resolver.job.architecture.vocab_size;
+    };
+    if (std::ranges::any_of(*list, is_past_table)) {
+      resolver.doubt("not-counted", "resize_token_embeddings",
+                     resolver.where("trainable_token_indices") +
+                         ": a token lies past the vocabulary, so PEFT stops unless the embeddings are resized first");
+    }
     if (!list->empty()) lora.tokens.push_back({module, std::ssize(*list)});
   };
   if (const auto* by_module = given.get<Value::Object>()) {

@@ -134,6 +134,11 @@ void resolve_optimizer(Resolver& resolver) {
   if (optimizer->kind == OptimizerKind::sgd || optimizer->kind == OptimizerKind::rmsprop)
     refuse_further_state(resolver);
   if (optimizer->kind == OptimizerKind::adamw && !is_built_in(*optimizer)) refuse_other_blocks(resolver);
+  if (name == "muon" && !uses_tool(resolver.job.training) &&
+      (resolver.runs_script_of_trl() || is_script(settings.find("optim")->source))) {
+    resolver.doubt("not-counted", "optim",
+                   "transformers has no `muon`, and stops on that word; the estimate is for Axolotl's");
+  }
   resolver.job.optimizer = *optimizer;
   resolver.job.optimizer.clips_gradients = settings.number("max_grad_norm") > 0;
   resolver.job.optimizer.decays_weights = settings.number("weight_decay") > 0;

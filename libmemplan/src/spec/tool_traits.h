@@ -17,6 +17,7 @@ struct ToolTraits {
   bool builds_own_reference = false;   // whatever the release of TRL would do
   bool loads_spare_reference = false;  // without adapters, even for a trainer that takes none
   bool checkpoints_by_transformers = false;  // and so takes `offload` and `every_n_layers`
+  bool quantizes_experts_if_asked = false;
   bool has_large_imports = false;
   bool has_own_offloading = false;         // it reads `axolotl_offloading`
   bool has_own_loop = false;               // with no Trainer: it calls `fully_shard` itself, and opens no autocast

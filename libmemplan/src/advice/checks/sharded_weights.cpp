@@ -115,6 +115,7 @@ Outcome experts_not_quantized(const Subject& subject) {
   if (!job.architecture.mixture || !by_bitsandbytes || job.weights.quantizes_experts) return {};
   if (!job.architecture.mixture->once_modules) return Hit{};
   if (!experts_are_fused(job.stack)) return {};
+  if (job.training.tool.quantizes_experts_if_asked) return Hit{{{"quantize_moe_experts", true}}};
   return Hit{with_version("transformers", "4.57.1")};
 }
 
@@ -279,7 +280,8 @@ constexpr Check sharded_weight_rows[] = {
      .trigger = "bitsandbytes replaces only linear modules. These experts are fused 3-D parameters, so most of the "
                 "model stays unquantized.",
      .versions = "transformers 5.0 and later; gpt-oss and Llama 4: all",
-     .cure = "Use transformers 4.57, where most families have a module for each expert.",
+     .cure = "Use transformers 4.57, where most families have a module for each expert; or Axolotl's "
+             "`quantize_moe_experts`.",
      .rule = experts_not_quantized},
 };
 

@@ -156,8 +156,16 @@ class Locator {
     return !after_.training.trainer.of_trl;
   }
 
+  std::string home_in_recipe(const std::string& key) const {
+    const Recipe& recipe = *request_.recipe();
+    const std::string object = key.substr(0, key.find('.'));
+    const auto is_member = [&](const RecipeKey& each) { return each.name.starts_with(object + '.'); };
+    const bool has_object = object != key && std::ranges::any_of(recipe.keys, is_member);
+    return has_object ? fmt::format("add to {} in {}", object, recipe.source) : "add to " + recipe.source;
+  }
+
   std::string home_of(const std::string& key, std::string_view name) const {
-    if (request_.is_tools_own(key)) return "add to " + request_.recipe()->source;
+    if (request_.is_tools_own(key)) return home_in_recipe(key);
     if (key.starts_with("env.") || is_listed(name, "pytorch_cuda_alloc_conf visible_gpus gpu_ids"))
       return "in the environment";
     if (name.starts_with("versions.")) return "a package to install";

@@ -152,6 +152,13 @@ Offer chunked_loss(const Pull& pull) {
       {{"loss_type", "chunked_nll"}}, "The logits are made in chunks, and twice.");
 }
 
+Offer quantized_experts(const Pull& pull) {
+  const Job& job = pull.job;
+  return offer_if(job.training.tool.quantizes_experts_if_asked && job.architecture.mixture &&
+                      uses_bitsandbytes(job.weights) && !job.weights.quantizes_experts,
+                  {{"quantize_moe_experts", true}}, "The experts are quantized like the other layers.");
+}
+
 Offer liger(const Pull& pull) {
   const Training& training = pull.job.training;
   const bool plain_loss = !training.trainer.compares_answers;
@@ -224,6 +231,7 @@ constexpr std::array all_levers = {
     Lever{changes_model, 2, half_weights},
     Lever{changes_model, 5, qlora},
     Lever{changes_model, 1, double_quantization},
+    Lever{changes_model, 2, quantized_experts},
     Lever{changes_model, 1, no_kbit_preparation},
     Lever{changes_model, 3, narrow_optimizer},
     Lever{changes_model, 12, smaller_images, 5},

@@ -168,10 +168,11 @@ Layer translate(Recipe recipe, const Environment& environment) {
     bool known = true;
     refusals.tolerate([&] { known = read_by_tables(translation, key); });
     if (known) continue;
-    if (bears_on_memory(key.name, key.value) && ++suspect <= most_unknown_keys) {
-      translation.doubt(
-          "unknown-key", key.name,
-          fmt::format("not a known key of {}, but it seems to bear on memory{}", tool.title, suggest(tool, key.name)));
+    if ((tool.minds_unknown_keys || bears_on_memory(key.name, key.value)) && ++suspect <= most_unknown_keys) {
+      const std::string_view why = tool.minds_unknown_keys ? "which stops on it, unless it is new or short for one"
+                                                           : "but it seems to bear on memory";
+      translation.doubt("unknown-key", key.name,
+                        fmt::format("not a known key of {}, {}{}", tool.title, why, suggest(tool, key.name)));
       continue;
     }
     if (++unknown > most_unknown_keys) continue;

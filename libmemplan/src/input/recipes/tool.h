@@ -40,6 +40,7 @@ struct Tool {
   // The config that its `deepspeed` stands for, or null if that names a file. May be null.
   Value (*deepspeed_config)(const Translation& translation);
 
+  bool minds_unknown_keys = false;  // it stops on one, unless that is short for a key of its own
   bool (*recognises)(const Value& document);
   std::span<const LauncherKind> (*commands)();
   // Reads a script of its own, known by its options or its file. False, with nothing added, for any other. May be null.

@@ -51,6 +51,11 @@ void Variables::declare(const Words& words, std::size_t at) {
       exports = exports || word.text == "-x";
       const Word expanded = text(word);  // export "A=b"
       const std::size_t length = name_length(expanded.text);
+      const std::size_t equals = expanded.text.find('=');
+      if (equals != std::string::npos && !Word{expanded.text.substr(0, equals)}.known()) {
+        forget_all(word.line);
+        continue;
+      }
       if (length == 0) continue;
       name = expanded.text.substr(0, length);
       if (length < expanded.text.size()) set(*name, {{expanded.text.substr(length + 1), word.line}});

@@ -316,6 +316,8 @@ class Shell {
         if (name == "unset") variables_.unset(word.text);
         if (name != "set" && name != "unset") variables_.forget_names_in(word);
       }
+    } else if (name == "printf" && operands.size() > 1 && operands[0].text == "-v") {
+      operands[1].known() ? variables_.forget_names_in(operands[1]) : variables_.forget_all(words[0].line);
     } else {
       return is_listed(name, "echo printf mkdir :");
     }

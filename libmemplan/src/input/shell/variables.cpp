@@ -38,6 +38,10 @@ void Variables::set_unknown(const std::string& name, int line) {
   set(name, {{unknown_part(Doubt::computed, "$" + name), line}});
 }
 
+void Variables::forget_all(int line) {
+  for (const auto& [name, variable] : variables_) set_unknown(name, line);
+}
+
 void Variables::mark_exported(const std::string& name, int line) {
   Variable& variable = change(name);
   variable.exported = true;

@@ -34,6 +34,8 @@ class Variables {
   void unset(const std::string& name);
   // For `read`, `let` and loops, which give variables values that only running would tell.
   void forget_names_in(const Word& word);
+  // For an assignment to a name that only running would tell.
+  void forget_all(int line);
   // Returns the variable's name, and moves `at` past its assignment; or nothing if there is none there.
   std::optional<std::string> assign(const Words& words, std::size_t& at);
   // `export`, `local` and the like, at word `at`.

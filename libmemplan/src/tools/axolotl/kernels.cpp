@@ -147,6 +147,8 @@ void read_axolotl_plugins(Translation& in) {
   }
   read_liger(in, liger);
   read_cut_cross_entropy(in, cuts, liger_comes_later);
+  if (liger && in.flag("tiled_mlp") && in.flag("liger_glu_activation") && !in.has("tiled_mlp_use_original_mlp"))
+    in.reject("tiled_mlp", "beside `liger_glu_activation`, Axolotl needs `tiled_mlp_use_original_mlp: true`");
   if (in.flag("tiled_mlp") && !in.flag("tiled_mlp_use_original_mlp", true))
     in.refuse("tiled_mlp_use_original_mlp", "the compiled MLP that takes its place");
 }

@@ -74,6 +74,7 @@ constinit const ToolRules axolotl_rules = {
                .wraps_fsdp2_itself = true,
                .loads_spare_reference = true,
                .checkpoints_by_transformers = true,
+               .quantizes_experts_if_asked = true,
                .has_large_imports = true,
                .has_own_offloading = true,
                .weighs_labelled_tokens = true},

@@ -47,7 +47,7 @@ constexpr std::array v1_others = std::to_array<OtherKeys>({
 // The plugin that an object such as `dist_config` names, if it is one of these; or else it is refused.
 std::string plugin_of(Translation& in, const std::string& object, std::string_view modelled) {
   const RecipeKey* key = in.recipe.find(object + ".name");
-  const std::string name = key != nullptr ? plain_text(key->value) : "";
+  std::string name = key != nullptr ? plain_text(key->value) : "";
   const auto is_member = [&](const RecipeKey& each) { return each.name.starts_with(object + '.'); };
   if (key == nullptr && std::ranges::any_of(in.recipe.keys, is_member)) in.reject(object, "it needs a `name`");
   if (key == nullptr || is_listed(name, modelled)) return name;
