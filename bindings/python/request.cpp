@@ -182,6 +182,7 @@ void define_request(py::module_& module) {
       .def("add_written",
            [](Request& request, const std::map<std::string, std::string>& contents) {
              request.set_environment(request.environment().with_files(contents));
+             for (const auto& file : contents) request.add_generated_file(file.first);
            })
       .def("add_reading_before_ampere", &Request::add_reading_before_ampere)
       .def("add_script", [](Request& request, const std::string& path,
@@ -190,10 +191,15 @@ void define_request(py::module_& module) {
       .def("add_keywords", add_keywords)
       .def("add_arguments", add_arguments, "json"_a, "source"_a, py::kw_only(), "lines"_a = Lines{}, "folder"_a = "",
            "implied_by"_a = "")
-      .def("add_notice",
-           [](Request& request, const std::string& id, const std::string& message, const std::string& supplied_by) {
-             request.add_notice({id, message, supplied_by});
-           })
+      .def(
+          "add_notice",
+          [](Request& request, const std::string& id, const std::string& message, const std::string& supplied_by,
+             const std::string& unknown) {
+            Notice notice{id, message, supplied_by};
+            notice.unknown = unknown;
+            request.add_notice(std::move(notice));
+          },
+          "id"_a, "message"_a, "supplied_by"_a, "unknown"_a = "")
       .def("remove_key",
            [](Request& request, const std::string& key) {
              request.add_layer(Value::Object{{key, {}}}, {});

@@ -35,3 +35,38 @@ def test_its_fields_are_read(estimate, fields, adapters):
 def test_a_rank_that_is_not_known_is_asked_for(estimate):
     [message] = unresolved(estimate("target_modules=['q_proj'], rank_pattern={'q_proj': wanted()}"))
     assert "--lora_rank_pattern" in message
+
+
+def changed(script, change):
+    adapt = f"cfg = LoraConfig(target_modules=['q_proj'])\n{change}\nmodel = get_peft_model(model, cfg)\n"
+    return memplan.estimate(script(LOAD + ARGUMENTS + adapt + TRAIN), gpu="H200", use_kernels=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "adapters"),
+    [
+        ("cfg.rank_pattern['q_proj'] = 16", 48),
+        ("ranks = cfg.rank_pattern\nranks.update(q_proj=16)", 48),
+        ("cfg.rank_pattern = {'q_proj': 2}\ndel cfg.rank_pattern['q_proj']", 24),
+        ("cfg.target_modules.append('o_proj')", 48),
+    ],
+)
+def test_a_change_in_place_is_followed(script, change, adapters):
+    result = changed(script, change)
+    assert (result.parameters.trainable, unresolved(result)) == (adapters * QUERY, [])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "for name in names(): cfg.rank_pattern[name] = 64",
+        "if wanted(): cfg.rank_pattern['q_proj'] = 64",
+        "cfg.target_modules.add('o_proj')",
+        "names = cfg.target_modules\nnames += ['o_proj']",
+        "cfg.modules_to_save.append('lm_head')",
+        "args.gradient_checkpointing_kwargs['every_n_layers'] = 4",
+    ],
+)
+def test_a_change_in_place_that_is_not_followed_is_said(script, change):
+    result = changed(script, change)
+    assert result.verdict == "tight" and unresolved(result)

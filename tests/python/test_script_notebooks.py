@@ -4,7 +4,7 @@ import json
 
 import memplan
 import pytest
-from samples import given
+from samples import given, messages
 from script_samples import IMPORTS, LOAD, script_writer, unresolved
 
 script = pytest.fixture(script_writer)
@@ -145,3 +145,44 @@ def test_a_flag_overrides_a_bad_value(script, by_option):
     with pytest.raises(memplan.InputError, match=ROWS):
         memplan.estimate(source)
     assert memplan.estimate(source, gpu="H200", visible_gpus=1, **{ROWS: 2}).verdict == "fits"
+
+
+def rewritten(result):
+    return result.verdict == "tight" and bool(messages(result, "file-rewritten"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_changed"),
+    [
+        ("!sed -i 's/size: 3/size: 64/' a.yml", True),
+        ("!echo 'lora_r: 512' >> /content/a.yml", True),
+        ("!cp b.yml a.yml", True),
+        ("%%bash\ncd data\necho x | tee -a ../*.yml", True),
+        ("name = pick()\n!sed -i s/3/64/ {name}", True),
+        ("import shutil\nshutil.copy('b.yml', 'a.yml')", True),
+        ("!cp a.yml backup/ && sed s/3/64/ a.yml > b.yml 2>&1", False),
+    ],
+)
+def test_a_file_that_is_changed_before_the_launch(notebook, cell, is_changed):
+    path = notebook("%%writefile a.yml\n" + AXOLOTL, cell, "!axolotl train a.yml", "!sed -i s/3/64/ a.yml")
+    assert rewritten(memplan.estimate(path, gpu="H200")) == is_changed
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_changed"),
+    [
+        ([WRITE_SCRIPT, "!sed -i s/=1/=64/ train.py", "!python train.py"], True),
+        (["!sed -i s/=1/=64/ train.py", WRITE_SCRIPT, "!python train.py"], False),
+        ([WRITE_SCRIPT, "%%writefile go.sh\npython train.py", "!sed -i s/=1/=64/ train.py", "!bash go.sh"], True),
+        (["%%writefile sizes.py\nN = 3", "!sed -i s/3/64/ sizes.py", "import sizes\n" + TRAIN], True),
+        (["%%writefile z.json\n{}", "!cp y.json z.json", TRAIN.replace("=64", "=64, deepspeed='z.json'")], True),
+    ],
+)
+def test_code_and_configs_that_are_changed(notebook, cells, is_changed):
+    result = memplan.estimate(notebook(*cells), gpu="H200", visible_gpus=1)
+    assert bool(messages(result, "file-rewritten")) == is_changed
+
+
+def test_a_plan_says_that_the_notebook_writes_the_file(notebook):
+    path = notebook("%%writefile a.yml\n" + AXOLOTL.replace("size: 3", "size: 512"), "!axolotl train a.yml")
+    assert "a.yml:2, as the notebook or script writes it" in str(memplan.plan(path, gpu="L4"))

@@ -45,6 +45,10 @@ def test_the_defaults_equal_their_settings(script):
         ({"arguments": "max_length=1024"}, {"max_length": 2048}),  # it cannot tell TRL's default from none
         ({"adapting": "use_gradient_checkpointing=True"}, {"gradient_checkpointing": True, "use_unsloth_gc": False}),
         ({"arguments": "gradient_checkpointing=False"}, {"gradient_checkpointing": True, "use_unsloth_gc": True}),
+        (
+            {"adapting": "use_gradient_checkpointing=False", "arguments": "gradient_checkpointing=True"},
+            {"gradient_checkpointing": True, "use_unsloth_gc": False},
+        ),
         ({"loading": "load_in_16bit=True", "adapting": "64"}, {"load_in_4bit": False, "lora_r": 64}),
         ({"loading": "full_finetuning=True"}, {"load_in_4bit": False, "lora_r": None}),
         (
@@ -81,3 +85,28 @@ def test_the_import_alone_changes_the_trainer(script):
     result = memplan.estimate(script("import unsloth\nSFTTrainer(NAME).train()"), gpu="H100")
     assert result.verdict == "tight"
     assert "importing Unsloth" in unresolved(result)[0]
+
+
+def test_a_plans_edits_in_its_own_keywords_give_what_is_promised(script):
+    values = {
+        "max_seq_length": "8192",
+        "load_in_4bit": "False",
+        "use_gradient_checkpointing": "False",
+        "per_device_train_batch_size": "4",
+        "gradient_accumulation_steps": "4",
+    }
+    code = (
+        job(
+            "max_seq_length={max_seq_length}, load_in_4bit={load_in_4bit}",
+            "use_gradient_checkpointing={use_gradient_checkpointing}",
+            "gradient_accumulation_steps={gradient_accumulation_steps}",
+        )
+        .replace("size=1", "size={per_device_train_batch_size}")
+        .replace("NAME", "'Qwen/Qwen2.5-7B'")
+    )
+    plans = memplan.plan(script(code.format(**values)), gpu="L4")
+    assert 'use_gradient_checkpointing="unsloth"' in str(plans)
+    for plan in plans:
+        edits = dict(edit.text.split("=") for edit in plan.edits)
+        assert edits.keys() <= values.keys() and len(edits) == len(plan.edits)
+        assert memplan.estimate(script(code.format(**values | edits)), gpu="L4").gpu == plan.result.gpu

@@ -48,7 +48,7 @@ class Request:
         With `implied_by`, which says why, the values yield to any that is given, and are listed as assumed.
         """
 
-    def add_notice(self, id: str, message: str, supplied_by: str) -> None:
+    def add_notice(self, id: str, message: str, supplied_by: str, unknown: str = "") -> None:
         """A warning. It lapses if a later layer gives the key `supplied_by`."""
 
     def remove_key(self, key: str) -> None: ...

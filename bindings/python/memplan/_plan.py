@@ -33,7 +33,7 @@ def _edit_text(edit: types.Edit) -> str:
 def _edit_lines(plan: Plan, with_places: bool = False) -> list[str]:
     """One line for each edit. The hardware edits share one line, which names the machine."""
     edits = [edit for edit in plan.edits if edit.kind != "hardware"]
-    lines = [_edit_text(edit) + (f" ({edit.where})" if with_places else "") for edit in edits]
+    lines = [f"{edit.text} ({edit.where})" if with_places else _edit_text(edit) for edit in edits]
     return [f"run on {plan.hardware}", *lines] if plan.hardware else lines
 
 

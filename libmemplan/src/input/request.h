@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -105,6 +106,11 @@ class Request {
   // A scheduler's file is YAML, but holds its settings as the options of a command.
   void add_task_file(const std::string& source) { task_files_.push_back(source); }
   bool is_task_file(std::string_view source) const;
+  // A file that is on no disk, since a notebook or script writes it.
+  void add_generated_file(const std::filesystem::path& path) { generated_files_.insert(path.lexically_normal()); }
+  bool is_generated(const std::filesystem::path& path) const {
+    return generated_files_.contains(path.lexically_normal());
+  }
   // While a scheduler's file is read. Its command must not name such a file, which could be itself.
   bool reads_task = false;
 
@@ -120,6 +126,7 @@ class Request {
   Environment environment_;
   std::vector<std::shared_ptr<const Layer>> layers_;
   std::vector<std::string> task_files_;
+  std::set<std::filesystem::path> generated_files_;
   std::vector<std::shared_ptr<const std::string>> read_scripts_;
   std::vector<Entry> flags_;  // the one in force for each setting
   std::map<std::string, std::string, std::less<>> least_releases_;

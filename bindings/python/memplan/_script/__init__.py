@@ -16,6 +16,7 @@ from pathlib import Path
 
 from .. import _native
 from .._base_errors import InputError
+from . import rewrites
 from .cards import Card
 from .environment import Environment
 from .interpreter import Interpreter
@@ -79,6 +80,7 @@ def _add_reading(
     add_pins(request, cells, script.parent)
     request.add_written(libraries.written)
     job.add_to(request, os.fsencode(script.parent))
+    rewrites.report(request, libraries.rewritten)
 
 
 def _add_launched_job(request: _native.Request, job: Launch, launches: list[Launch]) -> None:
@@ -91,6 +93,6 @@ def _add_launched_job(request: _native.Request, job: Launch, launches: list[Laun
     if job.further_model:
         left_out.not_counted(job.further_model, "a further model")
     for other in launches:
-        if (other.text, other.files) != (job.text, job.files):
+        if (other.text, other.files, other.rewritten) != (job.text, job.files, job.rewritten):
             left_out.not_counted(other.place, "a further launch")
     left_out.add_to(request, b"")

@@ -115,6 +115,7 @@ def load_text(run: Run, text: str, loader: str, place: Place) -> Any:
 def load(run: Run, seen: Observed, file: OpenFile, loader: str, files: Workspace, place: Place) -> Any:
     """Looks beside the script and in the working directory. If both have such a file, the value is unknown."""
     if files.has_written(file.name):
+        files.note_reading(file.name)
         text = files.text_of(file.name)
         return UNKNOWN if text is None else load_text(run, text, loader, place)
     found = {files.canonical(path) for path in (files.folder / file.name, file.name) if files.is_file(path)}

@@ -30,6 +30,7 @@ from .values import (
     Scope,
     Symbol,
     Unknown,
+    UnsetField,
     element,
     is_record,
     merge,
@@ -40,6 +41,10 @@ from .values import (
 DEEPEST_CALL = _native.limit("script_calls")
 
 _CLICK_PARAMETERS = (Symbol("click.option"), Symbol("click.argument"))
+
+
+def _is_collection(node: ast.expr) -> bool:
+    return isinstance(node, ast.List | ast.Set | ast.Dict)
 
 
 class Flow(enum.Enum):
@@ -247,6 +252,12 @@ class Interpreter(Expressions):
             case ast.Subscript(owner, index):
                 self.set_part(self.evaluate(owner), self.evaluate(index), value, self.place(statement))
 
+    def _delete(self, owner: Any, key: Any, place: Place) -> None:
+        if is_record(owner, "dict") and isinstance(key, str) and owner.born >= self.doubt_since:
+            owner.fields.pop(key, None)
+        elif is_record(owner, "dict") or isinstance(owner, list):
+            self.set_part(owner, key, UNKNOWN, place)
+
     def _either(self, *blocks: list[ast.stmt], test: ast.expr | None = None) -> Flow:
         """Follows each of several alternative blocks and merges their variables. `test` guards the first."""
         variables = self.scope.maps[0]
@@ -298,7 +309,18 @@ class Interpreter(Expressions):
                 value = self.binary(op, old := self.evaluate(name_or_part), self.evaluate(expression), node)
                 if is_record(old, "rows") and not is_record(value, "rows"):  # `+=` lengthens the old rows too
                     old.unread = self.place(node)
+                elif isinstance(old, list):  # it changes under its other names too, unless it is a tuple
+                    old[:] = [UNKNOWN]
+                elif is_record(old, "dict"):
+                    self.update(old, value, self.place(node))
+                    value = old
+                elif isinstance(old, UnsetField) and isinstance(name_or_part, ast.Name) and _is_collection(expression):
+                    self.set_part(old, UNKNOWN, UNKNOWN, self.place(node))
                 self._assign(name_or_part, value, node)
+            case ast.Delete(targets):
+                for target in targets:
+                    if isinstance(target, ast.Subscript):
+                        self._delete(self.evaluate(target.value), self.evaluate(target.slice), self.place(node))
             case ast.Import(aliases):
                 for alias in aliases:
                     path = alias.name if alias.asname else alias.name.partition(".")[0]

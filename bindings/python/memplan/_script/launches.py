@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._base_errors import InputError, UnsupportedError
+from . import rewrites
 from .environment import Environment
 from .operators import is_constant
 from .run import Run
@@ -19,6 +20,8 @@ from .values import Call, Fallback, Place, Symbol, is_record
 from .workspace import Workspace
 
 _STEPS_OF_LAUNCH = 64
+_READ_BY_JOBS = (".py", ".sh", ".yaml", ".yml", ".json")
+_MOST_SEARCHED = 1 << 16  # of a file, for the names of others; a longer one is data
 _SUBPROCESS = ("os.system", *(f"subprocess.{name}" for name in ("run", "call", "check_call", "check_output", "Popen")))
 # Where a command begins: after any variables and wrappers, and its program's folder.
 _START = (
@@ -50,6 +53,7 @@ class Launch(NamedTuple):
     files: dict[bytes, bytes]
     unknown_files: dict[str, Place]
     further_model: Place | None
+    rewritten: dict[str, Place]  # the files that it may read, and that were changed before it
 
 
 def _word(value: Any) -> str:
@@ -79,6 +83,12 @@ class Launches:
         elif callee.path == "os.chdir" and isinstance(command, str):
             self._files.change_directory(command)
             return
+        elif callee.path in rewrites.COPIERS:
+            source, target = (call.named("src", "dst").get(name, (None,))[0] for name in ("src", "dst"))
+            if isinstance(target, str):
+                for name in rewrites.copied_to([source] if isinstance(source, str) else [], target):
+                    self._files.rewrite(name, call.place)
+            return
         elif callee.path not in _SUBPROCESS:
             return
         elif isinstance(command, list):
@@ -89,6 +99,13 @@ class Launches:
 
     def add(
         self, run: Run, text: str, place: Place, model: Place | None, variables: Any = None, folder: Any = None
+    ) -> None:
+        start = folder if isinstance(folder, str) else "."
+        self._add_if_launch(run, text, place, model, variables, start)
+        self._note_writes(run, text.replace("\\\n", " "), start, place)  # the library sees those of a launch itself
+
+    def _add_if_launch(
+        self, run: Run, text: str, place: Place, model: Place | None, variables: Any, start: str
     ) -> None:
         joined = text.replace("\\\n", " ")
         tool = _TOOL.search(joined)
@@ -103,11 +120,36 @@ class Launches:
             for name, value in exported.items()
             if name.isidentifier() and not isinstance(value, Fallback)
         )
-        directory = posixpath.join(self._files.directory, folder) if isinstance(folder, str) else self._files.directory
+        directory = posixpath.join(self._files.directory, start) if start != "." else self._files.directory
         setup += f"cd {shlex.quote(directory)}; " if directory != "." else ""
         files = self._files.known_files(), self._files.unknown_files()
         run.tick(_STEPS_OF_LAUNCH + len(exported) + len(files[0]))
-        self.all.append(Launch(text, place, is_sure, tool["tool"] if tool else "", setup, *files, model))
+        rewritten = self._files.rewritten_among(self._names_reached(run, joined, start))
+        self.all.append(Launch(text, place, is_sure, tool["tool"] if tool else "", setup, *files, model, rewritten))
+
+    def _note_writes(self, run: Run, text: str, start: str, place: Place) -> None:
+        scripts = [self._code_of(name) for name in sorted(rewrites.names_in(text)) if name.endswith(".sh")]
+        for code in (text, *scripts):
+            run.tick(1 + len(code) // 16)
+            for name in rewrites.files_written(code):
+                self._files.rewrite(name if name == "*" else posixpath.join(start, name), place)
+
+    def _names_reached(self, run: Run, text: str, start: str) -> list[str]:
+        """The code and configs that a command names, and those that they name in turn."""
+        if not self._files.has_rewritten():
+            return []
+        folders = {start, *(posixpath.join(start, name) for name in re.findall(r"\bcd +([\w./-]+)", text))}
+        reached: list[str] = []
+        texts = [text]
+        for each in texts:
+            run.tick(1 + len(each) * len(folders) // 64)
+            names = {posixpath.join(folder, name) for name in rewrites.names_in(each) for folder in folders}
+            for name in sorted(names.difference(reached)):
+                if name.endswith(_READ_BY_JOBS):
+                    run.tick(_STEPS_OF_LAUNCH)
+                    reached.append(name)
+                    texts.append(self._code_of(name)[:_MOST_SEARCHED])
+        return reached
 
     def _trains(self, run: Run, text: str, depth: int = 0) -> bool | None:
         """True if it does, False if only its names say so, and None if nothing does."""
@@ -154,6 +196,7 @@ def add_launch(request: _native.Request, launch: Launch) -> None:
             raise
         reason = f"training with `{launch.tool}` is not modelled"
         raise UnsupportedError(f"{launch.place}: {reason}", refusals=[{"key": "tool", "reason": reason}]) from None
+    rewrites.report(request, launch.rewritten)
     for path, place in launch.unknown_files.items():  # another file may name it
         if path.endswith((".py", ".sh", ".yaml", ".yml")) or re.search(r"(ds|deepspeed|zero|fsdp).*\.json$", path):
             message = f"{place}: what is written to {path!a} is not known without running the script"

@@ -125,6 +125,9 @@ class Layers:
     def notice_unknown(self, message: str, supplied_by: str = "") -> None:
         self.notice("script-unresolved", message + self._hints, supplied_by)
 
+    def as_text(self) -> str:
+        return json.dumps([step.settings for step in self._steps if isinstance(step, _Layer)], ensure_ascii=False)
+
     def is_whole(self) -> bool:
         return all(isinstance(step, _Layer) for step in self._steps)
 

@@ -7,9 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .._base_errors import InputError
 from .._trainers import CONFIGS, GENERATING, SECOND_PARAMETER, TRAINERS
-from . import casts, foreign, images, rows, tokenizers, uncounted, unsloth
+from . import casts, foreign, images, rewrites, rows, tokenizers, uncounted, unsloth
 from .cards import Card
 from .documents import OpenFile, WrittenFile
 from .environment import Environment
@@ -38,6 +39,7 @@ from .values import (
     Submodule,
     Symbol,
     Unknown,
+    UnsetField,
     is_record,
     merge,
 )
@@ -58,6 +60,10 @@ _SPLITTING_PARAMETERS = {
     "DeepSpeedSequenceParallelConfig": ("sp_seq_length", "sp_seq_length_is_variable", "sp_attn_implementation"),
     "DistributedConfig": ("tp_size", "tp_plan"),
 }
+_CHANGING_METHODS = (
+    *("append", "extend", "insert", "add", "update", "setdefault", "__setitem__"),
+    *("remove", "discard", "pop", "popitem", "clear", "difference_update", "intersection_update"),
+)
 _SUBMODULES = re.compile(r"(named_)?(modules|children)|get_submodule|get_(in|out)put_embeddings")
 
 
@@ -76,6 +82,7 @@ class Libraries:
         self._finds_linear: dict[ast.AST, bool] = {}
         self.launches = Launches(files, environment)
         self.written: dict[bytes, bytes] = {}  # the files that the script has written when its job is fixed
+        self.rewritten: dict[str, Place] = {}  # those that it has changed by then, and uses
         self._broken: list[Cell] = []  # the cells before the job that are not valid Python
         self._subclasses: list[Record] = []  # the script's subclasses of library classes
         self._trained: tuple[Record, Job] | None = None
@@ -132,6 +139,8 @@ class Libraries:
         unsloth.settle(self._seen, trainer)
         job = Job(self._script, self._seen, trainer, self.command_line.given)
         self.written = self._files.known_files()
+        named = sorted(name for name in rewrites.names_in(job.as_text()) if name.endswith((".json", ".yaml", ".yml")))
+        self.rewritten = self._files.read_rewritten | self._files.rewritten_among(named)
         add_length(run, job, self._seen, trainer, self.command_line.library_option("max_length"))
         if trainer or not foreign.way_of_training(self._seen):
             images.add_images(job, self._seen, trainer)
@@ -153,9 +162,23 @@ class Libraries:
             return record
         if record.kind == "options" and record.class_name:
             return self.command_line.library_option(name)
+        if record.kind in ("peft", "arguments", "quantization"):
+            return UnsetField(record, name)
         return Submodule() if record.kind == "model" else UNKNOWN
 
+    def _changed_in_place(self, run: Run, owner: Any, place: Place) -> Any:
+        """The object that takes the change, where `owner` is a field that the script never set."""
+        if isinstance(owner, LeftToCommand) and owner.name and _native.describe_key(owner.name)[0] == "setting":
+            self._seen.not_counted[f"this change of the option `{owner.name}`"] = place
+        if not isinstance(owner, UnsetField):
+            return owner
+        config = owner.config
+        is_empty_dict = config.kind == "peft" and owner.name in ("rank_pattern", "alpha_pattern")
+        default = Record("dict", place, config.born) if is_empty_dict else UNKNOWN
+        return config.fields.setdefault(owner.name, Field(default, place)).value
+
     def set_part(self, run: Run, owner: Any, name: Any, value: Any, place: Place) -> None:
+        owner = self._changed_in_place(run, owner, place)
         if isinstance(owner, Unknown):
             images.note_change(self._seen, name, place)
         if name == "requires_grad" and not is_record(owner, "dict"):
@@ -290,6 +313,8 @@ class Libraries:
     def call_method(self, run: Run, owner: Any, name: str, call: Call) -> Any:
         uncounted.note_call(self._seen, name, call)
         foreign.note_call(self._seen, name, call)
+        if name in _CHANGING_METHODS:
+            owner = self._changed_in_place(run, owner, call.place)
         if _SUBMODULES.fullmatch(name):
             return Submodule()
         if isinstance(owner, Unknown) and (dtype := casts.dtype_of(name, call)):

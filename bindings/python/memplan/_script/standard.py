@@ -173,6 +173,8 @@ class Standard:
             case "update", others:
                 for other in (*others, run.new_record("dict", call)):
                     run.update(record, other, call.place)
+            case "clear" | "popitem" | "__setitem__" | "__delitem__", _:
+                run.update(record, UNKNOWN, call.place)
             case "copy", []:
                 return Record("dict", call.place, run.clock, dict(record.fields), unread=record.unread)
             case "get" | "pop" | "setdefault", [str(key), *default]:

@@ -168,13 +168,16 @@ def settle(seen: Observed, trainer: Record | None) -> None:
     arguments = trainer.get("args") if trainer else None
     arguments = arguments if isinstance(arguments, Record) else seen.last_arguments()
     records = [record for record in (arguments, trainer) if record]
+    asked = arguments.fields.get("gradient_checkpointing") if arguments else None
     for record in records:
-        for name in ("gradient_checkpointing", "gradient_checkpointing_kwargs"):  # the model's own setting holds
+        for name in ("gradient_checkpointing", "gradient_checkpointing_kwargs"):
             record.fields.pop(name, None)
         for name in ("fp16", "bf16"):  # asked of the card, they agree with what Unsloth picks
             if not isinstance(record.get(name), bool):
                 record.fields.pop(name, None)
     seen.settings |= _checkpointing(kept.fields["checkpointing"])
+    if kept.get("checkpointing") is False and asked and asked.value is True:  # otherwise the model's setting holds
+        seen.settings["gradient_checkpointing"] = Field(True, kept.fields["checkpointing"].place)
     if trainer is None or TRAINERS.get(trainer.class_name) != "sft":
         seen.lengths.append(kept.fields["length"])
         return

@@ -41,6 +41,14 @@ class LeftToCommand(Unknown):
 
 
 @dataclass(frozen=True)
+class UnsetField(Unknown):
+    """A config's field that the script left at its default, or a part of that. The script may change it in place."""
+
+    config: Record
+    name: str
+
+
+@dataclass(frozen=True)
 class OwnCard(Unknown):
     """The index of the card that belongs to this process."""
 
@@ -169,8 +177,8 @@ def is_record(value: Any, *kinds: str) -> bool:
 
 
 def element(value: Any) -> Any:
-    """What iterating over the value gives. Rows and submodules stand for their own items."""
-    return value if is_record(value, "rows") or isinstance(value, Submodule) else UNKNOWN
+    """What iterating over the value gives. Rows, submodules and unset fields stand for their own items."""
+    return value if is_record(value, "rows") or isinstance(value, Submodule | UnsetField) else UNKNOWN
 
 
 def truth(value: Any) -> bool | None:

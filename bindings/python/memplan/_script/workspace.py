@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .. import _native
@@ -13,6 +15,7 @@ from .values import Place
 _HOMES = ("/content", "/kaggle/working")  # where hosted notebooks start
 _MOST_BYTES = _native.limit("script_bytes")
 _MOST_FILES = 64  # a script that writes more is writing data
+_MOST_REWRITTEN = 256  # past it, any file may be
 
 
 class Workspace(Files):
@@ -21,6 +24,8 @@ class Workspace(Files):
         self.folder = folder
         self.directory = "."  # where `%cd` has led, from `folder`
         self._written: dict[str, tuple[bytes | None, Place]] = {}  # by their paths from `folder`; None is not known
+        self._rewritten: dict[str, Place] = {}  # patterns of the paths that were changed in ways that are not followed
+        self.read_rewritten: dict[str, Place] = {}  # those of them that the script has read since
 
     def _located(self, name: str) -> str:
         path = posixpath.normpath(posixpath.join(self.directory, name))
@@ -38,6 +43,34 @@ class Workspace(Files):
         if content is not None and (len(content) > _MOST_BYTES or len(self._written) >= _MOST_FILES):
             content = None
         self._written[path] = content, place
+        if not append:
+            self._rewritten.pop(path, None)
+
+    def rewrite(self, pattern: str, place: Place) -> None:
+        path = self._located(self._from_folder(pattern))
+        if pattern == "*" or len(self._rewritten) >= _MOST_REWRITTEN:
+            path = "*"
+        self._rewritten[path] = place
+
+    def has_rewritten(self) -> bool:
+        return bool(self._rewritten)
+
+    def rewritten_among(self, names: Iterable[str]) -> dict[str, Place]:
+        found: dict[str, Place] = {}
+        for name in names if self._rewritten else ():
+            path = self._located(self._from_folder(name))
+            if path in self._written or self.is_file(self.folder / path):
+                for pattern, place in self._rewritten.items():
+                    if pattern == path or fnmatchcase(path, pattern):
+                        found[path] = place
+        return found
+
+    def note_reading(self, name: str) -> None:
+        self.read_rewritten |= self.rewritten_among([name])
+
+    def _from_folder(self, path: Name) -> str:
+        name = Path(os.fsdecode(path))
+        return str(name.relative_to(self.folder) if name.is_relative_to(self.folder) else name)
 
     def text_of(self, name: str) -> str | None:
         """What the script has written to this file, if it has and that is known."""
@@ -63,13 +96,12 @@ class Workspace(Files):
         }
 
     def _content(self, path: Name) -> bytes | None:
-        name = Path(os.fsdecode(path))
-        name = name.relative_to(self.folder) if name.is_relative_to(self.folder) else name
-        return self._written.get(self._located(str(name)), (None,))[0]
+        return self._written.get(self._located(self._from_folder(path)), (None,))[0]
 
     def is_file(self, path: Name) -> bool:
         return self._content(path) is not None or super().is_file(path)
 
     def read_bytes(self, path: Name, most: int) -> bytes:
+        self.note_reading(os.fsdecode(path))
         content = self._content(path)
         return super().read_bytes(path, most) if content is None else content

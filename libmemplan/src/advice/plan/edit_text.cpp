@@ -136,6 +136,24 @@ std::string as_launch(const Edit& edit, std::string_view name) {
 
 }  // namespace
 
+std::optional<std::string> text_for_unsloth(const Edit& edit, std::string_view name, const Job& job) {
+  const std::string value = python_literal(edit.value);
+  if (is_listed(name, "gradient_checkpointing use_unsloth_gc")) {
+    if (job.training.checkpointing == Checkpointing::none) return "use_gradient_checkpointing=False";
+    const bool offloads = job.unsloth && job.unsloth->offloads_inputs;
+    return fmt::format("use_gradient_checkpointing={}", offloads ? "\"unsloth\"" : "True");
+  }
+  if (is_listed(name, "load_in_4bit load_in_8bit")) return fmt::format("{}={}", name, value);
+  // Both the loader and the trainer take this name, and Unsloth ignores a `max_length` that is TRL's default.
+  if (name == "max_length") return "max_seq_length=" + value;
+  if (name == "lora_dropout") return fmt::format("get_peft_model(..., lora_dropout={})", value);
+  if (is_listed(name, "lora_r lora_target_modules lora_target_parameters lora_modules_to_save"))
+    return fmt::format("get_peft_model(..., {}={})", name.substr(name.find('_') + 1), value);
+  if (name == "use_peft" && edit.value == Value(true))
+    return "call the loader's get_peft_model(model, r=16), and drop full_finetuning";
+  return std::nullopt;
+}
+
 std::string text_of(const Edit& edit, std::string_view name, Medium medium) {
   if (edit.kind == EditKind::hardware) {
     return edit.value.is_null() ? "drop " + edit.key : fmt::format("ask for {} {}", edit.key, plain_text(edit.value));

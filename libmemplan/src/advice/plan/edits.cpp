@@ -90,6 +90,10 @@ class Locator {
         return fmt::format("export NPROC_PER_NODE={}", after_.parallelism.processes_per_node());
       if (name == "num_machines") return fmt::format("export NNODES={}", after_.parallelism.machines);
     }
+    if (const Entry* loader = settings_.find("use_unsloth");
+        after_.unsloth && loader != nullptr && is_script(loader->source) && medium_of(edit, name) == Medium::python) {
+      if (auto own = text_for_unsloth(edit, name, after_)) return *std::move(own);
+    }
     Edit shown = edit;
     // A file that is named has its own keys at the top.
     const bool in_named_file = is_data_file(edit.where) && edit.where.ends_with(holder_of("deepspeed"));
@@ -215,6 +219,16 @@ class Locator {
   const Job& after_;
 };
 
+// One keyword of Unsloth's turns on both checkpointing and its offloading.
+void merge_edits_of_unsloth(std::vector<Edit>& edits) {
+  const auto on = std::ranges::find(edits, "gradient_checkpointing", &Edit::key);
+  const auto offloaded = std::ranges::find(edits, "use_unsloth_gc", &Edit::key);
+  if (on == edits.end() || offloaded == edits.end() || on->text != offloaded->text) return;
+  on->key = "use_gradient_checkpointing";
+  on->value = Value(std::string("unsloth"));
+  edits.erase(offloaded);
+}
+
 std::string rounded_gib(Bytes bytes) {
   return fmt::format("{} GiB", std::round(10 * static_cast<double>(bytes) / GiB) / 10);
 }
@@ -257,7 +271,12 @@ std::vector<Edit> edits_of(const Value& changes, const Request& request, const R
       std::ranges::move(locator.repeats_of(leaf), std::back_inserter(edits));
     }
   }
-  for (Edit& edit : edits) edit.text = locator.text(edit);
+  for (Edit& edit : edits) {
+    edit.text = locator.text(edit);
+    const std::string file = edit.source.empty() ? edit.where.substr(edit.where.rfind(' ') + 1) : edit.source;
+    if (request.is_generated(file)) edit.where += ", as the notebook or script writes it";
+  }
+  merge_edits_of_unsloth(edits);
   return edits;
 }
 
