@@ -156,6 +156,8 @@ std::vector<Trait> traits_of(const Job& job) {
   if (uses_tool(training)) {
     const std::string tool(training.tool.name);
     traits.push_back({"tool", tool, "what this tool does to the model"});
+    traits.push_back(
+        {"trainer under a tool", fmt::format("{} {}", tool, training.trainer.name), "this trainer under this tool"});
     if (job.images) traits.push_back({"images under a tool", tool, "images under this tool"});
   }
   add_if((parallelism.zero.stage == 1 || parallelism.zero.stage == 2) && parallelism.processes() > 1 && job.rank != 0,
