@@ -60,9 +60,9 @@ Tensor PartModule::forward(const Inputs& inputs) {
 }
 
 Module& child_named(Module& parent, std::string_view name) {
-  const auto found = std::ranges::find_if(parent.children(), [&](const auto& child) { return child->name() == name; });
-  if (found == parent.children().end()) broken("a module lacks a child");
-  return **found;
+  Module* found = parent.child(name);
+  if (found == nullptr) broken("a module lacks a child");
+  return *found;
 }
 
 std::int64_t count_skipped_values(const ModelSpec& spec) {
@@ -75,8 +75,8 @@ std::int64_t count_skipped_values(const ModelSpec& spec) {
 Module& container_at(Module& root, std::string_view path) {
   if (path.empty()) return root;
   const std::string_view name = path.substr(0, path.find('.'));
-  const auto found = std::ranges::find_if(root.children(), [&](const auto& child) { return child->name() == name; });
-  Module& child = found != root.children().end() ? **found : root.add_child<Module>(std::string(name), "Model");
+  Module* found = root.child(name);
+  Module& child = found != nullptr ? *found : root.add_child<Module>(std::string(name), "Model");
   return container_at(child, path.substr(std::min(path.size(), name.size() + 1)));
 }
 

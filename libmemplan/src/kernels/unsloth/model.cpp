@@ -19,18 +19,10 @@ constexpr std::int64_t rotary_rows_multiple = 8192;
 
 bool compiles_handwritten_layers(const Stack& stack) { return stack.torch >= Version{2, 11}; }
 
-// Null if there is none of that name.
-Module* find_child(const Module& parent, std::string_view name) {
-  const auto found = std::ranges::find(parent.children(), name, &Module::name);
-  return found != parent.children().end() ? found->get() : nullptr;
-}
-
-Linear& linear_named(const Module& parent, std::string_view name) {
-  return dynamic_cast<Linear&>(*find_child(parent, name));
-}
+Linear& linear_named(const Module& parent, std::string_view name) { return dynamic_cast<Linear&>(*parent.child(name)); }
 
 Tensor weight_of(const Module& parent, std::string_view name) {
-  const Module* norm = find_child(parent, name);
+  const Module* norm = parent.child(name);
   return norm != nullptr ? norm->own_parameters[0]->value : Tensor();
 }
 
@@ -57,20 +49,20 @@ class UnslothLayer : public DecoderLayer {
     // Its own layers are left uncompiled for a flattened batch, and outside training.
     const bool compiled = !unsloth_.handwritten || (compiles_handwritten_layers(process().stack()) &&
                                                     !inputs.layout.by_positions && process().training);
-    const bool norms_around = find_child(*this, "pre_feedforward_layernorm") != nullptr;
+    const bool norms_around = child("pre_feedforward_layernorm") != nullptr;
     Tensor branch = normed("input_layernorm", inputs.hidden);
-    branch = attend(*find_child(*this, "self_attn"), inputs.with(branch), compiled);
+    branch = attend(*child("self_attn"), inputs.with(branch), compiled);
     if (norms_around) branch = normed("post_attention_layernorm", branch);
     const Tensor residual = add(inputs.hidden, branch, "residual");
     branch = {};
     branch = normed(norms_around ? "pre_feedforward_layernorm" : "post_attention_layernorm", residual);
-    branch = feed_forward(*find_child(*this, "mlp"), branch, compiled);
+    branch = feed_forward(*child("mlp"), branch, compiled);
     if (norms_around) branch = normed("post_feedforward_layernorm", branch);
     return add(residual, branch, "output");
   }
 
  private:
-  Tensor normed(std::string_view norm, const Tensor& x) const { return (*find_child(*this, norm))(x); }
+  Tensor normed(std::string_view norm, const Tensor& x) const { return (*child(norm))(x); }
 
   std::vector<Tensor> project(const Tensor& x, std::initializer_list<Linear*> layers, bool compiled) const {
     if (compiled || are_fusable(layers)) return projections_->project(x, layers, compiled);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "resolve/resolver.h"
 #include "tools/axolotl/axolotl.h"
+#include "tools/recipe_keys.h"
 
 namespace memplan {
 namespace {
@@ -70,12 +71,10 @@ void read_cut_cross_entropy(Translation& in, bool has_plugin, bool liger_comes_l
 }
 
 void review_family_switches(Resolver& resolver) {
-  const Recipe* recipe = resolver.request().recipe();
-  if (recipe == nullptr) return;
   const std::string& type = resolver.job.architecture.model_type;
   for (const FamilySwitch& each : family_switches) {
-    const RecipeKey* given = recipe->find(each.key);
-    if (given == nullptr || is_off(given->value)) continue;
+    const RecipeKey* given = recipe_key_if_on(resolver, each.key);
+    if (given == nullptr) continue;
     if (lists_key(type, each.model_types)) {
       resolver.refusals.add({given->name, "this kernel is not modelled"}, given->where());
     } else {
@@ -107,8 +106,7 @@ void attend_to_packed_rows(Resolver& resolver) {
   if (!resolver.settings.flag("packing") || attention > Attention::sdpa || resolver.uses_trl()) return;
   job.batch.padded = false;
   job.batch.by_positions = job.batch.packed = true;
-  const RecipeKey* asked =
-      resolver.request().recipe() != nullptr ? resolver.request().recipe()->find("sdpa_varlen") : nullptr;
+  const RecipeKey* asked = recipe_key(resolver, "sdpa_varlen");
   const bool wanted = asked != nullptr ? !is_off(asked->value) : resolver.settings.has("attn_implementation");
   const Architecture& model = job.architecture;
   const bool is_plain = !model.latent_attention && !model.learned && model.head_dim <= 256 &&

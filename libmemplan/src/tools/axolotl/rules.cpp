@@ -5,6 +5,7 @@
 #include "spec/behaviour/faults.h"
 #include "tools/axolotl/axolotl.h"
 #include "tools/defaults.h"
+#include "tools/recipe_keys.h"
 
 namespace memplan {
 namespace {
@@ -42,12 +43,9 @@ void default_data_loading(Resolver& resolver) {
 }
 
 void find_dropped_key(Resolver& resolver) {
-  const Recipe* recipe = resolver.request().recipe();
-  if (recipe == nullptr) return;
   for (const std::string_view name :
        {"rope_scaling", "s2_attention", "max_packed_sequence_len", "flash_attn_rms_norm"}) {
-    const RecipeKey* key = recipe->find(name);
-    if (key != nullptr && !is_off(key->value)) resolver.conflicts.key_dropped_by_tool = name;
+    if (recipe_key_if_on(resolver, name) != nullptr) resolver.conflicts.key_dropped_by_tool = name;
   }
 }
 

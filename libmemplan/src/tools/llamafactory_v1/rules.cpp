@@ -9,6 +9,7 @@
 #include "tools/defaults.h"
 #include "tools/llamafactory/llamafactory.h"
 #include "tools/llamafactory_v1/v1.h"
+#include "tools/recipe_keys.h"
 
 namespace memplan {
 namespace {
@@ -20,11 +21,6 @@ constexpr std::string_view settings_beside_v1 =
     "launcher num_processes num_machines visible_gpus padded row_lengths batch_widths min_prompt_length "
     "experts_checkpoint "
     "script_follows_options hub_kernels_cached gradient_accumulation_steps";
-
-const RecipeKey* v1_key(const Resolver& resolver, std::string_view name) {
-  const Recipe* recipe = resolver.request().recipe();
-  return recipe != nullptr ? recipe->find(name) : nullptr;
-}
 
 // The examples in its repository are for a later release than any yet, and so that is assumed.
 bool is_later_release(const Resolver& resolver) {
@@ -42,7 +38,7 @@ bool is_tools_default(const Resolver& resolver, const Entry& given) {
 
 // It has no TrainingArguments, so a setting that none of its keys gives would describe a job that it cannot run.
 void refuse_settings_it_lacks(Resolver& resolver) {
-  const bool has_deepspeed = v1_key(resolver, "dist_config.config_file") != nullptr;
+  const bool has_deepspeed = recipe_key(resolver, "dist_config.config_file") != nullptr;
   for (const Entry* entry : resolver.settings.entries()) {
     if (entry->setting == nullptr || !entry->implied_by.empty() || is_tools_default(resolver, *entry)) continue;
     const std::string_view name = entry->setting->name;
@@ -65,7 +61,7 @@ void refuse_unmodelled_mixes(Resolver& resolver) {
   const auto refuse_key = [&](const RecipeKey& key, std::string_view what) {
     resolver.refusals.add({key.name, fmt::format("{} is not modelled", what)}, key.where());
   };
-  const RecipeKey* kernels = v1_key(resolver, "kernel_config.include_kernels");
+  const RecipeKey* kernels = recipe_key(resolver, "kernel_config.include_kernels");
   if (kernels != nullptr && job.architecture.mixture && !uses_liger(job.training))
     refuse_key(*kernels, "its fused kernel for experts");
   if (uses_liger(job.training)) {
@@ -76,7 +72,7 @@ void refuse_unmodelled_mixes(Resolver& resolver) {
   }
   if (job.optimizer.kind == OptimizerKind::muon && (job.lora || job.parallelism.fsdp.offload))
     resolver.refuse("use_muon", "the v1 trainer's Muon with LoRA or offloading");
-  const RecipeKey* strategy = v1_key(resolver, "batching_strategy");
+  const RecipeKey* strategy = recipe_key(resolver, "batching_strategy");
   if (strategy == nullptr || !plain_text(strategy->value).starts_with("dynamic")) return;
   if (knows_lengths(job.batch)) refuse_key(*strategy, "filling batches from rows of known lengths");
   // Several shorter rows then take more than the one that is walked.

@@ -8,16 +8,11 @@
 #include "spec/behaviour/experts.h"
 #include "spec/mixture.h"
 #include "tools/defaults.h"
+#include "tools/recipe_keys.h"
 #include "tools/swift/swift.h"
 
 namespace memplan {
 namespace {
-
-const RecipeKey* swift_key(const Resolver& resolver, std::string_view name) {
-  const Recipe* recipe = resolver.request().recipe();
-  const RecipeKey* key = recipe != nullptr ? recipe->find(name) : nullptr;
-  return key != nullptr && !is_off(key->value) ? key : nullptr;
-}
 
 // Even fp32 weights get fp16 mixed precision.
 void choose_swift_precision(const Resolver& resolver, Value& defaults) {
@@ -149,7 +144,7 @@ void spare_from_swift_quantizing(Job& job) {
 
 // With its `fsdp`, it replaces the whole of TrainingArguments' `fsdp_config`.
 void reject_fsdp_config_beside_swift(const Resolver& resolver) {
-  const RecipeKey* fsdp = swift_key(resolver, "fsdp");
+  const RecipeKey* fsdp = recipe_key_if_on(resolver, "fsdp");
   if (fsdp == nullptr || fsdp->value.get<Value::Array>() != nullptr) return;
   for (const auto& layer : resolver.request().layers()) {
     for (const Entry& entry : layer->entries) {
@@ -166,7 +161,7 @@ void review_swift_sharding(Resolver& resolver) {
   if (resolver.splits_work) resolver.refuse("tool", "splitting rows or layers under ms-swift");
   if (uses_zero3(job) && job.architecture.mixture && !experts_are_fused(job.stack))
     resolver.refuse("deepspeed", "gathering a layer's experts at once, as ms-swift does before transformers 5,");
-  const RecipeKey* named = swift_key(resolver, "deepspeed");
+  const RecipeKey* named = recipe_key_if_on(resolver, "deepspeed");
   job.training.tool.names_zero_presets = named != nullptr
                                              ? is_listed(plain_text(named->value), swift_zero_presets)
                                              : !uses_zero(job) && job.parallelism.launcher != Launcher::accelerate;
@@ -174,13 +169,13 @@ void review_swift_sharding(Resolver& resolver) {
 
 void doubt_what_swift_hides(Resolver& resolver) {
   for (const std::string_view name : {"external_plugins", "custom_register_path"}) {
-    if (const RecipeKey* key = swift_key(resolver, name)) {
+    if (const RecipeKey* key = recipe_key_if_on(resolver, name)) {
       resolver.notice("script-not-read", key->where() + ": a plugin can change anything, and is not read",
                       "what the plugins do");
     }
   }
-  const RecipeKey* packed = swift_key(resolver, "packing_length");
-  if (packed != nullptr && resolver.settings.flag("packing") && swift_key(resolver, "max_length") == nullptr)
+  const RecipeKey* packed = recipe_key_if_on(resolver, "packing_length");
+  if (packed != nullptr && resolver.settings.flag("packing") && recipe_key_if_on(resolver, "max_length") == nullptr)
     resolver.doubt("length-unknown", "max_length", packed->where() + ": one example may be longer; give --max_length");
 }
 
